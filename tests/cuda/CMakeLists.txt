@@ -17,7 +17,9 @@ set_target_properties(simulated_driver PROPERTIES
 
 add_library(fault_shim MODULE fault_shim.c)
 target_link_libraries(fault_shim PRIVATE jm_cuda_families)
-set_target_properties(fault_shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_library(older_gpu_shim MODULE older_gpu_shim.c)
+target_link_libraries(older_gpu_shim PRIVATE CUDA::nvrtc)
+set_target_properties(fault_shim older_gpu_shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # Runs test_cuda_PROGRAM under a private daemon, with these variables set.
 function(add_gpu_test name program)
@@ -46,3 +48,11 @@ add_gpu_test(cuda_fault fault ${faulty})
 add_gpu_test(cuda_fault_simulated fault ${simulated} ${faulty}-simulated)
 set_tests_properties(cuda_programs PROPERTIES RUN_SERIAL TRUE) # it fills the device
 set_tests_properties(cuda_fault cuda_fault_simulated PROPERTIES LABELS plain)
+
+foreach(arch 75 80 86)
+  add_test(NAME conformance_cuda_as_sm_${arch}
+    COMMAND env LD_PRELOAD=$<TARGET_FILE:older_gpu_shim> JM_TEST_ARCH=${arch}
+      XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache-${arch} $<TARGET_FILE:jmd> --devices cuda,cpu
+      --max-host-memory 1T -- $<TARGET_FILE:jm-conformance> --device cuda --count 12 --size 512)
+  set_tests_properties(conformance_cuda_as_sm_${arch} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS plain)
+endforeach()
