@@ -84,14 +84,33 @@ struct ColumnSpot {
     }
 };
 
+// With a branch the compiler would move the whole program under it, and could not interleave two runs.
+template <class T, int W> INLINE void store_wide_if(bool stores, T *first, const Run<T, W> &run) {
+    u32 words[sizeof run / 4];
+    memcpy(words, &run, sizeof run);
+#define STORE_IF "{ .reg .pred stores; setp.ne.b32 stores, %0, 0; @stores st.global"
+    if constexpr (sizeof run == 8) {
+        asm volatile(STORE_IF ".v2.b32 [%1], {%2, %3}; }" ::"r"(u32(stores)), "l"(first), "r"(words[0]),
+                     "r"(words[1]));
+    } else {
+#pragma unroll
+        for (int i = 0; i < sizeof run / 4; i += 4)
+            asm volatile(STORE_IF ".v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(u32(stores)),
+                         "l"(reinterpret_cast<u32 *>(first) + i), "r"(words[i]), "r"(words[i + 1]),
+                         "r"(words[i + 2]), "r"(words[i + 3]));
+    }
+#undef STORE_IF
+}
+
 // A run, as a Program sees it; it stands in for a Cursor. A run across is whole, or else has a count of 0.
 template <u32 ACCESS> struct TileCursor {
     static constexpr bool DOWN = ACCESS == ACCESS_DOWN;
 
     const device_job &job;
-    const s64 (&matrices)[JOB_VIEWS];
+    const s64 (&origins)[JOB_VIEWS]; // going down, of the matrix; going across, of the lane's first run
     u32 batch, row, col;
     int count;
+    u32 lower, further; // than that first run
 
     INLINE s64 row_of(int i) const {
         return DOWN ? row + i : row;
@@ -102,11 +121,11 @@ template <u32 ACCESS> struct TileCursor {
     INLINE ColumnSpot spot(int index) const {
         const view &operand = job.views[index];
         s64 offset = (row >> operand.pack_shift) * operand.row_stride + col * operand.col_stride;
-        return {operand.data, operand.type, matrices[index] + offset, operand.row_stride, operand.pack_shift};
+        return {operand.data, operand.type, origins[index] + offset, operand.row_stride, operand.pack_shift};
     }
     template <class T> INLINE T *in_row(int index, u32 col) const {
         const view &operand = job.views[index];
-        return reinterpret_cast<T *>(operand.data) + matrices[index] + row * operand.row_stride + col;
+        return reinterpret_cast<T *>(operand.data) + origins[index] + (lower * operand.row_stride + col);
     }
     template <class T, int W> INLINE Run<T, W> load(int index) const {
         if constexpr (DOWN) {
@@ -118,46 +137,50 @@ template <u32 ACCESS> struct TileCursor {
                 element = *in_row<T>(index, 0);
             return run;
         } else {
-            return load_wide<W>(in_row<T>(index, col));
+            return load_wide<W>(in_row<T>(index, further));
         }
     }
     template <class T, int W> INLINE void store(int index, const Run<T, W> &run) const {
         if constexpr (DOWN)
             spot(index).store(count, run);
-        else if (count > 0)
-            store_wide(in_row<T>(index, col), run);
+        else
+            store_wide_if(count > 0, in_row<T>(index, further), run);
     }
 };
 
-// In place of a cursor, this has a program's loads send for a lane's row of each input.
-template <u32 ACCESS> struct RowPrefetcher {
+// In place of a cursor, this has a program's loads send for a row of each input, half in each of two lanes.
+template <u32 ACCESS, int COLS> struct RowPrefetcher {
+    static constexpr u32 LINE_ELEMENTS = 64;
+
     const struct tiling &tiling;
     const device_job &job;
     u32 batch, row, col, width;
 
     template <class T, int W> INLINE Run<T, W> load(int index) const {
-#if __CUDA_ARCH__ >= 900
         const view &operand = job.views[index];
         if (sizeof(T) == 2 && !(ACCESS >> index & 1) && operand.row_stride) {
             s64 offset =
                 batch_place(tiling, job, batch, operand.batch_strides) + row * operand.row_stride + col;
-            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(operand.data + offset * 2),
-                         "r"(width * 2));
+#pragma unroll
+            for (u32 i = 0, first = lane_index() % 2 * LINE_ELEMENTS; i < COLS; i += 2 * LINE_ELEMENTS)
+                if (first + i < width)
+                    asm volatile("prefetch.global.L2 [%0];" ::"l"(operand.data + (offset + first + i) * 2));
         }
-#endif
         return {};
     }
 };
 
-// Memory serves a warp's whole rows faster than their chunks one by one.
+// Memory serves a warp's whole rows faster than their chunks one by one. Sent for before the multiplication,
+// they would crowd the cache.
 template <class Sum, u32 ACCESS, class Sums>
 INLINE void prefetch_inputs(const tiling &tiling, const device_job &job, const corner &corner) {
-    if constexpr (ACCESS != ACCESS_DOWN) {
-        u32 row = corner.row + lane_index(),
+    if constexpr (ACCESS != ACCESS_DOWN && Sums::DOWN == 1) {
+        u32 row = corner.row + lane_index() / 2,
             width = min(tiling.cols - corner.col, Sums::COLS) / ACROSS_RUN * ACROSS_RUN;
         Program::Inputs<Sum, ACROSS_RUN> unused;
-        if (lane_index() < Sums::ROWS && row < tiling.rows && width && !job.suspends)
-            Program::load(RowPrefetcher<ACCESS>{tiling, job, corner.batch, row, corner.col, width}, unused);
+        if (row < tiling.rows && width && !job.suspends)
+            Program::load(
+                RowPrefetcher<ACCESS, Sums::COLS>{tiling, job, corner.batch, row, corner.col, width}, unused);
         __syncwarp();
     }
 }
@@ -213,31 +236,37 @@ template <class Sum, u32 ACCESS, int W, class Sums> struct Finisher {
     Staging<Sum> staging;
     struct corner corner; // in the result
     u32 height, width;    // of the sums that lie inside it
-    s64 matrices[JOB_VIEWS];
+    s64 origins[JOB_VIEWS];
 
     static INLINE u32 top_of(u32 pass) {
-        return pass / PASSES / ACROSS * BOX_ROWS;
+        return Sums::DOWN > 1 ? pass / PASSES / ACROSS * BOX_ROWS : 0;
     }
     static INLINE u32 left_of(u32 pass) {
-        return pass / PASSES % ACROSS * COLS;
+        return (Sums::DOWN > 1 ? pass / PASSES % ACROSS : pass / PASSES) * COLS;
     }
     // Within the chunk.
-    static INLINE u32 row_of(u32 pass, int i) {
-        u32 run = (pass % PASSES * AT_ONCE + i) * 32 + lane_index();
-        return DOWN ? run / COLS * W : run / (COLS / W);
+    static INLINE u32 row_of(u32 pass, int i, u32 lane = lane_index()) {
+        u32 first = (pass % PASSES * AT_ONCE + i) * 32;
+        return DOWN ? (first + lane) / COLS * W : first / (COLS / W) + lane / (COLS / W);
     }
     static INLINE u32 col_of(u32 pass, int i) {
-        u32 run = (pass % PASSES * AT_ONCE + i) * 32 + lane_index();
-        return DOWN ? run % COLS : run % (COLS / W) * W;
+        u32 first = (pass % PASSES * AT_ONCE + i) * 32;
+        return DOWN ? (first + lane_index()) % COLS : lane_index() % (COLS / W) * W;
     }
 
-    // A run across that lies outside the result reads the corner's inputs, which saves a branch.
+    // A run across that lies outside the result reads inputs from inside it, which saves a branch.
     INLINE TileCursor<ACCESS> cursor(u32 pass, int i) const {
         u32 row = top_of(pass) + row_of(pass, i), col = left_of(pass) + col_of(pass, i);
-        bool is_inside = row < height && col < width && !job.suspends, moves = DOWN || is_inside;
+        bool is_inside = row < height && col < width && !(DOWN && job.suspends);
         int count = !is_inside ? 0 : DOWN ? min(height - row, W) : W;
-        return {job,  matrices, corner.batch, corner.row + (moves ? row : 0), corner.col + (moves ? col : 0),
-                count};
+        return {job,
+                origins,
+                corner.batch,
+                corner.row + row,
+                corner.col + col,
+                count,
+                is_inside ? top_of(pass) + row_of(pass, i, 0) : 0,
+                is_inside ? left_of(pass) : 0};
     }
 
     INLINE Held load(u32 pass) const {
@@ -265,22 +294,32 @@ template <class Sum, u32 ACCESS, int W, class Sums> struct Finisher {
                          width - left_of(pass));
     }
 
+    INLINE s64 origin_of(const view &operand, const tiling &tiling) const {
+        s64 matrix = batch_place(tiling, job, corner.batch, operand.batch_strides);
+        return DOWN ? matrix
+                    : matrix + (corner.row + min(row_of(0, 0), height - 1)) * operand.row_stride +
+                          (corner.col + min(col_of(0, 0), width - W)) * operand.col_stride;
+    }
+
+    // Even the first loads are in the loop. Otherwise the compiler has each pass wait for the newest ones.
     INLINE void run(const Sums &sums, const tiling &tiling) {
 #pragma unroll
         for (int i = 0; i < JOB_VIEWS; i++)
             if (Program::VIEWS_USED >> i & 1)
-                matrices[i] = batch_place(tiling, job, corner.batch, job.views[i].batch_strides);
+                origins[i] = origin_of(job.views[i], tiling);
         Held next = {};
-        if constexpr (LOOKS_AHEAD)
-            next = load(0);
-        u32 passes = ((height - 1) / BOX_ROWS * ACROSS + (width - 1) / COLS + 1) * PASSES;
+        s32 passes = ((height - 1) / BOX_ROWS * ACROSS + (width - 1) / COLS + 1) * PASSES;
+        s32 first = -LOOKS_AHEAD;
+        asm("" : "+r"(first));
 #pragma unroll 1
-        for (u32 pass = 0; pass < passes; pass++) {
-            if (pass % PASSES == 0)
+        for (s32 pass = first; pass < passes; pass++) {
+            if (pass >= 0 && pass % PASSES == 0)
                 stage(sums, pass);
             Held held = next;
             if constexpr (LOOKS_AHEAD)
                 next = load(pass + 1);
+            if (pass < 0)
+                continue;
             if (cursor(pass, 0).count == 0 && AT_ONCE == 1)
                 continue;
             if constexpr (!LOOKS_AHEAD)
