@@ -110,10 +110,13 @@ static char *take_room(uint64_t size) {
     return gather.arena + start % ARENA_BYTES;
 }
 
-/* Small tiles spread a lone job over the device; under load, large ones read less. */
+/* Small tiles spread a lone job over the device; under load, large ones read less. A queue's jobs run one
+ * after another, so only one of each other queue's competes. */
 static struct small_shape choose_shape(const struct small_plan *small) {
     const struct small_shape *shape = small->shapes;
-    uint64_t waiting = gather.tiles_used - gather.tiles_freed;
+    uint64_t earlier_jobs = gather.submitted - gather.freed - 1;
+    uint64_t waiting =
+        earlier_jobs ? (gather.tiles_used - gather.tiles_freed) * (gather.queues - 1) / earlier_jobs : 0;
     while (shape + 1 < small->shapes + small->shape_count &&
            waiting + shape->tiles > CROWDED_TILES * (uint64_t)device.gpu.multiprocessors)
         shape++;
