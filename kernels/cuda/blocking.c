@@ -3,26 +3,30 @@
 #include <math.h>
 
 /* Fitted to sweeps on an H100; in cycles of the highest clock, or bytes a cycle. */
-static const double START_CYCLES = 4800;     /* from launch to the first stage, and from the last store */
-static const double LEAST_STEP_CYCLES = 200; /* a stage's round of barriers and copies */
-static const double UNIT_CYCLES = 950;
-static const double CLUSTER_CYCLES = 1300;
+static const double START_CYCLES = 3560;     /* from launch to the first stage, and from the last store */
+static const double LATE_START_CYCLES = 870; /* more, if too few multiprocessors are free to start early */
+static const double LEAST_STEP_CYCLES = 274; /* a stage's round of barriers and copies */
+static const double UNIT_CYCLES = 1160;
+static const double CLUSTER_CYCLES = 740;
 /* Joining a split tile: once, for each part, and the rates at which parts are read and written. */
-static const double JOIN_CYCLES = 780;
-static const double JOIN_PART_CYCLES = 91;
-static const double JOIN_BYTES = 86;
-static const double PARTIAL_BYTES = 8.3;
-static const double LINE_CYCLES = 1;        /* for a multiprocessor to load a line of a tile */
-static const double STRADDLE_SHARE = 0.97;  /* more, if it spans two of the cache's */
-static const double L2_LINE_CYCLES = 2.6;   /* when all multiprocessors read */
-static const double FEED_CYCLES = 1.5;      /* a step, for each row and column, to pass from shared memory */
-static const double CACHED_SHARE = 0.46;    /* of L2, that keeps operands from one job to the next */
-static const double BANDWIDTH_SHARE = 0.84; /* of the memory's nominal rate */
+static const double JOIN_CYCLES = 216;
+static const double JOIN_PART_CYCLES = 105;
+static const double JOIN_BYTES = 68;
+static const double PARTIAL_BYTES = 10;
+static const double LINE_CYCLES = 1.09;    /* for a multiprocessor to load a line of a tile */
+static const double STRADDLE_SHARE = 1.88; /* more, if it spans two of the cache's */
+static const double L2_LINE_CYCLES = 1.87; /* when all multiprocessors read */
+static const double FEED_CYCLES = 1.61;    /* a step, for each row and column, to pass from shared memory */
+static const double CACHED_SHARE = 0.28;   /* of L2, that keeps operands from one job to the next */
+static const double MISS_RATE = 1.22;      /* bytes missed for each byte beyond that */
+static const double TWICE_CACHED_SHARE = 0.52; /* of a factor that several clusters read: L2 has two halves */
+static const double BANDWIDTH_SHARE = 0.8;     /* of the memory's nominal rate */
 
 enum { BAND_ROWS = 2048, MAX_PARTS = 64, MOST_SPLIT_WAVES = 3, LEAST_PART_STEPS = 4, PORTABLE_BLOCKS = 2 };
+enum { LEAST_PAIRED_WIDTH = 64 };
 
 static double tiles_of(const struct workload *work, const struct blocking *blocking) {
-    return ceil(work->rows / (blocking->height * blocking->cluster)) * ceil(work->cols / blocking->width) *
+    return ceil(work->rows / cluster_height(blocking)) * ceil(work->cols / cluster_width(blocking)) *
            work->batches;
 }
 
@@ -54,7 +58,8 @@ static double step_cycles(const struct workload *work, const struct blocking *bl
     engine = overlapped(engine, FEED_CYCLES * blocking->height / GROUP_ROWS * (GROUP_ROWS + blocking->width));
     double a = lines_of(work, 0, blocking->height, work->rows),
            b = lines_of(work, 1, blocking->width, work->cols);
-    double loads = fmax((a + b) * LINE_CYCLES, (a + b / blocking->cluster) * busy * L2_LINE_CYCLES);
+    double from_cache = blocking->side_by_side ? a / blocking->cluster + b : a + b / blocking->cluster;
+    double loads = fmax((a + b) * LINE_CYCLES, from_cache * busy * L2_LINE_CYCLES);
     return overlapped(overlapped(engine, loads), LEAST_STEP_CYCLES);
 }
 
@@ -71,22 +76,30 @@ static double units_cycles(const struct gpu *gpu, const struct workload *work,
     return (waves - 1) * pace + multiply + finish;
 }
 
+static double memory_cycles(const struct gpu *gpu, const struct workload *work,
+                            const struct blocking *blocking) {
+    double bytes = work->factor_bytes[0] + work->factor_bytes[1] + work->output_bytes;
+    double read_again = (work->cols > cluster_width(blocking) ? work->factor_bytes[0] : 0) +
+                        (work->rows > cluster_height(blocking) ? work->factor_bytes[1] : 0);
+    double excess = fmax(bytes + read_again * TWICE_CACHED_SHARE - gpu->l2_bytes * CACHED_SHARE, 0);
+    return fmin(bytes, excess * MISS_RATE) / (gpu->bandwidth * BANDWIDTH_SHARE) * gpu->clock;
+}
+
 double blocking_seconds(const struct gpu *gpu, const struct workload *work, const struct blocking *blocking) {
     /* Warps finish side by side, so a lone group takes as long as two. */
     double finish =
         UNIT_CYCLES + work->finish_cycles * 2 * GROUP_ROWS * fmin(blocking->width, work->cols + 32);
-    double cycles = units_cycles(gpu, work, blocking, tiles_of(work, blocking) - blocking->split_tiles,
-                                 work->steps, finish);
+    double whole_units = tiles_of(work, blocking) - blocking->split_tiles;
+    double units = (double)blocking->split_tiles * blocking->parts;
+    double cycles = units_cycles(gpu, work, blocking, whole_units, work->steps, finish);
     if (blocking->split_tiles) {
         double partial = fmin(blocking->height, work->rows + BOX_ROWS) * blocking->width * work->sum_size;
-        double units = (double)blocking->split_tiles * blocking->parts;
         double join = JOIN_CYCLES + partial / PARTIAL_BYTES * units / slots_of(gpu, blocking);
         cycles += units_cycles(gpu, work, blocking, units, ceil(work->steps / blocking->parts), UNIT_CYCLES) +
                   finish + join + blocking->parts * (JOIN_PART_CYCLES + partial / JOIN_BYTES);
     }
-    double bytes = work->input_bytes + work->output_bytes;
-    double missed = fmin(bytes, fmax(bytes - gpu->l2_bytes * CACHED_SHARE, 0) * 2);
-    cycles = overlapped(cycles, missed / (gpu->bandwidth * BANDWIDTH_SHARE) * gpu->clock);
+    cycles = overlapped(cycles, memory_cycles(gpu, work, blocking));
+    cycles += 2 * (whole_units + units) > slots_of(gpu, blocking) ? LATE_START_CYCLES : 0;
     return (cycles + START_CYCLES + (blocking->cluster > 1 ? CLUSTER_CYCLES : 0)) / gpu->clock;
 }
 
@@ -141,8 +154,14 @@ double blocking_choose(const struct gpu *gpu, const struct workload *work, int w
         consider_splits(&search,
                         (struct blocking){.height = width < 128 ? width : 128, .width = width, .cluster = 1});
     for (int height = 2 * GROUP_ROWS; !work->portable && height >= GROUP_ROWS; height /= 2) {
-        for (int cluster = 1; cluster <= (width >= WIDE_TILE && work->rows > height ? 2 : 1); cluster++)
-            consider_splits(&search, (struct blocking){.height = height, .width = width, .cluster = cluster});
+        struct blocking blocking = {.height = height, .width = width, .cluster = 1};
+        consider_splits(&search, blocking);
+        blocking.cluster = 2;
+        if (width >= LEAST_PAIRED_WIDTH && work->rows > height)
+            consider_splits(&search, blocking);
+        blocking.side_by_side = true;
+        if (width >= LEAST_PAIRED_WIDTH && work->cols > width)
+            consider_splits(&search, blocking);
     }
     fit_stages(gpu, work, best);
     return search.seconds;
@@ -157,10 +176,13 @@ void blocking_apply(const struct blocking *blocking, int64_t batches, struct til
     tiling->width = blocking->width;
     tiling->cluster = blocking->cluster;
     tiling->stages = divisor_of(blocking->stages);
-    uint32_t down = divide_up(tiling->rows, tiling->height * tiling->cluster);
-    uint32_t band = BAND_ROWS / (tiling->height * tiling->cluster);
+    tiling->shared_view = blocking->side_by_side ? VIEW_A : VIEW_B;
+    tiling->cluster_height = cluster_height(blocking);
+    tiling->cluster_width = cluster_width(blocking);
+    uint32_t down = divide_up(tiling->rows, tiling->cluster_height);
+    uint32_t band = BAND_ROWS / tiling->cluster_height;
     band = band < down ? band : down;
-    tiling->tiles_across = divide_up(tiling->cols, tiling->width);
+    tiling->tiles_across = divide_up(tiling->cols, tiling->cluster_width);
     tiling->whole_bands = down / band;
     tiling->matrix_tiles = divisor_of(down * tiling->tiles_across);
     tiling->band_tiles = divisor_of(band * tiling->tiles_across);

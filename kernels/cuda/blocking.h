@@ -11,7 +11,7 @@ enum { HOPPER_SHARED_BYTES = 227 * 1024 };
 struct workload {
     double rows, cols, batches;
     double steps;            /* of STEP_BYTES along K */
-    double input_bytes;      /* of a and b */
+    double factor_bytes[2];  /* of a, and of b */
     double output_bytes;     /* that the epilogue reads and writes */
     double step_cycles;      /* for one multiprocessor to take one sum through one step */
     double throttle_share;   /* more, if all multiprocessors multiply: the clock sinks */
@@ -28,7 +28,16 @@ struct blocking {
     int height, width, cluster;
     int split_tiles, parts; /* see struct tiling */
     int stages;
+    bool side_by_side; /* a cluster shares a, not b */
 };
+
+static inline int cluster_height(const struct blocking *blocking) {
+    return blocking->height * (blocking->side_by_side ? 1 : blocking->cluster);
+}
+
+static inline int cluster_width(const struct blocking *blocking) {
+    return blocking->width * (blocking->side_by_side ? blocking->cluster : 1);
+}
 
 /* Returns the seconds that the best blocking of this width should take. */
 double blocking_choose(const struct gpu *gpu, const struct workload *work, int width, struct blocking *best);

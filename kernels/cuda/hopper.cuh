@@ -16,7 +16,8 @@
 #include "kernels/cuda/overlap.cuh"
 
 struct TensorMaps {
-    TensorMap of[3]; // by view
+    TensorMap of[3];    // by view
+    TensorMap edges[2]; // for a's last box and b's, if they are shorter
 };
 
 // Shared memory holds the stages, each a's tile and then b's; every warp's staging; and the barriers.
@@ -63,6 +64,13 @@ INLINE u32 cluster_rank(const tiling &tiling) {
     return blockIdx.x & (tiling.cluster - 1);
 }
 
+// From the corner of the cluster's tiles to this block's, along a's rows or b's columns.
+INLINE u32 offset_in_cluster(const tiling &tiling, u32 view) {
+    return view == tiling.shared_view
+               ? 0
+               : cluster_rank(tiling) * (view == VIEW_A ? tiling.height : tiling.width);
+}
+
 INLINE u32 in_clusters(const tiling &tiling, u32 blocks) {
     return blocks >> (tiling.cluster - 1);
 }
@@ -78,17 +86,17 @@ INLINE void init_barriers(const Ring &ring, const tiling &tiling) {
     barrier_publish();
 }
 
-// Loads one factor's tiles. Blocks that share b's load every other box for both.
+// Loads one factor's tiles. Blocks that share them load every other box for both.
+// TMA is slow to fill in what lies past an edge, so that keeps whatever it held: its sums are never stored.
 INLINE void produce(const Ring &ring, const TensorMaps &maps, const tiling &tiling, const device_job &job,
                     u32 view) {
     const stack &from = tiling.stacks[view];
-    bool shares = view == VIEW_B && tiling.cluster > 1;
-    u32 rank = cluster_rank(tiling), first_box = shares ? rank * from.box_extent : 0;
-    u32 box_step = shares ? 2 * from.box_extent : from.box_extent, extent = from.extent;
+    bool shares = view == tiling.shared_view && tiling.cluster > 1;
+    u32 first_box = shares ? cluster_rank(tiling) * from.box_extent : 0;
+    u32 box_step = shares ? 2 * from.box_extent : from.box_extent;
     u32 tile = ring.first + (view == VIEW_B ? tiling.height * STEP_BYTES : 0);
     bool transposed = from.transposed;
     Position at;
-    await_earlier_kernels();
     u32 count = 0;
 #pragma unroll 1
     for (u32 index = in_clusters(tiling, blockIdx.x); index < tiling.units;
@@ -96,24 +104,30 @@ INLINE void produce(const Ring &ring, const TensorMaps &maps, const tiling &tili
         span span = span_at(&tiling, index);
         corner corner = corner_of(&tiling, span.tile);
         u32 matrix = batch_place(tiling, job, corner.batch, from.batch_steps);
-        u32 start = view == VIEW_B ? corner.col : corner.row + rank * tiling.height;
+        u32 start = (view == VIEW_B ? corner.col : corner.row) + offset_in_cluster(tiling, view);
+        u32 extent =
+            min(from.extent - min(start, from.extent), view == VIEW_B ? tiling.width : tiling.height);
+        const TensorMap &map =
+            from.has_edge && first_box + from.box_extent > extent ? maps.edges[view] : maps.of[view];
         u32 k_step = from.step_elements, k = span.first_step * k_step;
         if (count & tiling.alternates) {
             k += (span.steps - 1) * k_step;
             k_step = -k_step;
         }
+        if (count == 0) // as late as possible, since the first reading of each parameter is slow
+            await_earlier_kernels();
 #pragma unroll 1
         for (u32 left = span.steps; left > 0; left--, k += k_step, at.advance(ring)) {
-            u32 to = tile + at.stage * ring.stage_bytes, full = ring.full(at.stage), box = first_box;
+            u32 to = tile + at.stage * ring.stage_bytes, full = ring.full(at.stage);
             barrier_wait(ring.empty(at.stage), at.phase ^ 1);
             if (is_elected())
                 barrier_expect(full, extent * STEP_BYTES);
 #pragma unroll 1
-            do {
+            for (u32 box = first_box; box < extent; box += box_step) {
                 if (is_elected())
-                    load_box(to + box * STEP_BYTES, maps.of[view], transposed ? start + box : k,
+                    load_box(to + box * STEP_BYTES, map, transposed ? start + box : k,
                              transposed ? k : start + box, matrix, full, shares);
-            } while ((box += box_step) < extent);
+            }
         }
     }
 }
@@ -175,11 +189,10 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
     u32 group = warp / 4, rank = cluster_rank(tiling), count = 0;
     bool turns = groups_take_turns(tiling);
     u32 warp_in_tile = turns ? warp % 4 : warp;
-    u32 top = rank * tiling.height + warp_in_tile / 4 * GROUP_ROWS + Engine::row_of(warp % 4);
+    u32 top = offset_in_cluster(tiling, VIEW_A) + warp_in_tile / 4 * GROUP_ROWS + Engine::row_of(warp % 4);
     u32 staging = ring.staging + warp * STAGING_BYTES;
     Feed feed(ring, tiling, group);
     Outlet<Sums> outlet = {maps.of[VIEW_D], tiling, staging};
-    await_earlier_kernels();
 #pragma unroll 1
     for (u32 index = in_clusters(tiling, blockIdx.x); index < tiling.units;
          index += in_clusters(tiling, gridDim.x), count++) {
@@ -190,7 +203,9 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
         }
         corner corner = corner_of(&tiling, span.tile);
         corner.row += top;
-        corner.col += Engine::col_of(warp % 4);
+        corner.col += offset_in_cluster(tiling, VIEW_B) + Engine::col_of(warp % 4);
+        if (count < 2)
+            await_earlier_kernels();
         Engine engine;
         if (turns)
             feed.await_turn();
@@ -253,6 +268,8 @@ INLINE void hopper_product(const TensorMaps &maps, const tiling &tiling, const d
             asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
         if (view <= VIEW_B)
             produce(ring, maps, tiling, job, view);
+        else if (tiling.stacks[view % 2].has_edge)
+            prefetch_map(maps.edges[view % 2]);
     } else {
         if constexpr (IS_WIDE)
             asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");

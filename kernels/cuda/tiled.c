@@ -18,7 +18,7 @@ struct engine {
 };
 
 static const struct engine engines[] = {
-    [ENGINE_DIRECT] = {"wgmma", "Direct", false, {0}, 1.0 / 32, 0.1, 0.4},
+    [ENGINE_DIRECT] = {"wgmma", "Direct", false, {0}, 1.0 / 32, 0.21, 0.33},
     [ENGINE_PROMOTED] = {"wgmma", "Promoted", false, {0}, 1.0 / 30, 0.2, 0.6},
     [ENGINE_DMMA] = {"dmma", "Dmma", false, {128, 32}, 1.0 / 7.6, 0, 0.25},
     [ENGINE_PORTABLE_MMA] = {"portable", "Mma", true, {128, 256}, 1.0 / 17, 0.1, 0},
@@ -173,9 +173,9 @@ static struct workload workload_of(const struct gpu_kernel *kernel, const struct
         if (slot > SLOT_B)
             work.output_bytes += operand_bytes(problem, slot);
         else if (plan->layouts[slot] == LAYOUT_REPACKED)
-            work.input_bytes += (double)repacked_bytes(problem, slot, plan->format);
+            work.factor_bytes[slot] = (double)repacked_bytes(problem, slot, plan->format);
         else
-            work.input_bytes += operand_bytes(problem, slot);
+            work.factor_bytes[slot] = operand_bytes(problem, slot);
     }
     return work;
 }
@@ -210,7 +210,7 @@ static double choose_blocking(const struct gpu_kernel *kernel, const struct gpu 
 }
 
 /* Runs across move 16 bytes at a time, which pays only for narrow, aligned operands of a program. */
-static uint32_t access_of(const struct problem *problem) {
+uint32_t access_of(const struct problem *problem) {
     if (problem->shortcut != SHORTCUT_NONE || reals_of(problem) == 2)
         return ACCESS_DOWN;
     uint32_t access = ACCESS_ACROSS;
@@ -290,8 +290,8 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
         return false;
     }
     choice->workspace = blocking_workspace(&plan.blocking, plan.sum_size);
-    choice->granule_m = (int64_t)plan.blocking.height * plan.blocking.cluster;
-    choice->granule_n = plan.blocking.width / reals_of(problem);
+    choice->granule_m = cluster_height(&plan.blocking);
+    choice->granule_n = cluster_width(&plan.blocking) / reals_of(problem);
     choice->granule_k = STEP_BYTES / (plan.format.size * reals_of(problem));
     choice->entry_count = 1;
     name_entry(kernel, problem, &plan, &choice->entries[TILED_PRODUCT]);

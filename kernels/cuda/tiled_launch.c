@@ -35,22 +35,36 @@ static uint32_t round_up(uint32_t value, uint32_t multiple) {
     return (value + multiple - 1) / multiple * multiple;
 }
 
-/* A factor with `extent` rows or columns, of which a tile takes `tile_extent`, loaded by `sharers` blocks. */
-static CUresult encode_factor(CUtensorMap *map, const struct tiled_plan *plan, struct stack *stack,
-                              uint32_t depth, uint32_t extent, uint32_t tile_extent, uint32_t sharers) {
+/* As TensorMaps in hopper.cuh. */
+struct maps {
+    CUtensorMap of[3], edges[2];
+};
+
+static CUresult encode_factor(struct maps *maps, const struct tiled_plan *plan, struct tiling *tiling,
+                              uint32_t view) {
+    struct stack *stack = &tiling->stacks[view];
     uint32_t size = plan->format.split ? 4 : plan->format.size, step = STEP_BYTES / size;
+    uint32_t extent = view == VIEW_A ? tiling->rows : tiling->cols, depth = tiling->depth / size;
+    uint32_t tile = view == VIEW_A ? tiling->height : tiling->width,
+             sharers = view == tiling->shared_view ? tiling->cluster : 1;
     CUtensorMapDataType element =
         plan->operation == OPERATION_TF32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : unsigned_of((int)size);
     stack->step_elements = step;
-    /* The rest of a tile that overhangs the whole factor keeps whatever it held: its sums are never stored.
-     */
-    uint32_t narrow = tile_extent < step ? tile_extent : step;
-    stack->extent = round_up(extent, stack->transposed ? narrow : 8);
-    stack->extent = stack->extent < tile_extent && sharers == 1 ? stack->extent : tile_extent;
-    stack->box_extent = stack->transposed ? narrow : stack->extent / sharers;
-    if (stack->transposed)
-        return encode(map, stack, extent, depth / size, (struct box){element, size, narrow, step});
-    return encode(map, stack, depth / size, extent, (struct box){element, size, step, stack->box_extent});
+    if (stack->transposed) {
+        stack->box_extent = tile < step ? tile : step;
+        stack->extent = round_up(extent, stack->box_extent);
+        return encode(&maps->of[view], stack, extent, depth,
+                      (struct box){element, size, stack->box_extent, step});
+    }
+    stack->extent = extent;
+    stack->box_extent = extent < tile / sharers ? extent : tile / sharers;
+    stack->has_edge = extent % stack->box_extent != 0;
+    CUresult result =
+        encode(&maps->of[view], stack, depth, extent, (struct box){element, size, step, stack->box_extent});
+    if (result != CUDA_SUCCESS || !stack->has_edge)
+        return result;
+    return encode(&maps->edges[view], stack, depth, extent,
+                  (struct box){element, size, step, extent % stack->box_extent});
 }
 
 static CUresult encode_result(CUtensorMap *map, const struct launch *launch, struct tiling *tiling) {
@@ -67,21 +81,19 @@ static CUresult encode_result(CUtensorMap *map, const struct launch *launch, str
 
 static CUresult launch_hopper(const struct launch *launch, const struct tiled_plan *plan,
                               struct tiling *tiling) {
-    CUtensorMap maps[3] = {0};
-    CUresult result = encode_factor(&maps[0], plan, &tiling->stacks[VIEW_A], tiling->depth, tiling->rows,
-                                    tiling->height, 1);
+    struct maps maps = {0};
+    CUresult result = encode_factor(&maps, plan, tiling, VIEW_A);
     if (result == CUDA_SUCCESS)
-        result = encode_factor(&maps[1], plan, &tiling->stacks[VIEW_B], tiling->depth, tiling->cols,
-                               tiling->width, tiling->cluster);
+        result = encode_factor(&maps, plan, tiling, VIEW_B);
     if (result == CUDA_SUCCESS)
-        result = encode_result(&maps[2], launch, tiling);
+        result = encode_result(&maps.of[VIEW_D], launch, tiling);
     if (result != CUDA_SUCCESS)
         return result;
     /* No more blocks than it takes to finish in as many waves. */
     uint32_t slots = launch->gpu->multiprocessors / tiling->cluster;
     uint32_t waves = (tiling->units + slots - 1) / slots;
     uint32_t clusters = tiling->split_tiles.value && waves > 1 ? slots : (tiling->units + waves - 1) / waves;
-    void *parameters[] = {maps, tiling, (void *)launch->job};
+    void *parameters[] = {&maps, tiling, (void *)launch->job};
     return launch_overlapped(launch, launch->functions[TILED_PRODUCT], clusters * tiling->cluster,
                              HOPPER_THREADS, tiling->cluster, blocking_shared_bytes(&plan->blocking, false),
                              parameters);

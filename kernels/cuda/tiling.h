@@ -54,7 +54,8 @@ struct stack {
     uint32_t matrix_count;
     uint32_t transposed; /* contiguous along M or N instead of K */
     uint32_t box_extent; /* how much of M or N one TMA load brings */
-    uint32_t extent;     /* and all of a stage's loads */
+    uint32_t extent;     /* and how much there is, as far as loads reach */
+    uint32_t has_edge;   /* the last box is shorter */
     uint32_t step_elements;
 };
 
@@ -64,7 +65,9 @@ struct tiling {
     uint32_t rows, cols;    /* of the real product */
     uint32_t depth;         /* bytes */
     uint32_t height, width; /* of a block's tile */
-    uint32_t cluster;       /* blocks, one above the other, that share b; their tiles count as one below */
+    uint32_t cluster;       /* blocks that share a factor; their tiles count as one below */
+    uint32_t shared_view;   /* that factor: a if they lie side by side, and b if one above the other */
+    uint32_t cluster_height, cluster_width;
     uint32_t tiles_across, whole_bands;
     struct divisor matrix_tiles, band_tiles, band_heights[2]; /* a whole band's, and the last one's */
     struct divisor split_tiles, stages, batch_sizes[JOB_BATCH_RANK];
@@ -104,8 +107,8 @@ SHARED_FUNCTION struct corner corner_of(const struct tiling *tiling, uint32_t ti
     corner.batch = divide(&tile, &tiling->matrix_tiles);
     uint32_t band = divide(&tile, &tiling->band_tiles);
     uint32_t across = divide(&tile, &tiling->band_heights[band == tiling->whole_bands]);
-    corner.row = (band * tiling->band_heights[0].value + tile) * tiling->height * tiling->cluster;
-    corner.col = (band % 2 ? tiling->tiles_across - 1 - across : across) * tiling->width;
+    corner.row = (band * tiling->band_heights[0].value + tile) * tiling->cluster_height;
+    corner.col = (band % 2 ? tiling->tiles_across - 1 - across : across) * tiling->cluster_width;
     return corner;
 }
 

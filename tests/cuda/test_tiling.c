@@ -17,10 +17,11 @@ static struct workload bf16_product(int rows, int cols, int depth, int batches) 
                              .cols = cols,
                              .batches = batches,
                              .steps = steps,
-                             .input_bytes = 2.0 * batches * depth * (rows + cols),
+                             .factor_bytes = {2.0 * batches * depth * rows, 2.0 * batches * depth * cols},
                              .output_bytes = 2.0 * batches * rows * cols,
                              .step_cycles = 1.0 / 32,
-                             .lone_group_share = 0.4,
+                             .throttle_share = 0.21,
+                             .lone_group_share = 0.33,
                              .finish_cycles = 0.08,
                              .sum_size = 4};
 }
@@ -44,7 +45,7 @@ static void division_is_exact(void **state) {
 static void check_cover(const struct blocking *blocking, int rows, int cols, int depth, int batches) {
     struct tiling tiling = {.rows = rows, .cols = cols, .depth = depth * 2};
     blocking_apply(blocking, batches, &tiling);
-    uint32_t height = tiling.height * tiling.cluster, down = (rows + height - 1) / height;
+    uint32_t height = tiling.cluster_height, down = (rows + height - 1) / height;
     uint32_t tiles = batches * down * tiling.tiles_across, *done = calloc(tiles, sizeof *done);
     assert_non_null(done);
     for (uint32_t index = 0; index < tiling.units; index++) {
@@ -53,8 +54,8 @@ static void check_cover(const struct blocking *blocking, int rows, int cols, int
         assert_in_range(corner.batch, 0, batches - 1);
         assert_in_range(corner.row, 0, rows - 1);
         assert_in_range(corner.col, 0, cols - 1);
-        uint32_t tile =
-            (corner.batch * down + corner.row / height) * tiling.tiles_across + corner.col / tiling.width;
+        uint32_t tile = (corner.batch * down + corner.row / height) * tiling.tiles_across +
+                        corner.col / tiling.cluster_width;
         assert_int_equal(done[tile], span.first_step);
         assert_true(span.steps > 0);
         done[tile] += span.steps;
@@ -62,9 +63,9 @@ static void check_cover(const struct blocking *blocking, int rows, int cols, int
     for (uint32_t tile = 0; tile < tiles; tile++)
         assert_int_equal(done[tile], (tiling.depth + STEP_BYTES - 1) / STEP_BYTES);
     free(done);
-    assert_true((uint64_t)(tiling.units - tiling.whole_tiles) * height * tiling.width * 4 <=
+    assert_true((uint64_t)(tiling.units - tiling.whole_tiles) * height * tiling.cluster_width * 4 <=
                 blocking_workspace(blocking, 4));
-    assert_true(tiling.split_tiles.value * height / BOX_ROWS <= LAUNCH_COUNTERS);
+    assert_true(tiling.split_tiles.value * tiling.cluster * tiling.height / BOX_ROWS <= LAUNCH_COUNTERS);
 }
 
 static void units_cover_a_product_and_its_smaller_pieces(void **state) {
@@ -99,13 +100,25 @@ static void a_large_product_takes_tall_tiles_in_pairs(void **state) {
     blocking_choose(&H100, &work, 256, &blocking);
     assert_int_equal(blocking.height, 128);
     assert_int_equal(blocking.cluster, 2);
+    assert_false(blocking.side_by_side);
     assert_int_equal(blocking.split_tiles, 0);
+}
+
+static void two_columns_of_tiles_share_a_large_a(void **state) {
+    (void)state;
+    struct workload work = bf16_product(4096, 128, 4096, 1);
+    struct blocking blocking;
+    blocking_choose(&H100, &work, 64, &blocking);
+    assert_int_equal(cluster_width(&blocking), 128);
+    check_cover(&blocking, 4096, 128, 4096, 1);
+    check_cover(&blocking, 1000, 129, 4096, 3);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(division_is_exact),
                                        cmocka_unit_test(units_cover_a_product_and_its_smaller_pieces),
                                        cmocka_unit_test(few_deep_tiles_are_split_to_fill_the_device),
-                                       cmocka_unit_test(a_large_product_takes_tall_tiles_in_pairs)};
+                                       cmocka_unit_test(a_large_product_takes_tall_tiles_in_pairs),
+                                       cmocka_unit_test(two_columns_of_tiles_share_a_large_a)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
