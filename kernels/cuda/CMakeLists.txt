@@ -13,6 +13,7 @@ add_library(jm_cuda_families STATIC
   tiled.c
   tiled_launch.c
   tiny.c
+  unaligned.c
 )
 target_include_directories(jm_cuda_families SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(jm_cuda_families PUBLIC jm_types ${CMAKE_DL_LIBS} m)
@@ -25,6 +26,7 @@ jm_add_cuda_kernels(portable 75 80)
 jm_add_cuda_kernels(repack 75 90)
 jm_add_cuda_kernels(shallow 75)
 jm_add_cuda_kernels(tiny 75)
+jm_add_cuda_kernels(unaligned 80 90)
 jm_add_cuda_kernels(wgmma 90a)
 jm_add_cuda_kernels(small 80 90a)
 

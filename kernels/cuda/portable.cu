@@ -8,12 +8,7 @@
 //     run(operation, loop)                    calls loop.multiply<OPERATION>(engine) for that operation
 #include "kernels/cuda/dmma.cuh"
 #include "kernels/cuda/finish.cuh"
-
-#if __CUDA_ARCH__ >= 800
-#define HAS_AMPERE 1
-#else
-#define HAS_AMPERE 0
-#endif
+#include "kernels/cuda/mma.cuh"
 
 constexpr int STAGES = PORTABLE_STAGES(__CUDA_ARCH__ / 10);
 constexpr int SLICES = 4, WORDS_IN_LINE = STEP_BYTES / 16;
@@ -150,55 +145,6 @@ template <class Engine> struct Loop {
         await_copies<0>(); // the stages become the warps' staging
     }
 };
-
-// Four matrices of 8 lines x 16 bytes; each lane names one line.
-template <bool TRANSPOSES> INLINE void load_matrices(u32 (&words)[4], u32 line) {
-#define LOAD_MATRICES(option)                                                                 \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])             \
-                 : "r"(line)                                                                  \
-                 : "memory")
-    if constexpr (TRANSPOSES)
-        LOAD_MATRICES(".trans");
-    else
-        LOAD_MATRICES("");
-#undef LOAD_MATRICES
-}
-
-// 16 x 8 sums from 32 bytes of K. Turing's instructions are smaller, and it lacks bf16 and tf32.
-template <int OPERATION, class T> INLINE void mma(T *sums, const u32 (&a)[4], const u32 *b) {
-#define MMA(operation, kind, types)                                            \
-    if constexpr (OPERATION == (operation))                                    \
-        asm("mma.sync.aligned.m16n8" types                                     \
-            " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-            : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])       \
-            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-#if HAS_AMPERE
-#define MMA_INT8(flags, types) MMA(OPERATION_INT8 + (flags), "+r", "k32.row.col.s32" types ".s32")
-    MMA(OPERATION_BF16, "+f", "k16.row.col.f32.bf16.bf16.f32")
-    MMA(OPERATION_F16, "+f", "k16.row.col.f32.f16.f16.f32")
-    MMA(OPERATION_TF32, "+f", "k8.row.col.f32.tf32.tf32.f32")
-#else
-#define MMA_INT8(flags, types)                                                                      \
-    if constexpr (OPERATION == OPERATION_INT8 + (flags))                                            \
-        for (int i = 0; i < 4; i++)                                                                 \
-            asm("mma.sync.aligned.m8n8k16.row.col.s32" types ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
-                : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])                                  \
-                : "r"(a[i]), "r"(b[i / 2]));
-    if constexpr (OPERATION == OPERATION_F16)
-        for (int i = 0; i < 2; i++)
-            asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6},"
-                "{%0, %1, %2, %3};"
-                : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(b[i]));
-#endif
-    MMA_INT8(0, ".s8.s8")
-    MMA_INT8(FLAG_B, ".s8.u8")
-    MMA_INT8(FLAG_A, ".u8.s8")
-    MMA_INT8(FLAG_A + FLAG_B, ".u8.u8")
-#undef MMA_INT8
-#undef MMA
-}
 
 // The instruction would truncate.
 template <int OPERATION> INLINE void round_operands(u32 (&words)[4]) {

@@ -3,6 +3,7 @@
 // same shared layout.
 #pragma once
 
+#include "kernels/cuda/mma.cuh"
 #include "kernels/cuda/small.h"
 #include "kernels/cuda/wgmma.cuh"
 
@@ -15,10 +16,6 @@ constexpr int SMALL_SHARED = SMALL_PORTABLE_SHARED;
 // A stage holds 64 of K, in swizzled lines of 128 bytes. A line runs along K, or, if the operand is
 // transposed, along 64 rows of a or columns of b; 64 such lines then make a box.
 enum { HALF_DEPTH = 64, HALF_LINE = 128, STAGING_PAD = 8 };
-
-INLINE u32 half_place(u32 line, u32 chunk) {
-    return line * HALF_LINE + (chunk ^ line % 8) * 16;
-}
 
 // Each thread brings one 16-byte chunk of every 32nd line. What lies past an edge becomes zero.
 struct HalfLoader {
@@ -37,7 +34,7 @@ struct HalfLoader {
     }
 
     template <int EXTENT> INLINE void load(u32 tile) {
-        u32 to = tile + half_place(threadIdx.x / 8, threadIdx.x % 8);
+        u32 to = tile + swizzled(threadIdx.x / 8, threadIdx.x % 8 * 16);
         int box_lines = transposed ? 0 : 64, box_along = transposed ? 64 : 0;
 #pragma unroll
         for (int i = 0; i < EXTENT / 32; i++) {
@@ -78,47 +75,12 @@ INLINE void multiply_stage(f32 (&sums)[N / 2], u32 a, u32 b, Meanwhile meanwhile
     pin(sums);
 }
 #else
-// Four 8 x 8 blocks of the 16 x 16 at (outer, depth): the second is 8 further out, and the third 8 deeper.
-template <bool TRANSPOSED> INLINE void load_blocks(u32 (&blocks)[4], u32 tile, u32 outer, u32 depth) {
-    u32 lane = threadIdx.x % 32;
-    outer += lane & 8;
-    depth += lane / 16 * 8;
-    if constexpr (TRANSPOSED)
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(blocks[0]), "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3])
-                     : "r"(tile + half_place(outer / 64 * 64 + depth + lane % 8, outer % 64 / 8)));
-    else
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(blocks[0]), "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3])
-                     : "r"(tile + half_place(outer + lane % 8, depth / 8)));
-}
-
-#define HALF_MMA(type, sums, a, b0, b1)                                                           \
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, " \
-                 "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                  \
-                 : "+f"((sums)[0]), "+f"((sums)[1]), "+f"((sums)[2]), "+f"((sums)[3])             \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-
 template <int M, int N, int OPERATION, class Meanwhile>
 INLINE void multiply_stage(f32 (&sums)[N / 2], u32 a, u32 b, Meanwhile meanwhile) {
     __syncthreads();
     meanwhile();
-    if (!has_rows<M>())
-        return;
-#pragma unroll 1
-    for (int depth = 0; depth < HALF_DEPTH; depth += 16) {
-        u32 from_a[4], from_b[4];
-        load_blocks<(OPERATION & FLAG_A) != 0>(from_a, a, threadIdx.x / 32 * 16, depth);
-#pragma unroll
-        for (int i = 0; i < N / 8; i++) {
-            if (i % 2 == 0)
-                load_blocks<(OPERATION & FLAG_B) != 0>(from_b, b, i * 8, depth);
-            if constexpr ((OPERATION & ~(FLAG_A | FLAG_B)) == OPERATION_BF16)
-                HALF_MMA("bf16", sums + 4 * i, from_a, from_b[i % 2], from_b[i % 2 + 2]);
-            else
-                HALF_MMA("f16", sums + 4 * i, from_a, from_b[i % 2], from_b[i % 2 + 2]);
-        }
-    }
+    if (has_rows<M>())
+        multiply_warp_rows<OPERATION>(sums, a, b, HALF_DEPTH);
 }
 #endif
 

@@ -13,6 +13,8 @@
 #define LAUNCH_SECONDS 3e-6
 #define STREAMING_SECONDS 150e-6
 
+#define ISSUE_SECONDS 4e-6 /* for the host to queue one launch */
+
 enum { MOST_KERNELS = 256, QUICK_NODES = 64 };
 
 /* A row's detail. The small-job kernel has no family. */
@@ -72,15 +74,22 @@ static double copy_seconds(const struct problem *problem) {
  * of aligned ones runs about twice as fast by direct launches, which overlap, and that outweighs what many
  * clients would gain from sharing one. */
 static double gathered_seconds(const struct problem *problem, const struct small_plan *small) {
-    static const double ALIGNED_SECONDS = 5e-6, HANDICAP_SECONDS = 10e-6;
+    static const double ALIGNED_SECONDS = 5e-6;
     static const double LONG_SECONDS = 7e-6, CROWDING = 4, MUCH_DEVICE_NS = 2000;
     double copies = copy_seconds(problem);
     if (copies > 0 || type_size(problem->operands[SLOT_A].type) != 2)
         return small->seconds + copies;
     if (!small->job.tile_ends[SMALL_COPY_B] && small->seconds > ALIGNED_SECONDS)
-        return small->seconds + HANDICAP_SECONDS;
+        return 2 * small->seconds + ALIGNED_SECONDS;
     bool crowds = small->device_ns > MUCH_DEVICE_NS;
     return small->seconds + (crowds ? CROWDING * fmax(small->seconds - LONG_SECONDS, 0) : 0);
+}
+
+/* A short job may take longer to queue than to run. Its time on the device still counts, for its latency. */
+static double direct_seconds(const struct cut *cut) {
+    static const double ISSUE_WEIGHT = 0.75;
+    return LAUNCH_SECONDS + cut->seconds +
+           ISSUE_WEIGHT * fmax(cut->choice.entry_count * ISSUE_SECONDS - cut->seconds, 0);
 }
 
 /* Fills in all of the plan that needs no device. Returns its seconds, or a negative number. */
@@ -103,7 +112,7 @@ static double draft(const struct kernel *kernel, const struct problem *problem, 
     bool is_direct =
         !cut->staged_bytes && !cut->carry_bytes && cut->choice.workspace <= direct_workspace_bytes();
     plan->route = is_direct ? ROUTE_DIRECT : ROUTE_STREAMED;
-    return cut->seconds + (is_direct ? LAUNCH_SECONDS : STREAMING_SECONDS) + copy_seconds(problem);
+    return is_direct ? direct_seconds(cut) : cut->seconds + STREAMING_SECONDS + copy_seconds(problem);
 }
 
 static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
