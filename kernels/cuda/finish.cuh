@@ -91,13 +91,15 @@ template <class T, int W> INLINE void store_wide_if(bool stores, T *first, const
 #define STORE_IF "{ .reg .pred stores; setp.ne.b32 stores, %0, 0; @stores st.global"
     if constexpr (sizeof run == 8) {
         asm volatile(STORE_IF ".v2.b32 [%1], {%2, %3}; }" ::"r"(u32(stores)), "l"(first), "r"(words[0]),
-                     "r"(words[1]));
+                     "r"(words[1])
+                     : "memory");
     } else {
 #pragma unroll
         for (int i = 0; i < sizeof run / 4; i += 4)
             asm volatile(STORE_IF ".v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(u32(stores)),
                          "l"(reinterpret_cast<u32 *>(first) + i), "r"(words[i]), "r"(words[i + 1]),
-                         "r"(words[i + 2]), "r"(words[i + 3]));
+                         "r"(words[i + 2]), "r"(words[i + 3])
+                         : "memory");
     }
 #undef STORE_IF
 }

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "kernels/cuda/codegen.h"
+#include "kernels/cuda/traffic.h"
 
 enum { TILE = 64, DEPTH = 16, THREADS = 256 };
 
@@ -31,7 +32,8 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     double step_cycles = 1900 + TILE * TILE * DEPTH / 128.0 * cost_of_product(problem->sum_type, gpu);
     double finish_cycles = 500 + TILE * TILE / 128.0 * program_cycles(problem->program, gpu);
     double tile_cycles = finish_cycles + ceil((double)problem->k / DEPTH) * step_cycles;
-    choice->seconds = 4e-6 + ceil(tiles / gpu->multiprocessors) * tile_cycles / gpu->clock;
+    double busy = ceil(tiles / gpu->multiprocessors) * tile_cycles / gpu->clock;
+    choice->seconds = 4e-6 + fmax(busy, traffic_seconds(gpu, problem));
     snprintf(reason, CHOICE_REASON, "takes any type and layout, on the ordinary cores");
     return true;
 }

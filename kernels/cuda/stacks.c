@@ -47,6 +47,14 @@ int64_t matrices_of(const struct problem *problem, int slot) {
     return count;
 }
 
+double distinct_bytes(const struct problem *problem, int slot) {
+    const struct operand *operand = &problem->operands[slot];
+    double rows = (double)(slot == SLOT_B ? problem->k : problem->m);
+    double cols = (double)(slot == SLOT_A ? problem->k : problem->n);
+    return (operand->row_stride ? rows : 1) * (operand->col_stride ? cols : 1) *
+           (double)matrices_of(problem, slot) * type_size(operand->type);
+}
+
 static int64_t common_divisor(int64_t x, int64_t y) {
     while (y) {
         int64_t rest = x % y;
@@ -243,7 +251,7 @@ CUresult launch_overlapped(const struct launch *launch, CUfunction function, uns
         {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
          .value.programmaticStreamSerializationAllowed = 1},
         {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {cluster, 1, 1}}};
-    /* Other GPUs run code compiled for sm_75, which does not wait. */
+    /* Other GPUs may run code that was compiled without the wait. */
     unsigned attribute_count = launch->gpu->arch != 90 ? 0 : cluster > 1 ? 2 : 1;
     CUlaunchConfig config = {blocks,         1, 1, threads, 1, 1, shared_bytes, launch->stream, attributes,
                              attribute_count};

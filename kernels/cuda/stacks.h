@@ -26,6 +26,9 @@ int64_t depth_of(const struct problem *problem, struct format format);
 /* How many different matrices an operand has. */
 int64_t matrices_of(const struct problem *problem, int slot);
 
+/* Those of its elements, counting each broadcast one once. */
+double distinct_bytes(const struct problem *problem, int slot);
+
 /* `slot` is SLOT_A or SLOT_B. If the answer is to repack, `why` gets a phrase that follows the name. */
 enum layout layout_of(const struct problem *problem, int slot, struct format format, const char **why);
 

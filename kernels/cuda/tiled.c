@@ -106,14 +106,6 @@ static struct tiled_plan plan_operands(const struct gpu_kernel *kernel, const st
     return plan;
 }
 
-static double operand_bytes(const struct problem *problem, int slot) {
-    const struct operand *operand = &problem->operands[slot];
-    double rows = (double)(slot == SLOT_B ? problem->k : problem->m);
-    double cols = (double)(slot == SLOT_A ? problem->k : problem->n);
-    return (operand->row_stride ? rows : 1) * (operand->col_stride ? cols : 1) *
-           (double)matrices_of(problem, slot) * type_size(operand->type);
-}
-
 static double step_cycles(const struct gpu_kernel *kernel, const struct gpu *gpu,
                           const struct tiled_plan *plan, int width) {
     double cycles = engines[kernel->variant].step_cycles;
@@ -171,11 +163,11 @@ static struct workload workload_of(const struct gpu_kernel *kernel, const struct
     }
     for (int slot = 0; slot < problem->operand_count; slot++) {
         if (slot > SLOT_B)
-            work.output_bytes += operand_bytes(problem, slot);
+            work.output_bytes += distinct_bytes(problem, slot);
         else if (plan->layouts[slot] == LAYOUT_REPACKED)
             work.factor_bytes[slot] = (double)repacked_bytes(problem, slot, plan->format);
         else
-            work.factor_bytes[slot] = operand_bytes(problem, slot);
+            work.factor_bytes[slot] = distinct_bytes(problem, slot);
     }
     return work;
 }
@@ -253,7 +245,7 @@ static void add_repacking(const struct gpu *gpu, const struct problem *problem, 
         uint64_t bytes = repacked_bytes(problem, slot, plan->format);
         choice->workspace += bytes;
         choice->seconds +=
-            (operand_bytes(problem, slot) + (double)bytes) / (gpu->bandwidth * REPACK_BANDWIDTH_SHARE);
+            (distinct_bytes(problem, slot) + (double)bytes) / (gpu->bandwidth * REPACK_BANDWIDTH_SHARE);
         choice->entry_count = TILED_REPACK + 1;
     }
     if (choice->entry_count > TILED_REPACK) {
@@ -265,7 +257,9 @@ static void add_repacking(const struct gpu *gpu, const struct problem *problem, 
 static void explain(const struct tiled_plan *plan, const char *why_repacked[2], char reason[CHOICE_REASON]) {
     const struct blocking *blocking = &plan->blocking;
     int used = snprintf(reason, CHOICE_REASON, "%dx%d tiles%s", blocking->height, blocking->width,
-                        blocking->cluster > 1 ? " in pairs" : "");
+                        blocking->side_by_side  ? " in pairs side by side"
+                        : blocking->cluster > 1 ? " in pairs"
+                                                : "");
     if (blocking->split_tiles)
         used += snprintf(reason + used, CHOICE_REASON - used, ", %d cut in %d along K", blocking->split_tiles,
                          blocking->parts);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "kernels/cuda/codegen.h"
+#include "kernels/cuda/traffic.h"
 
 enum { THREADS = 256, WAVE_THREADS = 512, CACHED_SIDE = 16 };
 
@@ -23,8 +24,8 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
         step_cycles += WAVE_THREADS / 128.0 * gpu->f64_slowdown;
     double wave_cycles = 1200 + (double)problem->k * step_cycles +
                          WAVE_THREADS / 128.0 * program_cycles(problem->program, gpu);
-    choice->seconds =
-        2.5e-6 + ceil(elements / WAVE_THREADS / gpu->multiprocessors) * wave_cycles / gpu->clock;
+    double busy = ceil(elements / WAVE_THREADS / gpu->multiprocessors) * wave_cycles / gpu->clock;
+    choice->seconds = 2.5e-6 + fmax(busy, traffic_seconds(gpu, problem));
     snprintf(reason, CHOICE_REASON, "the matrices are so small that each element gets a thread");
     return true;
 }

@@ -8,6 +8,7 @@
 
 #include "kernels/cuda/codegen.h"
 #include "kernels/cuda/tiled.h"
+#include "kernels/cuda/traffic.h"
 
 enum { MOST_PITCH = 1 << 24 }; /* offsets within a tile are 32-bit */
 
@@ -30,10 +31,11 @@ static double seconds_of(const struct gpu *gpu, const struct problem *problem) {
     double steps = ceil((double)problem->k / UNALIGNED_SIDE);
     double tiles = (double)problem->batch_count * ceil((double)problem->m / UNALIGNED_SIDE) *
                    ceil((double)problem->n / UNALIGNED_SIDE);
-    double finish = FINISH_CYCLES;
+    double finish = FINISH_CYCLES * (1 + (problem->operand_count - SLOT_C) / 4.0);
     if (problem->shortcut == SHORTCUT_NONE)
         finish += UNALIGNED_SIDE * UNALIGNED_SIDE / 128.0 * program_cycles(problem->program, gpu);
     double busy = ceil(tiles / gpu->multiprocessors) * (steps * STEP_CYCLES + finish);
+    busy = fmax(busy, traffic_seconds(gpu, problem) * gpu->clock);
     return hypot(START_CYCLES + steps * LATENCY_CYCLES, busy) / gpu->clock;
 }
 

@@ -34,10 +34,12 @@ foreach(program routes programs fault)
   set_target_properties(test_cuda_${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 endforeach()
 
-add_executable(test_cuda_tiling test_tiling.c)
-target_link_libraries(test_cuda_tiling PRIVATE jm_cuda_families PkgConfig::CMOCKA)
-set_target_properties(test_cuda_tiling PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-add_test(NAME cuda_tiling COMMAND test_cuda_tiling)
+foreach(model tiling choices)
+  add_executable(test_cuda_${model} test_${model}.c)
+  target_link_libraries(test_cuda_${model} PRIVATE jm_cuda_families PkgConfig::CMOCKA)
+  set_target_properties(test_cuda_${model} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  add_test(NAME cuda_${model} COMMAND test_cuda_${model})
+endforeach()
 
 set(simulated JM_TEST_SIMULATED=1 LD_LIBRARY_PATH=${simulated_folder})
 set(faulty LD_PRELOAD=$<TARGET_FILE:fault_shim> JM_TEST_FAULT=${CMAKE_CURRENT_BINARY_DIR}/fault)
@@ -53,6 +55,7 @@ foreach(arch 75 80 86)
   add_test(NAME conformance_cuda_as_sm_${arch}
     COMMAND env LD_PRELOAD=$<TARGET_FILE:older_gpu_shim> JM_TEST_ARCH=${arch}
       XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache-${arch} $<TARGET_FILE:jmd> --devices cuda,cpu
-      --max-host-memory 1T -- $<TARGET_FILE:jm-conformance> --device cuda --count 12 --size 512)
-  set_tests_properties(conformance_cuda_as_sm_${arch} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS plain)
+      --max-host-memory 1T -- $<TARGET_FILE:jm-conformance> --device cuda --count 12 --size 512 -v)
+  set_tests_properties(conformance_cuda_as_sm_${arch} PROPERTIES
+    SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS plain FAIL_REGULAR_EXPRESSION cuda_wgmma)
 endforeach()

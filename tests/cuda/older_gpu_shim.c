@@ -27,23 +27,32 @@ struct fatbin_entry {
 
 static __typeof__(cuDeviceGetAttribute) *real_get_attribute;
 static __typeof__(cuModuleLoadData) *real_load;
+static int posed_arch;
 
-static int posed_arch(void) {
-    const char *arch = getenv("JM_TEST_ARCH");
-    return arch ? (int)strtol(arch, NULL, 10) : 0;
+static int real_attribute(CUdevice_attribute which, CUdevice device) {
+    int value = 0;
+    real_get_attribute(&value, which, device);
+    return value;
 }
 
+static int least(int x, int y) {
+    return x < y ? x : y;
+}
+
+/* A GPU never passes for more than it is. */
 static CUresult get_attribute(int *value, CUdevice_attribute which, CUdevice device) {
-    int arch = posed_arch();
+    const char *wanted = getenv("JM_TEST_ARCH");
+    int real_arch = real_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) * 10 +
+                    real_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+    posed_arch = wanted ? least((int)strtol(wanted, NULL, 10), real_arch) : real_arch;
+    CUresult result = real_get_attribute(value, which, device);
     if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
-        *value = arch / 10;
+        *value = posed_arch / 10;
     else if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
-        *value = arch % 10;
+        *value = posed_arch % 10;
     else if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
-        *value = (arch == 75 ? 64 : arch == 80 ? 163 : 99) * 1024;
-    else
-        return real_get_attribute(value, which, device);
-    return CUDA_SUCCESS;
+        *value = least(*value, (posed_arch == 75 ? 64 : posed_arch == 80 ? 163 : 99) * 1024);
+    return result;
 }
 
 static size_t size_of(const struct fatbin_entry *entry) {
@@ -58,7 +67,7 @@ static CUresult load(CUmodule *module, const void *image) {
     const struct fatbin_entry *newest = NULL;
     for (size_t offset = 0; offset < whole->bytes;) {
         const struct fatbin_entry *entry = (const void *)((const char *)image + whole->header_bytes + offset);
-        if (entry->kind == FATBIN_PTX && (int)entry->arch <= posed_arch() &&
+        if (entry->kind == FATBIN_PTX && (int)entry->arch <= posed_arch &&
             (!newest || entry->arch > newest->arch))
             newest = entry;
         offset += size_of(entry);
@@ -77,7 +86,7 @@ static CUresult load(CUmodule *module, const void *image) {
 
 /* The worker finds the driver's functions by name. */
 EXPORTED void *dlsym(void *restrict handle, const char *restrict name) {
-    __typeof__(dlsym) *real_dlsym = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+    __typeof__(dlsym) *real_dlsym = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
     void *function = real_dlsym(handle, name);
     if (function && strcmp(name, "cuDeviceGetAttribute") == 0) {
         real_get_attribute = function;

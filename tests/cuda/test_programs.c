@@ -1,4 +1,5 @@
 /* Generated programs and large products, in jobs that are cut, streamed or transposed. Needs a GPU. */
+#include "tests/cuda/paired_shapes.h"
 #include "tests/cuda/trial.h"
 
 static void pieces_know_their_coordinates(void **state) {
@@ -35,23 +36,23 @@ static void tensor_kernels_take_streamed_pieces(void **state) {
                                   .on_host = 15});
 }
 
-/* The last tile ends in each half of a pair, and in each half of the columns that the pair shares. */
-static void tiles_overhang_every_edge(void **state) {
+static void pairs_of_tiles_overhang_the_edges(void **state) {
     (void)state;
-    static const jm_type types[] = {JM_BF16, JM_F64};
-    static const int64_t overhangs[] = {8, 72, 136, 200};
-    for (int i = 0; i < 2 * 4 * 4; i++)
-        run_trial(&(struct trial){2048 + overhangs[i % 4], 2048 + overhangs[(i + 1) % 4], 1024,
-                                  .type = types[i / 16], .layouts = {i / 4 % 2, i / 8 % 2},
-                                  .omits_c = i % 2});
-}
-
-/* With so few columns, pairs lie side by side and share a. */
-static void narrow_tiles_overhang_every_edge(void **state) {
-    (void)state;
-    for (int i = 0; i < 8; i++)
-        run_trial(&(struct trial){4040 + i % 2 * 32, 72 + i % 3 * 24, 4096, .type = JM_BF16,
-                                  .layouts = {i / 2 % 2, i / 4}, .omits_c = i % 3});
+    for (size_t i = 0; i < PAIRED_SHAPE_COUNT; i++) {
+        struct test_shape shape = paired_shapes[i].shape;
+        struct trial trial = {
+            shape.m,
+            shape.n,
+            shape.k,
+            .type = shape.type,
+            .d_type = result_type(shape.type),
+            .layouts = {shape.a_by_cols ? BY_COLS : BY_ROWS, shape.b_by_cols ? BY_COLS : BY_ROWS},
+            .omits_c = true};
+        run_trial(&trial);
+        trial.omits_c = false;
+        trial.program = i < 2 ? "d = acc*c" : NULL;
+        run_trial(&trial);
+    }
 }
 
 static void a_program_reads_aligned_operands_up_to_their_edges(void **state) {
@@ -100,8 +101,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(pieces_know_their_coordinates),
                                        cmocka_unit_test(the_program_sees_the_whole_sum_once),
                                        cmocka_unit_test(tensor_kernels_take_streamed_pieces),
-                                       cmocka_unit_test(tiles_overhang_every_edge),
-                                       cmocka_unit_test(narrow_tiles_overhang_every_edge),
+                                       cmocka_unit_test(pairs_of_tiles_overhang_the_edges),
                                        cmocka_unit_test(a_program_reads_aligned_operands_up_to_their_edges),
                                        cmocka_unit_test(beta_times_c_wraps_in_the_type_of_c),
                                        cmocka_unit_test(operands_may_exceed_the_free_memory)};

@@ -13,7 +13,7 @@
 #define LAUNCH_SECONDS 3e-6
 #define STREAMING_SECONDS 150e-6
 
-#define ISSUE_SECONDS 4e-6 /* for the host to queue one launch */
+#define QUEUEING_SECONDS 4e-6 /* for the host to queue one launch */
 
 enum { MOST_KERNELS = 256, QUICK_NODES = 64 };
 
@@ -87,9 +87,9 @@ static double gathered_seconds(const struct problem *problem, const struct small
 
 /* A short job may take longer to queue than to run. Its time on the device still counts, for its latency. */
 static double direct_seconds(const struct cut *cut) {
-    static const double ISSUE_WEIGHT = 0.75;
+    static const double QUEUEING_WEIGHT = 0.75;
     return LAUNCH_SECONDS + cut->seconds +
-           ISSUE_WEIGHT * fmax(cut->choice.entry_count * ISSUE_SECONDS - cut->seconds, 0);
+           QUEUEING_WEIGHT * fmax(cut->choice.entry_count * QUEUEING_SECONDS - cut->seconds, 0);
 }
 
 /* Fills in all of the plan that needs no device. Returns its seconds, or a negative number. */
