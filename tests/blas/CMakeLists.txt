@@ -2,6 +2,7 @@ find_library(JM_TEST_BLAS libblas.so.3)
 if(JM_TEST_BLAS)
   jm_add_test(blas_offload DAEMON SOURCES test_offload.c LIBRARIES jmblas jm jm_types Threads::Threads m)
   set_target_properties(test_blas_offload PROPERTIES ENABLE_EXPORTS ON)
+  set_tests_properties(blas_offload PROPERTIES COST 20)
 endif()
 
 foreach(name netlib programs run)
