@@ -84,6 +84,13 @@ typedef struct jm_combination {
     jm_shapes shapes;
 } jm_combination;
 
+/* Measured on a large product whose factors are of this type and lie on the device. */
+typedef struct jm_rate {
+    jm_type type;
+    jm_precision precision;
+    double flops; /* real operations a second: 2mnk for a real product, 8mnk for a complex one */
+} jm_rate;
+
 /* 2D block transfers. The rules are in bytes, and zero where the device has no such transfers. */
 typedef struct jm_block_io {
     uint32_t load, store, prefetch;
