@@ -34,10 +34,20 @@ struct device_facts {
     const char *uuid, *model, *arch, *engine;
     const char *note; /* what the device cannot do and why, or NULL */
     uint64_t memory;
-    double speed; /* rough f32 flop/s, to rank kinds of device */
+    double speed;        /* rough f32 flop/s, to rank kinds of device */
+    int threads;         /* the CPU's; rates that were measured with another number are stale */
+    bool is_exclusive;   /* no other process can use the device while this one has it open */
+    bool works_in_place; /* on host buffers as on its own, so there is no link to measure */
     jm_block_io block_io;
     const struct kernel *kernels; /* those that this device can run, the preferred first */
     int kernel_count;
+};
+
+/* As the worker measured them; 0 where it has not. A busy device reads low, so a choice that changes a
+ * result's bits may depend only on a coarse class. */
+struct rates {
+    double flops[TYPE_END][JM_PRECISION_SPLIT + 1]; /* on a large product of two factors of this type */
+    double link;                                    /* bytes/s from host memory to the device */
 };
 
 /* A buffer's storage. It outlives every task that uses it. */
@@ -86,6 +96,10 @@ struct backend {
     jm_status (*open)(const struct device_settings *settings, struct device_facts *facts,
                       struct failure *failure);
     void (*close)(void); /* no task, plan or memory is left */
+
+    /* At start-up, after the known-answer tests, while no plan exists; may be NULL. It is called whenever
+     * `rates` has gained figures, which are measured in this order: the link, f64, bf16, the other types. */
+    void (*learn)(const struct rates *rates);
 
     /* A pure function: the seconds that the kernel should take, or a negative number if it cannot run the
      * problem. The worker offers only kernels whose types, precision and tile fit, and takes the quickest, or
