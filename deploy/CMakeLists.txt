@@ -13,7 +13,14 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/jm.pc DESTINATION ${CMAKE_INSTALL_LIBD
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/jmConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/jmConfigVersion.cmake
   DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/jm)
 
-install(DIRECTORY ../docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
+# The pages, and what they link to, at the same relative paths as in the source.
+install(FILES ../README.md ../CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(DIRECTORY ../docs ../examples DESTINATION ${CMAKE_INSTALL_DOCDIR} PATTERN CMakeLists.txt EXCLUDE)
+foreach(file client/include/jm.h client/python/examples/nearest.py proto/jm.proto proto/ring.h)
+  cmake_path(GET file PARENT_PATH folder)
+  install(FILES ../${file} DESTINATION ${CMAKE_INSTALL_DOCDIR}/${folder})
+endforeach()
+
 foreach(program jmctl jmd)
   set(template ${CMAKE_CURRENT_SOURCE_DIR}/man/${program}.1.in)
   add_custom_command(
