@@ -47,7 +47,8 @@ typedef enum jm_type {
     JM_U64 = 14,
     JM_C32 = 15,
     JM_C64 = 16,
-    JM_C128 = 17
+    JM_C128 = 17,
+    JM_BOOL = 18 /* one byte: any but 0 is true, and a store writes 0 or 1 */
 } jm_type;
 
 /* With v = 4 / element size, VNNI puts element (r, c) at (r/v) * row stride + c * column stride + r%v. */

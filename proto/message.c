@@ -3,7 +3,7 @@
 
 #define SAME_VALUE(ours, wire) _Static_assert((int)(ours) == (int)(wire), #ours " differs from jm.proto")
 SAME_VALUE(JM_ERROR_SYSTEM, JM__CODE__SYSTEM);
-SAME_VALUE(JM_C128, JM__TYPE__C128);
+SAME_VALUE(JM_BOOL, JM__TYPE__BOOL);
 SAME_VALUE(JM_PRECISION_SPLIT, JM__PRECISION__SPLIT);
 SAME_VALUE(JM_VNNI, JM__PACKING__VNNI);
 

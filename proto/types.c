@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *const type_names[TYPE_END] = {"none", "f64", "f32", "f16", "bf16", "e4m3",
-                                                 "e5m2", "s8",  "u8",  "s16", "u16",  "s32",
-                                                 "u32",  "s64", "u64", "c32", "c64",  "c128"};
+static const char *const type_names[TYPE_END] = {"none", "f64", "f32", "f16",  "bf16", "e4m3", "e5m2",
+                                                 "s8",   "u8",  "s16", "u16",  "s32",  "u32",  "s64",
+                                                 "u64",  "c32", "c64", "c128", "bool"};
 
 const char *type_name(jm_type type) {
     return type_names[type_is_valid(type) ? type : JM_TYPE_NONE];
@@ -30,7 +30,7 @@ const char *status_name(jm_status status) {
 }
 
 jm_type type_of_sum(jm_type a, jm_type b) {
-    if (!type_is_valid(a) || !type_is_valid(b))
+    if (!type_is_valid(a) || !type_is_valid(b) || a == JM_BOOL || b == JM_BOOL)
         return JM_TYPE_NONE;
     if (type_size(a) == 1 && type_size(b) == 1 && type_is_integer(a) == type_is_integer(b))
         return type_is_integer(a) ? JM_S32 : JM_F32;

@@ -8,10 +8,10 @@
 #include "proto/jm_types.h"
 
 enum { MAX_PROGRAM_BYTES = 4096, MAX_NAME_BYTES = 63 };
-enum { TYPE_END = JM_C128 + 1, STATUS_END = JM_ERROR_SYSTEM + 1 };
+enum { TYPE_END = JM_BOOL + 1, STATUS_END = JM_ERROR_SYSTEM + 1 };
 
 static inline bool type_is_valid(jm_type type) {
-    return type >= JM_F64 && type <= JM_C128;
+    return type >= JM_F64 && type <= JM_BOOL;
 }
 
 static inline bool type_is_real(jm_type type) {
@@ -31,7 +31,7 @@ static inline bool type_is_complex(jm_type type) {
 }
 
 static inline int type_size(jm_type type) {
-    static const unsigned char sizes[TYPE_END] = {0, 8, 4, 2, 2, 1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 16};
+    static const unsigned char sizes[TYPE_END] = {0, 8, 4, 2, 2, 1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 16, 1};
     return sizes[type];
 }
 
