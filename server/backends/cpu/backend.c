@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/cpu/amx.h"
+#include "proto/cgroup.h"
 #include "server/backends/cpu/host.h"
 #include "server/backends/cpu/packings.h"
 #include "server/backends/cpu/pool.h"
@@ -26,7 +27,7 @@ static int cpu_count(struct failure *failure) {
 
 static jm_status cpu_open(const struct device_settings *settings, struct device_facts *facts,
                           struct failure *failure) {
-    cores = host_cores();
+    cores = usable_cores();
     machine.threads = settings->threads ? settings->threads : cores;
     int pollers = (int)most(0, least(machine.threads, cores - POLLING_CORES));
     machine.short_job_threads = (int)most(1, pollers);

@@ -1,17 +1,15 @@
 #include "server/backends/cpu/host.h"
 
 #include <cpuid.h>
-#include <limits.h>
-#include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "kernels/cpu/numbers.h"
+#include "proto/cgroup.h"
 
-enum { HUGE_PAGE = 2 * MIB, MAX_CORES = 8192 };
+enum { HUGE_PAGE = 2 * MIB };
 
 static const char *model_name(void) {
     static unsigned words[3 * 4 + 1];
@@ -45,59 +43,7 @@ void host_describe(struct device_facts *facts) {
     facts->uuid = uuid;
     facts->model = model_name();
     facts->arch = architecture();
-    facts->memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-}
-
-/* Reads the numbers that start a file. Those that it lacks, as in "max 100000", become 0. */
-static void read_numbers(const char *root, const char *group, const char *name, int64_t *numbers, int count) {
-    char path[PATH_MAX], text[64] = "", *rest = text;
-    snprintf(path, sizeof path, "%s%s/%s", root, group, name);
-    FILE *file = fopen(path, "re");
-    if (file) {
-        text[fread(text, 1, sizeof text - 1, file)] = '\0';
-        fclose(file);
-    }
-    for (int i = 0; i < count; i++)
-        numbers[i] = strtoll(rest, &rest, 10);
-}
-
-static int64_t group_cores(const char *root, const char *group, bool is_version_1) {
-    int64_t limit[2]; /* quota and period */
-    if (is_version_1) {
-        char folder[PATH_MAX / 2];
-        snprintf(folder, sizeof folder, "%s/cpu", root);
-        read_numbers(folder, group, "cpu.cfs_quota_us", &limit[0], 1);
-        read_numbers(folder, group, "cpu.cfs_period_us", &limit[1], 1);
-    } else {
-        read_numbers(root, group, "cpu.max", limit, 2);
-    }
-    return limit[0] > 0 && limit[1] > 0 ? pieces(limit[0], limit[1]) : INT_MAX;
-}
-
-int cgroup_cores(const char *list_path, const char *root) {
-    FILE *list = fopen(list_path, "re");
-    if (!list)
-        return INT_MAX;
-    int64_t cores = INT_MAX;
-    char line[PATH_MAX / 4];
-    while (fgets(line, sizeof line, list)) {
-        char *group = strchr(line, '/');
-        bool is_version_1 = strstr(line, ":cpu:") || strstr(line, ":cpu,") || strstr(line, ",cpu:");
-        if (!group || (!is_version_1 && strncmp(line, "0::", 3) != 0))
-            continue;
-        for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
-            *end = '\0';
-            cores = least(cores, group_cores(root, group, is_version_1));
-        }
-    }
-    fclose(list);
-    return (int)cores;
-}
-
-int host_cores(void) {
-    cpu_set_t mask[MAX_CORES / CPU_SETSIZE];
-    int allowed = sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask) : 1;
-    return (int)least(allowed, cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup"));
+    facts->memory = usable_memory();
 }
 
 int64_t host_l2_bytes(void) {

@@ -1,4 +1,4 @@
-/* What the machine has, and how much of it this process may use. */
+/* What the machine has. */
 #ifndef JM_SERVER_BACKENDS_CPU_HOST_H
 #define JM_SERVER_BACKENDS_CPU_HOST_H
 
@@ -6,13 +6,6 @@
 
 /* Sets the model, the architecture, the UUID and the memory. */
 void host_describe(struct device_facts *facts);
-
-/* The cores that the affinity mask and the cgroup's quota allow. */
-int host_cores(void);
-
-/* The least quota, in cores rounded up, of the groups in a list like /proc/self/cgroup and of their
- * ancestors, with cgroups mounted at `root`. INT_MAX if there is none. */
-int cgroup_cores(const char *list_path, const char *root);
 
 int64_t host_l2_bytes(void);
 
