@@ -10,6 +10,7 @@
 
 #include "proto/clock.h"
 #include "proto/jm.pb-c.h"
+#include "proto/standard.h"
 
 enum { HEADER_BYTES = 4, MIN_INPUT_BYTES = 1024, KERNEL_MAX_DESCRIPTORS = 253 };
 
@@ -90,7 +91,7 @@ static jm_status keep_descriptors(struct channel *channel, struct msghdr *header
             if (stray)
                 channel->discard(descriptor);
             else
-                channel->descriptors[channel->descriptor_count++] = descriptor;
+                channel->descriptors[channel->descriptor_count++] = above_standard(descriptor);
         }
     }
     if (stray)
@@ -192,7 +193,7 @@ jm_status channel_send(struct channel *channel, const void *message, int descrip
     else if (frame->sent == frame->size)
         status = JM_OK;
     if (status == JM_PENDING && descriptor >= 0 && frame->sent == 0 &&
-        (frame->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0)) < 0)
+        (frame->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, FIRST_FREE_DESCRIPTOR)) < 0)
         status = FAIL_ERRNO(failure, "keeping a descriptor to send");
     if (status != JM_PENDING) {
         free(frame);

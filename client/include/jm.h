@@ -46,6 +46,9 @@ typedef struct jm_device_info {
     size_t combination_count;
     const jm_kernel_info *kernels;
     size_t kernel_count;
+    const jm_rate *rates; /* none for a published table */
+    size_t rate_count;
+    double link_rate; /* bytes a second from host memory to the device; 0 if it works in place */
 } jm_device_info;
 
 /* A field left zero asks for nothing. */

@@ -52,6 +52,10 @@ static void own_device(jm_inventory *inventory, jm_device_info *device) {
             kernels[i].withdrawn = own_string(inventory, kernels[i].withdrawn);
     }
     device->kernels = kernels;
+    jm_rate *rates = inventory_allocate(inventory, device->rate_count, sizeof *rates);
+    for (size_t i = 0; rates && i < device->rate_count; i++)
+        rates[i] = device->rates[i];
+    device->rates = rates;
 }
 
 jm_status inventory_finish(jm_inventory *inventory, jm_inventory **finished) {
@@ -117,7 +121,7 @@ static bool knows(jm_type a, jm_type b, jm_precision precision) {
 /* Leaves out what a later daemon offers in types and precisions that this release has no name for. */
 static jm_device_info read_device(jm_inventory *inventory, const Jm__Device *from) {
     jm_combination *combinations = inventory_allocate(inventory, from->n_combinations, sizeof *combinations);
-    size_t combination_count = 0, kernel_count = 0;
+    size_t combination_count = 0, kernel_count = 0, rate_count = 0;
     for (size_t i = 0; combinations && i < from->n_combinations; i++) {
         jm_combination row = read_combination(from->combinations[i]);
         if (knows(row.a, row.b, row.precision) && knows(row.c, row.d, row.precision))
@@ -129,6 +133,13 @@ static jm_device_info read_device(jm_inventory *inventory, const Jm__Device *fro
         if (knows(kernel.a, kernel.b, kernel.precision))
             kernels[kernel_count++] = kernel;
     }
+    jm_rate *rates = inventory_allocate(inventory, from->n_rates, sizeof *rates);
+    for (size_t i = 0; rates && i < from->n_rates; i++) {
+        const Jm__Rate *row = from->rates[i];
+        jm_rate rate = {(jm_type)row->type, (jm_precision)row->precision, row->flops};
+        if (knows(rate.type, rate.type, rate.precision))
+            rates[rate_count++] = rate;
+    }
     jm_device_info device = {.name = from->name,
                              .uuid = from->uuid,
                              .model = from->model,
@@ -139,7 +150,10 @@ static jm_device_info read_device(jm_inventory *inventory, const Jm__Device *fro
                              .combinations = combinations,
                              .combination_count = combination_count,
                              .kernels = kernels,
-                             .kernel_count = kernel_count};
+                             .kernel_count = kernel_count,
+                             .rates = rates,
+                             .rate_count = rate_count,
+                             .link_rate = from->link_rate};
     const Jm__BlockIo *io = from->block_io;
     if (io)
         device.block_io = (jm_block_io){io->load,           io->store,           io->prefetch,

@@ -20,8 +20,8 @@ jm_inventory *inventory_new(size_t device_count);
 /* Zeroed memory that lives as long as the inventory; NULL, and remembered, if there is none. */
 void *inventory_allocate(jm_inventory *inventory, size_t count, size_t size);
 
-/* Makes the inventory independent of the strings and kernels that its devices point to, and gives it to the
- * caller. If it is NULL or any allocation for it failed, frees it and fails. */
+/* Makes the inventory independent of the strings, kernels and rates that its devices point to, and gives it
+ * to the caller. If it is NULL or any allocation for it failed, frees it and fails. */
 jm_status inventory_finish(jm_inventory *inventory, jm_inventory **finished);
 
 #endif
