@@ -117,8 +117,7 @@ template <int MODE, class T> INLINE void repack_block(const repack &repack, u32 
     }
 }
 
-extern "C" __global__ void __launch_bounds__(REPACK_THREADS, 3)
-    repack_operands(const __grid_constant__ repacks both) {
+INLINE void repack_either(const repacks &both) {
     bool is_second = blockIdx.x >= both.of[0].blocks;
     const repack &repack = both.of[is_second];
     u32 block = blockIdx.x - (is_second ? both.of[0].blocks : 0);
@@ -139,3 +138,13 @@ extern "C" __global__ void __launch_bounds__(REPACK_THREADS, 3)
         return repack_block<REPACK_E5M2, u8>(repack, block);
     }
 }
+
+#define ENTRY(name)                                                 \
+    extern "C" __global__ void __launch_bounds__(REPACK_THREADS, 3) \
+        name(const __grid_constant__ repacks both) {                \
+        repack_either(both);                                        \
+    }
+
+#ifndef __CUDACC_RTC__
+ENTRY(repack_operands)
+#endif
