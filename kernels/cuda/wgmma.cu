@@ -41,6 +41,11 @@ template <class T, int N> struct Direct : WgmmaEngine<T, N> {
     }
 
     template <class Start, class Meanwhile> INLINE void loop(Feed &feed, Start start, Meanwhile meanwhile) {
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
+        // The first wgmma overwrites the sums, but these compilers serialise every wgmma if they are unset.
+        this->sums.clear();
+        pin(this->sums.at[0]);
+#endif
         u32 previous = MAX_STAGES;
 #pragma unroll 1
         do {
