@@ -9,6 +9,7 @@ add_library(jm_cuda_families STATIC
   families.c
   general.c
   shallow.c
+  speeds.c
   stacks.c
   tiled.c
   tiled_launch.c

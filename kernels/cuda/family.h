@@ -13,6 +13,8 @@
 
 enum { MAX_ENTRIES = 4, CHOICE_REASON = 200, LAUNCH_COUNTERS = 16384 };
 
+enum { FULL_F64_SLOWDOWN = 2 };
+
 struct gpu {
     int arch; /* 90 for sm_90 */
     int multiprocessors;
@@ -21,6 +23,10 @@ struct gpu {
     int f64_slowdown; /* how many times faster f32 is */
     double clock;     /* Hz */
     double bandwidth; /* of device memory, bytes/s */
+
+    /* Classes, from gpu_classify(), which may also raise f64_slowdown. */
+    int tensor_slowdown; /* how many times slower than the models' own are the narrow types' tensor cores */
+    double link;         /* bytes/s between host and device */
 };
 
 /* A __global__ function. FILE.cu defines a macro ENTRY(name, ...) that declares one, extern "C", and uses it

@@ -17,30 +17,31 @@ INLINE u64 clock_ns() {
     return ns;
 }
 
-// Each half of a warp handles a whole letter. The stamp is w.
-INLINE uint4 acquire_part_from_host(const small_letter &letter) {
-    uint4 part;
-    asm volatile("ld.acquire.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(part.x), "=r"(part.y), "=r"(part.z), "=r"(part.w)
+// Each half of a warp handles a whole letter.
+INLINE small_part acquire_part_from_host(const small_letter &letter) {
+    small_part part;
+    asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(part.halves[0]), "=l"(part.halves[1])
                  : "l"(&letter.parts[threadIdx.x % SMALL_PARTS])
                  : "memory");
     return part;
 }
 
-INLINE uint4 acquire_part(const small_letter &letter) {
-    uint4 part;
-    asm volatile("ld.acquire.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(part.x), "=r"(part.y), "=r"(part.z), "=r"(part.w)
+INLINE small_part acquire_part(const small_letter &letter) {
+    small_part part;
+    asm volatile("ld.acquire.gpu.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(part.halves[0]), "=l"(part.halves[1])
                  : "l"(&letter.parts[threadIdx.x % SMALL_PARTS])
                  : "memory");
     return part;
 }
 
-INLINE void post_part(small_letter &letter, uint4 part, u32 stamp) {
-    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(
-                     &letter.parts[threadIdx.x % SMALL_PARTS]),
-                 "r"(part.x), "r"(part.y), "r"(part.z), "r"(stamp)
-                 : "memory");
+INLINE void post_part(small_letter &letter, const u32 words[SMALL_PART_WORDS], u16 stamp) {
+    small_part part = small_seal(words, stamp);
+    asm volatile(
+        "st.relaxed.gpu.global.v2.u64 [%0], {%1, %2};" ::"l"(&letter.parts[threadIdx.x % SMALL_PARTS]),
+        "l"(part.halves[0]), "l"(part.halves[1])
+        : "memory");
 }
 
 INLINE u64 acquire(const u64 *word) {
@@ -86,18 +87,18 @@ struct Dealing {
 // Run by one warp. Deals the launch's job `index`, counting from 1, if the host has written it for this
 // launch.
 INLINE bool try_to_deal(const small_launch &launch, Dealing &dealing, u32 taken, u32 dealt, u32 index) {
-    u32 number = taken + index;
-    uint4 part = acquire_part_from_host(launch.ring->letters[(number - 1) % SMALL_SLOTS]);
-    if (!__all_sync(~0u, part.w == number))
+    u32 number = taken + index, words[SMALL_PART_WORDS];
+    small_part part = acquire_part_from_host(launch.ring->letters[(number - 1) % SMALL_SLOTS]);
+    if (!__all_sync(~0u, small_open(part, number, words)))
         return false;
-    u32 first = __shfl_sync(~0u, part.x, 0), count = __shfl_sync(~0u, part.y, 0);
-    u32 first_launch = __shfl_sync(~0u, part.z, 0);
+    u32 first = __shfl_sync(~0u, words[0], 0), count = __shfl_sync(~0u, words[1], 0);
+    u32 first_launch = __shfl_sync(~0u, words[2], 0);
     if (s32(first_launch - launch.number) > 0) {
         post(dealing.is_closing, true);
         return false;
     }
     for (u32 tile = threadIdx.x % 32 / SMALL_PARTS; tile < count; tile += 32 / SMALL_PARTS)
-        post_part(launch.state->mailboxes[(first + tile) % SMALL_MAILBOXES], part, first + tile + 1);
+        post_part(launch.state->mailboxes[(first + tile) % SMALL_MAILBOXES], words, first + tile + 1);
     if (threadIdx.x % 32 == 0) {
         atomicMax(&dealing.jobs, index);
         atomicMax(&dealing.tiles, first + count - dealt);
@@ -148,8 +149,8 @@ INLINE void deal_tiles(const small_launch &launch) {
         index += try_to_deal(launch, dealing, taken, dealt, index) ? DEALERS : 0;
     __syncthreads();
     for (u32 block = threadIdx.x / SMALL_PARTS; block < gridDim.x - 1; block += SMALL_THREADS / SMALL_PARTS) {
-        u32 ticket = dealt + dealing.tiles + block;
-        post_part(state.mailboxes[ticket % SMALL_MAILBOXES], {launch.number}, dismissal(ticket));
+        u32 ticket = dealt + dealing.tiles + block, words[SMALL_PART_WORDS] = {launch.number};
+        post_part(state.mailboxes[ticket % SMALL_MAILBOXES], words, dismissal(ticket));
     }
     if (threadIdx.x == 0) {
         state.jobs_taken = taken + jobs;
@@ -165,15 +166,15 @@ INLINE int await_tile(const small_launch &launch, small_job &job) {
     u32 lane = threadIdx.x % 32, drawn = lane == 0 ? atomicAdd(&state.tickets_drawn, 1) : 0;
     // The tickets that blocks held as they left earlier launches are drawn again.
     u32 ticket = __shfl_sync(~0u, drawn, 0) - (launch.number - 1) * (gridDim.x - 1);
-    uint4 part;
+    u32 words[SMALL_PART_WORDS];
+    small_part part;
     do {
         part = acquire_part(state.mailboxes[ticket % SMALL_MAILBOXES]);
-        if (__all_sync(~0u, part.w == dismissal(ticket) && part.x == launch.number))
+        if (__all_sync(~0u, small_open(part, dismissal(ticket), words) && words[0] == launch.number))
             return -1;
-    } while (!__all_sync(~0u, part.w == ticket + 1));
+    } while (!__all_sync(~0u, small_open(part, ticket + 1, words)));
     if (lane < SMALL_PARTS)
-        memcpy(reinterpret_cast<u32 *>(&job) + lane * SMALL_PART_WORDS, &part,
-               SMALL_PART_WORDS * sizeof(u32));
+        memcpy(reinterpret_cast<u32 *>(&job) + lane * SMALL_PART_WORDS, words, sizeof words);
     __syncwarp();
     u32 tile = ticket - job.first_ticket, needed = tiles_before(job, tile);
     while (job.flags & SMALL_FOLLOWS &&

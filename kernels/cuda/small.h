@@ -7,7 +7,11 @@
 #ifndef JM_KERNELS_CUDA_SMALL_H
 #define JM_KERNELS_CUDA_SMALL_H
 
-#include <stdint.h>
+#ifndef __CUDACC__
+#include <stdbool.h>
+#endif
+
+#include "kernels/cuda/divisor.h"
 
 enum {
     SMALL_OLDEST_ARCH = 80,
@@ -70,15 +74,33 @@ struct small_job {
     uint8_t rows_shift, cols_shift; /* log2 of a product tile's sizes */
 };
 
-/* A job in transit. Each part moves in one access and has its own stamp, so one read both polls and fetches,
- * and no fence lies between a job and the news of it. */
-enum { SMALL_PARTS = 16, SMALL_PART_WORDS = 3 };
+/* A job in transit. Only accesses of 8 bytes are atomic on every GPU and toolkit, so each half of a part has
+ * its own stamp: one read both polls and fetches, and no fence lies between a job and the news of it. A stamp
+ * has 16 bits, which tell it from that of the letter's last use. */
+enum { SMALL_PARTS = 16, SMALL_PART_WORDS = 3, SMALL_STAMP_SHIFT = 48 };
+
+struct small_part {
+    uint64_t halves[2]; /* each has a word, half of the third word, and the stamp */
+};
 
 struct small_letter {
-    struct {
-        uint32_t words[SMALL_PART_WORDS], stamp;
-    } parts[SMALL_PARTS];
+    struct small_part parts[SMALL_PARTS];
 } __attribute__((aligned(256)));
+
+SHARED_FUNCTION struct small_part small_seal(const uint32_t words[SMALL_PART_WORDS], uint16_t stamp) {
+    uint64_t seal = (uint64_t)stamp << SMALL_STAMP_SHIFT;
+    struct small_part part = {{seal | (uint64_t)(words[2] & 0xffff) << 32 | words[0],
+                               seal | (uint64_t)(words[2] >> 16) << 32 | words[1]}};
+    return part;
+}
+
+/* Returns whether the whole part has this stamp. */
+SHARED_FUNCTION bool small_open(struct small_part part, uint16_t stamp, uint32_t words[SMALL_PART_WORDS]) {
+    words[0] = (uint32_t)part.halves[0];
+    words[1] = (uint32_t)part.halves[1];
+    words[2] = (uint32_t)(part.halves[0] >> 32 & 0xffff) | (uint32_t)(part.halves[1] >> 32 << 16);
+    return part.halves[0] >> SMALL_STAMP_SHIFT == stamp && part.halves[1] >> SMALL_STAMP_SHIFT == stamp;
+}
 
 /* Pinned. */
 struct small_control {

@@ -111,9 +111,12 @@ static double step_cycles(const struct gpu_kernel *kernel, const struct gpu *gpu
     double cycles = engines[kernel->variant].step_cycles;
     if (kernel->variant == ENGINE_PORTABLE_DMMA)
         return cycles * gpu->f64_slowdown;
+    if (kernel->variant == ENGINE_PORTABLE_FFMA)
+        return cycles;
     if (kernel->variant == ENGINE_DMMA) /* f32 is twice as deep, and narrow tiles load more for each sum */
-        return cycles * (plan->format.size == 4 ? 2.1 : 1) * (width < WIDE_TILE ? 1.3 : 1);
-    return plan->format.split ? cycles * 1.4 : cycles;
+        return cycles * gpu->f64_slowdown / FULL_F64_SLOWDOWN * (plan->format.size == 4 ? 2.1 : 1) *
+               (width < WIDE_TILE ? 1.3 : 1);
+    return cycles * gpu->tensor_slowdown * (plan->format.split ? 1.4 : 1);
 }
 
 /* Fitted like those of blocking.c. Cycles are a multiprocessor's, for each sum. */

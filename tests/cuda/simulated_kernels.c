@@ -129,9 +129,13 @@ static void run_small_job(const struct small_job *small) {
 /* Returns false if the host has not finished writing the job with this stamp. */
 static bool open_letter(const struct small_letter *letter, uint32_t stamp, struct small_job *job) {
     for (int i = 0; i < SMALL_PARTS; i++) {
-        if (__atomic_load_n(&letter->parts[i].stamp, __ATOMIC_ACQUIRE) != stamp)
+        struct small_part part;
+        uint32_t words[SMALL_PART_WORDS];
+        for (int half = 0; half < 2; half++)
+            part.halves[half] = __atomic_load_n(&letter->parts[i].halves[half], __ATOMIC_ACQUIRE);
+        if (!small_open(part, (uint16_t)stamp, words))
             return false;
-        memcpy((uint32_t *)job + i * SMALL_PART_WORDS, letter->parts[i].words, sizeof letter->parts[i].words);
+        memcpy((char *)job + i * sizeof words, words, sizeof words);
     }
     return true;
 }

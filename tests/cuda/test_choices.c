@@ -10,8 +10,8 @@
 #include "kernels/cuda/family.h"
 #include "tests/cuda/paired_shapes.h"
 
-static const struct gpu H100 = {90, 132, 227 << 10, 50 << 20, 2, 1.98e9, 3.35e12};
-static const struct gpu L4 = {89, 58, 99 << 10, 48 << 20, 64, 2.04e9, 0.3e12};
+static const struct gpu H100 = {90, 132, 227 << 10, 50 << 20, 2, 1.98e9, 3.35e12, 1, 45e9};
+static const struct gpu L4 = {89, 58, 99 << 10, 48 << 20, 64, 2.04e9, 0.3e12, 1, 45e9};
 
 static struct operand dense(jm_type type, int64_t rows, int64_t cols, bool by_cols) {
     return (struct operand){type, 1, 64, true, by_cols ? 1 : cols, by_cols ? rows : 1, {rows * cols}};

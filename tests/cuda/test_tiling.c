@@ -9,7 +9,7 @@
 
 #include "kernels/cuda/blocking.h"
 
-static const struct gpu H100 = {90, 132, HOPPER_SHARED_BYTES, 50 << 20, 2, 1.98e9, 3.35e12};
+static const struct gpu H100 = {90, 132, HOPPER_SHARED_BYTES, 50 << 20, 2, 1.98e9, 3.35e12, 1, 45e9};
 
 static struct workload bf16_product(int rows, int cols, int depth, int batches) {
     int steps = (depth * 2 + STEP_BYTES - 1) / STEP_BYTES;

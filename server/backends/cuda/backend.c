@@ -38,6 +38,15 @@ static void add_rows(const struct family *family, const struct gpu_kernel *rows,
     }
 }
 
+void list_kernels(struct device_facts *facts) {
+    kernel_count = 0;
+    for (const struct family *const *family = families; *family; family++)
+        add_rows(*family, (*family)->kernels, (*family)->kernel_count);
+    add_rows(NULL, small_kernels, small_kernel_count);
+    facts->kernels = kernels;
+    facts->kernel_count = kernel_count;
+}
+
 static jm_status open_backend(const struct device_settings *settings, struct device_facts *facts,
                               struct failure *failure) {
     if (device_open(settings->index, facts, failure))
@@ -47,11 +56,7 @@ static jm_status open_backend(const struct device_settings *settings, struct dev
     if (memory_open(failure) || direct_open(failure) || (gathers && gather_open(failure)) ||
         feeder_open(failure))
         return failure->code;
-    for (const struct family *const *family = families; *family; family++)
-        add_rows(*family, (*family)->kernels, (*family)->kernel_count);
-    add_rows(NULL, small_kernels, small_kernel_count);
-    facts->kernels = kernels;
-    facts->kernel_count = kernel_count;
+    list_kernels(facts);
     facts->note = gathers ? NULL : "small jobs are not gathered: that needs sm_80 or later";
     return JM_OK;
 }
@@ -62,12 +67,20 @@ static void close_backend(void) {
     device_close();
 }
 
+static void learn(const struct rates *rates) {
+    device.gpu =
+        gpu_classify(device.stated, (struct gpu_rates){rates->flops[JM_F64][JM_PRECISION_FULL],
+                                                       rates->flops[JM_F32][JM_PRECISION_FULL],
+                                                       rates->flops[JM_BF16][JM_PRECISION_FULL],
+                                                       rates->flops[JM_F16][JM_PRECISION_FULL], rates->link});
+}
+
 static double copy_seconds(const struct problem *problem) {
     double bytes = 0;
     for (int i = 0; i < problem->operand_count; i++)
         if (!problem->operands[i].on_device)
             bytes += (double)operand_bytes(problem, i) * (is_read(problem, i) + is_written(problem, i));
-    return bytes / LINK_BYTES_PER_SECOND;
+    return bytes / device.gpu.link;
 }
 
 /* A long 16-bit job is slower than its estimate, which assumes that a tile has the cache to itself. A queue
@@ -213,6 +226,7 @@ const struct backend backend = {
     .count = device_count,
     .open = open_backend,
     .close = close_backend,
+    .learn = learn,
     .estimate = estimate,
     .prepare = prepare,
     .forget = forget,

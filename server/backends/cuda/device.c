@@ -88,7 +88,7 @@ static jm_status describe(struct device_facts *facts, struct failure *failure) {
         device_check(driver.cuDeviceGetUuid(&uuid, device.handle), "identifying the GPU", failure) ||
         device_check(driver.cuDeviceTotalMem(&memory, device.handle), "sizing the GPU's memory", failure))
         return failure->code;
-    device.gpu = measure_gpu();
+    device.gpu = gpu_classify(device.stated = measure_gpu(), (struct gpu_rates){0});
     device.memory = memory;
     device.reaches_host = attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
     if (device.gpu.arch < OLDEST_ARCH || !attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED))

@@ -2,8 +2,8 @@
 #ifndef JM_SERVER_BACKENDS_CUDA_DEVICE_H
 #define JM_SERVER_BACKENDS_CUDA_DEVICE_H
 
-#include "kernels/cuda/family.h"
 #include "kernels/cuda/small.h"
+#include "kernels/cuda/speeds.h"
 #include "server/worker/backend.h"
 
 #define MIB (UINT64_C(1) << 20)
@@ -21,7 +21,7 @@ enum stream_role {
 struct device {
     CUdevice handle;
     CUcontext context;
-    struct gpu gpu;
+    struct gpu stated, gpu; /* as the driver has it, and with the classes of its measured rates */
     uint64_t memory;
     bool reaches_host; /* kernels can use the worker's own addresses of pinned memory */
     CUstream streams[STREAM_COUNT];
@@ -33,6 +33,9 @@ extern struct device device;
 int device_count(struct failure *failure);
 jm_status device_open(int index, struct device_facts *facts, struct failure *failure);
 void device_close(void);
+
+/* Fills in the table of the kernels that device.gpu can run. */
+void list_kernels(struct device_facts *facts);
 
 /* A thread calls this before it first uses the driver. */
 void device_enter(void);

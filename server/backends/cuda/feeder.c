@@ -238,7 +238,7 @@ enum start_result feeder_start(struct task *task) {
     int64_t index = (int64_t)task->slices_started;
     if (!request(task, index))
         return START_BUSY;
-    return piece_started(task, index, (double)plan->cut.staged_bytes / LINK_BYTES_PER_SECOND);
+    return piece_started(task, index, (double)plan->cut.staged_bytes / device.gpu.link);
 }
 
 enum start_result feeder_pin(struct task *task) {

@@ -5,8 +5,6 @@
 
 #include "server/backends/cuda/plan.h"
 
-#define LINK_BYTES_PER_SECOND 45e9
-
 jm_status feeder_open(struct failure *failure);
 void feeder_close(void);
 

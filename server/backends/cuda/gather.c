@@ -1,6 +1,5 @@
 #include "server/backends/cuda/gather.h"
 
-#include <emmintrin.h>
 #include <string.h>
 
 #include "server/backends/cuda/feeder.h"
@@ -171,10 +170,11 @@ static void claim_lines(const struct small_letter *letter) {
 
 static void post_letter(const struct small_job *job, struct small_letter *letter) {
     for (int i = 0; i < SMALL_PARTS; i++) {
-        int words[SMALL_PART_WORDS];
+        uint32_t words[SMALL_PART_WORDS];
         memcpy(words, (const char *)job + i * sizeof words, sizeof words);
-        *(volatile __m128i *)&letter->parts[i] =
-            _mm_setr_epi32(words[0], words[1], words[2], (int)job->number);
+        struct small_part part = small_seal(words, (uint16_t)job->number);
+        for (int half = 0; half < 2; half++)
+            __atomic_store_n(&letter->parts[i].halves[half], part.halves[half], __ATOMIC_RELEASE);
     }
 }
 

@@ -107,7 +107,8 @@ static void plan_download(const struct problem *problem, struct small_plan *plan
 /* A step along K is bound by the multiprocessor's share of the cache's bandwidth, or by its arithmetic. */
 static double tile_cycles(const struct problem *problem, int rows, int cols) {
     if (is_half(problem)) {
-        double arithmetic = rows * cols / (device.gpu.arch == 90 ? 32.0 : 11.0) + 120;
+        double arithmetic =
+            rows * cols * device.gpu.tensor_slowdown / (device.gpu.arch == 90 ? 32.0 : 11.0) + 120;
         return ceil((double)problem->k / 64) * fmax((rows + cols) * 128 / 48.0, arithmetic) +
                rows * cols / 16.0;
     }
