@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(jm VERSION 0.1.0 LANGUAGES C DESCRIPTION "A daemon that shares a machine's matrix hardware")
 
 option(JM_CUDA "Build the CUDA worker if the toolkit is found" ON)
+option(JM_CUDA_DEVICE_CODE "Compile the CUDA kernels; without them the worker suits only the simulated driver" ON)
 option(JM_ZE "Build the Level Zero worker if the loader and a SPIR-V compiler are found" ON)
 option(JM_TESTS "Build the tests if cmocka is found" ON)
 option(JM_WERROR "Treat warnings as errors" OFF)

@@ -28,7 +28,7 @@ list(TRANSFORM CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_EXTRA PREPEND ${CMAKE_CURRENT_L
 set(CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 
 # NVIDIA's libraries come in too many ways for a dependency to name them. Without them the worker is passed over.
-set(CPACK_DEBIAN_CUDA_DESCRIPTION "The worker for NVIDIA GPUs. It needs NVIDIA's driver, and the NVRTC of CUDA ${CUDAToolkit_VERSION_MAJOR}.")
+set(CPACK_DEBIAN_CUDA_DESCRIPTION "The worker for NVIDIA GPUs. It needs NVIDIA's driver, and the runtime and NVRTC of CUDA ${CUDAToolkit_VERSION_MAJOR}.")
 set(CPACK_DEBIAN_CUDA_PACKAGE_DEPENDS "jm (= ${PROJECT_VERSION})")
 set(CPACK_DEBIAN_CUDA_PACKAGE_SHLIBDEPS OFF)
 

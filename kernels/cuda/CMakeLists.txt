@@ -17,7 +17,7 @@ add_library(jm_cuda_families STATIC
   unaligned.c
 )
 target_include_directories(jm_cuda_families SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(jm_cuda_families PUBLIC jm_types ${CMAKE_DL_LIBS} m)
+target_link_libraries(jm_cuda_families PUBLIC jm_types CUDA::cudart m)
 
 # Device code: jm_add_cuda_kernels(NAME ARCH...)
 jm_add_cuda_kernels(apply 75)

@@ -1,20 +1,26 @@
 #include "kernels/cuda/driver.h"
 
-#include <dlfcn.h>
+#include <cuda_runtime_api.h>
 
 struct driver driver;
 
-/* Quoted after expansion, since cuda.h renames many functions to their latest version. */
-#define QUOTE(name) #name
+static jm_status find(const char *name, void **function, struct failure *failure) {
+#if CUDART_VERSION >= 12050
+    /* As of CUDA 12.0, since a driver refuses a version later than its own. */
+    cudaError_t error = cudaGetDriverEntryPointByVersion(name, function, 12000, cudaEnableDefault, NULL);
+#else
+    cudaError_t error = cudaGetDriverEntryPoint(name, function, cudaEnableDefault, NULL);
+#endif
+    if (!error && *function)
+        return JM_OK;
+    return FAIL(failure, JM_ERROR_UNSUPPORTED, "finding %s in the NVIDIA driver: %s", name,
+                cudaGetErrorString(error ? error : cudaErrorSymbolNotFound));
+}
 
 jm_status driver_load(struct failure *failure) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!library)
-        return FAIL(failure, JM_ERROR_NOT_FOUND, "no NVIDIA driver: %s", dlerror());
-#define DRIVER_FIND(name)                             \
-    if (!(driver.name = dlsym(library, QUOTE(name)))) \
-        return FAIL(failure, JM_ERROR_UNSUPPORTED, "the NVIDIA driver is too old: %s", dlerror());
+    jm_status status = JM_OK;
+#define DRIVER_FIND(name) status = status ? status : find(#name, (void **)&driver.name, failure);
     DRIVER_FUNCTIONS(DRIVER_FIND)
 #undef DRIVER_FIND
-    return JM_OK;
+    return status;
 }

@@ -1,5 +1,5 @@
-/* The CUDA driver's functions, found at run time, so that the worker starts where there is no driver.
- * Call them as driver.cuLaunchKernel(...). */
+/* The driver's functions that the CUDA runtime has no equal for: modules of any origin, launches of their
+ * functions, and tensor maps. The runtime supplies them. Call them as driver.cuLaunchKernel(...). */
 #ifndef JM_KERNELS_CUDA_DRIVER_H
 #define JM_KERNELS_CUDA_DRIVER_H
 
@@ -8,46 +8,19 @@
 #include "proto/failure.h"
 
 /* clang-format off */
-#define DRIVER_FUNCTIONS(X)          \
-    X(cuCtxGetStreamPriorityRange)   \
-    X(cuCtxSetCurrent)               \
-    X(cuDeviceGet)                   \
-    X(cuDeviceGetAttribute)          \
-    X(cuDeviceGetCount)              \
-    X(cuDeviceGetDefaultMemPool)     \
-    X(cuDeviceGetName)               \
-    X(cuDeviceGetUuid)               \
-    X(cuDevicePrimaryCtxRelease)     \
-    X(cuDevicePrimaryCtxRetain)      \
-    X(cuDeviceTotalMem)              \
-    X(cuEventCreate)                 \
-    X(cuEventElapsedTime)            \
-    X(cuEventQuery)                  \
-    X(cuEventRecord)                 \
-    X(cuFuncSetAttribute)            \
-    X(cuGetErrorString)              \
-    X(cuInit)                        \
-    X(cuLaunchKernel)                \
-    X(cuLaunchKernelEx)              \
-    X(cuMemAllocAsync)               \
-    X(cuMemFreeAsync)                \
-    X(cuMemGetInfo)                  \
-    X(cuMemHostAlloc)                \
-    X(cuMemHostRegister)             \
-    X(cuMemHostUnregister)           \
-    X(cuMemPoolGetAttribute)         \
-    X(cuMemPoolSetAttribute)         \
-    X(cuMemPoolTrimTo)               \
-    X(cuMemcpy2DAsync)               \
-    X(cuMemcpyAsync)                 \
-    X(cuMemsetD8Async)               \
-    X(cuModuleGetFunction)           \
-    X(cuModuleLoadData)              \
-    X(cuModuleUnload)                \
-    X(cuStreamCreateWithPriority)    \
-    X(cuStreamQuery)                 \
-    X(cuStreamSynchronize)           \
-    X(cuStreamWaitEvent)             \
+#define DRIVER_FUNCTIONS(X)   \
+    X(cuDeviceGet)            \
+    X(cuDeviceGetUuid)        \
+    X(cuFuncSetAttribute)     \
+    X(cuLaunchKernel)         \
+    X(cuLaunchKernelEx)       \
+    X(cuLinkAddData)          \
+    X(cuLinkComplete)         \
+    X(cuLinkCreate)           \
+    X(cuLinkDestroy)          \
+    X(cuModuleGetFunction)    \
+    X(cuModuleLoadData)       \
+    X(cuModuleUnload)         \
     X(cuTensorMapEncodeTiled)
 /* clang-format on */
 

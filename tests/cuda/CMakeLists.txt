@@ -7,13 +7,15 @@ jm_add_test(cuda_cache SOURCES test_cache.c ${PROJECT_SOURCE_DIR}/server/backend
 add_library(cuda_trial STATIC trial.c)
 target_link_libraries(cuda_trial PUBLIC jm jm_reference PkgConfig::CMOCKA)
 
-add_library(simulated_driver SHARED simulated_driver.c simulated_kernels.c)
+# simulated/simulated.h lists its settings.
+add_library(simulated_driver SHARED simulated/devices.c simulated/kernels.c simulated/modules.c simulated/streams.c)
 target_include_directories(simulated_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(simulated_driver PRIVATE -Wno-unused-parameter)
 target_link_libraries(simulated_driver PRIVATE jm_reference)
+target_link_options(simulated_driver PRIVATE -Wl,--default-symver) # as the real runtime's symbols are marked
 set(simulated_folder ${CMAKE_CURRENT_BINARY_DIR}/simulated)
 set_target_properties(simulated_driver PROPERTIES
-  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${simulated_folder})
+  OUTPUT_NAME cudart SOVERSION ${CUDAToolkit_VERSION_MAJOR} LIBRARY_OUTPUT_DIRECTORY ${simulated_folder})
 
 add_library(fault_shim MODULE fault_shim.c)
 target_link_libraries(fault_shim PRIVATE jm_cuda_families)

@@ -1,5 +1,6 @@
 /* Preloaded into the CUDA worker by test_fault. Whenever the FIFO that JM_TEST_FAULT names is opened for
  * writing, it launches a kernel that stores to address 0, which poisons the worker's context. */
+#include <cuda_runtime_api.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -15,12 +16,9 @@ static const char kernel[] =
 
 static void *cause_fault(void *path) {
     struct failure failure;
-    CUdevice device;
-    CUcontext context;
     CUmodule module;
     CUfunction function;
-    if (open(path, O_RDONLY | O_CLOEXEC) < 0 || driver_load(&failure) || driver.cuDeviceGet(&device, 0) ||
-        driver.cuDevicePrimaryCtxRetain(&context, device) || driver.cuCtxSetCurrent(context) ||
+    if (open(path, O_RDONLY | O_CLOEXEC) < 0 || cudaSetDevice(0) || driver_load(&failure) ||
         driver.cuModuleLoadData(&module, kernel) || driver.cuModuleGetFunction(&function, module, "fault"))
         return NULL;
     driver.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);

@@ -1,6 +1,7 @@
 /* Preloaded into the CUDA worker, this makes the GPU pass for the older one that JM_TEST_ARCH names, such as
  * 75. The worker then plans for that GPU, and runs the PTX that was written for it. */
 #include <cuda.h>
+#include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <nvrtc.h>
 #include <stdint.h>
@@ -8,6 +9,7 @@
 #include <string.h>
 
 #define EXPORTED __attribute__((visibility("default")))
+#define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 #define FATBIN_MAGIC 0xba55ed50
 
 enum { FATBIN_PTX = 1 };
@@ -25,13 +27,12 @@ struct fatbin_entry {
     uint32_t unused[3], arch;
 };
 
-static __typeof__(cuDeviceGetAttribute) *real_get_attribute;
 static __typeof__(cuModuleLoadData) *real_load;
 static int posed_arch;
 
-static int real_attribute(CUdevice_attribute which, CUdevice device) {
+static int real_attribute(enum cudaDeviceAttr which, int device) {
     int value = 0;
-    real_get_attribute(&value, which, device);
+    REAL(cudaDeviceGetAttribute)(&value, which, device);
     return value;
 }
 
@@ -40,17 +41,17 @@ static int least(int x, int y) {
 }
 
 /* A GPU never passes for more than it is. */
-static CUresult get_attribute(int *value, CUdevice_attribute which, CUdevice device) {
+EXPORTED cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int device) {
     const char *wanted = getenv("JM_TEST_ARCH");
-    int real_arch = real_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) * 10 +
-                    real_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+    int real_arch = real_attribute(cudaDevAttrComputeCapabilityMajor, device) * 10 +
+                    real_attribute(cudaDevAttrComputeCapabilityMinor, device);
     posed_arch = wanted ? least((int)strtol(wanted, NULL, 10), real_arch) : real_arch;
-    CUresult result = real_get_attribute(value, which, device);
-    if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+    cudaError_t result = REAL(cudaDeviceGetAttribute)(value, attr, device);
+    if (attr == cudaDevAttrComputeCapabilityMajor)
         *value = posed_arch / 10;
-    else if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+    else if (attr == cudaDevAttrComputeCapabilityMinor)
         *value = posed_arch % 10;
-    else if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+    else if (attr == cudaDevAttrMaxSharedMemoryPerBlockOptin)
         *value = least(*value, (posed_arch == 75 ? 64 : posed_arch == 80 ? 163 : 99) * 1024);
     return result;
 }
@@ -84,20 +85,28 @@ static CUresult load(CUmodule *module, const void *image) {
     return result;
 }
 
-/* The worker finds the driver's functions by name. */
-EXPORTED void *dlsym(void *restrict handle, const char *restrict name) {
-    __typeof__(dlsym) *real_dlsym = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
-    void *function = real_dlsym(handle, name);
-    if (function && strcmp(name, "cuDeviceGetAttribute") == 0) {
-        real_get_attribute = function;
-        return get_attribute;
+static cudaError_t intercept(cudaError_t result, const char *name, void **function) {
+    if (!result && strcmp(name, "cuModuleLoadData") == 0) {
+        real_load = *function;
+        *function = load;
     }
-    if (function && strcmp(name, "cuModuleLoadData") == 0) {
-        real_load = function;
-        return load;
-    }
-    return function;
+    return result;
 }
+
+#if CUDART_VERSION >= 12050
+EXPORTED cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **funcPtr,
+                                                      unsigned cudaVersion, unsigned long long flags,
+                                                      enum cudaDriverEntryPointQueryResult *driverStatus) {
+    return intercept(
+        REAL(cudaGetDriverEntryPointByVersion)(symbol, funcPtr, cudaVersion, flags, driverStatus), symbol,
+        funcPtr);
+}
+#else
+EXPORTED cudaError_t cudaGetDriverEntryPoint(const char *symbol, void **funcPtr, unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *driverStatus) {
+    return intercept(REAL(cudaGetDriverEntryPoint)(symbol, funcPtr, flags, driverStatus), symbol, funcPtr);
+}
+#endif
 
 /* Machine code for the older GPU would not load. */
 EXPORTED nvrtcResult nvrtcGetCUBINSize(nvrtcProgram prog, size_t *cubinSizeRet) {

@@ -7,6 +7,7 @@
 #include "server/backends/cuda/feeder.h"
 #include "server/backends/cuda/gather.h"
 #include "server/backends/cuda/memory.h"
+#include "server/backends/cuda/pool.h"
 #include "server/backends/cuda/scratch.h"
 
 /* What a job costs on each route beyond the device's own time, next to a gathered one. */
@@ -53,7 +54,7 @@ static jm_status open_backend(const struct device_settings *settings, struct dev
         return failure->code;
     modules_open(settings->cache_folder);
     bool gathers = device.gpu.arch >= SMALL_OLDEST_ARCH;
-    if (memory_open(failure) || direct_open(failure) || (gathers && gather_open(failure)) ||
+    if (pool_open(failure) || direct_open(failure) || (gathers && gather_open(failure)) ||
         feeder_open(failure))
         return failure->code;
     list_kernels(facts);

@@ -5,8 +5,11 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { OLDEST_ARCH = 75 };
+#include "server/log.h"
+
+enum { OLDEST_ARCH = 75, OLDEST_TMA_ARCH = 90 };
 
 #define YIELD_NS (200 * MICROSECOND)
 #define NAP_NS (30 * MICROSECOND)
@@ -18,89 +21,111 @@ static pthread_mutex_t pause_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool paused;
 static uint64_t resumed_ns;
 
-static const char *error_text(CUresult result) {
-    const char *text = NULL;
-    driver.cuGetErrorString(result, &text);
-    return text ? text : "an unknown error";
+bool has_ended(cudaError_t answer) {
+    if (answer != cudaSuccess && answer != cudaErrorNotReady)
+        device_lost("the GPU failed: %s", cudaGetErrorString(answer));
+    return answer == cudaSuccess;
 }
 
-bool has_ended(CUresult answer) {
-    if (answer != CUDA_SUCCESS && answer != CUDA_ERROR_NOT_READY)
-        device_lost("the GPU failed: %s", error_text(answer));
-    return answer == CUDA_SUCCESS;
-}
-
-jm_status device_check(CUresult result, const char *what, struct failure *failure) {
-    if (result == CUDA_SUCCESS)
+jm_status device_check(cudaError_t result, const char *what, struct failure *failure) {
+    if (result == cudaSuccess)
         return JM_OK;
     if (device.streams[STREAM_DIRECT])
-        has_ended(driver.cuStreamQuery(device.streams[STREAM_DIRECT]));
-    if (result == CUDA_ERROR_OUT_OF_MEMORY)
-        return FAIL(failure, JM_ERROR_NO_MEMORY, "%s: %s", what, error_text(result));
-    return FAIL(failure, JM_ERROR_SYSTEM, "%s: %s", what, error_text(result));
+        has_ended(cudaStreamQuery(device.streams[STREAM_DIRECT]));
+    if (result == cudaErrorMemoryAllocation)
+        return FAIL(failure, JM_ERROR_NO_MEMORY, "%s: %s", what, cudaGetErrorString(result));
+    return FAIL(failure, JM_ERROR_SYSTEM, "%s: %s", what, cudaGetErrorString(result));
+}
+
+/* Within a major version, a driver serves a runtime that is newer than itself. */
+static jm_status count_gpus(int *count, struct failure *failure) {
+    int offered = 0, needed = 0;
+    cudaDriverGetVersion(&offered);
+    cudaRuntimeGetVersion(&needed);
+    if (!offered)
+        return FAIL(failure, JM_ERROR_NOT_FOUND, "no NVIDIA driver is installed");
+    if (offered / 1000 < needed / 1000)
+        return FAIL(failure, JM_ERROR_UNSUPPORTED,
+                    "the NVIDIA driver supports CUDA %d.%d, which is too old for this worker's runtime, CUDA "
+                    "%d.%d: update the driver, or build jm with an older toolkit",
+                    offered / 1000, offered % 1000 / 10, needed / 1000, needed % 1000 / 10);
+    cudaError_t result = cudaGetDeviceCount(count);
+    if (result == cudaErrorNoDevice || result == cudaErrorStubLibrary)
+        return FAIL(failure, JM_ERROR_NOT_FOUND, "%s", cudaGetErrorString(result));
+    return device_check(result, "starting the NVIDIA driver", failure);
 }
 
 int device_count(struct failure *failure) {
     /* A kernel loaded at its first launch would wait there for all running ones. */
     setenv("CUDA_MODULE_LOADING", "EAGER", 1);
     int count = 0;
-    if (driver_load(failure) || device_check(driver.cuInit(0), "starting the NVIDIA driver", failure) ||
-        device_check(driver.cuDeviceGetCount(&count), "counting GPUs", failure))
-        return 0;
-    return count;
+    jm_status status = count_gpus(&count, failure);
+    if (status && status != JM_ERROR_NOT_FOUND)
+        log_line(LOG_WARNING, "%s", failure->text);
+    return status ? 0 : count;
 }
 
-static int attribute(CUdevice_attribute which) {
+static int attribute(enum cudaDeviceAttr which) {
     int value = 0;
-    driver.cuDeviceGetAttribute(&value, which, device.handle);
+    cudaDeviceGetAttribute(&value, which, device.index);
     return value;
 }
 
 static struct gpu measure_gpu(void) {
-    int f64_slowdown = attribute(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO);
+    int f64_slowdown = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio);
     return (struct gpu){
-        .arch = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
-                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-        .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-        .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
-        .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+        .arch =
+            attribute(cudaDevAttrComputeCapabilityMajor) * 10 + attribute(cudaDevAttrComputeCapabilityMinor),
+        .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
+        .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+        .l2_bytes = attribute(cudaDevAttrL2CacheSize),
         .f64_slowdown = f64_slowdown,
-        .clock = 1e3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
-        .bandwidth = 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
-                     attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8,
+        .clock = 1e3 * attribute(cudaDevAttrClockRate),
+        .bandwidth =
+            2e3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8,
     };
 }
 
-/* In the form that nvidia-smi prints and CUDA_VISIBLE_DEVICES takes. */
-static void write_uuid(const CUuuid *uuid, char *text) {
-    text += sprintf(text, "GPU");
+/* In the form that nvidia-smi prints and CUDA_VISIBLE_DEVICES takes. Only its name marks a MIG instance. */
+static void write_uuid(const CUuuid *uuid, const char *model, char *text) {
+    text += sprintf(text, "%s", strstr(model, " MIG ") ? "MIG" : "GPU");
     for (int i = 0; i < 16; i++) {
         bool starts_group = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
         text += sprintf(text, "%s%02x", starts_group ? "-" : "", (unsigned char)uuid->bytes[i]);
     }
 }
 
+/* The driver's own call promises a MIG instance's UUID, and not that of its GPU. */
+static CUresult get_uuid(CUuuid *uuid) {
+    CUdevice handle;
+    CUresult result = driver.cuDeviceGet(&handle, device.index);
+    return result ? result : driver.cuDeviceGetUuid(uuid, handle);
+}
+
 static jm_status describe(struct device_facts *facts, struct failure *failure) {
-    static char model[128], uuid_text[48], arch[32];
+    static struct cudaDeviceProp properties;
+    static char uuid_text[48], arch[32];
+    const char *model = properties.name;
     CUuuid uuid;
-    size_t memory;
-    if (device_check(driver.cuDeviceGetName(model, sizeof model, device.handle), "naming the GPU", failure) ||
-        device_check(driver.cuDeviceGetUuid(&uuid, device.handle), "identifying the GPU", failure) ||
-        device_check(driver.cuDeviceTotalMem(&memory, device.handle), "sizing the GPU's memory", failure))
+    if (device_check(cudaGetDeviceProperties(&properties, device.index), "describing the GPU", failure) ||
+        device_check(from_driver(get_uuid(&uuid)), "identifying the GPU", failure))
         return failure->code;
     device.gpu = gpu_classify(device.stated = measure_gpu(), (struct gpu_rates){0});
-    device.memory = memory;
-    device.reaches_host = attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
-    if (device.gpu.arch < OLDEST_ARCH || !attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED))
-        return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s (sm_%d) is too old: jm needs sm_%d and memory pools",
-                    model, device.gpu.arch, OLDEST_ARCH);
+    device.memory = properties.totalGlobalMem;
+    device.reaches_host = attribute(cudaDevAttrCanUseHostPointerForRegisteredMem);
+    device.pins_read_only = attribute(cudaDevAttrHostRegisterReadOnlySupported);
+    device.has_pools = attribute(cudaDevAttrMemoryPoolsSupported);
+    if (device.gpu.arch < OLDEST_ARCH)
+        return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s (sm_%d) is too old: jm needs sm_%d", model,
+                    device.gpu.arch, OLDEST_ARCH);
 
-    write_uuid(&uuid, uuid_text);
+    write_uuid(&uuid, model, uuid_text);
     snprintf(arch, sizeof arch, "nvidia_gpu_sm_%d", device.gpu.arch);
     *facts = (struct device_facts){.uuid = uuid_text, .model = model, .arch = arch, .engine = "tensor_core"};
-    facts->memory = memory;
+    facts->memory = device.memory;
+    facts->is_exclusive = attribute(cudaDevAttrComputeMode) == cudaComputeModeExclusiveProcess;
     facts->speed = 2 * 128 * device.gpu.multiprocessors * device.gpu.clock;
-    if (attribute(CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED))
+    if (device.gpu.arch >= OLDEST_TMA_ARCH)
         facts->block_io = (jm_block_io){.load = 1,
                                         .store = 1,
                                         .prefetch = 1,
@@ -112,27 +137,22 @@ static jm_status describe(struct device_facts *facts, struct failure *failure) {
     return JM_OK;
 }
 
-static CUresult create_streams(void) {
+static cudaError_t create_streams(void) {
     int lowest, highest;
-    CUresult result = driver.cuCtxGetStreamPriorityRange(&lowest, &highest);
+    cudaError_t result = cudaDeviceGetStreamPriorityRange(&lowest, &highest);
     for (int role = 0; role < STREAM_COUNT && !result; role++)
-        result = driver.cuStreamCreateWithPriority(&device.streams[role], CU_STREAM_NON_BLOCKING,
-                                                   role == STREAM_SMALL ? highest : lowest);
+        result = cudaStreamCreateWithPriority(&device.streams[role], cudaStreamNonBlocking,
+                                              role == STREAM_SMALL ? highest : lowest);
     return result;
 }
 
 jm_status device_open(int index, struct device_facts *facts, struct failure *failure) {
-    if (index >= device_count(failure))
-        return FAIL(failure, JM_ERROR_NOT_FOUND, "there is no NVIDIA GPU number %d", index);
-    if (device_check(driver.cuDeviceGet(&device.handle, index), "finding the GPU", failure) ||
-        describe(facts, failure) ||
-        device_check(driver.cuDevicePrimaryCtxRetain(&device.context, device.handle), "opening the GPU",
+    device.index = index;
+    if (driver_load(failure) || describe(facts, failure) ||
+        device_check(cudaSetDevice(index), "opening the GPU", failure) ||
+        device_check(create_streams(), "creating streams", failure) ||
+        device_check(cudaHostAlloc((void **)&device.control, sizeof *device.control, 0), "pinning memory",
                      failure))
-        return failure->code;
-    device_enter();
-    if (device_check(create_streams(), "creating streams", failure) ||
-        device_check(driver.cuMemHostAlloc((void **)&device.control, sizeof *device.control, 0),
-                     "pinning memory", failure))
         return failure->code;
     *device.control = (struct small_control){0};
     return JM_OK;
@@ -142,11 +162,11 @@ jm_status device_open(int index, struct device_facts *facts, struct failure *fai
 void device_close(void) {
     device_contend(SMALL_STOP);
     stream_drain(STREAM_SMALL);
-    driver.cuDevicePrimaryCtxRelease(device.handle);
+    cudaDeviceReset();
 }
 
 void device_enter(void) {
-    driver.cuCtxSetCurrent(device.context);
+    cudaSetDevice(device.index);
 }
 
 static void sleep_for(uint64_t ns) {
@@ -163,7 +183,7 @@ void back_off(uint64_t since) {
 
 void stream_drain(enum stream_role role) {
     uint64_t since = now_ns();
-    while (!has_ended(driver.cuStreamQuery(device.streams[role])))
+    while (!has_ended(cudaStreamQuery(device.streams[role])))
         back_off(since);
 }
 

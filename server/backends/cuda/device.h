@@ -1,6 +1,8 @@
-/* The worker's one GPU: its context and streams, what a driver error means, and taking turns on it. */
+/* The worker's one GPU: its streams, what an error of CUDA's means, and taking turns on it. */
 #ifndef JM_SERVER_BACKENDS_CUDA_DEVICE_H
 #define JM_SERVER_BACKENDS_CUDA_DEVICE_H
+
+#include <cuda_runtime_api.h>
 
 #include "kernels/cuda/small.h"
 #include "kernels/cuda/speeds.h"
@@ -19,12 +21,12 @@ enum stream_role {
 };
 
 struct device {
-    CUdevice handle;
-    CUcontext context;
+    int index;
     struct gpu stated, gpu; /* as the driver has it, and with the classes of its measured rates */
     uint64_t memory;
     bool reaches_host; /* kernels can use the worker's own addresses of pinned memory */
-    CUstream streams[STREAM_COUNT];
+    bool pins_read_only, has_pools;
+    cudaStream_t streams[STREAM_COUNT];
     struct small_control *control; /* pinned; how the small-job kernel is told to make way */
 };
 
@@ -37,14 +39,14 @@ void device_close(void);
 /* Fills in the table of the kernels that device.gpu can run. */
 void list_kernels(struct device_facts *facts);
 
-/* A thread calls this before it first uses the driver. */
+/* A thread calls this before it first uses CUDA. */
 void device_enter(void);
 
-/* Turns a driver's answer into a status. After an error that poisons the context, it does not return. */
-jm_status device_check(CUresult result, const char *what, struct failure *failure);
+/* Turns CUDA's answer into a status. After an error that poisons the context, it does not return. */
+jm_status device_check(cudaError_t result, const char *what, struct failure *failure);
 
 /* For the answer to a query of a stream or an event. Any error there means that the device is lost. */
-bool has_ended(CUresult answer);
+bool has_ended(cudaError_t answer);
 
 /* For threads that may block: waits until the stream is empty. */
 void stream_drain(enum stream_role role);
@@ -62,8 +64,9 @@ void device_resume(void);
 bool device_is_paused(void);
 void device_await_resume(void);
 
-static inline CUdeviceptr device_pointer(const void *address) {
-    return (CUdeviceptr)(uintptr_t)address;
+/* The runtime numbers its errors as the driver does. */
+static inline cudaError_t from_driver(CUresult result) {
+    return (cudaError_t)result;
 }
 
 static inline int64_t divide_up(int64_t x, int64_t y) {

@@ -13,8 +13,8 @@ enum { SLICES = 64 };
 struct slice {
     struct task *task;
     uint64_t expected_ns, launched_ns;
-    CUresult result;
-    CUevent event;
+    cudaError_t result;
+    cudaEvent_t event;
     bool is_marked; /* its event was recorded after it */
 };
 
@@ -37,7 +37,7 @@ uint64_t direct_workspace_bytes(void) {
 jm_status direct_open(struct failure *failure) {
     direct.lane.role = STREAM_DIRECT;
     for (int i = 0; i < SLICES; i++)
-        if (device_check(driver.cuEventCreate(&direct.slices[i].event, CU_EVENT_DISABLE_TIMING),
+        if (device_check(cudaEventCreateWithFlags(&direct.slices[i].event, cudaEventDisableTiming),
                          "creating an event", failure))
             return failure->code;
     return lane_open(&direct.lane, direct_workspace_bytes(), failure);
@@ -45,7 +45,7 @@ jm_status direct_open(struct failure *failure) {
 
 static void mark(void) {
     struct slice *last = slice_at(direct.started - 1);
-    has_ended(driver.cuEventRecord(last->event, device.streams[STREAM_DIRECT]));
+    has_ended(cudaEventRecord(last->event, device.streams[STREAM_DIRECT]));
     last->is_marked = true;
     direct.marked = direct.started;
     direct.unmarked_ns = 0;
@@ -113,7 +113,7 @@ static void finish_run(const struct run *run) {
 void direct_poll(void) {
     while (direct.finished < direct.marked) {
         struct run run = oldest_run();
-        if (!has_ended(driver.cuEventQuery(slice_at(run.end - 1)->event)))
+        if (!has_ended(cudaEventQuery(slice_at(run.end - 1)->event)))
             return;
         finish_run(&run);
         direct_flush();

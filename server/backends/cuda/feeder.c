@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "server/backends/cuda/memory.h"
+#include "server/backends/cuda/pool.h"
 #include "server/backends/cuda/scratch.h"
 #include "server/backends/cuda/transfer.h"
 
@@ -20,10 +21,10 @@ struct slice {
     struct task *task;
     int64_t index; /* of the piece, or PIN_ONLY */
     struct {
-        CUevent begin, end;
+        cudaEvent_t begin, end;
         bool is_used;
     } stages[STAGE_COUNT];
-    CUevent last; /* ends the slice; NULL if nothing is queued */
+    cudaEvent_t last; /* ends the slice; NULL if nothing is queued */
     uint64_t copy_ns, compute_ns;
     struct failure failure;
 };
@@ -46,41 +47,41 @@ static struct slice *slice_at(uint64_t number) {
 }
 
 /* A stage follows the slice's earlier one. */
-static CUresult begin_stage(struct slice *slice, enum stage stage) {
+static cudaError_t begin_stage(struct slice *slice, enum stage stage) {
     if (slice->stages[stage].is_used)
-        return CUDA_SUCCESS;
+        return cudaSuccess;
     slice->stages[stage].is_used = true;
-    CUstream stream = device.streams[stage_streams[stage]];
-    CUresult result = slice->last ? driver.cuStreamWaitEvent(stream, slice->last, 0) : CUDA_SUCCESS;
-    return result ? result : driver.cuEventRecord(slice->stages[stage].begin, stream);
+    cudaStream_t stream = device.streams[stage_streams[stage]];
+    cudaError_t result = slice->last ? cudaStreamWaitEvent(stream, slice->last, 0) : cudaSuccess;
+    return result ? result : cudaEventRecord(slice->stages[stage].begin, stream);
 }
 
-static CUresult end_stage(struct slice *slice, enum stage stage) {
+static cudaError_t end_stage(struct slice *slice, enum stage stage) {
     if (!slice->stages[stage].is_used)
-        return CUDA_SUCCESS;
+        return cudaSuccess;
     slice->last = slice->stages[stage].end;
-    return driver.cuEventRecord(slice->last, device.streams[stage_streams[stage]]);
+    return cudaEventRecord(slice->last, device.streams[stage_streams[stage]]);
 }
 
-static CUresult copy_operand(struct slice *slice, const struct piece *piece, int slot, char *tile,
-                             enum stage stage) {
+static cudaError_t copy_operand(struct slice *slice, const struct piece *piece, int slot, char *tile,
+                                enum stage stage) {
     struct task *task = slice->task;
     const struct cut *cut = &((const struct plan *)task->prepared)->cut;
     char *host = task->arguments.data[job_slot(cut, slot)] + piece_offset(cut, slot, piece);
     struct transfer transfer = {
         cut, piece, slot, task->memory[job_slot(cut, slot)], host, tile, stage == STAGE_UPLOAD};
-    CUresult result = begin_stage(slice, stage);
+    cudaError_t result = begin_stage(slice, stage);
     return result ? result : transfer_run(&transfer);
 }
 
-static CUresult queue_piece(struct slice *slice, const struct cut *cut, struct scratch *scratch) {
+static cudaError_t queue_piece(struct slice *slice, const struct cut *cut, struct scratch *scratch) {
     const struct problem *whole = &cut->whole;
     struct piece piece = cut_piece(cut, slice->index);
     bool runs_program = ends_sum(cut, &piece);
     char *tiles[MAX_SLOTS];
 
     /* The first piece also waits there for its scratch memory. */
-    CUresult result = slice->index == 0 ? begin_stage(slice, STAGE_UPLOAD) : CUDA_SUCCESS;
+    cudaError_t result = slice->index == 0 ? begin_stage(slice, STAGE_UPLOAD) : cudaSuccess;
     for (int i = 0; i < whole->operand_count && !result; i++) {
         tiles[i] = scratch->workspace; /* for an operand that this piece does not touch */
         if (cut->tile_bytes[i] && (runs_program || is_factor(whole, i)) &&
@@ -109,7 +110,7 @@ static jm_status issue_piece(struct slice *slice) {
     task->state = scratch;
 
     device_await_resume();
-    CUresult result = queue_piece(slice, cut, scratch);
+    cudaError_t result = queue_piece(slice, cut, scratch);
     for (int stage = 0; stage < STAGE_COUNT && result; stage++)
         stream_drain(stage_streams[stage]);
     return device_check(result, "queueing a piece of the job", &slice->failure);
@@ -145,14 +146,14 @@ static void issue(struct slice *slice) {
 static uint64_t stage_ns(const struct slice *slice, enum stage stage) {
     float milliseconds = 0;
     if (slice->stages[stage].is_used)
-        driver.cuEventElapsedTime(&milliseconds, slice->stages[stage].begin, slice->stages[stage].end);
+        cudaEventElapsedTime(&milliseconds, slice->stages[stage].begin, slice->stages[stage].end);
     return (uint64_t)(milliseconds * (float)MILLISECOND);
 }
 
 static bool end_oldest(void) {
     struct slice *slice = slice_at(feeder.ended);
     if (slice->last && !slice->failure.code) {
-        if (!has_ended(driver.cuEventQuery(slice->last)))
+        if (!has_ended(cudaEventQuery(slice->last)))
             return false;
         slice->copy_ns = stage_ns(slice, STAGE_UPLOAD) + stage_ns(slice, STAGE_DOWNLOAD);
         slice->compute_ns = stage_ns(slice, STAGE_COMPUTE);
@@ -170,8 +171,8 @@ static void sleep_until_asked(void) {
     if (sem_clockwait(&feeder.requests, CLOCK_MONOTONIC, &deadline) == 0 || errno != ETIMEDOUT)
         return;
     stream_drain(STREAM_UPLOAD);
-    driver.cuStreamSynchronize(device.streams[STREAM_UPLOAD]);
-    memory_trim();
+    cudaStreamSynchronize(device.streams[STREAM_UPLOAD]);
+    pool_trim();
     sem_wait(&feeder.requests);
 }
 
@@ -204,8 +205,8 @@ static void *feed(void *unused) {
 jm_status feeder_open(struct failure *failure) {
     for (int i = 0; i < PIECES_IN_FLIGHT; i++)
         for (int stage = 0; stage < STAGE_COUNT; stage++) {
-            CUresult result = driver.cuEventCreate(&feeder.slices[i].stages[stage].begin, 0);
-            result = result ? result : driver.cuEventCreate(&feeder.slices[i].stages[stage].end, 0);
+            cudaError_t result = cudaEventCreateWithFlags(&feeder.slices[i].stages[stage].begin, 0);
+            result = result ? result : cudaEventCreateWithFlags(&feeder.slices[i].stages[stage].end, 0);
             if (device_check(result, "creating an event", failure))
                 return failure->code;
         }

@@ -67,7 +67,7 @@ jm_status gather_open(struct failure *failure) {
                        failure) ||
         memory_allocate_zeroed(sizeof *launch->state, "small jobs", (char **)&launch->state, failure) ||
         memory_allocate_zeroed(ARENA_BYTES, "small jobs", &gather.arena, failure) ||
-        device_check(driver.cuMemHostAlloc((void **)&launch->ring, sizeof *launch->ring, 0), "pinning memory",
+        device_check(cudaHostAlloc((void **)&launch->ring, sizeof *launch->ring, 0), "pinning memory",
                      failure))
         return failure->code;
     memset(launch->ring, 0, sizeof *launch->ring);
@@ -228,9 +228,9 @@ void gather_flush(void) {
     launch->number++;
     gather.generation = memory_generation();
     launch->submitted = (uint32_t)gather.submitted;
-    has_ended(driver.cuLaunchKernel(gather.function, device.gpu.multiprocessors, 1, 1, SMALL_THREADS, 1, 1,
-                                    gather.shared_bytes, device.streams[STREAM_SMALL], (void *[]){launch},
-                                    NULL));
+    has_ended(from_driver(driver.cuLaunchKernel(gather.function, device.gpu.multiprocessors, 1, 1,
+                                                SMALL_THREADS, 1, 1, gather.shared_bytes,
+                                                device.streams[STREAM_SMALL], (void *[]){launch}, NULL)));
 }
 
 static void finish(struct slot *slot, uint64_t result) {
@@ -249,7 +249,7 @@ static void check_for_fault(void) {
         gather.heard_ns = now;
     gather.has_news = false;
     if (now - gather.heard_ns > SILENCE_NS && now - gather.asked_ns > SILENCE_NS) {
-        has_ended(driver.cuStreamQuery(device.streams[STREAM_SMALL]));
+        has_ended(cudaStreamQuery(device.streams[STREAM_SMALL]));
         gather.asked_ns = now;
     }
 }

@@ -1,4 +1,4 @@
-/* Device memory, from the stream-ordered pool, and the pinning of host buffers. */
+/* Device memory, from the pool, and the pinning of host buffers. */
 #ifndef JM_SERVER_BACKENDS_CUDA_MEMORY_H
 #define JM_SERVER_BACKENDS_CUDA_MEMORY_H
 
@@ -8,19 +8,12 @@
  * One copy may not cross from a section to the next. */
 #define SECTION_BYTES (8 * MIB)
 
-jm_status memory_open(struct failure *failure);
-
 /* The contents are whatever was there before. `purpose` completes "needed for". */
 jm_status memory_allocate(uint64_t size, enum stream_role role, const char *purpose, char **address,
                           struct failure *failure);
 
 /* For the worker's own use, for as long as the device is open. */
 jm_status memory_allocate_zeroed(uint64_t size, const char *purpose, char **address, struct failure *failure);
-
-void memory_free(char *address, enum stream_role role);
-
-/* Gives unused memory back to the driver. May block. */
-void memory_trim(void);
 
 jm_status memory_acquire(struct memory *memory, struct failure *failure);
 void memory_release(struct memory *memory);

@@ -109,7 +109,7 @@ static jm_status load(const struct compilation *compilation, struct module *modu
     free(image);
     if (!result)
         module->handle = handle;
-    return device_check(result, "loading the compiled program", failure);
+    return device_check(from_driver(result), "loading the compiled program", failure);
 }
 
 /* With the lock held. Returns the key's module, loaded or not, with one more user. Takes over the key. */

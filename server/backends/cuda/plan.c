@@ -60,8 +60,8 @@ static struct view view_of(const struct operand *operand, char *data) {
     return view;
 }
 
-CUresult launch_piece(const struct task *task, const struct piece *piece, char *const *tiles,
-                      const struct lane *lane) {
+cudaError_t launch_piece(const struct task *task, const struct piece *piece, char *const *tiles,
+                         const struct lane *lane) {
     const struct plan *plan = task->prepared;
     const struct cut *cut = &plan->cut;
     struct problem problem = cut->full_piece;
@@ -95,7 +95,7 @@ CUresult launch_piece(const struct task *task, const struct piece *piece, char *
 
     struct launch launch = {&device.gpu, &cut->choice,    plan->functions, &problem,
                             &job,        lane->workspace, lane->counters,  device.streams[lane->role]};
-    return plan->family->launch(&launch);
+    return from_driver(plan->family->launch(&launch));
 }
 
 enum start_result piece_started(struct task *task, int64_t index, double copy_seconds) {

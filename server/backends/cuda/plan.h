@@ -44,8 +44,8 @@ char *align_workspace(char *address);
 void shortcut_scalars(const struct problem *problem, const jm_number *scalars, uint64_t values[4]);
 
 /* `tiles` has the address of each staged operand. It may be NULL if there is none. */
-CUresult launch_piece(const struct task *task, const struct piece *piece, char *const *tiles,
-                      const struct lane *lane);
+cudaError_t launch_piece(const struct task *task, const struct piece *piece, char *const *tiles,
+                         const struct lane *lane);
 
 /* Sets the task's progress and slice_ns for the piece that is now started. */
 enum start_result piece_started(struct task *task, int64_t index, double copy_seconds);

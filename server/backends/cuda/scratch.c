@@ -5,6 +5,7 @@
 
 #include "server/backends/cuda/memory.h"
 #include "server/backends/cuda/plan.h"
+#include "server/backends/cuda/pool.h"
 
 enum { MOST_KEPT_TILES = 4096, PLAIN_DEPTH = 4, FRUGAL_DEPTH = 2 };
 
@@ -73,6 +74,7 @@ static jm_status create(const struct cut *cut, bool keeps, struct scratch **crea
         for (int64_t j = 0; j < scratch->operands[i].count; j++, next += cut->tile_bytes[i])
             tile++->address = next;
     }
+    scratch->bytes = bytes;
     scratch->depth = keeps ? choose_depth(cut) : FRUGAL_DEPTH;
     scratch->carry = next;
     scratch->workspace = align_workspace(next + cut->carry_bytes);
@@ -87,7 +89,7 @@ jm_status scratch_create(const struct cut *cut, struct scratch **scratch, struct
 
 void scratch_destroy(struct scratch *scratch) {
     if (scratch)
-        memory_free(scratch->block, STREAM_UPLOAD);
+        pool_free(scratch->block, scratch->bytes, STREAM_UPLOAD);
     free(scratch);
 }
 

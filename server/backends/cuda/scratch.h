@@ -17,6 +17,7 @@ struct tile {
 
 struct scratch {
     char *block, *workspace, *carry;
+    uint64_t bytes; /* of the block */
     unsigned
         depth; /* pieces in flight; a tile is reused only when that many have started since its last use */
     struct {

@@ -39,8 +39,7 @@ static char *upload_bytes, *download_bytes;
 static int64_t upload_used; /* by copies that may still be running */
 
 jm_status transfer_open(struct failure *failure) {
-    if (device_check(driver.cuMemHostAlloc((void **)&upload_bytes, 2 * WINDOW_BYTES, 0), "pinning memory",
-                     failure))
+    if (device_check(cudaHostAlloc((void **)&upload_bytes, 2 * WINDOW_BYTES, 0), "pinning memory", failure))
         return failure->code;
     download_bytes = upload_bytes + WINDOW_BYTES;
     return JM_OK;
@@ -105,23 +104,16 @@ static bool advance(struct box *box, int first, int64_t counts[AXIS_COUNT]) {
     return false;
 }
 
-static CUresult queue_lines(bool uploads, char *host, char *tile, int64_t line,
-                            const struct dimension *lines) {
-    CUstream stream = device.streams[uploads ? STREAM_UPLOAD : STREAM_DOWNLOAD];
-    CUdeviceptr from = device_pointer(uploads ? host : tile), to = device_pointer(uploads ? tile : host);
+static cudaError_t queue_lines(bool uploads, char *host, char *tile, int64_t line,
+                               const struct dimension *lines) {
+    cudaStream_t stream = device.streams[uploads ? STREAM_UPLOAD : STREAM_DOWNLOAD];
+    char *from = uploads ? host : tile, *to = uploads ? tile : host;
+    enum cudaMemcpyKind kind = uploads ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
     if (!lines || lines->size == 1)
-        return driver.cuMemcpyAsync(to, from, line, stream);
-    CUDA_MEMCPY2D copy = {
-        .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
-        .srcDevice = from,
-        .srcPitch = uploads ? lines->host_stride : lines->tile_stride,
-        .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
-        .dstDevice = to,
-        .dstPitch = uploads ? lines->tile_stride : lines->host_stride,
-        .WidthInBytes = line,
-        .Height = lines->size,
-    };
-    return driver.cuMemcpy2DAsync(&copy, stream);
+        return cudaMemcpyAsync(to, from, line, kind, stream);
+    return cudaMemcpy2DAsync(to, uploads ? lines->tile_stride : lines->host_stride, from,
+                             uploads ? lines->host_stride : lines->tile_stride, line, lines->size, kind,
+                             stream);
 }
 
 static int64_t left_in_section(const struct memory *memory, const char *host) {
@@ -129,8 +121,9 @@ static int64_t left_in_section(const struct memory *memory, const char *host) {
 }
 
 /* Each copy stays within one pinned section, so a line that crosses into the next goes in parts. */
-static CUresult queue_plane(const struct transfer *transfer, const struct box *box, struct dimension plane) {
-    CUresult result = CUDA_SUCCESS;
+static cudaError_t queue_plane(const struct transfer *transfer, const struct box *box,
+                               struct dimension plane) {
+    cudaError_t result = cudaSuccess;
     for (int64_t row = 0, done = 0; row < plane.size && !result;) {
         char *host = box->host + row * plane.host_stride + done,
              *tile = box->tile + row * plane.tile_stride + done;
@@ -171,20 +164,20 @@ static bool pin_for_dma(const struct transfer *transfer, struct box box) {
     return true;
 }
 
-static CUresult move_by_dma(const struct transfer *transfer, struct box box) {
+static cudaError_t move_by_dma(const struct transfer *transfer, struct box box) {
     int64_t counts[AXIS_COUNT] = {0};
-    CUresult result;
+    cudaError_t result;
     do
         result = queue_plane(transfer, &box, first_plane(&box));
     while (!result && advance(&box, 1, counts));
     return result;
 }
 
-static CUresult open_window(struct window *window, bool uploads, char *start, const char *tile_end) {
+static cudaError_t open_window(struct window *window, bool uploads, char *start, const char *tile_end) {
     int64_t size = tile_end - start < WINDOW_BYTES ? tile_end - start : WINDOW_BYTES;
     *window = (struct window){download_bytes, start, start + size};
     if (!uploads) {
-        CUresult result = queue_lines(false, window->bytes, start, size, NULL);
+        cudaError_t result = queue_lines(false, window->bytes, start, size, NULL);
         stream_drain(STREAM_DOWNLOAD);
         return result;
     }
@@ -194,7 +187,7 @@ static CUresult open_window(struct window *window, bool uploads, char *start, co
     }
     window->bytes = upload_bytes + upload_used;
     upload_used += size;
-    return CUDA_SUCCESS;
+    return cudaSuccess;
 }
 
 static void walk_window(struct walk *walk, const struct window *window, bool uploads) {
@@ -225,11 +218,11 @@ static char *first_left(const struct walk *walks, int count) {
 }
 
 /* An upload also overwrites the tile's bytes between the lines, so boxes that interleave go together. */
-static CUresult move_through_windows(bool uploads, struct walk *walks, int count) {
+static cudaError_t move_through_windows(bool uploads, struct walk *walks, int count) {
     char *tile_end = end_in_tile(&walks[0].box);
     for (int i = 1; i < count; i++)
         tile_end = end_in_tile(&walks[i].box) > tile_end ? end_in_tile(&walks[i].box) : tile_end;
-    CUresult result = CUDA_SUCCESS;
+    cudaError_t result = cudaSuccess;
     for (char *start; !result && (start = first_left(walks, count));) {
         struct window window;
         result = open_window(&window, uploads, start, tile_end);
@@ -242,7 +235,7 @@ static CUresult move_through_windows(bool uploads, struct walk *walks, int count
 }
 
 /* The last group of a VNNI operand may lack rows, whose places belong to someone else. */
-CUresult transfer_run(const struct transfer *transfer) {
+cudaError_t transfer_run(const struct transfer *transfer) {
     const struct problem *whole = &transfer->cut->whole;
     int group = whole->operands[transfer->slot].packed_rows, count = 0;
     int64_t rows = transfer->piece->size[row_axis(whole, transfer->slot)];
@@ -253,6 +246,6 @@ CUresult transfer_run(const struct transfer *transfer) {
         walks[count++] = (struct walk){.box = full};
     if (rows % group)
         walks[count++] = (struct walk){.box = make_box(transfer, rows / group, 1, (int)(rows % group))};
-    CUresult result = count ? move_through_windows(transfer->uploads, walks, count) : CUDA_SUCCESS;
+    cudaError_t result = count ? move_through_windows(transfer->uploads, walks, count) : cudaSuccess;
     return result || !uses_dma ? result : move_by_dma(transfer, full);
 }

@@ -20,6 +20,6 @@ struct transfer {
 jm_status transfer_open(struct failure *failure);
 
 /* Queues the copies on the upload or the download stream. */
-CUresult transfer_run(const struct transfer *transfer);
+cudaError_t transfer_run(const struct transfer *transfer);
 
 #endif

@@ -1,10 +1,11 @@
-#include "tests/cuda/simulated_kernels.h"
+#include "tests/cuda/simulated/kernels.h"
 
 #include <complex.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/reference/elements.h"
+#include "tests/cuda/simulated/simulated.h"
 
 /* A complex double holds every sum that the tests make exactly, or more closely than a GPU does. */
 typedef double complex number;
@@ -119,6 +120,11 @@ static void run_small_job(const struct small_job *small) {
                                              : i == VIEW_D ? small->d_type
                                                            : small->type};
     }
+    const char *used[] = {small->copies[VIEW_A].from, small->copies[VIEW_B].from, small->download,
+                          small->matrices[VIEW_D].data, job.adds_c ? small->matrices[VIEW_C].data : NULL};
+    for (size_t i = 0; i < sizeof used / sizeof *used; i++)
+        if (used[i] && !is_reachable(used[i]))
+            abort();
     for (int i = VIEW_A; i <= VIEW_B; i++)
         run_small_copy(&small->copies[i], small->matrices[i].data);
     simulate_product(&job);
