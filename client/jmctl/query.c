@@ -10,7 +10,8 @@ static const char *const help[] = {
     "Usage: jmctl query [--device NAME[,NAME...]] [OPTIONS]    this machine, from the daemon's inventory\n"
     "       jmctl query --arch ARCH[,ARCH...] [OPTIONS]        the published tables; needs no daemon\n",
     "Lists each device's combinations: the types of d = a*b + c, and the tile shapes MxNxK that its\n"
-    "matrix engine takes. A size written <=16 may be anything from 1 to 16.\n",
+    "matrix engine takes. A size written <=16 may be anything from 1 to 16. The rates were measured\n"
+    "briefly when the device was first opened; `jmctl rescan` measures them again.\n",
     "  --device NAME         cpu:0, cuda:N, ze:N, a UUID or auto\n"
     "  --arch ARCH           such as intel_cpu_spr, intel_gpu_pvc or nvidia_gpu_sm_90; or all\n"
     "  --type a=T[,d=T...]   only these types of a, b, c and d\n"
@@ -130,16 +131,24 @@ static json_t *kernel_json(const jm_kernel_info *kernel) {
                      "precision", precision_name(kernel->precision), "withdrawn", kernel->withdrawn);
 }
 
+static json_t *rate_json(const jm_rate *rate) {
+    return json_pack("{ss ss sf}", "type", type_name(rate->type), "precision",
+                     precision_name(rate->precision), "flops", rate->flops);
+}
+
 static json_t *device_json(const jm_device_info *device) {
-    json_t *combinations = json_array(), *kernels = json_array();
+    json_t *combinations = json_array(), *kernels = json_array(), *rates = json_array();
     for (size_t i = 0; i < device->combination_count; i++)
         combinations = json_append(combinations, combination_json(&device->combinations[i]));
     for (size_t i = 0; i < device->kernel_count; i++)
         kernels = json_append(kernels, kernel_json(&device->kernels[i]));
-    return json_pack("{ss ss ss ss ss sI ss so so so}", "name", device->name, "arch", device->arch, "engine",
-                     device->engine, "model", device->model, "uuid", device->uuid, "memory",
+    for (size_t i = 0; i < device->rate_count; i++)
+        rates = json_append(rates, rate_json(&device->rates[i]));
+    return json_pack("{ss ss ss ss ss sI ss so so so so sf}", "name", device->name, "arch", device->arch,
+                     "engine", device->engine, "model", device->model, "uuid", device->uuid, "memory",
                      (json_int_t)device->memory, "note", device->note, "block_io",
-                     block_io_json(&device->block_io), "combinations", combinations, "kernels", kernels);
+                     block_io_json(&device->block_io), "combinations", combinations, "kernels", kernels,
+                     "rates", rates, "link_rate", device->link_rate);
 }
 
 static json_t *inventory_json(const jm_inventory *inventory) {
@@ -151,6 +160,8 @@ static json_t *inventory_json(const jm_inventory *inventory) {
 }
 
 /* Text */
+
+enum { LINE_WIDTH = 100 };
 
 static bool same_types(const jm_combination *x, const jm_combination *y) {
     return x->a == y->a && x->b == y->b && x->c == y->c && x->d == y->d && x->precision == y->precision;
@@ -196,7 +207,6 @@ static void print_block_io(const jm_block_io *io) {
 }
 
 static void print_kernels(const jm_device_info *device) {
-    enum { LINE_WIDTH = 100 };
     const jm_kernel_info *kernels = device->kernels, *end = kernels + device->kernel_count;
     int width = 0;
     for (const jm_kernel_info *kernel = kernels; kernel < end; kernel++) {
@@ -217,6 +227,26 @@ static void print_kernels(const jm_device_info *device) {
                    kernel->withdrawn);
 }
 
+static void print_rates(const jm_device_info *device) {
+    int width = 0;
+    for (const jm_rate *rate = device->rates; rate < device->rates + device->rate_count; rate++) {
+        char text[64];
+        double giga = rate->flops / 1e9;
+        int length = snprintf(text, sizeof text, giga < 10 ? " %s%s%s %.2g" : " %s%s%s %.0f",
+                              type_name(rate->type), rate->precision ? "/" : "",
+                              rate->precision ? precision_name(rate->precision) : "", giga);
+        if (!width || width + length >= LINE_WIDTH)
+            width = printf("%s", width ? ",\n          " : "  GFLOP/s:");
+        else
+            width += printf(",");
+        width += printf("%s", text);
+    }
+    if (width)
+        putchar('\n');
+    if (device->link_rate > 0)
+        printf("  link: %.3g GB/s to the device\n", device->link_rate / 1e9);
+}
+
 static void print_device(const jm_device_info *device) {
     char memory[QUANTITY_TEXT];
     if (strcmp(device->name, device->arch) == 0)
@@ -226,6 +256,7 @@ static void print_device(const jm_device_info *device) {
                bytes_text(device->memory, memory), device->uuid, device->arch, device->engine);
     if (*device->note)
         printf("  note: %s\n", device->note);
+    print_rates(device);
     print_block_io(&device->block_io);
     print_kernels(device);
     print_combinations(device);

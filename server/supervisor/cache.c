@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <uv.h>
 
 #include "proto/channel.h"
 #include "server/log.h"
@@ -87,6 +88,7 @@ static uint64_t current_key(void) {
     uint64_t hash = hash_text(hash_environment(), JM_RELEASE);
     hash = hash_text(hash, options.devices ? options.devices : "");
     hash = hash_bytes(hash, &options.threads, sizeof options.threads);
+    hash = hash_bytes(hash, &(unsigned){uv_available_parallelism()}, sizeof(unsigned));
     for (size_t i = 0; i < LENGTH(contents); i++)
         hash = hash_matches(hash, contents[i], hash_contents);
     for (size_t i = 0; i < LENGTH(identities); i++)

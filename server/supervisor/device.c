@@ -200,6 +200,7 @@ static void on_ready(void *owner, Control__Report *report) {
         log_line(LOG_INFO, "%s is ready: %s", device->name, ready->device->model ? ready->device->model : "");
         enter(device, DEVICE_RUNNING);
         device->has_run = true;
+        device->measures_again = false;
         device->running_since = uv_now(uv_default_loop());
         follow_use(device);
     } else if ((uint32_t)device->index >= ready->device_count && (device->probing || !device->has_run)) {
@@ -251,17 +252,19 @@ static void start(struct device *device) {
     struct failure failure;
     device->workers_started++;
     device->inventory_sent = 0;
-    device->worker = worker_start(device->kind, device->index, &events, device, &failure);
+    Control__Ready *earlier = device->report && !device->measures_again ? device->report->ready : NULL;
+    device->worker = worker_start(device->kind, device->index, earlier, &events, device, &failure);
     if (!device->worker)
         fail(device, failure.text);
 }
 
-void device_probe(struct device *device) {
+void device_probe(struct device *device, bool measures_again) {
     if (device->state == DEVICE_RUNNING && (device->seat_count || device_tally(device).device_memory))
         return;
     device->probing = true;
+    device->measures_again = measures_again;
     device->quick_deaths = 0;
-    if (device->state != DEVICE_STARTING)
+    if (device->state != DEVICE_STARTING || (measures_again && device->report))
         start(device);
 }
 

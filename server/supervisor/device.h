@@ -33,6 +33,7 @@ struct device {
     Control__Report *report;    /* the latest Ready with a description, perhaps from the cache; or NULL */
     char problem[FAILURE_TEXT]; /* why it failed or is restarting */
     bool probing;               /* a scan awaits its answer */
+    bool measures_again;        /* its next worker is not offered the known rates */
     bool has_news;              /* its description or kind_count is new; the inventory clears this */
     uint32_t kind_count;        /* how many devices of the kind its worker last saw */
     uint64_t inventory_sent;    /* which edition the worker has */
@@ -61,7 +62,7 @@ void devices_setup(void (*changed)(void));
 void device_init(struct device *device, struct kind *kind, int index);
 
 /* Has a new worker describe the device, unless the present one is in use. */
-void device_probe(struct device *device);
+void device_probe(struct device *device, bool measures_again);
 
 /* Drains the worker, and leaves the device in this state. */
 void device_stop(struct device *device, enum device_state state);

@@ -5,12 +5,13 @@
 
 #include "server/log.h"
 #include "server/supervisor/cache.h"
+#include "server/supervisor/choice.h"
 #include "server/supervisor/options.h"
 
 static struct device devices[MAX_DEVICES];
 static bool probed[MAX_DEVICES]; /* in the latest scan */
 static bool scan_is_open, stopping;
-static uint64_t edition = 1;
+static uint64_t scans, edition = 1;
 
 static bool is_word(const char *text, size_t length, const char *word) {
     return word && strlen(word) == length && strncasecmp(text, word, length) == 0;
@@ -71,7 +72,7 @@ static void probe(struct device *device) {
         return;
     probed[device - devices] = true;
     if (kind_is_installed(device->kind))
-        device_probe(device);
+        device_probe(device, scans > 1);
     else if (!device->kind->is_gpu)
         log_line(LOG_WARNING, "cannot open %s: %m", device->kind->path);
 }
@@ -88,6 +89,7 @@ void inventory_scan(void) {
         return;
     memset(probed, 0, sizeof probed);
     scan_is_open = true;
+    scans++;
     for (struct device *device = devices; device < devices + MAX_DEVICES; device++) {
         /* A worker in use cannot count its kind afresh, so the device after it is tried as well. */
         bool follows_busy = device->index > 0 && device->kind->is_gpu && device[-1].state == DEVICE_RUNNING;
@@ -223,12 +225,8 @@ jm_status inventory_find(const char *name_or_uuid, struct device **found, struct
     return JM_ERROR_NOT_FOUND;
 }
 
-static uint64_t load(const struct device *device) {
-    return device->seat_count + device_tally(device).jobs_in_flight;
-}
-
 jm_status inventory_choose(struct device **chosen, struct failure *failure) {
-    struct device *working[MAX_DEVICES], *best = NULL;
+    struct device *working[MAX_DEVICES];
     size_t count = 0;
     for (struct device *device = devices; device < devices + MAX_DEVICES; device++) {
         if (!is_served(device) || !device_works(device))
@@ -238,14 +236,7 @@ jm_status inventory_choose(struct device **chosen, struct failure *failure) {
         else if (device->probing)
             return JM_PENDING; /* it may have recovered */
     }
-    for (size_t i = 0; i < count; i++)
-        if (!best || working[i]->report->ready->speed > best->report->ready->speed)
-            best = working[i];
-    for (size_t i = 0; i < count; i++)
-        if (working[i]->kind == best->kind && load(working[i]) < load(best))
-            best = working[i];
-    *chosen = best;
-    if (best)
+    if ((*chosen = choose_among(working, count)))
         return JM_OK;
     if (stopping)
         return FAIL(failure, JM_ERROR_NO_DAEMON, "the daemon is stopping");

@@ -206,10 +206,12 @@ static void on_ended(void *owner, int status) {
     destroy(worker);
 }
 
-static jm_status send_start(struct worker *worker, int index, int ledger, struct failure *failure) {
+static jm_status send_start(struct worker *worker, int index, Control__Ready *earlier, int ledger,
+                            struct failure *failure) {
     Control__Start start = CONTROL__START__INIT;
     start.build = JM_RELEASE;
     start.index = index;
+    start.earlier = earlier;
     start.threads = options.threads;
     start.cache_folder = (char *)cache_folder();
     start.hang_ms = options.hang_ms;
@@ -226,7 +228,8 @@ static jm_status send_start(struct worker *worker, int index, int ledger, struct
     return worker_send(worker, &order, ledger, failure);
 }
 
-static jm_status share_ledger(struct worker *worker, int index, struct failure *failure) {
+static jm_status share_ledger(struct worker *worker, int index, Control__Ready *earlier,
+                              struct failure *failure) {
     int ledger = memfd_create("jm-ledger", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (ledger < 0)
         return FAIL_ERRNO(failure, "making a ledger");
@@ -236,7 +239,7 @@ static jm_status share_ledger(struct worker *worker, int index, struct failure *
     worker->ledger = mapping == MAP_FAILED ? NULL : mapping;
     const char *step = errno == EFBIG ? "making a ledger within `ulimit -f`" : "mapping a ledger";
     jm_status status =
-        worker->ledger ? send_start(worker, index, ledger, failure) : FAIL_ERRNO(failure, step);
+        worker->ledger ? send_start(worker, index, earlier, ledger, failure) : FAIL_ERRNO(failure, step);
     close(ledger);
     return status;
 }
@@ -256,8 +259,8 @@ static jm_status connect_poll(struct worker *worker, uv_poll_t *poll, int *ours,
     return JM_OK;
 }
 
-struct worker *worker_start(const struct kind *kind, int index, const struct worker_events *events,
-                            void *owner, struct failure *failure) {
+struct worker *worker_start(const struct kind *kind, int index, Control__Ready *earlier,
+                            const struct worker_events *events, void *owner, struct failure *failure) {
     struct worker *worker = malloc(sizeof *worker);
     if (!worker) {
         (void)FAIL_NO_MEMORY(failure);
@@ -273,7 +276,7 @@ struct worker *worker_start(const struct kind *kind, int index, const struct wor
     bool failed =
         connect_poll(worker, &worker->control_poll, &worker->control.socket, &control, failure) ||
         connect_poll(worker, &worker->output_poll, &worker->output, &output, failure) ||
-        share_ledger(worker, index, failure) ||
+        share_ledger(worker, index, earlier, failure) ||
         process_start_worker(&worker->process, kind_program(kind), kind->path, control, output, failure);
     if (control >= 0)
         close(control);

@@ -35,9 +35,9 @@ struct worker {
     const char *why_killed;
 };
 
-/* NULL on failure. */
-struct worker *worker_start(const struct kind *kind, int index, const struct worker_events *events,
-                            void *owner, struct failure *failure);
+/* NULL on failure. `earlier`, which may be NULL, offers rates that were measured before. */
+struct worker *worker_start(const struct kind *kind, int index, Control__Ready *earlier,
+                            const struct worker_events *events, void *owner, struct failure *failure);
 
 /* JM_ERROR_NO_DAEMON means that the worker is on its way out. */
 jm_status worker_send(struct worker *worker, const Control__Order *order, int descriptor,

@@ -34,7 +34,6 @@ struct device_facts {
     const char *uuid, *model, *arch, *engine;
     const char *note; /* what the device cannot do and why, or NULL */
     uint64_t memory;
-    double speed;        /* rough f32 flop/s, to rank kinds of device */
     int threads;         /* the CPU's; rates that were measured with another number are stale */
     bool is_exclusive;   /* no other process can use the device while this one has it open */
     bool works_in_place; /* on host buffers as on its own, so there is no link to measure */

@@ -6,13 +6,10 @@
 #include <sys/mman.h>
 
 #include "server/log.h"
-#include "server/worker/buffer.h"
 #include "server/worker/kernel_table.h"
-#include "server/worker/run.h"
+#include "server/worker/own_job.h"
 
 enum { MAX_SIDE = 128, REGION_BYTES = MAX_SIDE * MAX_SIDE * 16, ARENA_BYTES = 3 * REGION_BYTES };
-
-#define TIME_LIMIT_NS (60 * SECOND)
 
 /* A kernel is tried on the first of these that it accepts. */
 static const struct trial {
@@ -29,84 +26,15 @@ static const struct device_facts *device;
 static struct memory host_arena = {.size = ARENA_BYTES, .identity = 1};
 static struct memory device_arena = {.size = ARENA_BYTES, .identity = 2, .on_device = true};
 
-struct job {
-    Jm__Job job;
-    Jm__Operand operands[3], *pointers[3];
-    int64_t sizes[3][2], strides[3][2];
-    struct binding binding;
-};
-
-static void add_matrix(struct job *job, char *name, struct memory *memory, int region, jm_type type,
+static void add_matrix(struct own_job *job, char *name, struct memory *memory, int region, jm_type type,
                        int64_t rows, int64_t columns, bool by_columns) {
-    size_t i = job->job.n_operands++;
-    Jm__Operand *operand = job->pointers[i] = &job->operands[i];
-    job->job.operands = job->pointers;
-    jm__operand__init(operand);
-    operand->name = name;
-    SET_FIELD(*operand, type, (Jm__Type)type);
-    operand->offset = job->binding.offsets[i] = (uint64_t)region * REGION_BYTES;
-    operand->n_sizes = operand->n_strides = 2;
-    operand->sizes = memcpy(job->sizes[i], (int64_t[]){rows, columns}, sizeof job->sizes[i]);
-    operand->strides = memcpy(job->strides[i], (int64_t[]){by_columns ? 1 : columns, by_columns ? rows : 1},
-                              sizeof job->strides[i]);
-    job->binding.memory[i] = memory;
-}
-
-static void run_to_end(struct run *run, struct failure *failure) {
-    struct task *task = &run->task;
-    uint64_t deadline = now_ns() + TIME_LIMIT_NS;
-    while (!run->is_exhausted || task->slices_running) {
-        enum start_result result = run->is_exhausted ? START_BUSY : backend.start(task, failure);
-        bool started = result == START_MORE || result == START_LAST;
-        task->slices_started += started;
-        task->slices_running += started;
-        run->is_exhausted |= result == START_LAST || result == START_FAILED;
-        run->status = result == START_FAILED ? failure->code : run->status;
-        backend.flush();
-        backend.poll();
-        if (now_ns() > deadline)
-            device_lost("kernel %s did not finish its known-answer test", task->kernel->name);
-        if (task->slices_running && backend.rest())
-            nanosleep(&(struct timespec){.tv_nsec = 10 * MICROSECOND}, NULL);
-    }
-    backend.retire(task);
-    if (run->cause)
-        failure_set(failure, run->status, "%s", run->cause);
-    free(run->cause);
-}
-
-/* With no kernel, the table chooses. JM_PENDING if the given one does not take such a job. */
-static jm_status execute(struct job *job, const struct kernel *kernel, struct failure *failure) {
-    struct form *form;
-    struct run run = {0};
-    char reason[REASON_TEXT];
-    jm_status status = form_build(&job->job, &job->binding, &form, failure);
-    if (!status)
-        status = form_bind(form, &job->binding, &run.task, failure);
-    if (!status && !kernel)
-        status = table_choose(form, NULL, &kernel, reason, failure);
-    else if (!status && backend.estimate(kernel, &form->problem, reason) < 0)
-        status = JM_PENDING;
-    if (!status && !(status = backend.prepare(kernel, &form->problem, true, &run.task.prepared, failure))) {
-        host_arena.version = memory_next_version();
-        device_arena.version = memory_next_version();
-        run.task.problem = &form->problem;
-        run.task.kernel = kernel;
-        run_to_end(&run, failure);
-        backend.forget(run.task.prepared);
-        status = run.status;
-    }
-    form_free(form);
-    return status;
+    own_job_add(job, name, memory, (uint64_t)region * REGION_BYTES, type, rows, columns, by_columns);
 }
 
 static jm_status copy_arena(struct memory *to, struct memory *from, struct failure *failure) {
-    struct job job = {.job = JM__JOB__INIT};
-    job.job.kind = JM__JOB__KIND__APPLY;
-    job.job.program = "y = x";
-    add_matrix(&job, "x", from, 0, JM_U32, 1, ARENA_BYTES / 4, false);
-    add_matrix(&job, "y", to, 0, JM_U32, 1, ARENA_BYTES / 4, false);
-    return execute(&job, NULL, failure);
+    struct own_job job;
+    own_job_copy(&job, to, from, ARENA_BYTES);
+    return own_job_run(&job, NULL, failure);
 }
 
 /* Not for complex types, nor for a value that a float type would have to round. */
@@ -178,7 +106,7 @@ static jm_status compare(const struct trial *trial, jm_type type, struct failure
 
 static jm_status attempt(const struct kernel *kernel, const struct trial *trial, struct memory *arena,
                          struct failure *failure) {
-    struct job job = {.job = JM__JOB__INIT};
+    struct own_job job = {.job = JM__JOB__INIT};
     job.job.kind = kernel->a ? JM__JOB__KIND__GEMM : JM__JOB__KIND__APPLY;
     job.job.program = (char *)trial->program;
     job.job.precision = (Jm__Precision)kernel->precision;
@@ -195,7 +123,7 @@ static jm_status attempt(const struct kernel *kernel, const struct trial *trial,
 
     jm_status status = arena->on_device ? copy_arena(arena, &host_arena, failure) : JM_OK;
     if (!status)
-        status = execute(&job, kernel, failure);
+        status = own_job_run(&job, kernel, failure);
     if (!status && arena->on_device)
         status = copy_arena(&host_arena, arena, failure);
     return status ? status : compare(trial, d, failure);

@@ -1,4 +1,4 @@
-/* A worker's life: open one device, prove its kernels, serve until drained. */
+/* A worker's life: open one device, prove its kernels, measure its rates, serve until drained. */
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -10,6 +10,7 @@
 #include "server/worker/kernel_table.h"
 #include "server/worker/known_answer.h"
 #include "server/worker/orders.h"
+#include "server/worker/rates.h"
 #include "server/worker/run.h"
 
 static char device_name[32];
@@ -52,7 +53,10 @@ static jm_status open_device(const Control__Start *start, Control__Ready *ready,
         return FAIL_NO_MEMORY(failure);
     if (status)
         ready->device->note = failure->text;
-    SET_FIELD(*ready, speed, facts.speed);
+    else
+        rates_find(&facts, start->earlier, ready->device);
+    SET_FIELD(*ready, threads, facts.threads);
+    SET_FIELD(*ready, is_exclusive, facts.is_exclusive);
     return status;
 }
 

@@ -8,7 +8,7 @@
 struct run {
     struct link link;    /* in its queue */
     struct link offered; /* listed once the back end may hold state for it */
-    struct queue *queue; /* NULL in a known-answer test */
+    struct queue *queue; /* NULL for the worker's own job */
     struct plan *plan;   /* NULL if it was refused in the ring */
     uint64_t ticket;
     jm_status status;

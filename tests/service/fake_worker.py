@@ -30,9 +30,23 @@ while (folder / "hold").exists():
 if script.get("crash"):
     os._exit(9)
 
-ready = {"device_count": script["count"], "speed": script.get("speed", 1e15)}
+ready = {"device_count": script["count"]}
 if index < script["count"]:
-    ready["device"] = {"name": name, "uuid": f"GPU-{kind}-{index}", "model": script.get("model", "imaginary")}
+    facts = {
+        "model": "imaginary",
+        "speed": 1e15,
+        "memory": 2**34,
+        **script,
+        **script.get("each", {}).get(name, {}),
+    }
+    ready["device"] = {
+        "name": name,
+        "uuid": f"GPU-{kind}-{index}",
+        "model": facts["model"],
+        "memory": facts["memory"],
+        "rates": [{"type": "F32", "flops": facts["speed"]}],
+    }
+    ready["is_exclusive"] = facts.get("exclusive", False)
 else:
     ready["error"] = "no such device"
 if index in script.get("broken", []):

@@ -84,6 +84,19 @@ def test_auto_takes_the_fastest_kind_then_the_least_busy_and_stays(machine):
     assert [first.open_queue().device for _ in range(2)] == ["cuda:0", "cuda:0"]
 
 
+@pytest.mark.parametrize("difference", [{"model": "integrated"}, {"memory": 2**33}])
+def test_auto_balances_only_among_like_devices(machine, difference):
+    each = {"cuda:0": {"speed": 9e14, **difference}, "cuda:1": {"speed": 8e14}}
+    machine.install("cuda", count=3, each=each)
+    clients = [machine.start(), machine.connect(), machine.connect()]
+    assert [client.query("auto")[0].name for client in clients] == ["cuda:1", "cuda:2", "cuda:1"]
+
+
+def test_auto_takes_a_cpu_that_is_faster_than_the_gpu(machine):
+    machine.install("cuda", count=1, speed=1e8)
+    assert names(machine.start().query("auto")) == ["cpu:0"]
+
+
 def test_a_broken_device_is_listed_but_not_used(machine):
     machine.install("cuda", count=1, broken=[0])
     client = machine.start()

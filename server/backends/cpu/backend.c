@@ -38,7 +38,8 @@ static jm_status cpu_open(const struct device_settings *settings, struct device_
     *facts = (struct device_facts){0};
     host_describe(facts);
     describe_kernels(facts);
-    facts->speed *= machine.threads;
+    facts->threads = machine.threads;
+    facts->works_in_place = true;
     packings_open((uint64_t)least((int64_t)facts->memory / 16, MAX_KEPT_BYTES));
     inline_memory = pages_map(sizeof *inline_memory, false);
     return inline_memory && pool_open(machine.threads, pollers) ? JM_OK : FAIL_NO_MEMORY(failure);

@@ -145,5 +145,4 @@ void describe_kernels(struct device_facts *facts) {
     facts->kernels = kernels;
     facts->kernel_count = kernel_count;
     facts->engine = features & AMX ? "amx" : features & AVX512 ? "avx512" : features & AVX2 ? "avx2" : "sse2";
-    facts->speed = features & AVX512 ? 100e9 : features & AVX2 ? 60e9 : 15e9;
 }

@@ -5,8 +5,7 @@
 #include "kernels/cpu/work.h"
 #include "server/worker/backend.h"
 
-/* Sets the kernels, the engine, the note and the speed of one core. Each kernel's detail is a struct engine.
- */
+/* Sets the kernels, the engine and the note. Each kernel's detail is a struct engine. */
 void describe_kernels(struct device_facts *facts);
 
 #endif

@@ -124,7 +124,6 @@ static jm_status describe(struct device_facts *facts, struct failure *failure) {
     *facts = (struct device_facts){.uuid = uuid_text, .model = model, .arch = arch, .engine = "tensor_core"};
     facts->memory = device.memory;
     facts->is_exclusive = attribute(cudaDevAttrComputeMode) == cudaComputeModeExclusiveProcess;
-    facts->speed = 2 * 128 * device.gpu.multiprocessors * device.gpu.clock;
     if (device.gpu.arch >= OLDEST_TMA_ARCH)
         facts->block_io = (jm_block_io){.load = 1,
                                         .store = 1,

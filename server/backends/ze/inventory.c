@@ -164,7 +164,6 @@ static jm_status read_properties(struct queries *queries, struct device_facts *f
     name_device(&properties, facts);
     facts->arch = architecture->name;
     facts->engine = device.gpu.xmx ? "xmx" : "vector";
-    facts->speed = 2 * device.gpu.lane_count * device.gpu.clock;
     facts->block_io = block_io ? xe_block_rules : (jm_block_io){0};
     facts->block_io.load = facts->block_io.prefetch = (block_io & BLOCK_IO_LOAD) != 0;
     facts->block_io.store = (block_io & BLOCK_IO_STORE) != 0;
