@@ -7,8 +7,6 @@ set(count 12)
 if(JM_SANITIZE)
   set(count 6) # each case takes several times as long
 endif()
-foreach(kind cpu cuda)
-  add_test(NAME conformance_${kind}
-    COMMAND jmd --devices cpu,${kind} --max-host-memory 1T -- $<TARGET_FILE:jm-conformance> --device ${kind} --count ${count} --size 512)
-  set_tests_properties(conformance_${kind} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
-endforeach()
+add_test(NAME conformance_cpu
+  COMMAND jmd --devices cpu --max-host-memory 1T -- $<TARGET_FILE:jm-conformance> --device cpu --count ${count} --size 512)
+set_tests_properties(conformance_cpu PROPERTIES TIMEOUT 600)

@@ -23,14 +23,11 @@ add_library(older_gpu_shim MODULE older_gpu_shim.c)
 target_link_libraries(older_gpu_shim PRIVATE CUDA::nvrtc)
 set_target_properties(fault_shim older_gpu_shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-# Runs test_cuda_PROGRAM under a private daemon, with these variables set.
-function(add_gpu_test name program)
-  add_test(NAME ${name}
-    COMMAND env ${ARGN} $<TARGET_FILE:jmd> --devices cuda,cpu -- $<TARGET_FILE:test_cuda_${program}>)
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
-endfunction()
+add_executable(with-gpu with_gpu.c)
+target_link_libraries(with-gpu PRIVATE CUDA::cudart)
+set_target_properties(with-gpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-foreach(program routes programs fault)
+foreach(program routes programs fault failures)
   add_executable(test_cuda_${program} test_${program}.c)
   target_link_libraries(test_cuda_${program} PRIVATE cuda_trial)
   set_target_properties(test_cuda_${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
@@ -43,21 +40,47 @@ foreach(model tiling choices)
   add_test(NAME cuda_${model} COMMAND test_cuda_${model})
 endforeach()
 
-set(simulated JM_TEST_SIMULATED=1 LD_LIBRARY_PATH=${simulated_folder})
+set(daemon $<TARGET_FILE:jmd> --devices cuda,cpu --max-host-memory 1T --)
 set(faulty LD_PRELOAD=$<TARGET_FILE:fault_shim> JM_TEST_FAULT=${CMAKE_CURRENT_BINARY_DIR}/fault)
-add_gpu_test(cuda_routes routes)
-add_gpu_test(cuda_routes_simulated routes ${simulated})
-add_gpu_test(cuda_programs programs)
-add_gpu_test(cuda_fault fault ${faulty})
-add_gpu_test(cuda_fault_simulated fault ${simulated} ${faulty}-simulated)
+
+# add_simulated_test(NAME PROGRAM [ONLY PATTERN] [VARIABLE=VALUE...]) runs test_cuda_PROGRAM.
+function(add_simulated_test name program)
+  cmake_parse_arguments(test "" ONLY "" ${ARGN})
+  add_test(NAME cuda_${name}_simulated
+    COMMAND env JM_TEST_SIMULATED=1 LD_LIBRARY_PATH=${simulated_folder} ${test_UNPARSED_ARGUMENTS}
+      ${daemon} $<TARGET_FILE:test_cuda_${program}> ${test_ONLY})
+  set_tests_properties(cuda_${name}_simulated PROPERTIES TIMEOUT 300)
+endfunction()
+
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/failures)
+add_simulated_test(routes routes)
+add_simulated_test(virtual_gpu routes JM_SIMULATED_GPUS=pools=0,pins=0,memory_mib=512)
+add_simulated_test(read_only routes ONLY reads_* JM_SIMULATED_GPUS=pins_read_only=0)
+add_simulated_test(newer_gpu routes ONLY zeroes_* JM_SIMULATED_GPUS=arch=990)
+add_simulated_test(failures failures JM_SIMULATED_FOLDER=${CMAKE_CURRENT_BINARY_DIR}/failures)
+add_simulated_test(fault fault ${faulty}-simulated)
+set_tests_properties(cuda_fault_simulated PROPERTIES LABELS plain)
+jm_add_pytest(cuda_installations test_installations.py)
+
+if(NOT JM_CUDA_DEVICE_CODE)
+  return()
+endif()
+
+# add_gpu_test(NAME COMMAND...)
+function(add_gpu_test name)
+  add_test(NAME ${name} COMMAND with-gpu env ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS plain)
+endfunction()
+
+set(conformance ${daemon} $<TARGET_FILE:jm-conformance> --device cuda --count 12 --size 512)
+add_gpu_test(cuda_routes ${daemon} $<TARGET_FILE:test_cuda_routes>)
+add_gpu_test(cuda_programs ${daemon} $<TARGET_FILE:test_cuda_programs>)
+add_gpu_test(cuda_fault ${faulty} ${daemon} $<TARGET_FILE:test_cuda_fault>)
+add_gpu_test(conformance_cuda ${conformance})
 set_tests_properties(cuda_programs PROPERTIES RUN_SERIAL TRUE) # it fills the device
-set_tests_properties(cuda_fault cuda_fault_simulated PROPERTIES LABELS plain)
 
 foreach(arch 75 80 86)
-  add_test(NAME conformance_cuda_as_sm_${arch}
-    COMMAND env LD_PRELOAD=$<TARGET_FILE:older_gpu_shim> JM_TEST_ARCH=${arch}
-      XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache-${arch} $<TARGET_FILE:jmd> --devices cuda,cpu
-      --max-host-memory 1T -- $<TARGET_FILE:jm-conformance> --device cuda --count 12 --size 512 -v)
-  set_tests_properties(conformance_cuda_as_sm_${arch} PROPERTIES
-    SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS plain FAIL_REGULAR_EXPRESSION cuda_wgmma)
+  add_gpu_test(conformance_cuda_as_sm_${arch} LD_PRELOAD=$<TARGET_FILE:older_gpu_shim> JM_TEST_ARCH=${arch}
+    XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache-${arch} ${conformance} -v)
+  set_tests_properties(conformance_cuda_as_sm_${arch} PROPERTIES FAIL_REGULAR_EXPRESSION cuda_wgmma)
 endforeach()

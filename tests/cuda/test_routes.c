@@ -1,7 +1,10 @@
 /* Cutting, streaming and gathering. These need only the built-in kernels, so they run on the simulated driver
  * as well as on a GPU. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "kernels/reference/elements.h"
 #include "tests/cuda/trial.h"
@@ -155,6 +158,49 @@ static void sees_what_the_client_wrote_between_jobs(void **state) {
     }
 }
 
+/* Not every GPU can pin such a buffer. */
+static void reads_a_sealed_buffer(void **state) {
+    (void)state;
+    enum { SIZE = 24 };
+    double values[SIZE * SIZE];
+    for (int i = 0; i < SIZE * SIZE; i++)
+        values[i] = 2;
+    int memfd = memfd_create("sealed", MFD_ALLOW_SEALING);
+    assert_int_equal(write(memfd, values, sizeof values), sizeof values);
+    assert_int_equal(fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_WRITE), 0);
+    jm_buffer *a, *d = host_buffer(sizeof values);
+    assert_ok(jm_buffer_import(connection, memfd, &a));
+    close(memfd);
+    assert_ok(jm_wait(queue, submit_product(queue, "cuda_small", JM_F64, SIZE, a, a, d), -1, NULL));
+    for (int i = 0; i < SIZE * SIZE; i++)
+        assert_true(((const double *)jm_buffer_data(d))[i] == 4 * SIZE);
+}
+
+/* Where nothing can be pinned, these take turns with the worker's own memory. */
+static void keeps_apart_the_host_operands_of_many_queues(void **state) {
+    (void)state;
+    enum { SIZE = 16 };
+    jm_queue *queues[QUEUES];
+    jm_buffer *inputs[QUEUES], *outputs[QUEUES];
+    jm_ticket tickets[QUEUES];
+    for (int i = 0; i < QUEUES; i++) {
+        assert_ok(jm_queue_open(connection, "cuda:0", &queues[i]));
+        inputs[i] = host_buffer(sizeof(double[SIZE][SIZE]));
+        outputs[i] = host_buffer(sizeof(double[SIZE][SIZE]));
+        for (int j = 0; j < SIZE * SIZE; j++)
+            ((double *)jm_buffer_data(inputs[i]))[j] = i + 1;
+    }
+    for (int i = 0; i < QUEUES; i++)
+        tickets[i] = submit_product(queues[i], "cuda_small", JM_F64, SIZE, inputs[i], inputs[i], outputs[i]);
+    jm_queue_close(queues[0]);
+    for (int i = 1; i < QUEUES; i++) {
+        assert_ok(jm_wait(queues[i], tickets[i], -1, NULL));
+        for (int j = 0; j < SIZE * SIZE; j++)
+            assert_true(((const double *)jm_buffer_data(outputs[i]))[j] == SIZE * (i + 1) * (i + 1));
+        jm_queue_close(queues[i]);
+    }
+}
+
 static void expect_same_bits(jm_type type, int64_t size) {
     uint64_t bytes = size * size * type_size(type);
     jm_buffer *alone = host_buffer(bytes), *result = host_buffer(bytes), *outputs[QUEUES];
@@ -198,6 +244,16 @@ static void zeroes_reused_memory(void **state) {
     assert_true(bytes[0] == 0 && memcmp(bytes, bytes + 1, SIZE - 1) == 0);
 }
 
+/* Together these are more than the smallest simulated GPU has. */
+static void makes_room_for_buffers_of_other_sizes(void **state) {
+    (void)state;
+    for (uint64_t mib = 70; mib < 77; mib++) {
+        jm_buffer *buffer;
+        assert_ok(jm_buffer_device(queue, mib << 20, &buffer));
+        jm_buffer_free(buffer);
+    }
+}
+
 static void cancels_a_long_job(void **state) {
     (void)state;
     jm_buffer *buffer;
@@ -235,12 +291,15 @@ int main(int argc, char **argv) {
         cmocka_unit_test(streams_products),
         cmocka_unit_test(carries_sums_along_k),
         cmocka_unit_test(zeroes_reused_memory),
+        cmocka_unit_test(makes_room_for_buffers_of_other_sizes),
         cmocka_unit_test(cancels_a_long_job),
         cmocka_unit_test(says_how_full_the_device_is),
         cmocka_unit_test(gathers_every_type_and_layout),
         cmocka_unit_test(downloads_a_dense_result_from_any_offset),
         cmocka_unit_test(keeps_a_queue_in_order),
         cmocka_unit_test(sees_what_the_client_wrote_between_jobs),
+        cmocka_unit_test(reads_a_sealed_buffer),
+        cmocka_unit_test(keeps_apart_the_host_operands_of_many_queues),
         cmocka_unit_test(gives_the_same_bits_alone_and_under_load),
     };
     return RUN_ON_GPU(tests, argc, argv);

@@ -23,13 +23,13 @@ bool is_simulated(void) {
 }
 
 int run_on_gpu(const struct CMUnitTest *tests, size_t count, int argc, char **argv) {
-    int result = is_simulated() ? 1 : 77;
+    int result = 1;
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
     if (jm_connect(NULL, &connection) == JM_OK && jm_queue_open(connection, "cuda:0", &queue) == JM_OK)
         result = _cmocka_run_group_tests("cuda", tests, count, NULL, NULL);
     else
-        printf("no GPU to test: %s\n", jm_error());
+        printf("cannot use the GPU: %s\n", jm_error());
     jm_disconnect(connection);
     return result;
 }

@@ -45,7 +45,7 @@ struct trial {
 extern jm_connection *connection;
 extern jm_queue *queue;
 
-/* A test program's main. An argument picks tests by a pattern. Without a GPU they count as skipped. */
+/* A test program's main. An argument picks tests by a pattern. */
 #define RUN_ON_GPU(tests, argc, argv) run_on_gpu(tests, sizeof(tests) / sizeof *(tests), argc, argv)
 int run_on_gpu(const struct CMUnitTest *tests, size_t count, int argc, char **argv);
 

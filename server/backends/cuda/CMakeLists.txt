@@ -2,7 +2,7 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/kernels/cuda ${PROJECT_BINARY_DIR}/kernel
 
 # Without the compiled kernels, so that tests which need no GPU build quickly.
 add_library(jm_cuda_backend STATIC
-  cache.c compiler.c cut.c device.c direct.c feeder.c gather.c gather_plan.c memory.c modules.c plan.c
+  bounce.c cache.c compiler.c cut.c device.c direct.c feeder.c gather.c gather_plan.c memory.c modules.c plan.c
   pool.c scratch.c transfer.c)
 target_link_libraries(jm_cuda_backend PUBLIC jm_cuda_families jm_cuda_sources jm_expr CUDA::nvrtc Threads::Threads)
 

@@ -217,6 +217,11 @@ static void poll_routes(void) {
     feeder_poll();
 }
 
+static void retire(struct task *task) {
+    gather_retire(task);
+    feeder_retire(task);
+}
+
 static uint64_t rest(void) {
     uint64_t gathered = gather_rest(), direct = gathered ? direct_rest() : 0;
     return gathered < direct ? gathered : direct;
@@ -237,6 +242,6 @@ const struct backend backend = {
     .start = start,
     .flush = flush,
     .poll = poll_routes,
-    .retire = feeder_retire,
+    .retire = retire,
     .rest = rest,
 };

@@ -10,7 +10,7 @@
 #include "kernels/cuda/embedded.h"
 #include "server/backends/cuda/cache.h"
 
-enum { MOST_HEADERS = 128, MAIN_TEXT = 512, BUILT_IN_VIEWS = 4 };
+enum { MOST_HEADERS = 128, MOST_ARCHS = 128, MAIN_TEXT = 512, BUILT_IN_VIEWS = 4 };
 
 /* NVRTC comes with no standard headers. */
 static const char stdint_text[] = "#pragma once\n"
@@ -76,26 +76,42 @@ static jm_status explain(nvrtcProgram program, nvrtcResult result, struct failur
     return JM_ERROR_SYSTEM;
 }
 
+static bool knows_no_cache(void) {
+    int major = 0, minor = 0;
+    nvrtcVersion(&major, &minor);
+    return major > 12 || minor >= 9;
+}
+
+/* The newest architecture that NVRTC knows, up to this one. */
+static int known_arch(int arch) {
+    int archs[MOST_ARCHS], count = 0;
+    if (nvrtcGetNumSupportedArchs(&count) || count > MOST_ARCHS || nvrtcGetSupportedArchs(archs))
+        return arch;
+    while (count > 0 && archs[count - 1] > arch)
+        count--;
+    return count ? archs[count - 1] : arch;
+}
+
 jm_status compile(const struct compilation *compilation, char **image, size_t *size,
                   struct failure *failure) {
+    int arch = known_arch(compilation->arch);
+    bool is_ptx = arch != compilation->arch;
     char target[32];
-    snprintf(target, sizeof target, "-arch=sm_%d%s", compilation->arch, compilation->arch == 90 ? "a" : "");
+    snprintf(target, sizeof target, "-arch=%s_%d%s", is_ptx ? "compute" : "sm", arch,
+             compilation->arch == 90 ? "a" : "");
     const char *options[] = {
-        target,
-        "-std=c++17",
-        "-w",
-        "-default-device", /* for generic lambdas */
-#if CUDA_VERSION >= 12090
-        "--no-cache", /* jm keeps its own */
-#endif
+        target,       "-std=c++17", "-w", "-default-device", /* for generic lambdas */
+        "--no-cache",                                        /* jm keeps its own; last, to be left out */
     };
+    int option_count = (int)(sizeof options / sizeof *options) - !knows_no_cache();
     nvrtcProgram program = NULL;
     *image = NULL;
     nvrtcResult result = create(compilation, &program);
-    result = result ? result : nvrtcCompileProgram(program, sizeof options / sizeof *options, options);
-    result = result ? result : nvrtcGetCUBINSize(program, size);
-    if (!result)
-        result = (*image = malloc(*size)) ? nvrtcGetCUBIN(program, *image) : NVRTC_ERROR_OUT_OF_MEMORY;
+    result = result ? result : nvrtcCompileProgram(program, option_count, options);
+    result = result ? result : (is_ptx ? nvrtcGetPTXSize : nvrtcGetCUBINSize)(program, size);
+    if (!result && !(*image = malloc(*size)))
+        result = NVRTC_ERROR_OUT_OF_MEMORY;
+    result = result ? result : (is_ptx ? nvrtcGetPTX : nvrtcGetCUBIN)(program, *image);
     jm_status status = result ? explain(program, result, failure) : JM_OK;
     nvrtcDestroyProgram(&program);
     if (status) {

@@ -14,7 +14,8 @@ struct compilation {
 /* A text that differs whenever the compiled image could. Release it with free(). NULL if out of memory. */
 char *compilation_key(const struct compilation *compilation);
 
-/* Takes from a tenth of a second to several. Release the image with free(). */
+/* Gives machine code, or PTX for a GPU that is newer than NVRTC. Takes from a tenth of a second to several.
+ * Release the image with free(). */
 jm_status compile(const struct compilation *compilation, char **image, size_t *size, struct failure *failure);
 
 #endif

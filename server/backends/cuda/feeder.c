@@ -12,14 +12,15 @@
 
 #define LINGER_NS (100 * MICROSECOND)
 
-enum { PIN_ONLY = -1, TRIM_AFTER_SECONDS = 1 };
+enum { TRIM_AFTER_SECONDS = 1 };
 enum stage { STAGE_UPLOAD, STAGE_COMPUTE, STAGE_DOWNLOAD, STAGE_COUNT };
 
 static const enum stream_role stage_streams[STAGE_COUNT] = {STREAM_UPLOAD, STREAM_COMPUTE, STREAM_DOWNLOAD};
 
 struct slice {
     struct task *task;
-    int64_t index; /* of the piece, or PIN_ONLY */
+    void (*host_work)(struct task *task); /* NULL for a piece */
+    int64_t index;                        /* of the piece */
     struct {
         cudaEvent_t begin, end;
         bool is_used;
@@ -103,29 +104,18 @@ static jm_status issue_piece(struct slice *slice) {
     struct task *task = slice->task;
     const struct cut *cut = &((const struct plan *)task->prepared)->cut;
     struct scratch *scratch = task->state;
-    if (!scratch && slice->index > 0)
-        return FAIL(&slice->failure, JM_ERROR_NO_MEMORY, "the job got no working memory");
+    if (scratch ? scratch->is_spoilt : slice->index > 0)
+        return FAIL(&slice->failure, JM_ERROR_SYSTEM, "an earlier piece of the job failed");
     if (!scratch && scratch_create(cut, &scratch, &slice->failure))
         return slice->failure.code;
     task->state = scratch;
 
     device_await_resume();
     cudaError_t result = queue_piece(slice, cut, scratch);
+    scratch->is_spoilt = result != cudaSuccess;
     for (int stage = 0; stage < STAGE_COUNT && result; stage++)
         stream_drain(stage_streams[stage]);
     return device_check(result, "queueing a piece of the job", &slice->failure);
-}
-
-static jm_status pin_operands(struct task *task, struct failure *failure) {
-    const struct plan *plan = task->prepared;
-    for (int i = 0; i < plan->cut.whole.operand_count; i++) {
-        int slot = job_slot(&plan->cut, i);
-        const char *first = task->arguments.data[slot];
-        if (!task->memory[slot]->on_device &&
-            memory_pin(task->memory[slot], first, first + operand_span(&plan->cut.whole, i), failure))
-            return failure->code;
-    }
-    return JM_OK;
 }
 
 static void issue(struct slice *slice) {
@@ -133,9 +123,10 @@ static void issue(struct slice *slice) {
         slice->stages[stage].is_used = false;
     slice->last = NULL;
     slice->copy_ns = slice->compute_ns = 0;
-    if (slice->index == PIN_ONLY) {
+    if (slice->host_work) {
         uint64_t began = now_ns();
-        slice->failure.code = pin_operands(slice->task, &slice->failure);
+        slice->failure.code = JM_OK;
+        slice->host_work(slice->task);
         slice->copy_ns = now_ns() - began;
         return;
     }
@@ -158,7 +149,7 @@ static bool end_oldest(void) {
         slice->copy_ns = stage_ns(slice, STAGE_UPLOAD) + stage_ns(slice, STAGE_DOWNLOAD);
         slice->compute_ns = stage_ns(slice, STAGE_COMPUTE);
     }
-    if (slice->index != PIN_ONLY)
+    if (!slice->host_work)
         device_contend(-1);
     feeder.ended++;
     worker_wake();
@@ -223,12 +214,13 @@ void feeder_close(void) {
     pthread_join(feeder.thread, NULL);
 }
 
-static bool request(struct task *task, int64_t index) {
+static bool request(struct task *task, void (*host_work)(struct task *task)) {
     if (feeder.requested - feeder.reported == PIECES_IN_FLIGHT)
         return false;
     struct slice *slice = slice_at(feeder.requested);
     slice->task = task;
-    slice->index = index;
+    slice->host_work = host_work;
+    slice->index = (int64_t)task->slices_started;
     feeder.requested++;
     sem_post(&feeder.requests);
     return true;
@@ -237,14 +229,14 @@ static bool request(struct task *task, int64_t index) {
 enum start_result feeder_start(struct task *task) {
     const struct plan *plan = task->prepared;
     int64_t index = (int64_t)task->slices_started;
-    if (!request(task, index))
+    if (!request(task, NULL))
         return START_BUSY;
     return piece_started(task, index, (double)plan->cut.staged_bytes / device.gpu.link);
 }
 
-enum start_result feeder_pin(struct task *task) {
+bool feeder_call(struct task *task, void (*host_work)(struct task *task)) {
     task->slice_ns = 0;
-    return request(task, PIN_ONLY) ? START_MORE : START_BUSY;
+    return request(task, host_work);
 }
 
 void feeder_poll(void) {

@@ -11,8 +11,8 @@ void feeder_close(void);
 /* Starts a streamed task's next piece. */
 enum start_result feeder_start(struct task *task);
 
-/* Starts a slice that pins all of the task's host operands. */
-enum start_result feeder_pin(struct task *task);
+/* Starts a slice that is only this call, on the feeder's thread. Returns false if the feeder is busy. */
+bool feeder_call(struct task *task, void (*host_work)(struct task *task));
 
 void feeder_poll(void);
 void feeder_retire(struct task *task);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/backends/cuda/bounce.h"
 #include "server/backends/cuda/feeder.h"
 #include "server/backends/cuda/memory.h"
 
@@ -45,6 +46,7 @@ static struct {
     unsigned queues; /* with a job in flight */
     uint64_t heard_ns, asked_ns;
     bool has_news;
+    const struct task *bounced; /* holds the bounce buffer */
 } gather;
 
 static unsigned index_of(uint64_t number) {
@@ -71,7 +73,7 @@ jm_status gather_open(struct failure *failure) {
                      failure))
         return failure->code;
     memset(launch->ring, 0, sizeof *launch->ring);
-    return JM_OK;
+    return bounce_open(failure);
 }
 
 static bool is_pinned(const struct task *task, const struct plan *plan) {
@@ -83,6 +85,27 @@ static bool is_pinned(const struct task *task, const struct plan *plan) {
             return false;
     }
     return true;
+}
+
+static void pin(struct task *task) {
+    const struct plan *plan = task->prepared;
+    for (int i = 0; i <= SLOT_C; i++) {
+        int slot = job_slot(&plan->cut, i);
+        const char *first = task->arguments.data[slot];
+        if (plan->small.host_spans[i] &&
+            !memory_pin(task->memory[slot], first, first + plan->small.host_spans[i]))
+            return;
+    }
+}
+
+/* The first slice tries to pin the host operands. If that was refused, the second copies them. */
+static enum start_result bring_within_reach(struct task *task) {
+    if (task->slices_started == 0)
+        return feeder_call(task, pin) ? START_MORE : START_BUSY;
+    if (task->previous || gather.bounced || !feeder_call(task, bounce_in))
+        return START_BUSY;
+    gather.bounced = task;
+    return START_MORE;
 }
 
 static bool chain_is_full(uint64_t number) {
@@ -154,7 +177,9 @@ static void write_job(const struct task *task, uint64_t after, char *room, struc
     job->tile_count = job->tile_ends[SMALL_PRODUCT] = job->tile_ends[SMALL_COPY_B] + shape.tiles;
     shortcut_scalars(&plan->cut.whole, task->arguments.scalars, job->scalars);
     for (int i = 0; i <= SLOT_C; i++)
-        job->matrices[i].data = task->arguments.data[job_slot(&plan->cut, i)];
+        job->matrices[i].data = task == gather.bounced && small->host_spans[i]
+                                    ? bounce_address(task, i)
+                                    : task->arguments.data[job_slot(&plan->cut, i)];
     for (int i = SLOT_A; i <= SLOT_B; room += copy_room(small, i++))
         if (small->copy_bytes[i])
             place_copy(job, i, room);
@@ -181,10 +206,13 @@ static void post_letter(const struct small_job *job, struct small_letter *letter
 enum start_result gather_start(struct task *task) {
     const struct plan *plan = task->prepared;
     claim_lines(&gather.launch.ring->letters[index_of(gather.submitted + 1)]);
-    if (task->slices_running)
+    if (task->slices_running || (task->previous && task->previous == gather.bounced))
         return START_BUSY;
-    if (!is_pinned(task, plan))
-        return feeder_pin(task);
+    bool is_bounced = task == gather.bounced;
+    if (is_bounced && task->scratch[NUMBER])
+        return feeder_call(task, bounce_out) ? START_LAST : START_BUSY;
+    if (!is_bounced && !is_pinned(task, plan))
+        return bring_within_reach(task);
     uint64_t after = task->previous ? task->previous->scratch[NUMBER] : 0;
     if (gather.submitted - gather.freed == SMALL_SLOTS ||
         gather.tiles_used - gather.tiles_freed > MOST_TILES || chain_is_full(after))
@@ -209,7 +237,12 @@ enum start_result gather_start(struct task *task) {
     gather.has_news = true;
     task->slice_ns = plan->small.device_ns;
     task->progress = 1;
-    return START_LAST;
+    return is_bounced && plan->small.host_spans[SLOT_D] ? START_MORE : START_LAST;
+}
+
+void gather_retire(const struct task *task) {
+    if (gather.bounced == task)
+        gather.bounced = NULL;
 }
 
 /* Launches the kernel if it has left some job untaken. */

@@ -9,7 +9,6 @@
 #define MOST_HOST_SECONDS \
     400e-6                  /* the link takes about as long, and streaming would not overlap other jobs */
 #define TILE_SECONDS 2.5e-6 /* from drawing a ticket to reporting, without the arithmetic */
-#define MOST_SPAN (8 * MIB)
 
 enum { MOST_SIZE = 1 << 15, MOST_STRIDE = 1 << 22, MOST_TILES = 1024 };
 enum { LEAST_DOWNLOAD = 65536 };
@@ -40,7 +39,7 @@ static const char *operand_obstacle(const struct problem *problem, int slot) {
     if (!device.reaches_host)
         return "this GPU's kernels cannot reach host buffers";
     uint64_t span = operand_span(problem, slot);
-    return span > MOST_SPAN || span > 2 * operand_bytes(problem, slot) + 65536
+    return span > SMALL_MOST_SPAN || span > 2 * operand_bytes(problem, slot) + 65536
                ? "a host operand is large or scattered"
                : NULL;
 }

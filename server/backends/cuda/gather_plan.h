@@ -4,6 +4,8 @@
 
 #include "server/backends/cuda/device.h"
 
+#define SMALL_MOST_SPAN (8 * MIB) /* of a host operand */
+
 enum { SMALL_SHAPES = 4 };
 
 struct small_shape {

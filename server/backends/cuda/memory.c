@@ -123,7 +123,9 @@ bool memory_is_pinned(const struct memory *memory, const char *first, const char
     return true;
 }
 
-jm_status memory_pin(struct memory *memory, const char *first, const char *end, struct failure *failure) {
+bool memory_pin(struct memory *memory, const char *first, const char *end) {
+    if (memory->read_only && !device.pins_read_only)
+        return false;
     atomic_bool *pinned = pinned_sections(memory);
     for (uint64_t i = section_of(memory, first); i <= section_of(memory, end - 1); i++) {
         if (pinned[i])
@@ -135,10 +137,10 @@ jm_status memory_pin(struct memory *memory, const char *first, const char *end, 
         /* Page faults are the slow part, and here they hold up nobody. */
         madvise(start, size, memory->read_only ? MADV_POPULATE_READ : MADV_POPULATE_WRITE);
         unsigned flags = cudaHostRegisterMapped | (memory->read_only ? cudaHostRegisterReadOnly : 0);
-        if (device_check(cudaHostRegister(start, size, flags), "pinning a host buffer", failure))
-            return failure->code;
+        if (cudaHostRegister(start, size, flags))
+            return false;
         generation++;
         pinned[i] = true;
     }
-    return JM_OK;
+    return true;
 }

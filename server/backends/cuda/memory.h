@@ -25,8 +25,8 @@ uint64_t memory_generation(void);
 /* Counts bytes that the feeder is about to move. A buffer that has moved little is copied instead. */
 bool memory_deserves_pinning(struct memory *memory, uint64_t bytes);
 
-/* The bytes from `first` up to `end`, in a host buffer. Only the feeder pins. */
+/* The bytes from `first` up to `end`, in a host buffer. Only the feeder pins, and the driver may refuse. */
 bool memory_is_pinned(const struct memory *memory, const char *first, const char *end);
-jm_status memory_pin(struct memory *memory, const char *first, const char *end, struct failure *failure);
+bool memory_pin(struct memory *memory, const char *first, const char *end);
 
 #endif

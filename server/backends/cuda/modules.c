@@ -1,5 +1,6 @@
 #include "server/backends/cuda/modules.h"
 
+#include <elf.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +8,7 @@
 #include "kernels/cuda/embedded.h"
 #include "server/backends/cuda/cache.h"
 #include "server/backends/cuda/device.h"
+#include "server/log.h"
 
 enum { MOST_IMAGES = 32, MOST_IDLE_MODULES = 256 };
 
@@ -28,9 +30,15 @@ static struct module *modules; /* the latest used first */
 
 void modules_open(const char *cache_folder) {
     cache.folder = cache_folder;
-    for (int i = 0; i < MOST_IMAGES && embedded_images[i].name; i++)
-        if (driver.cuModuleLoadData(&built_in[i], embedded_images[i].bytes))
+    for (int i = 0; i < MOST_IMAGES && embedded_images[i].name; i++) {
+        cudaError_t result = from_driver(driver.cuModuleLoadData(&built_in[i], embedded_images[i].bytes));
+        if (result)
             built_in[i] = NULL;
+        /* Some images are for other GPUs alone. */
+        if (result && result != cudaErrorNoKernelImageForDevice)
+            log_line(LOG_WARNING, "cannot load the built-in kernels of %s.cu (%s), so NVRTC compiles them",
+                     embedded_images[i].name, cudaGetErrorString(result));
+    }
 }
 
 static void destroy(struct module *module) {
@@ -89,15 +97,38 @@ static struct module *take_surplus(void) {
     return oldest;
 }
 
+/* Replaces PTX by machine code. The driver would otherwise compile it as it loads, while all launches wait.
+ */
+static cudaError_t assemble(char **image, size_t *size) {
+    CUlinkState linker;
+    void *code = NULL;
+    CUresult result = driver.cuLinkCreate(0, NULL, NULL, &linker);
+    if (result)
+        return from_driver(result);
+    result = driver.cuLinkAddData(linker, CU_JIT_INPUT_PTX, *image, *size, "entry.ptx", 0, NULL, NULL);
+    result = result ? result : driver.cuLinkComplete(linker, &code, size);
+    free(*image);
+    *image = result ? NULL : malloc(*size);
+    if (*image)
+        memcpy(*image, code, *size);
+    driver.cuLinkDestroy(linker);
+    return result || *image ? from_driver(result) : cudaErrorMemoryAllocation;
+}
+
 static jm_status load(const struct compilation *compilation, struct module *module, struct failure *failure) {
+    device_enter();
     char *image = cache_find(&cache, module->key);
     if (!image) {
         size_t size;
         if (compile(compilation, &image, &size, failure))
             return failure->code;
+        if (memcmp(image, ELFMAG, SELFMAG) != 0 &&
+            device_check(assemble(&image, &size), "assembling the compiled program", failure)) {
+            free(image);
+            return failure->code;
+        }
         cache_keep(&cache, module->key, image, size);
     }
-    device_enter();
     device_pause();
     for (struct module *surplus; (surplus = take_surplus());)
         destroy(surplus);

@@ -18,6 +18,7 @@ struct tile {
 struct scratch {
     char *block, *workspace, *carry;
     uint64_t bytes; /* of the block */
+    bool is_spoilt; /* a piece failed, so tiles and sums may still hold other clients' data */
     unsigned
         depth; /* pieces in flight; a tile is reused only when that many have started since its last use */
     struct {

@@ -155,10 +155,9 @@ static bool pin_for_dma(const struct transfer *transfer, struct box box) {
         !memory_deserves_pinning(transfer->memory, transfer->cut->tile_bytes[transfer->slot]))
         return false;
     int64_t counts[AXIS_COUNT] = {0};
-    struct failure failure;
     do
-        if (memory_pin(transfer->memory, box.host, box.host + (plane.size - 1) * plane.host_stride + box.line,
-                       &failure))
+        if (!memory_pin(transfer->memory, box.host,
+                        box.host + (plane.size - 1) * plane.host_stride + box.line))
             return false;
     while (advance(&box, 1, counts));
     return true;

@@ -78,9 +78,10 @@ static cudaError_t make_context(const struct simulated_gpu *gpu) {
     if (gpu->broken || (claim >= 0 && flock(claim, LOCK_EX | LOCK_NB)))
         return cudaErrorDevicesUnavailable;
     nanosleep(&(struct timespec){gpu->start_ms / 1000, gpu->start_ms % 1000 * 1000000L}, NULL);
-    int file = open_in_folder("countdown", 0);
-    if (file >= 0) {
+    int file = open_in_folder("countdown", O_CREAT);
+    if (file >= 0 && ftruncate(file, sizeof *countdown) == 0) {
         countdown = mmap(NULL, sizeof *countdown, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        *countdown = 0;
         close(file);
     }
     return cudaSuccess;

@@ -7,8 +7,8 @@
  *   JM_SIMULATED_FOLDER   holds gpuN, which a context locks with flock() in exclusive mode, and `countdown`
  *   CUDA_VISIBLE_DEVICES  numbers only
  *
- * If the file `countdown` exists when a GPU is opened, its int counts the calls that queue work down, and the
- * call that brings it to 0 fails. */
+ * A positive int in the file `countdown` counts down the calls that queue work, and the one that ends it
+ * fails. */
 #ifndef JM_TESTS_CUDA_SIMULATED_SIMULATED_H
 #define JM_TESTS_CUDA_SIMULATED_SIMULATED_H
 
@@ -31,7 +31,7 @@
     X(pools, 1)                                                                                   \
     X(pins, 1)           /* 0: no client's buffer can be pinned */                                \
     X(pins_read_only, 1)                                                                          \
-    X(loads_built_in, 1) /* 0: the built-in images hold only PTX that is newer than the driver */
+    X(refused_images, 0) /* so many built-in ones hold only PTX that is newer than the driver */
 /* clang-format on */
 
 struct simulated_gpu {

@@ -1,0 +1,82 @@
+/* On the simulated driver: each call that queues a streamed job's work fails in turn. The job must fail, and
+ * every element of its output must be either right or untouched, since device memory holds other clients'
+ * data. */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tests/cuda/trial.h"
+
+#define UNTOUCHED (-1.0)
+
+enum { LEAST_CALLS = 10 }; /* more than one piece makes */
+
+static atomic_int *countdown;
+
+static int map_countdown(void **state) {
+    (void)state;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/countdown", getenv("JM_SIMULATED_FOLDER"));
+    int file = open(path, O_RDWR);
+    countdown = mmap(NULL, sizeof *countdown, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    return countdown == MAP_FAILED || close(file) ? -1 : 0;
+}
+
+static void fill(jm_buffer *buffer, double value) {
+    double *values = jm_buffer_data(buffer);
+    for (uint64_t i = 0, count = jm_buffer_size(buffer) / sizeof *values; i < count; i++)
+        values[i] = value;
+}
+
+static jm_tensor ones(int64_t rows, int64_t cols) {
+    jm_buffer *buffer;
+    assert_ok(jm_buffer_host(connection, rows * cols * sizeof(double), &buffer));
+    fill(buffer, 1);
+    return jm_matrix(buffer, 0, JM_F64, rows, cols);
+}
+
+/* The output is the last operand. */
+static void fail_each_call(const jm_job *job, double right) {
+    jm_buffer *output = job->operands[job->operand_count - 1].tensor.buffer;
+    const double *values = jm_buffer_data(output);
+    int call = 0;
+    for (jm_status status = JM_ERROR_SYSTEM; status;) {
+        fill(output, UNTOUCHED);
+        *countdown = ++call;
+        jm_ticket ticket;
+        assert_ok(jm_submit(queue, job, &ticket));
+        status = jm_wait(queue, ticket, -1, NULL);
+        assert_int_equal(status, atomic_exchange(countdown, 0) ? JM_OK : JM_ERROR_SYSTEM);
+        for (uint64_t i = 0, count = jm_buffer_size(output) / sizeof *values; i < count; i++)
+            if (values[i] != right && (values[i] != UNTOUCHED || !status))
+                fail_msg("after call %d failed, element %lu is %g", call, i, values[i]);
+    }
+    assert_true(call > LEAST_CALLS);
+}
+
+static void fail_product(int64_t m, int64_t n, int64_t k) {
+    jm_operand operands[] = {{"a", ones(m, k)}, {"b", ones(k, n)}, {"d", ones(m, n)}};
+    fail_each_call(
+        &(jm_job){sizeof(jm_job), .operands = operands, .operand_count = 3, .kernel = "cuda_general"},
+        (double)k);
+}
+
+static void with_a_tile_that_pieces_share(void **state) {
+    (void)state;
+    fail_product(1100, 900, 1);
+}
+
+static void with_sums_carried_along_k(void **state) {
+    (void)state;
+    fail_product(2, 2, 90001);
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test_setup(with_a_tile_that_pieces_share, map_countdown),
+                                       cmocka_unit_test_setup(with_sums_carried_along_k, map_countdown)};
+    return RUN_ON_GPU(tests, argc, argv);
+}
