@@ -69,9 +69,13 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     *choice = (struct choice){.entry_count = 1, .detail = {[DETAIL_WIDTH] = width, [DETAIL_STEPS] = steps}};
     struct entry *entry = &choice->entries[0];
     *entry = (struct entry){.file = "apply", .name = "apply_program", .fused = true};
+    static const char *const bits_of_size[] = {
+        [1] = "u8", [2] = "u16", [4] = "u32", [8] = "u64", [16] = "c128"};
+    int size = type_size(problem->operands[0].type);
     if (copies)
-        snprintf(entry->name, sizeof entry->name, "copy_%d", type_size(problem->operands[0].type));
-    snprintf(entry->arguments, sizeof entry->arguments, "void, %d, %d", width, steps);
+        snprintf(entry->name, sizeof entry->name, "copy_%d", size);
+    snprintf(entry->arguments, sizeof entry->arguments, "%s, %d, %d", copies ? bits_of_size[size] : "void",
+             width, steps);
 
     /* Every thread costs some time, so a piece of a few milliseconds has fewer than 2^32 of them. */
     int64_t blocks;
