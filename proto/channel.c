@@ -34,16 +34,21 @@ static void drop_first_unsent(struct channel *channel) {
     free(frame);
 }
 
-void channel_close(struct channel *channel) {
-    if (channel->socket < 0)
-        return;
+void channel_clear(struct channel *channel) {
     while (channel->first_unsent)
         drop_first_unsent(channel);
     while (channel->descriptor_count)
         channel->discard(channel_take_descriptor(channel));
     free(channel->input);
-    channel->discard(channel->socket);
-    *channel = (struct channel){.socket = -1};
+    *channel = (struct channel){.socket = -1, .discard = channel->discard};
+}
+
+void channel_close(struct channel *channel) {
+    int socket = channel->socket;
+    if (socket < 0)
+        return;
+    channel_clear(channel);
+    channel->discard(socket);
 }
 
 int channel_take_descriptor(struct channel *channel) {

@@ -34,6 +34,9 @@ struct channel {
 void channel_open(struct channel *channel, int socket, uint32_t max_frame);
 void channel_close(struct channel *channel);
 
+/* Frees all but the socket, which is the caller's again. */
+void channel_clear(struct channel *channel);
+
 /* JM_OK with a message for message_free; JM_PENDING if no whole frame has come; JM_ERROR_NO_DAEMON if the
  * peer hung up. JM_ERROR_NO_MEMORY loses nothing. After any other code the channel is of no more use. */
 jm_status channel_receive(struct channel *channel, const ProtobufCMessageDescriptor *type, void *message_out,

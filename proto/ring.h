@@ -51,8 +51,11 @@ enum wait_manner {
 struct ring {
     _Alignas(64) _Atomic uint32_t needs_wake; /* the worker has stopped polling: clear this and send Wake */
     _Atomic uint32_t manner;                  /* enum wait_manner */
-    _Alignas(64) _Atomic uint64_t wake_at;    /* the earliest ticket that a sleeper awaits, or 0 */
-    _Atomic uint32_t wakes;                   /* the futex that sleepers wait on */
+    /* For a client that has lost the queue's socket, and so cannot see a hang-up. */
+    _Atomic uint32_t is_closed;            /* no job of the queue touches its operands again */
+    _Atomic uint32_t worker;               /* its pid, as in the daemon's status */
+    _Alignas(64) _Atomic uint64_t wake_at; /* the earliest ticket that a sleeper awaits, or 0 */
+    _Atomic uint32_t wakes;                /* the futex that sleepers wait on */
     struct ring_entry entries[QUEUE_DEPTH];
     struct ring_completion completions[QUEUE_DEPTH];
     char causes[QUEUE_DEPTH][CAUSE_TEXT];

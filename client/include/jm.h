@@ -24,6 +24,10 @@ const char *jm_error(void);
 /* A NULL path means $JM_SOCKET if it is set; otherwise the user's daemon, then the system's. */
 jm_status jm_connect(const char *socket_path, jm_connection **connection);
 
+/* Likewise, but any call that has had no sign of life from the daemon for silence_ms gives up with
+ * JM_PENDING, this one too. A long job is not silence. See "A stopped daemon" in docs/api.md. */
+jm_status jm_connect_bounded(const char *socket_path, int silence_ms, jm_connection **connection);
+
 /* Also closes the connection's queues and frees its buffers. */
 void jm_disconnect(jm_connection *connection);
 

@@ -1,5 +1,5 @@
-add_library(jm_client_core STATIC session.c)
-target_link_libraries(jm_client_core PUBLIC jm_proto)
+add_library(jm_client_core STATIC descriptor.c line.c session.c)
+target_link_libraries(jm_client_core PUBLIC jm_proto Threads::Threads)
 
 add_library(jm SHARED
   buffer.c catalogue.c completion.c connection.c error.c plan_cache.c query.c query_filter.c queue.c submit.c)

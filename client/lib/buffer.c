@@ -8,18 +8,16 @@
 
 #include "client/lib/handles.h"
 
-jm_status memfd_make(const char *name, uint64_t size, int *memfd) {
+jm_status memfd_make(const char *name, uint64_t size, struct descriptor *memfd) {
     /* A memfd counts as a file, and passing this limit would raise SIGXFSZ. */
     struct rlimit file_size;
-    *memfd = -1;
     if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && size > file_size.rlim_cur)
         return FAIL(thread_failure(), JM_ERROR_LIMIT,
                     "%" PRIu64 " bytes of shared memory is past this process's limit of %" PRIu64
                     " on a file's size (ulimit -f)",
                     size, (uint64_t)file_size.rlim_cur);
-    *memfd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (*memfd < 0 || ftruncate(*memfd, (off_t)size) < 0 ||
-        fcntl(*memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW))
+    if (!descriptor_memfd(name, memfd) || ftruncate(memfd->number, (off_t)size) < 0 ||
+        fcntl(memfd->number, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW))
         return FAIL_ERRNO(thread_failure(), "making shared memory");
     return JM_OK;
 }
@@ -50,8 +48,7 @@ static jm_status buffer_create(jm_connection *connection, uint64_t size, jm_buff
         uint32_t id = word * 64 + bit;
         connection->ids_in_use[word] |= UINT64_C(1) << bit;
         /* Counting down from the top keeps a device buffer's identity clear of inode numbers. */
-        *buffer = (jm_buffer){
-            .connection = connection, .id = id, .size = size, .identity = ~(uint64_t)id, .memfd = -1};
+        *buffer = (jm_buffer){.connection = connection, .id = id, .size = size, .identity = ~(uint64_t)id};
         list_append(&connection->buffers, &buffer->link);
     }
     pthread_mutex_unlock(&handles_lock);
@@ -67,9 +64,8 @@ void buffer_destroy(jm_buffer *buffer) {
     pthread_mutex_lock(&handles_lock);
     list_remove(&buffer->link);
     buffer->connection->ids_in_use[buffer->id / 64] &= ~(UINT64_C(1) << buffer->id % 64);
-    if (buffer->memfd >= 0)
-        close(buffer->memfd);
     pthread_mutex_unlock(&handles_lock);
+    descriptor_close(buffer->memfd);
     if (buffer->data)
         munmap(buffer->data, buffer->size ? buffer->size : 1);
     free(buffer);
@@ -94,8 +90,13 @@ static bool is_known(const struct station *station, uint32_t id) {
     return station->known_ids[id / 64] >> id % 64 & 1;
 }
 
-/* Each request about a buffer. The caller holds the station's lock. */
-static jm_status ask(struct station *station, jm_buffer *buffer, Jm__Request__BodyCase body, int descriptor) {
+static jm_status check_memfd(const jm_buffer *buffer) {
+    return descriptor_is_ours(buffer->memfd) ? JM_OK
+                                             : REFUSE("the program has closed the buffer's descriptor");
+}
+
+static jm_status post(struct station *station, const jm_buffer *buffer, Jm__Request__BodyCase body,
+                      int descriptor) {
     Jm__BufferId named = JM__BUFFER_ID__INIT;
     SET_FIELD(named, id, buffer->id);
     Jm__AllocateBuffer allocate = JM__ALLOCATE_BUFFER__INIT;
@@ -107,40 +108,58 @@ static jm_status ask(struct station *station, jm_buffer *buffer, Jm__Request__Bo
         request.allocate_buffer = &allocate;
     else
         request.map_buffer = &named; /* the other cases share this member's place and type */
+    return line_post(&station->line, &request, descriptor, thread_failure());
+}
 
-    bool creates = body != JM__REQUEST__BODY_FREE_BUFFER && body != JM__REQUEST__BODY_SHARE_BUFFER;
+static bool worker_answers(void *queue) {
+    return queue_ping(queue) == JM_OK;
+}
+
+/* Each request about a buffer, but for freeing. The caller holds the station's lock. Zeroing or pinning much
+ * memory takes long, and meanwhile a queue, if one is given, shows that the worker lives. */
+static jm_status ask(struct station *station, jm_queue *queue, jm_buffer *buffer, Jm__Request__BodyCase body,
+                     int descriptor) {
+    const struct witness *witness = queue ? &(struct witness){PING_NS, worker_answers, queue} : NULL;
+    jm_status status = line_settle(&station->line, witness, thread_failure());
+    if (status || (body == JM__REQUEST__BODY_MAP_BUFFER && (status = check_memfd(buffer))) ||
+        (status = post(station, buffer, body, descriptor)))
+        return status;
+    bool creates = body != JM__REQUEST__BODY_SHARE_BUFFER;
     Jm__Reply *reply;
-    jm_status status = worker_call(&station->channel, station->device, &request, descriptor,
-                                   creates ? JM__REPLY__BODY_BUFFER : JM__REPLY__BODY__NOT_SET, &reply);
-    uint64_t bit = UINT64_C(1) << buffer->id % 64;
-    if (body == JM__REQUEST__BODY_FREE_BUFFER)
-        station->known_ids[buffer->id / 64] &= ~bit;
+    status = line_await(&station->line, witness, creates ? JM__REPLY__BODY_BUFFER : JM__REPLY__BODY__NOT_SET,
+                        &reply, thread_failure());
+    /* A silent worker will still make the buffer, under an id that is free for the next. */
+    if (status == JM_PENDING && creates && post(station, buffer, JM__REQUEST__BODY_FREE_BUFFER, -1))
+        line_break(&station->line);
+    if (!creates && status <= JM_PENDING)
+        buffer->read_only = true;
     if (status)
         return status;
     if (creates)
-        station->known_ids[buffer->id / 64] |= bit;
+        station->known_ids[buffer->id / 64] |= UINT64_C(1) << buffer->id % 64;
     if (body == JM__REQUEST__BODY_IMPORT_BUFFER)
         buffer->size = reply->buffer->size;
     message_free(reply);
     return JM_OK;
 }
 
-static jm_status ask_locked(struct station *station, jm_buffer *buffer, Jm__Request__BodyCase body,
-                            int descriptor) {
+static jm_status ask_locked(struct station *station, jm_queue *queue, jm_buffer *buffer,
+                            Jm__Request__BodyCase body, int descriptor) {
     pthread_mutex_lock(&station->lock);
     bool is_done = body == JM__REQUEST__BODY_MAP_BUFFER && is_known(station, buffer->id);
-    jm_status status = is_done ? JM_OK : ask(station, buffer, body, descriptor);
+    jm_status status = is_done ? JM_OK : ask(station, queue, buffer, body, descriptor);
     pthread_mutex_unlock(&station->lock);
-    return status;
+    return worker_result(status, &station->line, station->device);
 }
 
-jm_status buffer_introduce(jm_buffer *buffer, const char *operand_name, struct station *station) {
+jm_status buffer_introduce(jm_buffer *buffer, const char *operand_name, jm_queue *queue) {
+    struct station *station = queue->station;
     if (is_known(station, buffer->id))
         return JM_OK;
     struct failure *failure = thread_failure();
     jm_status status;
     if (!buffer->station)
-        status = ask_locked(station, buffer, JM__REQUEST__BODY_MAP_BUFFER, buffer->memfd);
+        status = ask_locked(station, queue, buffer, JM__REQUEST__BODY_MAP_BUFFER, buffer->memfd.number);
     else if (strcmp(buffer->station->device, station->device) == 0)
         status = fail_device_lost(station->device);
     else
@@ -150,11 +169,14 @@ jm_status buffer_introduce(jm_buffer *buffer, const char *operand_name, struct s
 
 static jm_status map_host(jm_buffer *buffer) {
     struct stat file;
-    if (fstat(buffer->memfd, &file) < 0)
+    if (fstat(buffer->memfd.number, &file) < 0)
         return FAIL_ERRNO(thread_failure(), "examining the memfd");
     buffer->identity = file.st_ino;
     buffer->size = file.st_size;
-    return memfd_map(buffer->memfd, buffer->size, buffer->read_only, &buffer->data);
+    pthread_mutex_lock(&handles_lock);
+    jm_status status = memfd_map(buffer->memfd.number, buffer->size, buffer->read_only, &buffer->data);
+    pthread_mutex_unlock(&handles_lock);
+    return status;
 }
 
 jm_status jm_buffer_host(jm_connection *connection, uint64_t size, jm_buffer **place) {
@@ -163,10 +185,8 @@ jm_status jm_buffer_host(jm_connection *connection, uint64_t size, jm_buffer **p
     if (status || (status = connection_check(connection, "connection")) ||
         (status = buffer_create(connection, size, &buffer)))
         return status;
-    pthread_mutex_lock(&handles_lock);
     if (!(status = memfd_make("jm-buffer", size, &buffer->memfd)))
         status = map_host(buffer);
-    pthread_mutex_unlock(&handles_lock);
     return hand_over(status, buffer, place);
 }
 
@@ -177,8 +197,8 @@ jm_status jm_buffer_device(jm_queue *queue, uint64_t size, jm_buffer **place) {
         (status = buffer_create(queue->connection, size, &buffer)))
         return status;
     buffer->station = queue->station;
-    return hand_over(ask_locked(buffer->station, buffer, JM__REQUEST__BODY_ALLOCATE_BUFFER, -1), buffer,
-                     place);
+    return hand_over(ask_locked(buffer->station, queue, buffer, JM__REQUEST__BODY_ALLOCATE_BUFFER, -1),
+                     buffer, place);
 }
 
 jm_status jm_buffer_share(jm_buffer *buffer, int *descriptor) {
@@ -187,22 +207,20 @@ jm_status jm_buffer_share(jm_buffer *buffer, int *descriptor) {
         return status;
     if (!descriptor)
         return REFUSE("jm_buffer_share has no place to put the descriptor");
-    if (!buffer->station) {
-        *descriptor = fcntl(buffer->memfd, F_DUPFD_CLOEXEC, 0);
-        return *descriptor < 0 ? FAIL_ERRNO(thread_failure(), "copying the buffer's descriptor") : JM_OK;
-    }
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return FAIL_ERRNO(thread_failure(), "making the buffer's descriptor");
-    status = ask_locked(buffer->station, buffer, JM__REQUEST__BODY_SHARE_BUFFER, ends[1]);
-    close(ends[1]);
-    if (status) {
-        close(ends[0]);
+    struct descriptor ends[2];
+    if (!buffer->station && (status = check_memfd(buffer)))
         return status;
+    if (!(buffer->station ? descriptor_pipe(ends) : descriptor_copy(buffer->memfd.number, ends)))
+        return FAIL_ERRNO(thread_failure(), "making the buffer's descriptor");
+    if (buffer->station) {
+        status = ask_locked(buffer->station, NULL, buffer, JM__REQUEST__BODY_SHARE_BUFFER, ends[1].number);
+        descriptor_close(ends[1]);
     }
-    buffer->read_only = true;
-    *descriptor = ends[0];
-    return JM_OK;
+    if (status)
+        descriptor_close(ends[0]);
+    else
+        *descriptor = descriptor_give_away(ends[0]);
+    return status;
 }
 
 static jm_status import_memfd(jm_buffer *buffer, int memfd, int seals) {
@@ -210,12 +228,9 @@ static jm_status import_memfd(jm_buffer *buffer, int memfd, int seals) {
         return REFUSE("the memfd is not sealed against shrinking (F_SEAL_SHRINK)");
     buffer->read_only =
         seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE) || (fcntl(memfd, F_GETFL) & O_ACCMODE) == O_RDONLY;
-    pthread_mutex_lock(&handles_lock);
-    buffer->memfd = fcntl(memfd, F_DUPFD_CLOEXEC, 0);
-    jm_status status =
-        buffer->memfd < 0 ? FAIL_ERRNO(thread_failure(), "copying the memfd") : map_host(buffer);
-    pthread_mutex_unlock(&handles_lock);
-    return status;
+    if (!descriptor_copy(memfd, &buffer->memfd))
+        return FAIL_ERRNO(thread_failure(), "copying the memfd");
+    return map_host(buffer);
 }
 
 /* Only the worker that holds the buffer knows the descriptor, so each is asked. */
@@ -233,9 +248,9 @@ static jm_status import_shared(jm_buffer *buffer, int descriptor) {
     for (size_t i = 0; i < reply->inventory->n_devices && !buffer->station; i++) {
         struct station *station;
         if (!(status = station_for(buffer->connection, reply->inventory->devices[i]->name, &station)) &&
-            !(status = ask_locked(station, buffer, JM__REQUEST__BODY_IMPORT_BUFFER, descriptor)))
+            !(status = ask_locked(station, NULL, buffer, JM__REQUEST__BODY_IMPORT_BUFFER, descriptor)))
             buffer->station = station;
-        if (status == JM_ERROR_LIMIT || status == JM_ERROR_NO_MEMORY)
+        if (status == JM_PENDING || status == JM_ERROR_LIMIT || status == JM_ERROR_NO_MEMORY)
             worst = *thread_failure();
     }
     message_free(reply);
@@ -269,6 +284,15 @@ const char *jm_buffer_location(const jm_buffer *buffer) {
     return !buffer ? "" : buffer->station ? buffer->station->device : "host";
 }
 
+/* The request goes out even to a silent worker. */
+static void free_at(struct station *station, const jm_buffer *buffer) {
+    pthread_mutex_lock(&station->lock);
+    station->known_ids[buffer->id / 64] &= ~(UINT64_C(1) << buffer->id % 64);
+    if (post(station, buffer, JM__REQUEST__BODY_FREE_BUFFER, -1) == JM_OK)
+        line_settle(&station->line, NULL, thread_failure());
+    pthread_mutex_unlock(&station->lock);
+}
+
 void jm_buffer_free(jm_buffer *buffer) {
     if (!buffer)
         return;
@@ -277,7 +301,7 @@ void jm_buffer_free(jm_buffer *buffer) {
     jm_connection *connection = buffer->connection;
     for (struct station *station = connection->stations; station; station = station->next)
         if (!connection->is_inherited && is_known(station, buffer->id))
-            ask_locked(station, buffer, JM__REQUEST__BODY_FREE_BUFFER, -1);
+            free_at(station, buffer);
     *thread_failure() = earlier;
     buffer_destroy(buffer);
 }

@@ -16,12 +16,11 @@
 #define YIELD_AFTER_NS (25 * MICROSECOND)
 #define NAP_NS (5 * MICROSECOND)
 
-/* A dead worker wakes nobody. */
-#define HANG_UP_CHECK_NS (100 * MILLISECOND)
+enum { MAX_OLD_FAILURES = 1024 };
 
-/* A run of tickets that failed alike, newest first. */
+/* A run of tickets that failed alike. */
 struct old_failure {
-    struct old_failure *next;
+    struct link link; /* newest first */
     jm_ticket first, last;
     jm_status status;
     char cause[];
@@ -47,34 +46,56 @@ static bool wait_briefly(jm_queue *queue, jm_ticket ticket, uint64_t start, uint
     return false;
 }
 
+/* Whether the worker has let go of the queue, and so of its operands. */
+static bool is_abandoned(const jm_queue *queue) {
+    if (!line_was_taken(&queue->line))
+        return line_has_hung_up(&queue->line);
+    return queue->ring->is_closed ||
+           !session_may_have_worker(&queue->connection->session, queue->ring->worker);
+}
+
+/* Whether a wait should give up on a worker that it last heard at *heard. */
+static bool is_silent(jm_queue *queue, uint64_t left_ns, uint64_t *heard) {
+    uint64_t silence_ns = queue->line.patience->silence_ns;
+    if (left_ns <= silence_ns && !queue->is_unsettled)
+        return false;
+    jm_status status = queue_ping(queue);
+    if (!status)
+        *heard = now_ns();
+    return status == JM_PENDING || now_ns() - *heard >= silence_ns;
+}
+
 jm_status completion_await(jm_queue *queue, jm_ticket ticket, uint64_t timeout_ns) {
     if (ring_is_complete(queue->ring, ticket))
         return JM_OK;
-    uint64_t start = now_ns();
+    uint64_t start = now_ns(), heard = start;
     if (!queue->is_lost && wait_briefly(queue, ticket, start, timeout_ns))
         return JM_OK;
     for (uint64_t waited = now_ns() - start;;) {
         uint64_t left = waited < timeout_ns ? timeout_ns - waited : 0;
+        /* A dead worker wakes nobody. */
         if (left && !queue->is_lost)
-            ring_sleep(queue->ring, ticket, left < HANG_UP_CHECK_NS ? left : HANG_UP_CHECK_NS);
-        if (!ring_is_complete(queue->ring, ticket) && has_hung_up(&queue->channel))
+            ring_sleep(queue->ring, ticket, left < PING_NS ? left : PING_NS);
+        if (!ring_is_complete(queue->ring, ticket) && !queue->is_lost && is_abandoned(queue))
             queue->is_lost = true;
         if (ring_is_complete(queue->ring, ticket))
             return JM_OK;
         if (queue->is_lost)
             return fail_device_lost(queue->station->device);
+        if (is_silent(queue, left, &heard))
+            return fail_silent(thread_failure());
         if ((waited = now_ns() - start) >= timeout_ns)
             return FAIL(thread_failure(), JM_PENDING, "job %" PRIu64 " has not ended yet", ticket);
     }
 }
 
 /* Tiny jobs first get time for several to end: watching a completion slows the worker that writes it. */
-void completion_await_room(jm_queue *queue, jm_ticket ticket) {
+jm_status completion_await_room(jm_queue *queue, jm_ticket ticket) {
     bool is_tiny = queue->expected_ns < MICROSECOND &&
                    atomic_load_explicit(&queue->ring->manner, memory_order_relaxed) == WAIT_SPINNING;
     for (uint64_t start = now_ns(); is_tiny && now_ns() - start < NAP_NS;)
         _mm_pause();
-    completion_await(queue, ticket - QUEUE_DEPTH, FOREVER);
+    return completion_await(queue, ticket - QUEUE_DEPTH, FOREVER);
 }
 
 /* Learns from a job that has ended and still has its place in the ring. */
@@ -86,7 +107,22 @@ static jm_status note_outcome(jm_queue *queue, jm_ticket ticket) {
         plan->took_ns = completion->copy_ns + completion->compute_ns;
     else if (status != JM_ERROR_CANCELLED && status != JM_ERROR_ABORTED)
         plan->is_usable = false; /* its compile may be what failed, and may succeed next time */
-    return status;
+    return plan->refusal ? plan->refusal : status;
+}
+
+static const char *cause_of(const jm_queue *queue, jm_ticket ticket) {
+    const struct cached_plan *plan = queue->recent_plans[ticket % QUEUE_DEPTH];
+    return plan->refusal ? plan->reason : queue->ring->causes[ticket % QUEUE_DEPTH];
+}
+
+static void forget_oldest_failure(jm_queue *queue) {
+    struct old_failure *oldest = OWNER(queue->old_failures.previous, struct old_failure, link);
+    if (!queue->first_forgotten)
+        queue->first_forgotten = oldest->first;
+    queue->last_forgotten = oldest->last;
+    queue->old_failure_count--;
+    list_remove(&oldest->link);
+    free(oldest);
 }
 
 jm_status completion_make_way(jm_queue *queue, jm_ticket ticket) {
@@ -94,18 +130,21 @@ jm_status completion_make_way(jm_queue *queue, jm_ticket ticket) {
         return JM_OK;
     jm_ticket old = ticket - QUEUE_DEPTH;
     jm_status status = note_outcome(queue, old);
-    const char *cause = queue->ring->causes[old % QUEUE_DEPTH];
-    struct old_failure *newest = queue->old_failures;
-    if (status && newest && newest->last + 1 == old && strncmp(newest->cause, cause, CAUSE_TEXT) == 0) {
+    const char *cause = cause_of(queue, old);
+    struct old_failure *newest = OWNER(queue->old_failures.next, struct old_failure, link);
+    if (status && queue->old_failure_count && newest->last + 1 == old &&
+        strncmp(newest->cause, cause, CAUSE_TEXT) == 0) {
         newest->last = old;
     } else if (status) {
         size_t length = strnlen(cause, CAUSE_TEXT);
         struct old_failure *failure = calloc(1, sizeof *failure + length + 1);
         if (!failure)
             return FAIL_NO_MEMORY(thread_failure());
-        *failure = (struct old_failure){newest, old, old, status};
+        *failure = (struct old_failure){.first = old, .last = old, .status = status};
         memcpy(failure->cause, cause, length);
-        queue->old_failures = failure;
+        list_insert_after(&queue->old_failures, &failure->link);
+        if (++queue->old_failure_count > MAX_OLD_FAILURES)
+            forget_oldest_failure(queue);
     }
     queue->last_recorded = old;
     return JM_OK;
@@ -114,27 +153,29 @@ jm_status completion_make_way(jm_queue *queue, jm_ticket ticket) {
 void completions_free(jm_queue *queue) {
     for (int i = 0; i < QUEUE_DEPTH; i++)
         cached_plan_release(queue->recent_plans[i]);
-    for (struct old_failure *failure = queue->old_failures, *next; failure; failure = next) {
-        next = failure->next;
-        free(failure);
-    }
+    FOR_EACH (link, &queue->old_failures)
+        free(OWNER(link, struct old_failure, link));
 }
 
 static jm_status outcome_of(jm_queue *queue, jm_ticket ticket) {
     if (ticket > queue->last_recorded) {
         jm_status status = note_outcome(queue, ticket);
-        const char *cause = queue->ring->causes[ticket % QUEUE_DEPTH];
-        return status ? FAIL(thread_failure(), status, "%.*s", CAUSE_TEXT, cause) : JM_OK;
+        return status ? FAIL(thread_failure(), status, "%.*s", CAUSE_TEXT, cause_of(queue, ticket)) : JM_OK;
     }
-    const struct old_failure *failure = queue->old_failures;
-    while (failure && failure->first > ticket)
-        failure = failure->next;
-    return failure && ticket <= failure->last ? FAIL(thread_failure(), failure->status, "%s", failure->cause)
-                                              : JM_OK;
+    if (queue->first_forgotten <= ticket && ticket <= queue->last_forgotten)
+        return FAIL(thread_failure(), JM_ERROR_NOT_FOUND,
+                    "job %" PRIu64 " has ended, but how is forgotten: over %d failures have followed", ticket,
+                    MAX_OLD_FAILURES);
+    FOR_EACH (link, &queue->old_failures) {
+        const struct old_failure *failure = OWNER(link, struct old_failure, link);
+        if (failure->first <= ticket)
+            return ticket <= failure->last ? FAIL(thread_failure(), failure->status, "%s", failure->cause)
+                                           : JM_OK;
+    }
+    return JM_OK;
 }
 
 static void fill_report(const jm_queue *queue, jm_ticket ticket, bool has_ended, jm_report *report) {
-    *report = (jm_report){.struct_size = report->struct_size, .progress = has_ended};
     if (ticket <= queue->last_recorded)
         return;
     const struct cached_plan *plan = queue->recent_plans[ticket % QUEUE_DEPTH];
@@ -157,19 +198,22 @@ static jm_status check_ticket(const jm_queue *queue, jm_ticket ticket) {
     return status;
 }
 
-static void clear_watcher(int watcher) {
+static void clear_watcher(struct descriptor watcher) {
     char bytes[256];
-    while (watcher >= 0 && recv(watcher, bytes, sizeof bytes, MSG_DONTWAIT) == sizeof bytes)
+    while (descriptor_is_ours(watcher) &&
+           recv(watcher.number, bytes, sizeof bytes, MSG_DONTWAIT) == sizeof bytes)
         continue;
 }
 
 jm_status jm_wait(jm_queue *queue, jm_ticket ticket, int timeout_ms, jm_report *report) {
+    enum { FIRST_REPORT_BYTES = offsetof(jm_report, reason) + sizeof report->reason };
     jm_status status = check_ticket(queue, ticket);
     if (status)
         return status;
-    if (report && report->struct_size < sizeof *report)
+    if (report && report->struct_size < FIRST_REPORT_BYTES)
         return REFUSE("struct_size is %zu: set it to sizeof(jm_report)", report->struct_size);
-    clear_watcher(queue->watcher);
+    if (queue->is_watched)
+        clear_watcher(queue->watcher);
     status = completion_await(queue, ticket, timeout_ms < 0 ? FOREVER : timeout_ms * MILLISECOND);
     bool has_ended = status == JM_OK;
     if (!has_ended && !report)
@@ -177,8 +221,11 @@ jm_status jm_wait(jm_queue *queue, jm_ticket ticket, int timeout_ms, jm_report *
     pthread_mutex_lock(&queue->lock);
     if (has_ended && (status = outcome_of(queue, ticket)) && ticket > queue->failures_seen)
         queue->failures_seen = queue->last_ticket;
-    if (report)
-        fill_report(queue, ticket, has_ended, report);
+    if (report) {
+        jm_report whole = {.struct_size = report->struct_size, .progress = has_ended};
+        fill_report(queue, ticket, has_ended, &whole);
+        memcpy(report, &whole, whole.struct_size < sizeof whole ? whole.struct_size : sizeof whole);
+    }
     pthread_mutex_unlock(&queue->lock);
     return status;
 }
@@ -193,8 +240,9 @@ jm_status jm_cancel(jm_queue *queue, jm_ticket ticket) {
     request.body_case = JM__REQUEST__BODY_CANCEL;
     request.cancel = &cancel;
     pthread_mutex_lock(&queue->lock);
-    status =
-        worker_call(&queue->channel, queue->station->device, &request, -1, JM__REPLY__BODY__NOT_SET, NULL);
+    if (!(status = queue_settle(queue, thread_failure())))
+        status =
+            line_call(&queue->line, NULL, &request, -1, JM__REPLY__BODY__NOT_SET, NULL, thread_failure());
     pthread_mutex_unlock(&queue->lock);
-    return status;
+    return worker_result(status, &queue->line, queue->station->device);
 }

@@ -1,21 +1,12 @@
 /* Connections, their lines to workers, and what fork does to them. */
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "client/lib/handles.h"
 
 pthread_mutex_t handles_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct link connections = LIST_OF(connections);
-
-/* The worker's end of a queue's socket, on its way there. A copy in a child would hide the worker's death. */
-struct far_end {
-    struct link link;
-    int socket;
-};
-static struct link far_ends = LIST_OF(far_ends);
 
 static void lock_handles(void) {
     pthread_mutex_lock(&handles_lock);
@@ -25,36 +16,17 @@ static void unlock_handles(void) {
     pthread_mutex_unlock(&handles_lock);
 }
 
-static int closed(int descriptor) {
-    if (descriptor >= 0)
-        close(descriptor);
-    return -1;
-}
-
-/* The child's copies of the descriptors would keep the parent's memory alive after its death. */
 static void disown(jm_connection *connection) {
     connection->is_inherited = true;
-    connection->channel.socket = closed(connection->channel.socket);
-    for (struct station *station = connection->stations; station; station = station->next)
-        station->channel.socket = closed(station->channel.socket);
-    FOR_EACH (link, &connection->queues) {
-        jm_queue *queue = OWNER(link, jm_queue, link);
-        queue->channel.socket = closed(queue->channel.socket);
-        queue->watcher = closed(queue->watcher);
-        queue->ring = NULL;
-    }
-    FOR_EACH (link, &connection->buffers) {
-        jm_buffer *buffer = OWNER(link, jm_buffer, link);
-        buffer->memfd = closed(buffer->memfd);
-        buffer->data = NULL;
-    }
+    FOR_EACH (link, &connection->queues)
+        OWNER(link, jm_queue, link)->ring = NULL;
+    FOR_EACH (link, &connection->buffers)
+        OWNER(link, jm_buffer, link)->data = NULL;
 }
 
 static void in_child_of_fork(void) {
     FOR_EACH (link, &connections)
         disown(OWNER(link, jm_connection, link));
-    for (struct link *link; (link = list_pop(&far_ends));)
-        close(OWNER(link, struct far_end, link)->socket);
     unlock_handles();
 }
 
@@ -71,7 +43,7 @@ jm_status connection_check(const jm_connection *connection, const char *handle_n
     return JM_OK;
 }
 
-jm_status jm_connect(const char *socket_path, jm_connection **connected) {
+static jm_status connect_with(const char *socket_path, uint64_t silence_ns, jm_connection **connected) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_for_fork);
     if (!connected)
@@ -81,19 +53,30 @@ jm_status jm_connect(const char *socket_path, jm_connection **connected) {
         return FAIL_NO_MEMORY(thread_failure());
     pthread_mutex_init(&connection->lock, NULL);
     pthread_mutex_init(&connection->opening_station, NULL);
-    connection->channel.socket = -1;
     connection->ids_in_use[0] = 1; /* 0 is no id */
     list_init(&connection->queues);
     list_init(&connection->buffers);
     lock_handles();
     list_append(&connections, &connection->link);
     unlock_handles();
-    jm_status status = session_open(&connection->channel, socket_path, thread_failure());
+    jm_status status = session_open(&connection->session, socket_path, silence_ns, thread_failure());
     if (status) {
         jm_disconnect(connection);
         *connected = NULL;
     }
     return status;
+}
+
+jm_status jm_connect(const char *socket_path, jm_connection **connected) {
+    return connect_with(socket_path, FOREVER, connected);
+}
+
+jm_status jm_connect_bounded(const char *socket_path, int silence_ms, jm_connection **connected) {
+    if (silence_ms > 0)
+        return connect_with(socket_path, silence_ms * MILLISECOND, connected);
+    if (connected)
+        *connected = NULL;
+    return REFUSE("silence_ms is %d, and must be positive", silence_ms);
 }
 
 void jm_disconnect(jm_connection *connection) {
@@ -105,19 +88,17 @@ void jm_disconnect(jm_connection *connection) {
         buffer_destroy(OWNER(link, jm_buffer, link));
     lock_handles();
     list_remove(&connection->link);
+    unlock_handles();
+    /* In a child, a thread of the parent may have been halfway through using a line. */
     for (struct station *station = connection->stations, *next; station; station = next) {
         next = station->next;
-        channel_close(&station->channel);
+        if (!connection->is_inherited)
+            line_close(&station->line);
         free(station);
     }
-    channel_close(&connection->channel);
-    unlock_handles();
+    if (!connection->is_inherited)
+        session_close(&connection->session);
     free(connection);
-}
-
-bool has_hung_up(const struct channel *channel) {
-    struct pollfd socket = {channel->socket, POLLRDHUP, 0};
-    return channel->socket < 0 || poll(&socket, 1, 0) > 0;
 }
 
 jm_status connection_call(jm_connection *connection, const Jm__Request *request, int descriptor,
@@ -125,56 +106,45 @@ jm_status connection_call(jm_connection *connection, const Jm__Request *request,
     jm_status status = connection_check(connection, "connection");
     if (status)
         return status;
+    struct session *session = &connection->session;
     pthread_mutex_lock(&connection->lock);
-    status = session_call(&connection->channel, request, descriptor, expected, reply, thread_failure());
+    status = session_call(session, request, descriptor, expected, reply, thread_failure());
     pthread_mutex_unlock(&connection->lock);
-    if (status == JM_ERROR_NO_DAEMON && has_hung_up(&connection->channel))
-        failure_set(thread_failure(), status, "the connection to the jm daemon has ended: connect again");
+    if (status == JM_ERROR_NO_DAEMON && line_is_down(&session->line))
+        failure_set(thread_failure(), status, "the connection to the jm daemon has ended%s: connect again",
+                    line_was_taken(&session->line) ? ", as the program closed libjm's descriptor" : "");
     return status;
 }
 
 jm_status fail_device_lost(const char *device) {
     return FAIL(
         thread_failure(), JM_ERROR_DEVICE_LOST,
-        "device %s was lost, with its queues and device buffers: its worker or the daemon has stopped",
+        "device %s was lost, with its queues and device buffers: its worker or the daemon has stopped, "
+        "or the program closed libjm's descriptors",
         device);
 }
 
-jm_status worker_call(struct channel *channel, const char *device, const Jm__Request *request, int descriptor,
-                      Jm__Reply__BodyCase expected, Jm__Reply **reply) {
-    jm_status status = channel->socket < 0
-                           ? JM_ERROR_NO_DAEMON
-                           : session_call(channel, request, descriptor, expected, reply, thread_failure());
-    return status == JM_ERROR_NO_DAEMON && has_hung_up(channel) ? fail_device_lost(device) : status;
+jm_status worker_result(jm_status status, const struct line *line, const char *device) {
+    return status == JM_ERROR_NO_DAEMON && line_is_down(line) ? fail_device_lost(device) : status;
 }
 
-jm_status connection_open_queue(jm_connection *connection, const char *device, struct channel *channel,
+jm_status connection_open_queue(jm_connection *connection, const char *device, struct line *line,
                                 char opened[DEVICE_NAME_TEXT]) {
     if (device && strlen(device) > MAX_NAME_BYTES)
         return FAIL(thread_failure(), JM_ERROR_NOT_FOUND, "there is no device '%.63s...'", device);
-    int pair[2];
-    struct far_end far_end = {0};
-    lock_handles();
-    int result = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair);
-    if (result == 0) {
-        channel_open(channel, pair[0], MAX_REPLY_BYTES);
-        far_end.socket = pair[1];
-        list_append(&far_ends, &far_end.link);
-    }
-    unlock_handles();
-    if (result < 0)
+    struct descriptor pair[2];
+    if (!descriptor_socket_pair(pair))
         return FAIL_ERRNO(thread_failure(), "making a queue's socket");
+    line_open(line, pair[0], &connection->session.patience);
     Jm__OpenQueue open = JM__OPEN_QUEUE__INIT;
     open.device = (char *)device;
     Jm__Request request = JM__REQUEST__INIT;
     request.body_case = JM__REQUEST__BODY_OPEN_QUEUE;
     request.open_queue = &open;
     Jm__Reply *reply;
-    jm_status status = connection_call(connection, &request, pair[1], JM__REPLY__BODY_QUEUE_OPENED, &reply);
-    lock_handles();
-    list_remove(&far_end.link);
-    close(pair[1]);
-    unlock_handles();
+    jm_status status =
+        connection_call(connection, &request, pair[1].number, JM__REPLY__BODY_QUEUE_OPENED, &reply);
+    descriptor_close(pair[1]);
     if (status)
         return status;
     snprintf(opened, DEVICE_NAME_TEXT, "%s", reply->queue_opened->device ? reply->queue_opened->device : "");
@@ -185,9 +155,7 @@ jm_status connection_open_queue(jm_connection *connection, const char *device, s
 /* The struct stays, as handles and other threads may still point to it. */
 static void shut(struct station *station) {
     pthread_mutex_lock(&station->lock);
-    lock_handles();
-    channel_close(&station->channel);
-    unlock_handles();
+    line_close(&station->line);
     pthread_mutex_unlock(&station->lock);
 }
 
@@ -196,13 +164,18 @@ static jm_status open_station(jm_connection *connection, const char *device, str
     if (!station)
         return FAIL_NO_MEMORY(thread_failure());
     pthread_mutex_init(&station->lock, NULL);
-    station->channel.socket = -1;
+    jm_status status = connection_open_queue(connection, device, &station->line, station->device);
+    /* A worker that cannot take the queue says so only on the queue's own socket. */
+    if (!status)
+        status = worker_result(line_ping(&station->line, thread_failure()), &station->line, station->device);
+    if (status) {
+        line_close(&station->line);
+        free(station);
+        return status;
+    }
     station->next = connection->stations;
     connection->stations = *opened = station;
-    jm_status status = connection_open_queue(connection, device, &station->channel, station->device);
-    if (status)
-        shut(station);
-    return status;
+    return JM_OK;
 }
 
 jm_status station_for(jm_connection *connection, const char *device, struct station **found) {
@@ -210,7 +183,7 @@ jm_status station_for(jm_connection *connection, const char *device, struct stat
     struct station *station = connection->stations;
     while (station && strcmp(station->device, device) != 0)
         station = station->next;
-    if (station && has_hung_up(&station->channel)) {
+    if (station && line_is_down(&station->line)) {
         shut(station);
         station = NULL;
     }

@@ -22,8 +22,9 @@ struct cached_plan {
     struct cached_plan *next; /* in its bucket */
     int references;           /* the cache and recent tickets */
     uint32_t id;
-    uint32_t written; /* bit i: operand i */
-    bool is_usable;   /* through the ring */
+    uint32_t written;  /* bit i: operand i */
+    bool is_usable;    /* through the ring */
+    jm_status refusal; /* if that came after the job had its ticket; `reason` then has the cause */
     uint64_t hash, took_ns;
     size_t key_length;
     uint64_t *key;

@@ -5,98 +5,61 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
-
-#include "proto/clock.h"
 
 static const char system_socket[] = "/run/jm/jm.sock";
 
 /* Long enough for a daemon that is just starting and has no cached inventory. */
 enum { HELLO_SECONDS = 60 };
 
-static jm_status call_until(struct channel *channel, const Jm__Request *request, int descriptor,
-                            uint64_t deadline, Jm__Reply **reply, struct failure *failure) {
-    jm_status status = channel_send(channel, request, descriptor, failure);
-    if (status && status != JM_ERROR_NO_DAEMON)
-        return status;
-    if (!status)
-        status = channel_flush_blocking(channel, deadline, failure);
-    /* A daemon that turns a client away says why before it hangs up. */
-    if (!status || status == JM_ERROR_NO_DAEMON)
-        status = channel_receive_blocking(channel, &jm__reply__descriptor, reply, deadline, failure);
-    if (status == JM_PENDING)
-        status = FAIL(failure, JM_ERROR_NO_DAEMON, "no answer came in %d seconds", HELLO_SECONDS);
-    if (status) {
-        /* The lost reply would be taken for the next request's. */
-        shutdown(channel->socket, SHUT_RDWR);
-        return status;
-    }
-    const Jm__Error *error = (*reply)->error;
-    if (!error)
-        return JM_OK;
-    status = error->code ? (jm_status)error->code : JM_ERROR_PROTOCOL;
-    failure_set(failure, status, "%s", error->message ? error->message : "the daemon gave no reason");
-    message_free(*reply);
-    return status;
-}
+/* Each look at the supervisor takes a new connection. */
+#define LOOK_NS (250 * MILLISECOND)
 
-jm_status session_call(struct channel *channel, const Jm__Request *request, int descriptor,
-                       Jm__Reply__BodyCase expected, Jm__Reply **reply, struct failure *failure) {
-    Jm__Reply *received;
-    uint64_t deadline =
-        request->body_case == JM__REQUEST__BODY_HELLO ? now_ns() + HELLO_SECONDS * SECOND : FOREVER;
-    jm_status status = call_until(channel, request, descriptor, deadline, &received, failure);
-    if (status)
-        return status;
-    if (received->body_case != expected)
-        status = FAIL(failure, JM_ERROR_PROTOCOL, "the daemon's reply does not fit the request");
-    if (reply && !status)
-        *reply = received;
-    else
-        message_free(received);
-    return status;
-}
-
-static jm_status connect_to(struct channel *channel, const char *path, struct failure *failure) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    if (!*path || strlen(path) >= sizeof address.sun_path)
+static jm_status connect_to(struct session *session, const char *path, struct failure *failure) {
+    struct sockaddr_un *address = &session->address;
+    if (!*path || strlen(path) >= sizeof address->sun_path)
         return FAIL(failure, JM_ERROR_INVALID, "a socket's path takes 1 to %zu bytes, unlike '%.200s'",
-                    sizeof address.sun_path - 1, path);
-    memcpy(address.sun_path, path, strlen(path));
-    int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (descriptor < 0)
+                    sizeof address->sun_path - 1, path);
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    memcpy(address->sun_path, path, strlen(path));
+    struct descriptor socket;
+    if (!descriptor_socket(&socket))
         return FAIL_ERRNO(failure, "making a socket");
-    int result;
-    do
-        result = connect(descriptor, (struct sockaddr *)&address, sizeof address);
-    while (result < 0 && errno == EINTR);
-    if (result < 0) {
+    uint64_t start = now_ns();
+    jm_status status = JM_OK;
+    while (!status && connect(socket.number, (struct sockaddr *)address, sizeof *address) < 0) {
         jm_status code = errno == EACCES ? JM_ERROR_DENIED : JM_ERROR_NO_DAEMON;
-        failure_set(failure, code, "%s (%m)", path);
-        close(descriptor);
-        return code;
+        if (errno != EAGAIN) { /* which means that the backlog is full */
+            status = FAIL(failure, code, "%s (%m)", path);
+            break;
+        }
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+        if (now_ns() - start >= session->patience.silence_ns || !descriptor_is_ours(socket))
+            status = fail_silent(failure);
     }
-    channel_open(channel, descriptor, MAX_REPLY_BYTES);
-    return JM_OK;
+    if (status)
+        descriptor_close(socket);
+    else
+        line_open(&session->line, socket, &session->patience);
+    return status;
 }
 
-static jm_status connect_to_default(struct channel *channel, struct failure *failure) {
+static jm_status connect_to_default(struct session *session, struct failure *failure) {
     const char *runtime = secure_getenv("XDG_RUNTIME_DIR");
     if (!runtime || !*runtime)
-        return connect_to(channel, system_socket, failure);
+        return connect_to(session, system_socket, failure);
     char path[256];
     snprintf(path, sizeof path, "%s/jm/jm.sock", runtime);
     struct failure user;
-    if (connect_to(channel, path, &user) == JM_OK)
-        return JM_OK;
-    jm_status status = connect_to(channel, system_socket, failure);
+    jm_status status = connect_to(session, path, &user);
+    if (status <= JM_PENDING)
+        return status ? fail_silent(failure) : JM_OK;
+    status = connect_to(session, system_socket, failure);
     return status ? FAIL(failure, status, "%s or %s", user.text, failure->text) : JM_OK;
 }
 
-jm_status session_open(struct channel *channel, const char *socket_path, struct failure *failure) {
+static jm_status greet(struct session *session, const char *socket_path, struct failure *failure) {
     const char *path = socket_path ? socket_path : secure_getenv("JM_SOCKET");
-    jm_status status = path ? connect_to(channel, path, failure) : connect_to_default(channel, failure);
+    jm_status status = path ? connect_to(session, path, failure) : connect_to_default(session, failure);
     if (status == JM_ERROR_NO_DAEMON)
         return FAIL(failure, status,
                     "no jm daemon answers at %s; start one with `jmd` or `systemctl start jm.socket`, "
@@ -116,10 +79,61 @@ jm_status session_open(struct channel *channel, const char *socket_path, struct 
     Jm__Request request = JM__REQUEST__INIT;
     request.body_case = JM__REQUEST__BODY_HELLO;
     request.hello = &hello;
-    status = session_call(channel, &request, -1, JM__REPLY__BODY_HELLO, NULL, failure);
+    status = line_call(&session->line, NULL, &request, -1, JM__REPLY__BODY_HELLO, NULL, failure);
     if (status == JM_ERROR_NO_DAEMON)
         failure_set(failure, status, "greeting the jm daemon: %s", failure->text);
-    if (status)
-        channel_close(channel);
     return status;
+}
+
+jm_status session_open(struct session *session, const char *socket_path, uint64_t silence_ns,
+                       struct failure *failure) {
+    *session =
+        (struct session){.patience.silence_ns = silence_ns == FOREVER ? HELLO_SECONDS * SECOND : silence_ns};
+    jm_status status = greet(session, socket_path, failure);
+    session->patience.silence_ns = silence_ns;
+    if (status)
+        session_close(session);
+    if (status == JM_PENDING && silence_ns == FOREVER)
+        return FAIL(failure, JM_ERROR_NO_DAEMON, "greeting the jm daemon: no answer came in %d seconds",
+                    HELLO_SECONDS);
+    return status;
+}
+
+void session_close(struct session *session) {
+    line_close(&session->line);
+}
+
+/* A request may wait long for a device to start, but a newcomer is greeted, or turned away, at once. */
+static bool greets_a_newcomer(void *subject) {
+    const struct session *session = subject;
+    struct session newcomer;
+    struct failure failure;
+    jm_status status =
+        session_open(&newcomer, session->address.sun_path, session->patience.silence_ns, &failure);
+    session_close(&newcomer);
+    return status == JM_OK || status == JM_ERROR_LIMIT;
+}
+
+jm_status session_call(struct session *session, const Jm__Request *request, int descriptor,
+                       Jm__Reply__BodyCase expected, Jm__Reply **reply, struct failure *failure) {
+    struct witness witness = {LOOK_NS, greets_a_newcomer, session};
+    return line_call(&session->line, &witness, request, descriptor, expected, reply, failure);
+}
+
+bool session_may_have_worker(const struct session *session, uint32_t pid) {
+    struct session newcomer;
+    struct failure failure;
+    Jm__Request request = empty_request(JM__REQUEST__BODY_STATUS);
+    Jm__Reply *reply;
+    jm_status status = session_open(&newcomer, session->address.sun_path, LOOK_NS, &failure);
+    if (!status)
+        status = session_call(&newcomer, &request, -1, JM__REPLY__BODY_STATUS, &reply, &failure);
+    session_close(&newcomer);
+    if (status)
+        return status != JM_ERROR_NO_DAEMON;
+    bool has_it = false;
+    for (size_t i = 0; pid && i < reply->status->n_devices; i++)
+        has_it |= reply->status->devices[i]->pid == pid;
+    message_free(reply);
+    return has_it;
 }

@@ -2,15 +2,28 @@
 #ifndef JM_CLIENT_SESSION_H
 #define JM_CLIENT_SESSION_H
 
-#include "proto/channel.h"
-#include "proto/jm.pb-c.h"
+#include <sys/un.h>
 
-/* A NULL path means $JM_SOCKET if set; otherwise $XDG_RUNTIME_DIR/jm/jm.sock, then /run/jm/jm.sock. */
-jm_status session_open(struct channel *channel, const char *socket_path, struct failure *failure);
+#include "client/lib/line.h"
 
-/* Sends a request, with a descriptor unless that is -1, and waits for the reply. An error reply becomes the
- * result. Otherwise the reply has the body `expected`, and goes to *reply, if not NULL, for message_free. */
-jm_status session_call(struct channel *channel, const Jm__Request *request, int descriptor,
+struct session {
+    struct line line;
+    struct patience patience;
+    struct sockaddr_un address;
+};
+
+/* A NULL path means $JM_SOCKET if set; otherwise $XDG_RUNTIME_DIR/jm/jm.sock, then /run/jm/jm.sock.
+ * This and later calls give JM_PENDING once the daemon has been silent for so long, unless that is FOREVER.
+ */
+jm_status session_open(struct session *session, const char *socket_path, uint64_t silence_ns,
+                       struct failure *failure);
+void session_close(struct session *session);
+
+/* line_call on the session's line. */
+jm_status session_call(struct session *session, const Jm__Request *request, int descriptor,
                        Jm__Reply__BodyCase expected, Jm__Reply **reply, struct failure *failure);
+
+/* Whether a worker with this pid, as the daemon counts them, may still run. It needs no open socket. */
+bool session_may_have_worker(const struct session *session, uint32_t pid);
 
 #endif

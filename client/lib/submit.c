@@ -1,7 +1,6 @@
 /* Submitting a job: through the ring if the worker has its plan, and otherwise by the socket. */
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "client/lib/completion.h"
 #include "client/lib/plan_cache.h"
@@ -30,7 +29,7 @@ static jm_status check_operand(jm_queue *queue, const jm_operand *operand) {
     if (tensor->rank > JM_MAX_RANK)
         return REFUSE("operand '%s' has %u dimensions, and the limit is %d", operand->name, tensor->rank,
                       JM_MAX_RANK);
-    return buffer_introduce(tensor->buffer, operand->name, queue->station);
+    return buffer_introduce(tensor->buffer, operand->name, queue);
 }
 
 static jm_status check_job(jm_queue *queue, const jm_job *job) {
@@ -114,6 +113,13 @@ static Jm__Job *describe_job(const jm_job *job, struct job_message *message) {
     return described;
 }
 
+static void note_acceptance(struct cached_plan *plan, const Jm__Accepted *accepted) {
+    plan->written = accepted->written;
+    plan->is_usable = accepted->kept;
+    snprintf(plan->kernel, sizeof plan->kernel, "%s", accepted->kernel ? accepted->kernel : "");
+    snprintf(plan->reason, sizeof plan->reason, "%s", accepted->reason ? accepted->reason : "");
+}
+
 /* On entry *plan is the cached one that could not be used, or NULL. */
 static jm_status submit_by_socket(jm_queue *queue, const jm_job *job, const struct plan_key *key,
                                   struct cached_plan **plan) {
@@ -130,17 +136,18 @@ static jm_status submit_by_socket(jm_queue *queue, const jm_job *job, const stru
     request.submit = &submit;
     Jm__Reply *reply;
     jm_status status =
-        worker_call(&queue->channel, queue->station->device, &request, -1, JM__REPLY__BODY_ACCEPTED, &reply);
-    if (status) {
+        line_call(&queue->line, NULL, &request, -1, JM__REPLY__BODY_ACCEPTED, &reply, thread_failure());
+    if (status > JM_PENDING) {
         cached_plan_release(draft);
-        return status;
+        return worker_result(status, &queue->line, queue->station->device);
     }
-    const Jm__Accepted *accepted = reply->accepted;
-    draft->written = accepted->written;
-    draft->is_usable = accepted->kept;
-    snprintf(draft->kernel, sizeof draft->kernel, "%s", accepted->kernel ? accepted->kernel : "");
-    snprintf(draft->reason, sizeof draft->reason, "%s", accepted->reason ? accepted->reason : "");
-    message_free(reply);
+    /* A silent worker may yet run the job, so the caller needs its ticket. */
+    if (status == JM_PENDING) {
+        queue->is_unsettled = true;
+    } else {
+        note_acceptance(draft, reply->accepted);
+        message_free(reply);
+    }
     plan_cache_add(queue->plans, draft, job);
     *plan = draft;
     return JM_OK;
@@ -148,18 +155,6 @@ static jm_status submit_by_socket(jm_queue *queue, const jm_job *job, const stru
 
 static void put(_Atomic uint64_t *word, uint64_t value) {
     atomic_store_explicit(word, value, memory_order_relaxed);
-}
-
-static void wake_worker(jm_queue *queue) {
-    Jm__Empty empty = JM__EMPTY__INIT;
-    Jm__Request request = JM__REQUEST__INIT;
-    request.body_case = JM__REQUEST__BODY_WAKE;
-    request.wake = &empty;
-    struct failure failure;
-    /* The job is already in the ring, so hang up rather than leave it there unseen; its wait then fails. */
-    if (channel_send(&queue->channel, &request, -1, &failure) ||
-        channel_flush_blocking(&queue->channel, FOREVER, &failure))
-        shutdown(queue->channel.socket, SHUT_WR);
 }
 
 static void submit_by_ring(jm_queue *queue, const jm_job *job, const struct cached_plan *plan,
@@ -177,7 +172,7 @@ static void submit_by_ring(jm_queue *queue, const jm_job *job, const struct cach
         put(word++, imag);
     }
     if (ring_publish(queue->ring, ticket))
-        wake_worker(queue);
+        queue_wake_worker(queue);
     size_t later = (ticket + 2) % QUEUE_DEPTH;
     ring_fetch_early(&queue->ring->completions[later], &queue->ring->entries[later]);
 }
@@ -185,8 +180,10 @@ static void submit_by_ring(jm_queue *queue, const jm_job *job, const struct cach
 /* With the queue's lock held, and room in the queue. */
 static jm_status submit_next(jm_queue *queue, const jm_job *job, const struct plan_key *key,
                              jm_ticket ticket) {
-    jm_status status = completion_make_way(queue, ticket);
-    if (status)
+    jm_status status;
+    if (queue->line.owed && (status = queue_settle(queue, thread_failure())))
+        return worker_result(status, &queue->line, queue->station->device);
+    if ((status = completion_make_way(queue, ticket)))
         return status;
     struct cached_plan *plan = plan_cache_find(queue->plans, key);
     if (plan && plan_surely_accepts(plan, job))
@@ -201,6 +198,16 @@ static jm_status submit_next(jm_queue *queue, const jm_job *job, const struct pl
     return JM_OK;
 }
 
+/* Those may be another process's, so nothing says how long they will take. */
+static jm_status await_other_queues(const jm_queue *queue, uint64_t *since) {
+    if (!*since)
+        *since = now_ns();
+    if (now_ns() - *since >= queue->line.patience->silence_ns)
+        return FAIL(thread_failure(), JM_PENDING, "the user's other queues hold all the jobs allowed");
+    nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
+    return JM_OK;
+}
+
 jm_status jm_submit(jm_queue *queue, const jm_job *given, jm_ticket *ticket_place) {
     enum { FIRST_JOB_BYTES = offsetof(jm_job, kernel) + sizeof(char *) };
     jm_job job;
@@ -210,7 +217,7 @@ jm_status jm_submit(jm_queue *queue, const jm_job *given, jm_ticket *ticket_plac
         return status;
     struct plan_key key;
     plan_key_make(&job, &key);
-    for (;;) {
+    for (uint64_t busy_since = 0;;) {
         if (queue->is_lost)
             return fail_device_lost(queue->station->device);
         pthread_mutex_lock(&queue->lock);
@@ -222,9 +229,8 @@ jm_status jm_submit(jm_queue *queue, const jm_job *given, jm_ticket *ticket_plac
             *ticket_place = ticket;
         if (status != JM_ERROR_BUSY)
             return status;
-        if (is_full)
-            completion_await_room(queue, ticket);
-        else /* the user's other queues hold all the jobs allowed */
-            nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
+        if ((status =
+                 is_full ? completion_await_room(queue, ticket) : await_other_queues(queue, &busy_since)))
+            return status;
     }
 }

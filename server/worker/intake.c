@@ -31,6 +31,7 @@ jm_status intake_attach(struct queue *queue, int memfd, struct failure *failure)
     struct ring *ring = mmap(NULL, sizeof *ring, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
     if (ring == MAP_FAILED)
         return FAIL_ERRNO(failure, "mapping the ring");
+    ring->worker = getpid();
     queue->ring = ring;
     intake_poll(queue);
     return JM_OK;

@@ -23,8 +23,10 @@ struct queue *queue_hold(struct queue *queue) {
 void queue_release(struct queue *queue) {
     if (--queue->references)
         return;
-    if (queue->ring)
+    if (queue->ring) {
+        queue->ring->is_closed = true;
         munmap(queue->ring, sizeof *queue->ring);
+    }
     discard_descriptor(queue->watcher);
     /* Only now, since a hang-up tells the client that its operands are no longer touched. */
     channel_close(&queue->channel);

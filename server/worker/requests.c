@@ -72,6 +72,8 @@ static jm_status handle(struct queue *queue, const Jm__Request *request, int *de
     switch (request->body_case) {
     case JM__REQUEST__BODY_SUBMIT:
         return submit(queue, request->submit, failure);
+    case JM__REQUEST__BODY_PING:
+        return JM_OK;
     case JM__REQUEST__BODY_CANCEL:
         return run_cancel(queue, request->cancel->ticket, failure);
     case JM__REQUEST__BODY_ALLOCATE_BUFFER:

@@ -55,19 +55,19 @@ jm_ticket submit_endless(jm_queue *on) {
 }
 
 struct totals daemon_totals(void) {
-    struct channel channel;
+    struct session session;
     struct failure failure;
     Jm__Empty empty = JM__EMPTY__INIT;
     Jm__Request request = JM__REQUEST__INIT;
     request.body_case = JM__REQUEST__BODY_STATUS;
     request.status = &empty;
     Jm__Reply *reply;
-    assert_int_equal(session_open(&channel, NULL, &failure), JM_OK);
-    assert_int_equal(session_call(&channel, &request, -1, JM__REPLY__BODY_STATUS, &reply, &failure), JM_OK);
+    assert_int_equal(session_open(&session, NULL, FOREVER, &failure), JM_OK);
+    assert_int_equal(session_call(&session, &request, -1, JM__REPLY__BODY_STATUS, &reply, &failure), JM_OK);
     const Jm__Usage *usage = reply->status->total;
     struct totals totals = {usage->device_memory, usage->host_memory, usage->jobs_in_flight};
     message_free(reply);
-    channel_close(&channel);
+    session_close(&session);
     return totals;
 }
 

@@ -11,18 +11,18 @@
 #include "client/lib/session.h"
 
 struct device_view inspect_device(const char *name) {
-    static struct channel channel = {.socket = -1};
+    static struct session session;
     Jm__Empty empty = JM__EMPTY__INIT;
     Jm__Request request = JM__REQUEST__INIT;
     request.body_case = JM__REQUEST__BODY_STATUS;
     request.status = &empty;
     Jm__Reply *reply;
     struct failure failure;
-    if ((channel.socket < 0 && session_open(&channel, NULL, &failure)) ||
-        session_call(&channel, &request, -1, JM__REPLY__BODY_STATUS, &reply, &failure))
+    if ((!session.line.socket.serial && session_open(&session, NULL, FOREVER, &failure)) ||
+        session_call(&session, &request, -1, JM__REPLY__BODY_STATUS, &reply, &failure))
         errx(EXIT_FAILURE, "%s", failure.text);
     struct ucred peer = {0};
-    getsockopt(channel.socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    getsockopt(session.line.socket.number, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
 
     for (size_t i = 0; i < reply->status->n_devices; i++) {
         const Jm__DeviceStatus *device = reply->status->devices[i];

@@ -35,11 +35,11 @@ struct meeting {
 };
 
 bool daemon_answers(const char *socket_path) {
-    struct channel channel;
+    struct session session;
     struct failure ignored;
-    if (session_open(&channel, socket_path, &ignored))
+    if (session_open(&session, socket_path, FOREVER, &ignored))
         return false;
-    channel_close(&channel);
+    session_close(&session);
     return true;
 }
 
