@@ -27,12 +27,13 @@ def wait_until(condition, seconds=30):
 class Daemon:
     """A CPU-only jmd, unless the flags say otherwise. `env` is an environment for its clients."""
 
-    def __init__(self, *flags, env=None, launcher=()):
+    def __init__(self, *flags, env=None, launcher=(), sparse=True):
         # pytest's own folders can be too deep for a socket's path.
         self.folder = Path(tempfile.mkdtemp(prefix="jm-test-", dir="/tmp"))
         self.socket = str(self.folder / "jm.sock")
         self.env = {**os.environ, "JM_SOCKET": self.socket, "XDG_CACHE_HOME": str(self.folder)}
-        command = [*launcher, JMD, "--socket", self.socket, "--devices", "cpu", "--max-host-memory", "1T"]
+        command = [*launcher, JMD, "--socket", self.socket, "--devices", "cpu"]
+        command += ["--max-host-memory", "1T"] if sparse else []
         with open(self.folder / "log", "w") as log:
             self.process = subprocess.Popen(
                 [*map(str, command), *map(str, flags)], env={**self.env, **(env or {})}, stderr=log

@@ -125,7 +125,8 @@ struct interpreter *interpreter_new(const struct isa *isa, const struct problem 
         (int)least(program_crosses(problem, transposed) ? CROSSING_COLUMNS : MAX_SPAN, result->span);
     result->register_bytes = result->span * (int)sizeof(double) + CACHE_LINE;
     result->streams = !problem->is_product && problem->m * problem->n > MIB;
-    return result;
+    struct interpreter *trimmed = realloc(result, sizeof *result + result->count * sizeof *result->code);
+    return trimmed ? trimmed : result;
 }
 
 static double access_cost(const struct operand *operand, bool transposed) {

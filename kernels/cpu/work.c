@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -52,6 +53,10 @@ struct plan *plan_new(const struct engine *engine, const struct machine *machine
 void plan_free(struct plan *plan) {
     free(plan->interpreter);
     free(plan);
+}
+
+size_t plan_bytes(const struct plan *plan) {
+    return sizeof *plan + malloc_usable_size(plan->interpreter);
 }
 
 const struct schedule *plan_schedule(const struct plan *plan) {

@@ -78,6 +78,7 @@ double plan_estimate(const struct engine *engine, const struct machine *machine,
 struct plan *plan_new(const struct engine *engine, const struct machine *machine,
                       const struct problem *problem);
 void plan_free(struct plan *plan);
+size_t plan_bytes(const struct plan *plan);
 const struct schedule *plan_schedule(const struct plan *plan);
 
 /* Does the cursor's next step, and returns the share of its unit that is then done: 1 when all of it is. */

@@ -134,6 +134,8 @@ jm_status listener_open(struct failure *failure) {
     jm_status status = activated > 0 ? adopt_activated(activated, failure) : bind_own(failure);
     if (status)
         return status;
+    struct stat file;
+    options.admits_many = stat(address.sun_path, &file) || file.st_mode & (S_IWGRP | S_IWOTH);
     int error = uv_poll_init(uv_default_loop(), &listener_poll, listener);
     if (error)
         return FAIL(failure, JM_ERROR_SYSTEM, "polling the socket: %s", uv_strerror(error));

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <syslog.h>
-#include <uv.h>
 
 struct options options = {.connections = 1024,
                           .queues = 2048,
@@ -40,8 +39,10 @@ static const char help[] =
     "  --max-buffers N           (8192)\n"
     "  --max-jobs N              jobs in flight (16384)\n"
     "  --max-compiles N          compiles at once (2)\n"
-    "  --max-device-memory SIZE  (the device's memory)\n"
-    "  --max-host-memory SIZE    (the machine's memory)\n"
+    "  --max-device-memory SIZE  (the device's memory; 3/4 of it if the socket admits a group)\n"
+    "  --max-host-memory SIZE    (what is left of the budget below)\n"
+    "All users' host buffers and the CPU's device buffers share 70% of the machine's or the cgroup's\n"
+    "memory. If the socket admits a group, one user gets 3/4 of that unless a flag says more.\n"
     "\n"
     "Examples:\n"
     "  jmd -- jmctl submit gemm --random 512x512:512x512 --check\n"
@@ -129,7 +130,6 @@ void options_parse(int count, char **arguments) {
     struct option table[FLAG_COUNT + 1] = {0};
     for (int i = 0; i < FLAG_COUNT; i++)
         table[i] = (struct option){flags[i].name, flags[i].parse != NULL, NULL, FIRST_FLAG + i};
-    options.host_memory = uv_get_total_memory();
 
     int found, next = 1;
     for (; (found = getopt_long(count, arguments, "+:", table, NULL)) != -1; next = optind) {

@@ -2,6 +2,7 @@
 #ifndef JM_SUPERVISOR_OPTIONS_H
 #define JM_SUPERVISOR_OPTIONS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { EXIT_USAGE = 2 };
@@ -13,6 +14,7 @@ struct options {
     uint64_t connections, queues, buffers, jobs, compiles, device_memory, host_memory;
     uint64_t hang_ms, drain_ms, release_ms;
     int log_level;
+    bool admits_many; /* by the socket's mode, which may be systemd's choice */
 };
 
 extern struct options options;

@@ -218,6 +218,7 @@ static jm_status send_start(struct worker *worker, int index, Control__Ready *ea
     start.log_level = options.log_level;
     start.device_memory = options.device_memory;
     start.host_memory = options.host_memory;
+    SET_FIELD(start, admits_many, options.admits_many);
     start.jobs = options.jobs;
     start.compiles = options.compiles;
     start.queues = options.queues;

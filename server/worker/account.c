@@ -3,31 +3,22 @@
 #include <inttypes.h>
 #include <malloc.h>
 #include <stdlib.h>
-
-enum { BOOKKEEPING_BYTES = 512 << 20, SCRATCH_BYTES = 1 << 30, MEMORY_CHORES = 2 };
+#include <sys/param.h>
 
 struct share all_users;
 struct link connected_clients = LIST_OF(connected_clients);
+struct limits limits;
 
 static struct link users = LIST_OF(users);
-static uint64_t limits[RESOURCE_END];
+static uint64_t held_by_all[RESOURCE_END];
 static struct ledger *ledger;
 
 /* A connection's slot in the ledger goes to another as soon as it ends. */
 static struct usage usage_of_the_departed;
 
-void accounts_open(const Control__Start *start, struct ledger *shared_ledger) {
+void accounts_open(struct ledger *shared_ledger) {
     share_init(&all_users, NULL);
     ledger = shared_ledger;
-    limits[RESOURCE_DEVICE_MEMORY] = start->device_memory ? start->device_memory : INT64_MAX;
-    limits[RESOURCE_HOST_MEMORY] = start->host_memory;
-    limits[RESOURCE_BOOKKEEPING] = BOOKKEEPING_BYTES;
-    limits[RESOURCE_SCRATCH] = SCRATCH_BYTES;
-    limits[RESOURCE_QUEUES] = start->queues;
-    limits[RESOURCE_BUFFERS] = start->buffers;
-    limits[RESOURCE_JOBS] = start->jobs;
-    limits[RESOURCE_COMPILES] = start->compiles;
-    limits[RESOURCE_MEMORY_CHORES] = MEMORY_CHORES;
 }
 
 static struct user *user_join(uint32_t uid) {
@@ -43,6 +34,7 @@ static struct user *user_join(uint32_t uid) {
         return NULL;
     user->uid = uid;
     user->client_count = 1;
+    list_init(&user->ready_plans);
     share_init(&user->share, &all_users);
     list_append(&users, &user->link);
     return user;
@@ -98,25 +90,52 @@ void client_release(struct client *client) {
         malloc_trim(0);
 }
 
+static uint64_t room_below(uint64_t limit, uint64_t held) {
+    return held < limit ? limit - held : 0;
+}
+
+static uint64_t own_room(const struct client *client, enum resource resource) {
+    return room_below(limits.of[resource].each, client->user->held[resource]);
+}
+
 uint64_t account_room(const struct client *client, enum resource resource) {
-    uint64_t held = client->user->held[resource];
-    return held < limits[resource] ? limits[resource] - held : 0;
+    return MIN(own_room(client, resource), room_below(limits.of[resource].all, held_by_all[resource]));
 }
 
 jm_status account_check(const struct client *client, enum resource resource, uint64_t amount,
                         struct failure *failure) {
     static const char *const units[RESOURCE_END] = {[RESOURCE_DEVICE_MEMORY] = "bytes of device memory",
                                                     [RESOURCE_HOST_MEMORY] = "bytes of host memory",
-                                                    [RESOURCE_BOOKKEEPING] = "bytes of plans and tables",
+                                                    [RESOURCE_MACHINE_MEMORY] =
+                                                        "bytes of buffers in the machine's memory",
+                                                    [RESOURCE_PLANS] = "bytes of plans",
+                                                    [RESOURCE_BOOKKEEPING] = "bytes of tables",
                                                     [RESOURCE_QUEUES] = "queues",
                                                     [RESOURCE_BUFFERS] = "buffers",
                                                     [RESOURCE_JOBS] = "jobs in flight"};
     if (amount <= account_room(client, resource))
         return JM_OK;
+    const struct limit *limit = &limits.of[resource];
+    if (amount <= own_room(client, resource))
+        return FAIL(failure, JM_ERROR_LIMIT,
+                    "the limit for all users on this device is %" PRIu64 " %s; they have %" PRIu64
+                    ", and user %u asked for %" PRIu64 " more",
+                    limit->all, units[resource], held_by_all[resource], client->user->uid, amount);
     return FAIL(failure, resource == RESOURCE_JOBS ? JM_ERROR_BUSY : JM_ERROR_LIMIT,
                 "the limit for a user on this device is %" PRIu64 " %s; user %u has %" PRIu64
                 " and asked for %" PRIu64 " more",
-                limits[resource], units[resource], client->user->uid, client->user->held[resource], amount);
+                limit->each, units[resource], client->user->uid, client->user->held[resource], amount);
+}
+
+struct user *account_crowder(const struct client *client, enum resource resource, uint64_t amount) {
+    struct user *crowder = client->user;
+    if (amount > own_room(client, resource))
+        return crowder;
+    FOR_EACH (link, &users) {
+        if (OWNER(link, struct user, link)->held[resource] > crowder->held[resource])
+            crowder = OWNER(link, struct user, link);
+    }
+    return crowder;
 }
 
 /* This thread alone writes the ledger, so it needs no locked instruction. */
@@ -136,6 +155,7 @@ static void record(struct usage *usage, enum resource resource, int64_t amount) 
 
 void account_charge(struct client *client, enum resource resource, int64_t amount) {
     client->user->held[resource] += amount;
+    held_by_all[resource] += amount;
     record(client->usage, resource, amount);
     record(&ledger->total, resource, amount);
 }

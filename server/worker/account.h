@@ -3,28 +3,16 @@
 #define JM_SERVER_WORKER_ACCOUNT_H
 
 #include "proto/failure.h"
-#include "server/control.pb-c.h"
 #include "server/ledger.h"
+#include "server/worker/limits.h"
 #include "server/worker/scheduler.h"
-
-enum resource {
-    RESOURCE_DEVICE_MEMORY,
-    RESOURCE_HOST_MEMORY,
-    RESOURCE_BOOKKEEPING, /* the worker's own memory for plans and tables */
-    RESOURCE_SCRATCH,     /* the back end's, for jobs that have started */
-    RESOURCE_QUEUES,
-    RESOURCE_BUFFERS,
-    RESOURCE_JOBS,
-    RESOURCE_COMPILES,
-    RESOURCE_MEMORY_CHORES,
-    RESOURCE_END
-};
 
 struct user {
     struct link link;
     uint32_t uid;
     int client_count;
     uint64_t held[RESOURCE_END];
+    struct link ready_plans; /* kept ones that could be evicted, the next victim first */
     struct share share;
 };
 
@@ -42,8 +30,9 @@ struct client {
 
 extern struct share all_users;
 extern struct link connected_clients;
+extern struct limits limits; /* set before any client connects */
 
-void accounts_open(const Control__Start *limits, struct ledger *ledger);
+void accounts_open(struct ledger *ledger);
 
 struct client *client_find(uint64_t connection);
 
@@ -57,6 +46,9 @@ void client_release(struct client *client);
 uint64_t account_room(const struct client *client, enum resource resource);
 jm_status account_check(const struct client *client, enum resource resource, uint64_t amount,
                         struct failure *failure);
+
+/* Who should give way for `amount` more: the client's user at their own limit, else whoever holds most. */
+struct user *account_crowder(const struct client *client, enum resource resource, uint64_t amount);
 
 /* Checks nothing. A negative amount gives back. */
 void account_charge(struct client *client, enum resource resource, int64_t amount);

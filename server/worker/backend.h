@@ -37,6 +37,7 @@ struct device_facts {
     int threads;         /* the CPU's; rates that were measured with another number are stale */
     bool is_exclusive;   /* no other process can use the device while this one has it open */
     bool works_in_place; /* on host buffers as on its own, so there is no link to measure */
+    bool shares_memory;  /* its own buffers lie in the machine's memory */
     jm_block_io block_io;
     const struct kernel *kernels; /* those that this device can run, the preferred first */
     int kernel_count;
@@ -106,11 +107,13 @@ struct backend {
      * of block IO an operand breaks. */
     double (*estimate)(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]);
 
-    /* Makes a plan's state; `problem` outlives it. If that is slow (compiling) and may_block is false, it
-     * returns JM_PENDING, and is called again on a helper with may_block true. */
+    /* Makes a plan's state; `problem` outlives it. `prepared` is set only on success. If that is slow
+     * (compiling) and may_block is false, it returns JM_PENDING, and is called again on a helper with
+     * may_block true. */
     jm_status (*prepare)(const struct kernel *kernel, const struct problem *problem, bool may_block,
                          void **prepared, struct failure *failure);
     void (*forget)(void *prepared);
+    uint64_t (*prepared_bytes)(const void *prepared); /* the memory that it holds; NULL if next to none */
 
     /* The most memory that a task of this plan holds from its first slice until it is retired. The worker
      * bounds each user's total. NULL if the back end bounds it over all tasks itself. */

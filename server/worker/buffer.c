@@ -36,6 +36,13 @@ static enum resource resource_of(const struct memory *memory) {
     return memory->on_device ? RESOURCE_DEVICE_MEMORY : RESOURCE_HOST_MEMORY;
 }
 
+/* `count` is 1, or -1 to give back. */
+static void charge(struct client *client, const struct memory *memory, int64_t count) {
+    account_charge(client, RESOURCE_BUFFERS, count);
+    account_charge(client, resource_of(memory), count * (int64_t)memory->size);
+    account_charge(client, RESOURCE_MACHINE_MEMORY, count * (int64_t)limits_buffer_bytes(&limits, memory));
+}
+
 static jm_status make_room_for_id(struct client *client, uint32_t id, struct failure *failure) {
     if (id == 0 || id > MAX_BUFFER_ID)
         return FAIL(failure, JM_ERROR_INVALID, "the id %u is outside 1 to %d", id, MAX_BUFFER_ID);
@@ -83,8 +90,7 @@ static void release_memory(struct chore *chore) {
 
 /* Settles the account before any reply, so that the memory can be asked for again at once. */
 static void forget(struct buffer *buffer, const struct failure *failure) {
-    account_charge(buffer->payer, resource_of(&buffer->memory), -(int64_t)buffer->memory.size);
-    account_charge(buffer->payer, RESOURCE_BUFFERS, -1);
+    charge(buffer->payer, &buffer->memory, -1);
     client_release(buffer->payer);
     if (buffer->requester)
         queue_resume(buffer->requester, NULL, failure);
@@ -157,6 +163,8 @@ static jm_status create(struct queue *queue, uint32_t id, const struct memory *m
     if (memory->size > MAX_BUFFER_BYTES)
         return FAIL(failure, JM_ERROR_LIMIT, "%" PRIu64 " bytes is past a buffer's limit of 2^46",
                     memory->size);
+    if (account_check(client, RESOURCE_MACHINE_MEMORY, limits_buffer_bytes(&limits, memory), failure))
+        return JM_ERROR_LIMIT;
     struct buffer *buffer = malloc(sizeof *buffer);
     struct failure *outcome = calloc(1, sizeof *outcome);
     if (!buffer || !outcome) {
@@ -170,8 +178,7 @@ static jm_status create(struct queue *queue, uint32_t id, const struct memory *m
                               .id = id,
                               .memfd = memfd,
                               .failure = outcome};
-    account_charge(client, RESOURCE_BUFFERS, 1);
-    account_charge(client, resource_of(memory), (int64_t)memory->size);
+    charge(client, memory, 1);
     chore_start(&buffer->chore, client, RESOURCE_MEMORY_CHORES, acquire_memory, on_acquired);
     return JM_PENDING;
 }

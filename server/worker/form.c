@@ -2,6 +2,7 @@
 #include "server/worker/form.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -364,6 +365,5 @@ void form_free(struct form *form) {
 }
 
 size_t form_bytes(const struct form *form) {
-    return sizeof *form + form->operand_count * sizeof(struct operand_rule) +
-           form->problem.program->node_count * sizeof(struct ir_node);
+    return malloc_usable_size((void *)form) + malloc_usable_size((void *)form->problem.program);
 }

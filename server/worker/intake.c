@@ -94,15 +94,15 @@ static void take_entry(struct queue *queue) {
     struct failure failure;
     uint64_t id = read_once(&entry->plan);
     struct plan *plan = plan_find(queue, id);
-    if (plan) {
+    if (!plan) {
+        failure_set(&failure, JM_ERROR_NOT_FOUND, "the ring names plan %" PRIu64 ", which is unset", id);
+    } else if (plan->form || plan_restore(plan, &failure) == JM_OK) {
         plan_note_run(queue, id);
         struct binding binding;
         read_binding(plan->form, entry, &binding);
         binding_look_up(&binding, plan->form->operand_count, queue->client);
         if (run_add(queue, plan, &binding, read_once(&entry->failures_seen), &failure) == JM_OK)
             return;
-    } else {
-        failure_set(&failure, JM_ERROR_NOT_FOUND, "the ring names plan %" PRIu64 ", which is unset", id);
     }
     run_add_failed(queue, &failure);
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "proto/cgroup.h"
 #include "server/log.h"
 #include "server/worker/dispatch.h"
 #include "server/worker/kernel_table.h"
@@ -34,7 +35,7 @@ static jm_status open_accounts(const Control__Start *start, int ledger_memfd, st
     if (ledger == MAP_FAILED)
         return FAIL_ERRNO(failure, "mapping the ledger");
     close(ledger_memfd);
-    accounts_open(start, ledger);
+    accounts_open(ledger);
     return JM_OK;
 }
 
@@ -48,6 +49,7 @@ static jm_status open_device(const Control__Start *start, Control__Ready *ready,
     jm_status status = backend.open(&settings, &facts, failure);
     if (status || (status = table_open(&facts, device_name, failure)))
         return status;
+    limits = limits_choose(start, &facts, usable_memory());
     status = prove_kernels(&facts, failure);
     if (!(ready->device = table_describe()))
         return FAIL_NO_MEMORY(failure);

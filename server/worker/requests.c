@@ -39,7 +39,7 @@ static jm_status submit(struct queue *queue, const Jm__Submit *request, struct f
     uint64_t failures_seen = request->has_failures_seen ? request->failures_seen : UINT64_MAX;
     status = run_add(queue, plan, &binding, failures_seen, failure);
     if (!status)
-        send_accepted(queue, plan, reason, request->has_plan && plan_keep(plan, request->plan));
+        send_accepted(queue, plan, reason, request->has_plan && plan_keep(plan, request->plan, request->job));
     plan_release(plan);
     return status ? status : JM_PENDING;
 }

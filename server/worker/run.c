@@ -236,9 +236,11 @@ static bool offer(struct run *run) {
         fail(run, run->plan->failure->code, run->plan->failure->text);
         return true;
     }
-    /* The job that reaches the limit may pass it, so that one of any size can run. */
+    /* The job that reaches the limit may pass it, so that one of any size can run. Other users' jobs may
+     * never end, so they do not hold up a user's first. */
+    const struct client *client = run->queue->client;
     int64_t scratch = is_listed(&run->offered) ? 0 : scratch_of(run);
-    if (scratch && !account_room(run->queue->client, RESOURCE_SCRATCH))
+    if (scratch && client->user->held[RESOURCE_SCRATCH] && !account_room(client, RESOURCE_SCRATCH))
         return false;
     task->prepared = run->plan->prepared;
     task->previous = running_before(run);

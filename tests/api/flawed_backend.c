@@ -4,7 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 
+#include "proto/cgroup.h"
 #include "server/worker/backend.h"
 
 static const struct kernel kernels[] = {{.name = "wrong", .a = JM_F32, .b = JM_F32},
@@ -66,7 +68,7 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
     if (shows_flaw(kernel, problem, "compiles"))
         nanosleep(&(struct timespec){.tv_nsec = 50 * MILLISECOND}, NULL);
     uint64_t *scratch = *prepared = malloc(sizeof *scratch); /* LeakSanitizer sees if it is not forgotten */
-    *scratch = shows_flaw(kernel, problem, "hoards") ? 600 << 20 : 0;
+    *scratch = shows_flaw(kernel, problem, "hoards") ? MIN(1 << 30, usable_memory() / 16) / 5 * 3 : 0;
     return JM_OK;
 }
 

@@ -98,10 +98,11 @@ static struct queue *open_queue(int *our_end) {
 static void set_up_worker(void) {
     static const struct kernel kernels[] = {{.name = "product", .a = JM_F32, .b = JM_F32}, {.name = "apply"}};
     static const struct device_facts facts = {.kernels = kernels, .kernel_count = 2};
-    Control__Start limits = CONTROL__START__INIT;
-    limits.host_memory = limits.queues = limits.buffers = 1 << 20;
-    limits.jobs = JOB_LIMIT;
-    accounts_open(&limits, &ledger);
+    Control__Start flags = CONTROL__START__INIT;
+    flags.host_memory = flags.queues = flags.buffers = 1 << 20;
+    flags.jobs = JOB_LIMIT;
+    limits = limits_choose(&flags, &facts, 1 << 30);
+    accounts_open(&ledger);
     REQUIRE(!dispatch_open(&failure) && !table_open(&facts, "fuzz:0", &failure));
     chores_open();
     int our_end;
@@ -146,7 +147,7 @@ static void keep_plan(struct queue *queue, uint32_t id, Jm__Job__Kind kind, char
     char reason[REASON_TEXT];
     REQUIRE(!binding_read(&job, &binding, &failure));
     binding_look_up(&binding, 3, queue->client);
-    REQUIRE(!plan_create(queue, &job, &binding, reason, &plan, &failure) && plan_keep(plan, id));
+    REQUIRE(!plan_create(queue, &job, &binding, reason, &plan, &failure) && plan_keep(plan, id, &job));
     plan_release(plan);
 }
 

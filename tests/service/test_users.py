@@ -1,6 +1,5 @@
 """What one user may take, and what one may learn of another."""
 
-import grp
 import mmap
 
 import numpy as np
@@ -12,20 +11,14 @@ from work import (
     FLAWED,
     MATRIX_BYTES,
     NOBODY,
+    SHARED,
     Product,
-    as_nobody,
+    connect_as_nobody,
     copy,
     needs_root,
     new_product,
     start_endless,
 )
-
-SHARED = ("--group", grp.getgrgid(NOBODY).gr_name)
-
-
-def connect_as_nobody(daemon):
-    with as_nobody(daemon):
-        return Connection(daemon.socket)
 
 
 def succeeds(attempt):
@@ -81,7 +74,7 @@ def test_compiles_are_limited(start_daemon, limit, outcomes):
 
 
 def test_jobs_wait_once_a_users_scratch_is_spent(start_daemon):
-    """This kernel claims 600 MiB of scratch, and writes its result again and again."""
+    """This kernel claims 3/5 of a user's scratch, and writes its result again and again."""
     daemon = start_daemon(*FLAWED)
     first, second, third, plain = (new_product(daemon) for _ in range(4))
     for product in first, second, third:

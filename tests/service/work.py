@@ -1,5 +1,6 @@
 """Jobs for wire.Queue, and ways to look at a daemon's processes."""
 
+import grp
 import mmap
 import os
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from wire import Connection, memfd
 SIDE = 32
 MATRIX_BYTES = SIDE * SIDE * 4
 NOBODY = 65534
+SHARED = ("--group", grp.getgrgid(NOBODY).gr_name)
 FLAWED = ("--worker-dir", BUILD / "tests/flawed")  # see tests/api/flawed_backend.c
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
@@ -87,6 +89,11 @@ def as_nobody(daemon, group=NOBODY):
         os.seteuid(0)
         os.setegid(own_group)
         os.setgroups(groups)
+
+
+def connect_as_nobody(daemon):
+    with as_nobody(daemon):
+        return Connection(daemon.socket)
 
 
 def process_fact(pid, name, file="status"):

@@ -67,6 +67,10 @@ static void cpu_forget(void *prepared) {
     plan_free(prepared);
 }
 
+static uint64_t cpu_prepared_bytes(const void *prepared) {
+    return plan_bytes(prepared);
+}
+
 static uint64_t cpu_scratch_bytes(const void *prepared) {
     const struct schedule *schedule = plan_schedule(prepared);
     return schedule->shared_bytes + (schedule->needs_sums ? (uint64_t)schedule->threads * SUMS_BYTES : 0);
@@ -173,6 +177,7 @@ const struct backend backend = {
     .estimate = cpu_estimate,
     .prepare = cpu_prepare,
     .forget = cpu_forget,
+    .prepared_bytes = cpu_prepared_bytes,
     .scratch_bytes = cpu_scratch_bytes,
     .acquire = cpu_acquire,
     .release = cpu_release,

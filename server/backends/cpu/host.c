@@ -44,6 +44,7 @@ void host_describe(struct device_facts *facts) {
     facts->model = model_name();
     facts->arch = architecture();
     facts->memory = usable_memory();
+    facts->shares_memory = true;
 }
 
 int64_t host_l2_bytes(void) {

@@ -4,7 +4,7 @@
 
 #include "server/worker/backend.h"
 
-/* Sets the model, the architecture, the UUID and the memory. */
+/* Sets the model, the architecture, the UUID and the facts about memory. */
 void host_describe(struct device_facts *facts);
 
 int64_t host_l2_bytes(void);

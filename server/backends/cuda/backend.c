@@ -142,6 +142,14 @@ static void forget(void *prepared) {
     free(plan);
 }
 
+static uint64_t prepared_bytes(const void *prepared) {
+    const struct plan *plan = prepared;
+    uint64_t bytes = sizeof *plan;
+    for (int i = 0; i < MAX_ENTRIES; i++)
+        bytes += module_bytes(plan->modules[i]);
+    return bytes;
+}
+
 static jm_status find_functions(struct plan *plan, bool may_block, struct failure *failure) {
     const struct cut *cut = &plan->cut;
     jm_status status = JM_OK;
@@ -236,6 +244,7 @@ const struct backend backend = {
     .estimate = estimate,
     .prepare = prepare,
     .forget = forget,
+    .prepared_bytes = prepared_bytes,
     .scratch_bytes = scratch_bytes,
     .acquire = memory_acquire,
     .release = memory_release,

@@ -1,6 +1,7 @@
 #include "server/backends/cuda/modules.h"
 
 #include <elf.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,7 @@ struct module {
     struct module *next;
     char *key;
     int users;
+    size_t bytes;
     bool is_loading; /* by some helper, for which the others wait */
     CUmodule handle;
     CUfunction function;
@@ -137,6 +139,7 @@ static jm_status load(const struct compilation *compilation, struct module *modu
     if (!result && (result = get_function(handle, compilation->entry, &module->function)))
         driver.cuModuleUnload(handle);
     device_resume();
+    module->bytes = strlen(module->key) + malloc_usable_size(image); /* the driver has a copy */
     free(image);
     if (!result)
         module->handle = handle;
@@ -204,4 +207,13 @@ void module_release(struct module *module) {
     pthread_mutex_lock(&lock);
     module->users--;
     pthread_mutex_unlock(&lock);
+}
+
+size_t module_bytes(const struct module *module) {
+    if (!module)
+        return 0;
+    pthread_mutex_lock(&lock);
+    size_t share = module->bytes / module->users;
+    pthread_mutex_unlock(&lock);
+    return share;
 }

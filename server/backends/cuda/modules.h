@@ -16,4 +16,7 @@ jm_status module_acquire(const struct compilation *compilation, bool may_block, 
                          CUfunction *function, struct failure *failure);
 void module_release(struct module *module);
 
+/* One user's share of the memory that the module holds. NULL is allowed. */
+size_t module_bytes(const struct module *module);
+
 #endif

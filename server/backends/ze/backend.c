@@ -69,6 +69,11 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
     return status;
 }
 
+static uint64_t prepared_bytes(const void *state) {
+    const struct prepared *prepared = state;
+    return sizeof *prepared + module_bytes(prepared->kernel) + module_bytes(prepared->interpreter);
+}
+
 /* The sums of a product that is cut along K may be parked on the host. */
 static uint64_t scratch_bytes(const void *state) {
     const struct xe_plan *plan = &((const struct prepared *)state)->plan;
@@ -113,6 +118,7 @@ const struct backend backend = {.kind = "ze",
                                 .estimate = estimate,
                                 .prepare = prepare,
                                 .forget = forget,
+                                .prepared_bytes = prepared_bytes,
                                 .scratch_bytes = scratch_bytes,
                                 .acquire = acquire,
                                 .release = release,

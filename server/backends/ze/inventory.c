@@ -162,6 +162,7 @@ static jm_status read_properties(struct queries *queries, struct device_facts *f
                                  .clock = properties.coreClockRate ? properties.coreClockRate * 1e6 : 1e9,
                                  .lane_count = lanes > 0 ? lanes : 256};
     name_device(&properties, facts);
+    facts->shares_memory = properties.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED;
     facts->arch = architecture->name;
     facts->engine = device.gpu.xmx ? "xmx" : "vector";
     facts->block_io = block_io ? xe_block_rules : (jm_block_io){0};

@@ -162,3 +162,13 @@ void modules_close(void) {
         destroy(module);
     }
 }
+
+size_t module_bytes(const struct module *module) {
+    if (!module)
+        return 0;
+    const struct xe_spirv *spirv = module->variant.spirv;
+    pthread_mutex_lock(&lock);
+    size_t share = (sizeof *module + (spirv->end - spirv->start)) / module->users;
+    pthread_mutex_unlock(&lock);
+    return share;
+}

@@ -9,6 +9,9 @@ struct module;
 /* Returns JM_PENDING if the variant needs compiling and may_block is false. */
 jm_status module_acquire(const struct xe_variant *variant, bool may_block, struct module **module,
                          struct failure *failure);
+/* One user's share of the memory that the module holds, going by its source. NULL is allowed. */
+size_t module_bytes(const struct module *module);
+
 void module_release(struct module *module); /* never calls the driver; takes NULL */
 ze_kernel_handle_t module_kernel(const struct module *module);
 
