@@ -104,6 +104,21 @@ def test_systemd_finds_no_fault_with_the_units(prefix, manager, tmp_path):
     assert run("systemd-analyze", f"--{manager}", "verify", *units, **env) == ""
 
 
+@pytest.mark.skipif(not (BUILD / "lib/jm/jm-worker-cuda").exists(), reason="this build has no CUDA worker")
+@pytest.mark.parametrize("manager", ["system", "user"])
+def test_nvidias_setuid_helper_runs_outside_the_sandbox(prefix, manager):
+    settings = (prefix / "lib/systemd" / manager / "jm.service.d/nvidia.conf").read_text()
+    assert "\nExecStartPre=-+nvidia-modprobe --unified-memory" in settings
+
+
+def test_the_drivers_cache_where_the_system_service_may_write(prefix):
+    unit = (prefix / "lib/systemd/system/jm.service").read_text()
+    made = re.search(r"^CacheDirectory=(.*)", unit, re.MULTILINE)[1].split()
+    places = dict(re.findall(r"(\w+)=%C/(\S+)", unit))
+    assert places["NEO_CACHE_DIR"] in made
+    assert os.path.dirname(places["CUDA_CACHE_PATH"]) in made
+
+
 def test_the_system_service_is_hardened(prefix):
     unit = prefix / "lib/systemd/system/jm.service"
     print(run("systemd-analyze", "security", "--offline=true", "--threshold=30", unit))
