@@ -104,7 +104,7 @@ static uint64_t product_bytes(jm_type type, struct shape shape) {
 static double time_products(jm_type type, jm_precision precision) {
     double best = 0;
     struct shape shape = {FIRST_SIDE, FIRST_SIDE, FIRST_SIDE};
-    for (; grow_device_arena(product_bytes(type, shape)); shape = doubled(shape)) {
+    for (int setbacks = 0; grow_device_arena(product_bytes(type, shape));) {
         struct own_job job = {.job = JM__JOB__INIT};
         job.job.precision = (Jm__Precision)precision;
         own_job_add(&job, "a", &device_arena, 0, type, shape.m, shape.k, false);
@@ -115,8 +115,12 @@ static double time_products(jm_type type, jm_precision precision) {
         if (!ns)
             break;
         double operations = (type_is_complex(type) ? 8 : 2) * (double)(shape.m * shape.n * shape.k);
-        best = fmax(best, operations * SECOND / (double)ns);
-        if (ns >= enough_ns)
+        double rate = operations * SECOND / (double)ns;
+        best = fmax(best, rate);
+        /* A larger job is never much less efficient, so if it seems so, every run was interrupted. */
+        if (ns < enough_ns)
+            shape = doubled(shape);
+        else if (rate > best / 2 || setbacks++ == TRIES)
             break;
     }
     return best;
