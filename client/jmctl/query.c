@@ -249,6 +249,10 @@ static void print_rates(const jm_device_info *device) {
 
 static void print_device(const jm_device_info *device) {
     char memory[QUANTITY_TEXT];
+    if (!*device->engine) {
+        printf("%s  cannot be used\n  note: %s\n", device->name, device->note);
+        return;
+    }
     if (strcmp(device->name, device->arch) == 0)
         printf("%s\n  engine: %s\n", device->name, device->engine);
     else

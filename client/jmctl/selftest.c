@@ -1,4 +1,6 @@
 /* jmctl selftest: a short form of the conformance suite. */
+#include <stdio.h>
+
 #include "client/jmctl/command.h"
 #include "client/selftest/suite.h"
 
@@ -18,13 +20,18 @@ static jm_status take_device(void *settings, __attribute__((unused)) int option,
     return JM_OK;
 }
 
+static int report_unusable(const jm_device_info *device) {
+    printf("%s: FAILED: it cannot be used: %s\n", device->name, device->note);
+    return 1;
+}
+
 static jm_status test_devices(const jm_inventory *inventory, struct failure *failure) {
     static const struct suite suite = {
         .trials = {.seed = 1, .size = 256}, .only_case = -1, .rounds = 8, .seconds = 10};
     int failures = 0;
     size_t count = 0;
     for (const jm_device_info *device; (device = jm_inventory_device(inventory, count)); count++)
-        failures += suite_run(&suite, device);
+        failures += device->kernel_count ? suite_run(&suite, device) : report_unusable(device);
     if (count == 0)
         return FAIL(failure, JM_ERROR_SYSTEM, "the daemon has no device to test");
     return failures ? FAIL(failure, JM_ERROR_SYSTEM, "the self-test failed") : JM_OK;

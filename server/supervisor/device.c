@@ -9,6 +9,7 @@ enum {
     FIRST_DELAY_MS = 50,
     LONGEST_DELAY_MS = 30000,
     DELAY_WORTH_WAITING_MS = 2000,
+    EXCLUSIVE_IDLE_MS = 20,
     STEADY_MS = 10000 /* a worker that lasts this long clears the back-off */
 };
 
@@ -76,12 +77,21 @@ struct tally seat_tally(const struct seat *seat) {
     return tally;
 }
 
+bool device_locks_others_out(const struct device *device) {
+    return device->worker && device->report && device->report->ready->is_exclusive;
+}
+
+static bool gives_way(const struct device *device) {
+    return options.on_demand && device_locks_others_out(device);
+}
+
 static void release_if_idle(uv_timer_t *timer) {
     struct device *device = timer->data;
     if (device_tally(device).device_memory)
         return;
     log_line(LOG_INFO, "%s is idle, and released", device->name);
     device->quick_deaths = 0;
+    device->has_run &= !gives_way(device); /* if another process takes it, it is not fought over */
     device_stop(device, DEVICE_RELEASED);
 }
 
@@ -90,10 +100,11 @@ static void follow_use(struct device *device) {
     if (device->state != DEVICE_RUNNING)
         return;
     worker_watch(device->worker, device->seat_count > 0);
+    uint64_t idle_ms = gives_way(device) ? EXCLUSIVE_IDLE_MS : options.release_ms;
     if (device->seat_count)
         uv_timer_stop(&device->timer);
-    else if (options.release_ms && device->kind->is_gpu)
-        uv_timer_start(&device->timer, release_if_idle, options.release_ms, options.release_ms);
+    else if (idle_ms && device->kind->is_gpu)
+        uv_timer_start(&device->timer, release_if_idle, idle_ms, idle_ms);
 }
 
 /* The seat stays, marked as left, if the worker cannot be told: its next answer brings another try. */
@@ -166,12 +177,36 @@ static uint64_t restart_delay(const struct device *device) {
     return delay < LONGEST_DELAY_MS ? delay : LONGEST_DELAY_MS;
 }
 
+/* Keeps the device in the inventory, with what was known of it, no kernels, and the problem as its note. */
+static void describe_problem(struct device *device) {
+    Jm__Device description = JM__DEVICE__INIT;
+    const Jm__Device *known = device_description(device);
+    device->was_exclusive |= known && device->report->ready->is_exclusive;
+    if (known) {
+        description.uuid = known->uuid;
+        description.model = known->model;
+        description.arch = known->arch;
+    }
+    Control__Ready ready = CONTROL__READY__INIT;
+    ready.device = &description;
+    description.name = device->name;
+    description.note = ready.error = device->problem;
+    Control__Report report = CONTROL__REPORT__INIT;
+    report.body_case = CONTROL__REPORT__BODY_READY;
+    report.ready = &ready;
+    uint8_t *bytes = malloc(control__report__get_packed_size(&report));
+    describe(device,
+             bytes ? control__report__unpack(NULL, control__report__pack(&report, bytes), bytes) : NULL);
+    free(bytes);
+}
+
 /* A device that has worked is tried again; one that never has waits for a rescan. */
 static void fail(struct device *device, const char *cause) {
     snprintf(device->problem, sizeof device->problem, "%s", cause);
     if (!device->has_run) {
         log_line(LOG_WARNING, "%s cannot be used: %s", device->name, cause);
         device_stop(device, DEVICE_FAILED);
+        describe_problem(device);
         return;
     }
     if (device->state == DEVICE_RUNNING && uv_now(uv_default_loop()) - device->running_since >= STEADY_MS)
@@ -184,6 +219,7 @@ static void fail(struct device *device, const char *cause) {
 }
 
 static void find_absent(struct device *device, const char *cause) {
+    snprintf(device->problem, sizeof device->problem, "%s", cause);
     if (device->index == 0 || device->report)
         log_line(LOG_INFO, "no %s: %s", device->name, cause);
     device->has_run = false;
@@ -202,7 +238,6 @@ static void on_ready(void *owner, Control__Report *report) {
         device->has_run = true;
         device->measures_again = false;
         device->running_since = uv_now(uv_default_loop());
-        follow_use(device);
     } else if ((uint32_t)device->index >= ready->device_count && (device->probing || !device->has_run)) {
         find_absent(device, error);
     } else {
@@ -212,6 +247,7 @@ static void on_ready(void *owner, Control__Report *report) {
         describe(device, report);
     else
         message_free(report);
+    follow_use(device);
 }
 
 static void on_answered(void *owner) {
@@ -296,8 +332,12 @@ jm_status device_refusal(const struct device *device, struct failure *failure) {
 jm_status seat_open_queue(struct seat *seat, const struct ucred *peer, int socket, struct handover *handover,
                           struct failure *failure) {
     struct device *device = seat->device;
+    /* The process that had the GPU may have let go of it. Each request tries once. */
+    if (device->state == DEVICE_FAILED && device->was_exclusive && handover->started != device)
+        device->state = DEVICE_RELEASED;
     if (!device_works(device))
         return device_refusal(device, failure);
+    handover->started = device;
     if (device->state == DEVICE_RELEASED)
         start(device);
     if (device->state != DEVICE_RUNNING)
@@ -318,6 +358,6 @@ jm_status seat_open_queue(struct seat *seat, const struct ucred *peer, int socke
     if (status)
         return status == JM_ERROR_NO_DAEMON ? JM_PENDING : status;
     seat->known_to_worker = true;
-    *handover = (struct handover){device, device->workers_started, worker_ping(device->worker)};
+    *handover = (struct handover){device, device, device->workers_started, worker_ping(device->worker)};
     return JM_PENDING;
 }

@@ -31,7 +31,7 @@ struct device {
     char name[16];
     enum device_state state;
     Control__Report *report;    /* the latest Ready with a description, perhaps from the cache; or NULL */
-    char problem[FAILURE_TEXT]; /* why it failed or is restarting */
+    char problem[FAILURE_TEXT]; /* why it failed, is restarting or is absent */
     bool probing;               /* a scan awaits its answer */
     bool measures_again;        /* its next worker is not offered the known rates */
     bool has_news;              /* its description or kind_count is new; the inventory clears this */
@@ -41,7 +41,7 @@ struct device {
     struct worker *worker; /* may be on its way out, unless the state is DEVICE_RUNNING */
     uint64_t workers_started, running_since;
     uint32_t restarts, quick_deaths;
-    bool has_run;
+    bool has_run, was_exclusive;
     uv_timer_t timer;
     struct tally past;
 
@@ -52,7 +52,7 @@ struct device {
 
 /* Where a queue stands in its handing over. Zero it first. */
 struct handover {
-    const struct device *device;
+    const struct device *started, *device;
     uint64_t worker, pong;
 };
 
@@ -72,6 +72,9 @@ bool device_works(const struct device *device);
 
 /* Says why it does not. */
 jm_status device_refusal(const struct device *device, struct failure *failure);
+
+/* Whether its worker holds it in exclusive mode. */
+bool device_locks_others_out(const struct device *device);
 
 static inline Jm__Device *device_description(const struct device *device) {
     return device->report ? device->report->ready->device : NULL;

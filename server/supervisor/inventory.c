@@ -10,7 +10,7 @@
 
 static struct device devices[MAX_DEVICES];
 static bool probed[MAX_DEVICES]; /* in the latest scan */
-static bool scan_is_open, stopping;
+static bool was_cached, scan_is_open, stopping;
 static uint64_t scans, edition = 1;
 
 static bool is_word(const char *text, size_t length, const char *word) {
@@ -67,11 +67,30 @@ size_t inventory_list(struct device *listed[MAX_DEVICES]) {
     return count;
 }
 
+static bool kind_is_described(const struct kind *kind) {
+    for (const struct device *device = devices; device < devices + MAX_DEVICES; device++)
+        if (device->kind == kind && device->report)
+            return true;
+    return false;
+}
+
+static bool has_error(const struct device *device) {
+    return device->report && device->report->ready->error;
+}
+
+/* On demand, the cache is trusted until a queue is opened, unless it has only a failure to tell. */
+static bool stays_closed(const struct device *device) {
+    return options.on_demand && was_cached && scans == 1 && device->kind->is_gpu && !has_error(device) &&
+           (device->report || (uuids_are_chosen() && kind_is_described(device->kind)));
+}
+
 static void probe(struct device *device) {
     if (probed[device - devices] || !(is_chosen(device) || uuids_are_chosen()))
         return;
     probed[device - devices] = true;
-    if (kind_is_installed(device->kind))
+    if (stays_closed(device))
+        device_stop(device, device->report ? DEVICE_RELEASED : DEVICE_ABSENT);
+    else if (kind_is_installed(device->kind))
         device_probe(device, scans > 1);
     else if (!device->kind->is_gpu)
         log_line(LOG_WARNING, "cannot open %s: %m", device->kind->path);
@@ -106,6 +125,31 @@ bool inventory_is_scanning(void) {
     return false;
 }
 
+bool inventory_is_unknown(void) {
+    return !was_cached && scans == 1 && inventory_is_scanning();
+}
+
+bool inventory_is_incomplete(void) {
+    for (struct device *device = devices; device < devices + MAX_DEVICES; device++)
+        if (device->probing && has_error(device))
+            return true;
+    return inventory_is_unknown();
+}
+
+bool inventory_locks_others_out(void) {
+    for (struct device *device = devices; device < devices + MAX_DEVICES; device++)
+        if (device_locks_others_out(device))
+            return true;
+    return false;
+}
+
+void inventory_warn_of_slow_starts(void) {
+    for (struct device *device = devices; device < devices + MAX_DEVICES; device++)
+        if (device->probing)
+            log_line(LOG_WARNING, "%s is still starting; `auto` and the list of all devices wait for it",
+                     device->name);
+}
+
 static bool restore(const Cache__Entry *entry) {
     for (struct device *device = devices; device < devices + MAX_DEVICES; device++) {
         if (strcmp(device->name, entry->device) == 0 && !device->report) {
@@ -116,16 +160,15 @@ static bool restore(const Cache__Entry *entry) {
     return false;
 }
 
-bool inventory_setup(void) {
+void inventory_setup(void) {
     for (int i = 0; i < MAX_DEVICES; i++)
         device_init(&devices[i], &kinds[i / KIND_DEVICES], i % KIND_DEVICES);
     Cache__File *file = cache_load();
-    bool restored = file && file->n_entries;
-    for (size_t i = 0; restored && i < file->n_entries; i++)
-        restored = restore(file->entries[i]);
+    was_cached = file && file->n_entries;
+    for (size_t i = 0; was_cached && i < file->n_entries; i++)
+        was_cached = restore(file->entries[i]);
     message_free(file);
     inventory_scan();
-    return restored;
 }
 
 static void save(struct device *const *listed, size_t count) {
@@ -206,19 +249,19 @@ void inventory_update(void) {
 }
 
 jm_status inventory_find(const char *name_or_uuid, struct device **found, struct failure *failure) {
+    const char *cause = "";
     for (struct device *device = devices; device < devices + MAX_DEVICES; device++) {
         if (!answers_to(device, name_or_uuid, strlen(name_or_uuid)) || !is_chosen(device))
             continue;
         *found = device;
         if (is_served(device))
-            return JM_OK;
-        if (device->state == DEVICE_FAILED)
-            return device_refusal(device, failure);
+            return device->probing && has_error(device) ? JM_PENDING : JM_OK;
+        cause = device->problem;
     }
     if (inventory_is_scanning())
         return JM_PENDING;
-    failure_set(failure, JM_ERROR_NOT_FOUND, "there is no device '%.64s'; this daemon has auto",
-                name_or_uuid);
+    failure_set(failure, JM_ERROR_NOT_FOUND, "there is no device '%.64s'%s%.200s; this daemon has auto",
+                name_or_uuid, *cause ? ": " : "", cause);
     for (struct device *device = devices; device < devices + MAX_DEVICES; device++)
         if (is_served(device))
             failure_set(failure, JM_ERROR_NOT_FOUND, "%s, %s", failure->text, device->name);
@@ -228,14 +271,11 @@ jm_status inventory_find(const char *name_or_uuid, struct device **found, struct
 jm_status inventory_choose(struct device **chosen, struct failure *failure) {
     struct device *working[MAX_DEVICES];
     size_t count = 0;
-    for (struct device *device = devices; device < devices + MAX_DEVICES; device++) {
-        if (!is_served(device) || !device_works(device))
-            continue;
-        if (!device->report->ready->error)
+    if (inventory_is_incomplete())
+        return JM_PENDING;
+    for (struct device *device = devices; device < devices + MAX_DEVICES; device++)
+        if (is_served(device) && device_works(device) && !has_error(device))
             working[count++] = device;
-        else if (device->probing)
-            return JM_PENDING; /* it may have recovered */
-    }
     if ((*chosen = choose_among(working, count)))
         return JM_OK;
     if (stopping)

@@ -6,12 +6,21 @@
 
 enum { MAX_DEVICES = KIND_COUNT * KIND_DEVICES };
 
-/* Starts the first scan. Returns whether the cache has described the devices already. */
-bool inventory_setup(void);
+/* Reads the cache, and starts the first scan. */
+void inventory_setup(void);
 
 /* Probes every device that is not in use, and looks for new ones. */
 void inventory_scan(void);
 bool inventory_is_scanning(void);
+
+/* The first scan is under way, and there was no cache. */
+bool inventory_is_unknown(void);
+
+/* That, or a device that had failed is being tried again. */
+bool inventory_is_incomplete(void);
+
+bool inventory_locks_others_out(void);
+void inventory_warn_of_slow_starts(void);
 
 /* Follows a change of devices: widens the scan, tells the workers, and writes the cache. */
 void inventory_update(void);

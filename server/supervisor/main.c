@@ -1,24 +1,24 @@
 /* jmd: the supervisor's life, from finding the devices to draining them. */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "proto/standard.h"
 #include "server/log.h"
 #include "server/supervisor/client.h"
 #include "server/supervisor/inventory.h"
 #include "server/supervisor/listener.h"
 #include "server/supervisor/options.h"
+#include "server/supervisor/requests.h"
 
 enum {
-    PATIENCE_MS = 30000, /* with the first scan; then whatever it has found is served */
+    PATIENCE_MS = 30000, /* with the first scan, at most; then the devices that are ready are served */
     LAST_WAIT_MS = 2000, /* for a killed worker, which a hung driver may keep from dying */
     SIGNAL_STATUS = 128
 };
 
 static enum { STARTING, SERVING, STOPPING } phase;
-static bool inventory_was_cached;
 static int exit_status;
 static struct process command;
 static uv_timer_t phase_timer, watchdog_timer;
@@ -83,15 +83,27 @@ static void start_serving(uv_timer_t *timer) {
     } else {
         phase = SERVING;
         listener_start();
+        requests_start();
         log_line(LOG_INFO, "jm %s is serving at %s", JM_RELEASE, listener_path());
         notify("READY=1");
     }
 }
 
+static void lose_patience(uv_timer_t *timer) {
+    inventory_warn_of_slow_starts();
+    start_serving(timer);
+}
+
+/* On demand, the daemon runs beside a program that may open a GPU itself as soon as it starts. */
+static bool may_serve(void) {
+    return options.on_demand ? !inventory_is_incomplete() && !inventory_locks_others_out()
+                             : !inventory_is_unknown();
+}
+
 static void on_devices_changed(void) {
     inventory_update();
     clients_resume();
-    if (phase == STARTING && (inventory_was_cached || !inventory_is_scanning()))
+    if (phase == STARTING && may_serve())
         start_serving(&phase_timer);
     if (phase == STOPPING && !inventory_has_workers())
         uv_stop(uv_default_loop());
@@ -113,19 +125,9 @@ static void on_signal(int number, bool from_keyboard) {
     }
 }
 
-/* A closed standard descriptor would be reused for a socket, and the log written into it. */
-static void fill_standard_descriptors(void) {
-    int descriptor;
-    do
-        descriptor = open("/dev/null", O_RDWR);
-    while (descriptor >= 0 && descriptor <= STDERR_FILENO);
-    if (descriptor >= 0)
-        close(descriptor);
-}
-
 int main(int count, char **arguments) {
     options_parse(count, arguments);
-    fill_standard_descriptors();
+    standard_fill();
     log_open("jmd", options.log_level);
     uv_loop_t *loop = uv_default_loop();
     struct failure failure = {JM_ERROR_SYSTEM, "cannot start the event loop"};
@@ -136,9 +138,13 @@ int main(int count, char **arguments) {
     }
     start_watchdog();
     devices_setup(on_devices_changed);
-    inventory_was_cached = inventory_setup();
+    inventory_setup();
     uv_timer_init(loop, &phase_timer);
-    uv_timer_start(&phase_timer, start_serving, PATIENCE_MS, 0);
+    uv_timer_start(&phase_timer, lose_patience,
+                   options.start_ms / 4 < PATIENCE_MS ? options.start_ms / 4 : PATIENCE_MS, 0);
+    /* Clients take a silent daemon for a stopped one. On demand, the first answer lets a program start. */
+    if (!options.on_demand)
+        listener_start();
     uv_run(loop, UV_RUN_DEFAULT);
     return exit_status;
 }

@@ -15,6 +15,7 @@ struct options options = {.connections = 1024,
                           .buffers = 8192,
                           .jobs = 16384,
                           .compiles = 2,
+                          .start_ms = 120000,
                           .hang_ms = 10000,
                           .drain_ms = 10000,
                           .log_level = LOG_INFO};
@@ -27,9 +28,11 @@ static const char help[] =
     "  --group NAME              admit this group as well as the socket's owner\n"
     "  --devices LIST            only these kinds (cpu, cuda, ze), names (cuda:1) or UUIDs\n"
     "  --threads N               for the CPU (default: all that this process may use)\n"
+    "  --start-timeout SECONDS   give up on a device that takes this long to start (120)\n"
     "  --hang-timeout SECONDS    restart a worker that is stuck for this long (10)\n"
     "  --drain-timeout SECONDS   how long accepted jobs may run after SIGTERM (10)\n"
     "  --release-idle SECONDS    let go of a GPU that has had no client for this long (never)\n"
+    "  --on-demand               open a GPU only when a client wants it (implied by COMMAND)\n"
     "  --worker-dir DIR          where the workers are (../lib/jm, from this program)\n"
     "  --help, --version\n"
     "\n"
@@ -100,6 +103,11 @@ static void parse_seconds(const char *flag, const char *text, void *value) {
     *(uint64_t *)value = (uint64_t)llround(seconds * 1000);
 }
 
+static void turn_on(const char *flag, const char *text, void *value) {
+    (void)flag, (void)text;
+    *(bool *)value = true;
+}
+
 static const struct flag {
     const char *name;
     void (*parse)(const char *flag, const char *text, void *value); /* NULL: print `value` and exit */
@@ -109,9 +117,11 @@ static const struct flag {
     {"group", parse_text, &options.group},
     {"devices", parse_list, &options.devices},
     {"threads", parse_count, &options.threads},
+    {"start-timeout", parse_seconds, &options.start_ms},
     {"hang-timeout", parse_seconds, &options.hang_ms},
     {"drain-timeout", parse_seconds, &options.drain_ms},
     {"release-idle", parse_seconds, &options.release_ms},
+    {"on-demand", turn_on, &options.on_demand},
     {"worker-dir", parse_text, &options.worker_folder},
     {"max-connections", parse_count, &options.connections},
     {"max-queues", parse_count, &options.queues},
@@ -129,7 +139,8 @@ enum { FLAG_COUNT = sizeof flags / sizeof *flags, FIRST_FLAG = 256 };
 void options_parse(int count, char **arguments) {
     struct option table[FLAG_COUNT + 1] = {0};
     for (int i = 0; i < FLAG_COUNT; i++)
-        table[i] = (struct option){flags[i].name, flags[i].parse != NULL, NULL, FIRST_FLAG + i};
+        table[i] =
+            (struct option){flags[i].name, flags[i].parse && flags[i].parse != turn_on, NULL, FIRST_FLAG + i};
 
     int found, next = 1;
     for (; (found = getopt_long(count, arguments, "+:", table, NULL)) != -1; next = optind) {
@@ -147,5 +158,6 @@ void options_parse(int count, char **arguments) {
     if (next + 1 == count)
         refuse("no command follows --");
     options.command = arguments + next + 1;
+    options.on_demand = true;
     options.log_level = LOG_WARNING;
 }

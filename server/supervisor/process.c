@@ -90,6 +90,7 @@ jm_status process_start_worker(struct process *process, const char *path, const 
     setpgid(0, 0);
     signal(SIGPIPE, SIG_IGN);
     sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
+    /* This takes all of 0, 1 and 2, so nothing that the worker opens or receives can land there. */
     close(STDIN_FILENO);
     if (open("/dev/null", O_RDONLY) == STDIN_FILENO && dup2(output, STDOUT_FILENO) >= 0 &&
         dup2(output, STDERR_FILENO) >= 0 && dup2(control, CONTROL_DESCRIPTOR) >= 0)

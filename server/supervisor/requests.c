@@ -4,6 +4,13 @@
 
 #include "server/supervisor/inventory.h"
 
+static bool is_serving;
+
+void requests_start(void) {
+    is_serving = true;
+    clients_resume();
+}
+
 static jm_status answer_hello(struct client *client, const Jm__Hello *theirs, struct failure *failure) {
     if (theirs->version < 1)
         return FAIL(failure, JM_ERROR_PROTOCOL, "Hello must give a version, from 1");
@@ -58,6 +65,8 @@ static jm_status answer_query(struct client *client, char **names, size_t name_c
                               struct failure *failure) {
     if (name_count > MAX_DEVICES)
         return FAIL(failure, JM_ERROR_INVALID, "a query may name at most %d devices", MAX_DEVICES);
+    if (!name_count && inventory_is_incomplete())
+        return JM_PENDING;
     struct device *devices[MAX_DEVICES];
     for (size_t i = 0; i < name_count; i++) {
         jm_status status = resolve(client, names[i], &devices[i], failure);
@@ -114,6 +123,8 @@ jm_status request_answer(struct client *client, struct failure *failure) {
     /* A later client's Hello may say more than this daemon knows: the version is agreed all the same. */
     if (request->body_case == JM__REQUEST__BODY_HELLO)
         return answer_hello(client, request->hello, failure);
+    if (!is_serving)
+        return JM_PENDING;
     jm_status status = message_check_known(request, failure);
     if (status)
         return status;

@@ -12,7 +12,7 @@
 #include "server/supervisor/cache.h"
 #include "server/supervisor/options.h"
 
-enum { START_MS = 120000, TICKS_TO_HANG = 4, RETRY_MS = 5 };
+enum { TICKS_TO_HANG = 4, RETRY_MS = 5 };
 
 void worker_kill(struct worker *worker, const char *why) {
     if (!worker->why_killed)
@@ -24,7 +24,7 @@ void worker_kill(struct worker *worker, const char *why) {
 
 static void kill_late_worker(uv_timer_t *timer) {
     struct worker *worker = timer->data;
-    worker_kill(worker, worker->phase == WORKER_STARTING ? "it took too long to start"
+    worker_kill(worker, worker->phase == WORKER_STARTING ? "its start outlasted --start-timeout"
                                                          : "its jobs outlasted --drain-timeout");
 }
 
@@ -289,6 +289,6 @@ struct worker *worker_start(const struct kind *kind, int index, Control__Ready *
     }
     poll_control(worker);
     uv_poll_start(&worker->output_poll, UV_READABLE, on_output);
-    uv_timer_start(&worker->timer, kill_late_worker, START_MS, 0);
+    uv_timer_start(&worker->timer, kill_late_worker, options.start_ms, 0);
     return worker;
 }

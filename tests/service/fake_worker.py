@@ -3,6 +3,7 @@
 It is run as `fake_worker.py FOLDER KIND`, and behaves as FOLDER/KIND.json says at the time.
 """
 
+import fcntl
 import json
 import os
 import socket
@@ -25,7 +26,7 @@ def record(event):
 
 
 record("start")
-while (folder / "hold").exists():
+while (folder / "hold").exists() or (folder / f"hold-{kind}").exists():
     time.sleep(0.01)
 if script.get("crash"):
     os._exit(9)
@@ -51,6 +52,14 @@ else:
     ready["error"] = "no such device"
 if index in script.get("broken", []):
     ready["error"] = ready["device"]["note"] = "the driver is too old"
+if index in script.get("shut", []):
+    ready = {"device_count": script["count"], "error": "opening the GPU: it is busy"}
+if ready.get("is_exclusive"):
+    lock = open(folder / f"lock-{name}", "w")  # noqa: SIM115
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        ready = {"device_count": script["count"], "error": "opening the GPU: it is busy"}
 control.send(Report(ready=ready))
 
 while "error" not in ready:

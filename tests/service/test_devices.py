@@ -1,68 +1,22 @@
 """Finding, choosing, caching, restarting and releasing devices, with imaginary GPUs."""
 
-import json
 import os
 import shutil
 import signal
 import socket
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 
-from daemons import JMD, wait_until
+from daemons import wait_until
+from machine import Machine, names
 from wire import Connection, Refused, Request
-
-
-class Machine:
-    """A folder of fake workers, and a cache that outlives its daemons."""
-
-    def __init__(self, folder, start_daemon):
-        self.folder, self.start_daemon = folder, start_daemon
-        self.cache = folder / "jm/inventory"
-        (folder / "events").touch()
-        self.install("cpu", count=1, speed=1e9)
-
-    def install(self, kind, **script):
-        (self.folder / f"{kind}.json").write_text(json.dumps(script))
-        program = self.folder / f"jm-worker-{kind}"
-        if not program.exists():
-            fake = Path(__file__).with_name("fake_worker.py")
-            program.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{fake}" "{self.folder}" {kind}\n')
-            program.chmod(0o755)
-
-    def start(self, *flags, devices="cpu,cuda", **env):
-        env = {"XDG_CACHE_HOME": str(self.folder), **env}
-        self.daemon = self.start_daemon("--worker-dir", self.folder, "--devices", devices, *flags, env=env)
-        return self.connect()
-
-    def connect(self):
-        return Connection(self.daemon.socket)
-
-    def events(self):
-        return (self.folder / "events").read_text().splitlines()
-
-    def hold(self):
-        (self.folder / "hold").touch()
-
-    def let_go(self):
-        (self.folder / "hold").unlink()
-
-    def run(self, *arguments):
-        command = [JMD, "--worker-dir", self.folder, *arguments]
-        env = {**os.environ, "XDG_CACHE_HOME": str(self.folder)}
-        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
 
 
 @pytest.fixture
 def machine(tmp_path, start_daemon):
     return Machine(tmp_path, start_daemon)
-
-
-def names(devices):
-    return [device.name for device in devices]
 
 
 def test_every_device_is_found_and_every_worker_told(machine):

@@ -102,7 +102,7 @@ static _Noreturn void become_daemon(const struct meeting *meeting) {
     if (meeting->launcher && sched_getaffinity(meeting->launcher, sizeof cores, &cores) == 0)
         sched_setaffinity(0, sizeof cores, &cores);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
-    execl(meeting->jmd, meeting->jmd, "--socket", meeting->socket, (char *)NULL);
+    execl(meeting->jmd, meeting->jmd, "--on-demand", "--socket", meeting->socket, (char *)NULL);
     fprintf(stderr, "cannot run %s: %m\n", meeting->jmd);
     _exit(EXIT_FAILURE);
 }
