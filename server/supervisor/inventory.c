@@ -138,7 +138,7 @@ bool inventory_is_incomplete(void) {
 
 bool inventory_locks_others_out(void) {
     for (struct device *device = devices; device < devices + MAX_DEVICES; device++)
-        if (device_locks_others_out(device))
+        if (device_locks_others_out(device) || (device->worker && device->state == DEVICE_ABSENT))
             return true;
     return false;
 }

@@ -19,7 +19,9 @@ bool inventory_is_unknown(void);
 /* That, or a device that had failed is being tried again. */
 bool inventory_is_incomplete(void);
 
+/* Whether a worker may hold a GPU in exclusive mode, counting one that was opened only to read its UUID. */
 bool inventory_locks_others_out(void);
+
 void inventory_warn_of_slow_starts(void);
 
 /* Follows a change of devices: widens the scan, tells the workers, and writes the cache. */
