@@ -19,7 +19,7 @@ add_library(jm_cuda_families STATIC
 target_include_directories(jm_cuda_families SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(jm_cuda_families PUBLIC jm_types CUDA::cudart m)
 
-# Device code: jm_add_cuda_kernels(NAME ARCH...)
+# Device code: jm_add_cuda_kernels(NAME VERSION...)
 jm_add_cuda_kernels(apply 75)
 jm_add_cuda_kernels(general 75)
 jm_add_cuda_kernels(dmma 90a)
