@@ -5,6 +5,9 @@
 
 #include "kernels/cuda/family.h"
 
+/* Bytes/s, of PCIe 5 x16. Links come in too many speeds for classes, so cuts are made for this one. */
+#define FULL_LINK 45e9
+
 /* flop/s on large products, and bytes/s from the host; 0 if not measured. */
 struct gpu_rates {
     double f64, f32, bf16, f16, link;

@@ -33,12 +33,10 @@ foreach(program routes programs fault failures)
   set_target_properties(test_cuda_${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 endforeach()
 
-foreach(model tiling choices)
-  add_executable(test_cuda_${model} test_${model}.c)
-  target_link_libraries(test_cuda_${model} PRIVATE jm_cuda_families PkgConfig::CMOCKA)
-  set_target_properties(test_cuda_${model} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-  add_test(NAME cuda_${model} COMMAND test_cuda_${model})
-endforeach()
+jm_add_test(cuda_tiling SOURCES test_tiling.c LIBRARIES jm_cuda_families)
+jm_add_test(cuda_choices SOURCES test_choices.c ${PROJECT_SOURCE_DIR}/server/backends/cuda/backend.c
+  LIBRARIES jm_cuda_backend jm_worker)
+set_tests_properties(cuda_choices PROPERTIES LABELS plain) # the kernel table lives as long as its process
 
 set(daemon $<TARGET_FILE:jmd> --devices cuda,cpu --max-host-memory 1T --)
 set(faulty LD_PRELOAD=$<TARGET_FILE:fault_shim> JM_TEST_FAULT=${CMAKE_CURRENT_BINARY_DIR}/fault)

@@ -15,6 +15,11 @@ static inline jm_type result_type(jm_type factor) {
     return type_size(factor) == 1 ? type_of_sum(factor, factor) : factor;
 }
 
+/* Left to itself, the worker gathers the smaller of these. */
+static inline const char *paired_kernel(jm_type factor) {
+    return type_size(type_part(factor)) < 4 ? "cuda_wgmma" : "cuda_dmma";
+}
+
 static const struct {
     struct test_shape shape;
     bool side_by_side;

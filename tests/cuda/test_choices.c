@@ -1,17 +1,70 @@
-/* Which kernel the families' estimates pick, given a GPU's figures. Needs no GPU. */
+/* Which kernel the worker picks, given a GPU's figures and its measured rates. Needs no GPU. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
 
-#include "kernels/cuda/family.h"
+#include "kernels/cuda/embedded.h"
+#include "server/backends/cuda/device.h"
+#include "server/worker/kernel_table.h"
 #include "tests/cuda/paired_shapes.h"
 
-static const struct gpu H100 = {90, 132, 227 << 10, 50 << 20, 2, 1.98e9, 3.35e12, 1, 45e9};
-static const struct gpu L4 = {89, 58, 99 << 10, 48 << 20, 64, 2.04e9, 0.3e12, 1, 45e9};
+/* Choosing loads and runs nothing. */
+const struct embedded embedded_images[] = {{0}};
+
+void slice_finished(struct task *task, uint64_t copy_ns, uint64_t compute_ns, const struct failure *failure) {
+    (void)task, (void)copy_ns, (void)compute_ns, (void)failure;
+    abort();
+}
+
+void worker_wake(void) {
+    abort();
+}
+
+void device_lost(const char *format, ...) {
+    (void)format;
+    abort();
+}
+
+/* Rates are f64, f32, bf16, f16 and the link. They are typical ones, somewhat under the cards' peaks.
+ */
+struct card {
+    struct gpu stated;
+    struct gpu_rates rates;
+};
+
+static const struct card H100 = {{90, 132, 227 << 10, 50 << 20, 2, 1.98e9, .bandwidth = 3.35e12},
+                                 {58e12, 55e12, 700e12, 680e12, 50e9}};
+static const struct card H800 = {{90, 132, 227 << 10, 50 << 20, 2, 1.98e9, .bandwidth = 3.35e12},
+                                 {0.9e12, 42e12, 700e12, 680e12, 50e9}};
+static const struct card H20 = {{90, 78, 227 << 10, 60 << 20, 2, 1.98e9, .bandwidth = 4e12},
+                                {0.9e12, 26e12, 138e12, 138e12, 50e9}};
+static const struct card A100 = {{80, 108, 163 << 10, 40 << 20, 2, 1.41e9, .bandwidth = 2e12},
+                                 {17e12, 16e12, 240e12, 240e12, 24e9}};
+static const struct card RTX_3090 = {{86, 82, 99 << 10, 6 << 20, 64, 1.7e9, .bandwidth = 0.94e12},
+                                     {0.5e12, 22e12, 65e12, 65e12, 12e9}};
+static const struct card L4 = {{89, 58, 99 << 10, 48 << 20, 64, 2.04e9, .bandwidth = 0.3e12},
+                               {0.4e12, 18e12, 100e12, 100e12, 24e9}};
+
+static void install(const struct card *card) {
+    static struct device_facts facts;
+    struct failure failure;
+    struct rates rates = {.link = card->rates.link};
+    rates.flops[JM_F64][JM_PRECISION_FULL] = card->rates.f64;
+    rates.flops[JM_F32][JM_PRECISION_FULL] = card->rates.f32;
+    rates.flops[JM_BF16][JM_PRECISION_FULL] = card->rates.bf16;
+    rates.flops[JM_F16][JM_PRECISION_FULL] = card->rates.f16;
+    device.stated = card->stated;
+    device.reaches_host = true;
+    device.memory = UINT64_C(24) << 30;
+    backend.learn(&rates);
+    list_kernels(&facts);
+    assert_int_equal(table_open(&facts, "cuda:0", &failure), JM_OK);
+}
 
 static struct operand dense(jm_type type, int64_t rows, int64_t cols, bool by_cols) {
     return (struct operand){type, 1, 64, true, by_cols ? 1 : cols, by_cols ? rows : 1, {rows * cols}};
@@ -38,35 +91,37 @@ static struct problem product_of(struct test_shape shape, int64_t batches) {
 struct pick {
     const char *kernel;
     double seconds;
-    char reason[CHOICE_REASON];
+    char reason[REASON_TEXT];
 };
 
-static struct pick quickest(const struct gpu *gpu, const struct problem *problem) {
-    struct pick best = {0};
-    for (const struct family *const *family = families; *family; family++) {
-        for (int i = 0; i < (*family)->kernel_count; i++) {
-            const struct gpu_kernel *row = &(*family)->kernels[i];
-            struct choice choice = {0};
-            struct pick pick = {.kernel = row->name};
-            if (row->a != problem->operands[SLOT_A].type || row->b != row->a ||
-                row->precision != JM_PRECISION_FULL || gpu->arch < row->min_arch ||
-                (row->max_arch && gpu->arch > row->max_arch) ||
-                !(*family)->choose(row, gpu, problem, &choice, pick.reason))
-                continue;
-            pick.seconds = choice.seconds;
-            if (!best.kernel || pick.seconds < best.seconds)
-                best = pick;
-        }
-    }
-    assert_non_null(best.kernel);
-    return best;
+static struct pick pick_named(const struct card *card, const struct problem *problem, const char *name) {
+    install(card);
+    struct form form = {
+        .problem = *problem, .a = problem->operands[SLOT_A].type, .b = problem->operands[SLOT_B].type};
+    const struct kernel *kernel;
+    struct failure failure;
+    struct pick pick;
+    char unused[REASON_TEXT];
+    assert_int_equal(table_choose(&form, name, &kernel, pick.reason, &failure), JM_OK);
+    pick.kernel = kernel->name;
+    pick.seconds = backend.estimate(kernel, problem, unused);
+    return pick;
+}
+
+static struct pick pick_on(const struct card *card, const struct problem *problem) {
+    return pick_named(card, problem, NULL);
+}
+
+static struct pick pick_cube(const struct card *card, jm_type type) {
+    struct problem problem = product_of((struct test_shape){type, 4096, 4096, .k = 4096}, 1);
+    return pick_on(card, &problem);
 }
 
 static void the_paired_shapes_take_pairs(void **state) {
     (void)state;
     for (size_t i = 0; i < PAIRED_SHAPE_COUNT; i++) {
         struct problem problem = product_of(paired_shapes[i].shape, 1);
-        struct pick pick = quickest(&H100, &problem);
+        struct pick pick = pick_named(&H100, &problem, paired_kernel(paired_shapes[i].shape.type));
         if (!strstr(pick.reason, "in pairs") ||
             (strstr(pick.reason, "side by side") != NULL) != paired_shapes[i].side_by_side)
             fail_msg("shape %zu takes %s", i, pick.reason);
@@ -79,28 +134,105 @@ static void no_estimate_outruns_the_memory(void **state) {
     static const struct test_shape shapes[] = {
         {JM_BF16, 16384, 16384, .k = 8}, {JM_F32, 16384, 16384, .k = 2}, {JM_S64, 16384, 16384, .k = 1}};
     for (int i = 0; i < 2 * 3; i++) {
-        const struct gpu *gpu = i % 2 ? &L4 : &H100;
+        const struct card *card = i % 2 ? &L4 : &H100;
         struct problem problem = product_of(shapes[i / 2], 1);
         problem.shortcut = SHORTCUT_NONE;
         for (; problem.operand_count < SLOT_C + 12; problem.operand_count++)
             problem.operands[problem.operand_count] = dense(JM_F64, problem.m, problem.n, false);
         double input_bytes = 12.0 * sizeof(double) * (double)(problem.m * problem.n);
-        assert_true(quickest(gpu, &problem).seconds > input_bytes / gpu->bandwidth);
+        assert_true(pick_on(card, &problem).seconds > input_bytes / card->stated.bandwidth);
     }
 }
 
 static void only_odd_sizes_are_read_element_by_element(void **state) {
     (void)state;
     struct problem odd = product_of((struct test_shape){JM_BF16, 197, 64, .k = 197}, 1024);
-    struct problem aligned = product_of((struct test_shape){JM_BF16, 16384, 64, .k = 4096}, 1);
-    assert_string_equal(quickest(&H100, &odd).kernel, "cuda_unaligned");
-    assert_string_equal(quickest(&H100, &aligned).kernel, "cuda_wgmma");
-    assert_string_equal(quickest(&L4, &aligned).kernel, "cuda_mma");
+    struct problem aligned = product_of((struct test_shape){JM_BF16, 65536, 64, .k = 4096}, 1);
+    assert_string_equal(pick_on(&H100, &odd).kernel, "cuda_unaligned");
+    assert_string_equal(pick_on(&H100, &aligned).kernel, "cuda_wgmma");
+    assert_string_equal(pick_on(&L4, &aligned).kernel, "cuda_mma");
+}
+
+static void f32_avoids_f64_units_that_are_cut(void **state) {
+    (void)state;
+    assert_string_equal(pick_cube(&H100, JM_F32).kernel, "cuda_dmma");
+    for (int i = 0; i < 2; i++) {
+        struct card card = i ? H20 : H800;
+        assert_string_equal(pick_cube(&card, JM_F32).kernel, "cuda_ffma");
+        assert_string_equal(pick_cube(&card, JM_C64).kernel, "cuda_ffma");
+        assert_string_equal(pick_cube(&card, JM_BF16).kernel, "cuda_wgmma");
+        card.rates.f32 = card.rates.f16 = 0; /* f32 must already be measured on the right kernel */
+        assert_string_equal(pick_cube(&card, JM_F32).kernel, "cuda_ffma");
+    }
+}
+
+/* Pieces are sized by the estimates. Classes leave them out by a factor of 3 at most. */
+static void estimates_follow_the_rates(void **state) {
+    (void)state;
+    static const struct card *const cards[] = {&H100, &H800, &H20, &A100, &RTX_3090, &L4};
+    static const jm_type types[] = {JM_F64, JM_F32, JM_BF16};
+    for (size_t i = 0; i < sizeof cards / sizeof(void *); i++) {
+        const double rates[] = {cards[i]->rates.f64, cards[i]->rates.f32, cards[i]->rates.bf16};
+        for (int j = 0; j < 3; j++) {
+            double ratio = pick_cube(cards[i], types[j]).seconds * rates[j] / (2.0 * 4096 * 4096 * 4096);
+            if (ratio < 1 / 3.0 || ratio > 3)
+                fail_msg("card %zu: the estimate for %s is %.2f of the time", i, type_name(types[j]), ratio);
+        }
+    }
+}
+
+static void a_slow_link_is_priced(void **state) {
+    (void)state;
+    struct problem problem = product_of((struct test_shape){JM_BF16, 16384, 64, .k = 4096}, 1);
+    problem.operands[SLOT_A].on_device = false;
+    double bytes = 16384 * 4096 * 2.0;
+    assert_true(pick_on(&RTX_3090, &problem).seconds > bytes / RTX_3090.rates.link);
+    assert_true(pick_on(&H100, &problem).seconds < 2 * bytes / H100.rates.link);
+}
+
+static void no_choice_depends_on_the_link(void **state) {
+    (void)state;
+    for (int64_t side = 64; side <= 16384; side *= 2) {
+        struct problem problem = product_of((struct test_shape){JM_BF16, side, side, .k = 1024}, 1);
+        for (int slot = 0; slot < problem.operand_count; slot++)
+            problem.operands[slot].on_device = false;
+        struct card slow = H100;
+        slow.rates.link /= 30;
+        struct pick expected = pick_on(&H100, &problem), pick = pick_on(&slow, &problem);
+        assert_string_equal(pick.kernel, expected.kernel);
+        assert_string_equal(pick.reason, expected.reason);
+    }
+}
+
+/* Every rate reads too low, and any of them half of that again. */
+static void a_busy_h100_chooses_as_an_unmeasured_one(void **state) {
+    (void)state;
+    install(&(struct card){.stated = H100.stated});
+    const struct gpu expected = device.gpu;
+    install(&(struct card){H100.stated, {1e9, 1e9, 1e9, 1e9, 1e9}}); /* each run waited for its turn */
+    assert_int_equal(device.gpu.tensor_slowdown, expected.tensor_slowdown);
+    for (int load = 1; load <= 64; load++) {
+        for (int halved = 0; halved < 16; halved++) {
+            struct card card = H100;
+            card.rates.f64 /= load << (halved & 1);
+            card.rates.f32 /= load << (halved >> 1 & 1);
+            card.rates.bf16 /= load << (halved >> 2 & 1);
+            card.rates.f16 /= load << (halved >> 3 & 1);
+            install(&card);
+            assert_int_equal(device.gpu.f64_slowdown, expected.f64_slowdown);
+            assert_int_equal(device.gpu.tensor_slowdown, expected.tensor_slowdown);
+        }
+    }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_paired_shapes_take_pairs),
                                        cmocka_unit_test(no_estimate_outruns_the_memory),
-                                       cmocka_unit_test(only_odd_sizes_are_read_element_by_element)};
+                                       cmocka_unit_test(only_odd_sizes_are_read_element_by_element),
+                                       cmocka_unit_test(f32_avoids_f64_units_that_are_cut),
+                                       cmocka_unit_test(estimates_follow_the_rates),
+                                       cmocka_unit_test(a_slow_link_is_priced),
+                                       cmocka_unit_test(no_choice_depends_on_the_link),
+                                       cmocka_unit_test(a_busy_h100_chooses_as_an_unmeasured_one)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

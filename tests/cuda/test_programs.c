@@ -47,6 +47,7 @@ static void pairs_of_tiles_overhang_the_edges(void **state) {
             .type = shape.type,
             .d_type = result_type(shape.type),
             .layouts = {shape.a_by_cols ? BY_COLS : BY_ROWS, shape.b_by_cols ? BY_COLS : BY_ROWS},
+            .kernel = paired_kernel(shape.type),
             .omits_c = true};
         run_trial(&trial);
         trial.omits_c = false;

@@ -372,8 +372,8 @@ static double busy_seconds(const struct cut *cut) {
 }
 
 /* Of a job whose products hide all copies but one piece's. */
-static double overlapped_seconds(const struct gpu *gpu, const struct cut *cut) {
-    return busy_seconds(cut) + (double)cut->staged_bytes / gpu->link;
+static double overlapped_seconds(const struct cut *cut) {
+    return busy_seconds(cut) + (double)cut->staged_bytes / FULL_LINK;
 }
 
 bool cut_job(const struct family *family, const struct gpu_kernel *kernel, const struct gpu *gpu,
@@ -382,13 +382,13 @@ bool cut_job(const struct family *family, const struct gpu_kernel *kernel, const
     if (!cut_to_fit(search, cut, reason))
         return false;
     /* Pieces that are small for the sake of overlap can cost more to issue than to run. */
-    const double copy_seconds = (double)search.most_staged * OVERLAP_PIECES / gpu->link;
+    const double copy_seconds = (double)search.most_staged * OVERLAP_PIECES / FULL_LINK;
     for (int growth = 2; growth <= 8 && cut->staged_bytes && busy_seconds(cut) > copy_seconds; growth *= 2) {
         search.most_staged *= 2;
         struct cut coarser = *cut;
         char why[CHOICE_REASON] = "";
         if (search.most_staged <= MOST_STAGED && cut_to_fit(search, &coarser, why) &&
-            overlapped_seconds(gpu, &coarser) < overlapped_seconds(gpu, cut)) {
+            overlapped_seconds(&coarser) < overlapped_seconds(cut)) {
             *cut = coarser;
             memcpy(reason, why, sizeof why);
         }
