@@ -24,9 +24,9 @@ struct gpu {
     double clock;     /* Hz */
     double bandwidth; /* of device memory, bytes/s */
 
-    /* Classes, from gpu_classify(), which may also raise f64_slowdown. */
+    /* From gpu_classify(), which may also raise f64_slowdown. */
     int tensor_slowdown; /* how many times slower than the models' own are the narrow types' tensor cores */
-    double link;         /* bytes/s between host and device */
+    double link;         /* bytes/s from the host; not a class, so no choice may depend on it */
 };
 
 /* A __global__ function. FILE.cu defines a macro ENTRY(name, ...) that declares one, extern "C", and uses it
@@ -69,7 +69,13 @@ struct gpu_kernel {
     jm_shapes shapes;       /* the engine's tile, or zeros */
     int min_arch, max_arch; /* max_arch 0: no limit */
     int variant;            /* the family's own */
+    int min_toolkit;        /* as CUDA_VERSION counts */
 };
+
+static inline bool kernel_suits(const struct gpu_kernel *kernel, int arch, int toolkit) {
+    return arch >= kernel->min_arch && (!kernel->max_arch || arch <= kernel->max_arch) &&
+           toolkit >= kernel->min_toolkit;
+}
 
 struct family {
     const struct gpu_kernel *kernels;

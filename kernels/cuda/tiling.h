@@ -21,6 +21,8 @@ enum {
     BARRIER_BYTES = 512
 };
 
+enum { MIXED_SIGNS_TOOLKIT = 12040 }; /* the first whose wgmma takes s8 with u8 */
+
 #define PORTABLE_THREADS(width) ((width) > 128 ? 256 : 128)
 #define PORTABLE_STAGES(arch) ((arch) >= 80 ? 3 : 2)
 

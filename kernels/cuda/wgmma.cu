@@ -3,6 +3,7 @@
 #include "kernels/cuda/wgmma.cuh"
 
 constexpr int SLICES = STEP_BYTES / 32;
+constexpr int TOOLKIT = __CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10;
 
 // A stage's tiles, as describe() takes them.
 struct Places {
@@ -41,11 +42,11 @@ template <class T, int N> struct Direct : WgmmaEngine<T, N> {
     }
 
     template <class Start, class Meanwhile> INLINE void loop(Feed &feed, Start start, Meanwhile meanwhile) {
-#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
-        // The first wgmma overwrites the sums, but these compilers serialise every wgmma if they are unset.
-        this->sums.clear();
-        pin(this->sums.at[0]);
-#endif
+        // The first wgmma overwrites the sums, but older compilers serialise every wgmma if they are unset.
+        if constexpr (TOOLKIT < 12090) {
+            this->sums.clear();
+            pin(this->sums.at[0]);
+        }
         u32 previous = MAX_STAGES;
 #pragma unroll 1
         do {
@@ -63,7 +64,9 @@ template <class T, int N> struct Direct : WgmmaEngine<T, N> {
     }
 
     template <class Action> static INLINE void with(u32 operation, Action action) {
-        if constexpr (IS_INTEGER<T>)
+        if constexpr (IS_INTEGER<T> && TOOLKIT < MIXED_SIGNS_TOOLKIT)
+            dispatch<OPERATION_INT8, OPERATION_INT8 + FLAG_A + FLAG_B>(operation, action);
+        else if constexpr (IS_INTEGER<T>)
             dispatch<WITH_FLAGS(OPERATION_INT8)>(operation, action);
         else
             dispatch<WITH_FLAGS(OPERATION_BF16), WITH_FLAGS(OPERATION_F16), OPERATION_TF32>(operation,

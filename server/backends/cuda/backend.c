@@ -30,7 +30,7 @@ static int kernel_count;
 
 static void add_rows(const struct family *family, const struct gpu_kernel *rows, int count) {
     for (const struct gpu_kernel *row = rows; row < rows + count && kernel_count < MOST_KERNELS; row++) {
-        if (device.gpu.arch < row->min_arch || (row->max_arch && device.gpu.arch > row->max_arch))
+        if (!kernel_suits(row, device.gpu.arch, oldest_toolkit()))
             continue;
         origins[kernel_count] = (struct origin){family, row};
         kernels[kernel_count] =

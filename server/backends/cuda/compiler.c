@@ -33,6 +33,13 @@ static void hash_toolchain(void) {
         toolchain_hash = hash_bytes(toolchain_hash, source->bytes, strlen(source->bytes));
 }
 
+int oldest_toolkit(void) {
+    int major = 0, minor = 0;
+    nvrtcVersion(&major, &minor);
+    int version = major * 1000 + minor * 10;
+    return version < CUDA_VERSION ? version : CUDA_VERSION;
+}
+
 static void write_main(const struct compilation *compilation, char text[MAIN_TEXT]) {
     const struct entry *entry = compilation->entry;
     int views = compilation->operand_count > BUILT_IN_VIEWS ? compilation->operand_count : BUILT_IN_VIEWS;

@@ -11,6 +11,9 @@ struct compilation {
     int arch;
 };
 
+/* That of NVRTC or of the built-in kernels, as CUDA_VERSION counts. */
+int oldest_toolkit(void);
+
 /* A text that differs whenever the compiled image could. Release it with free(). NULL if out of memory. */
 char *compilation_key(const struct compilation *compilation);
 

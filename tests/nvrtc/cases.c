@@ -1,0 +1,181 @@
+#include "tests/nvrtc/cases.h"
+
+#include <err.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/cuda/codegen.h"
+#include "kernels/cuda/small.h"
+#include "kernels/cuda/speeds.h"
+#include "server/backends/cuda/compiler.h"
+#include "server/worker/form.h"
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+enum { MOST_CASES = 2048, SIDE = 2048 };
+
+static const struct {
+    int arch, shared_kib;
+} gpus[] = {{75, 64}, {80, 163}, {86, 99}, {89, 99}, {90, 227}, {100, 227}, {120, 99}};
+
+#define REAL_FUNCTIONS                                                                                  \
+    "d = sqrt(x) + exp(x) + log(x) + log10(x) + pow(x, x) + sin(x) + cos(x) + tan(x) + asin(x) + "      \
+    "acos(x) + atan(x) + sinh(x) + cosh(x) + tanh(x) + asinh(x) + acosh(x) + atanh(x) + cbrt(x) + "     \
+    "exp2(x) + expm1(x) + log2(x) + log1p(x) + atan2(x, 2) + hypot(x, 3) + erf(x) + erfc(x) + "         \
+    "tgamma(x) + lgamma(x) + fdim(x, 1) + fma(x, x, x) + fmax(x, 1) + fmin(x, 1) + fmod(x, 3) + "       \
+    "remainder(x, 3) + copysign(2, x) + signbit(x) + isinf(x) + isnan(x) + floor(x) + ceil(x) + "       \
+    "trunc(x) + round(x) + rint(x) + clamp(x, 0, 1) + sigmoid(x) + silu(x) + gelu(x) + gelu_tanh(x) + " \
+    "round_to_tf32(x)"
+
+/* Programs from x to d. */
+static const struct apply {
+    jm_type x, d;
+    const char *text;
+} applies[] = {
+    {JM_U8, JM_U8, "d = x"},
+    {JM_C128, JM_C128, "d = x"},
+    {JM_F32, JM_BF16, REAL_FUNCTIONS},
+    {JM_F64, JM_F64, REAL_FUNCTIONS},
+    {JM_C32, JM_C64, "d = exp(x) / sqrt(conj(x)) + tanh(x) * abs(x)"},
+    {JM_S64, JM_U16, "d = div(x, row + 1) + x % (col - 3) + (x << batch ^ ~x >> 2) + min(abs(x), 7)"},
+    {JM_E4M3, JM_E5M2, "d = f16(x) + bf16(x * 3) + e5m2(x) + e4m3(x / 3) + s8(x) + u32(x) + u64(x)"},
+};
+
+/* The first two suit any sum. */
+static const char *const epilogues[] = {"d = acc * x + x", "d = col <= row ? acc : x", "d = gelu(acc + x)"};
+
+static struct test_case cases[MOST_CASES];
+static int case_count;
+
+struct job {
+    Jm__Job job;
+    Jm__Operand operands[4], *pointers[4];
+    int64_t sizes[4][2], strides[4][2];
+    struct binding binding;
+};
+
+static void add_matrix(struct job *job, char *name, jm_type type, int64_t rows, int64_t cols) {
+    static struct memory memory = {.size = UINT64_MAX / 2, .on_device = true};
+    size_t i = job->job.n_operands++;
+    jm__operand__init(&job->operands[i]);
+    job->operands[i].name = name;
+    job->operands[i].has_type = true;
+    job->operands[i].type = (Jm__Type)type;
+    job->operands[i].n_sizes = job->operands[i].n_strides = 2;
+    job->operands[i].sizes = memcpy(job->sizes[i], (int64_t[]){rows, cols}, sizeof job->sizes[i]);
+    job->operands[i].strides = memcpy(job->strides[i], (int64_t[]){cols, 1}, sizeof job->strides[i]);
+    job->pointers[i] = &job->operands[i];
+    job->job.operands = job->pointers;
+    job->binding.memory[i] = &memory;
+}
+
+static bool is_listed(const struct test_case *candidate) {
+    for (const struct test_case *other = cases; other < cases + case_count; other++)
+        if (other->arch == candidate->arch && strcmp(other->group, candidate->group) == 0 &&
+            strcmp(other->entry.name, candidate->entry.name) == 0 &&
+            strcmp(other->entry.arguments, candidate->entry.arguments) == 0)
+            return true;
+    return false;
+}
+
+static void add_entry(const struct entry *entry, int arch, const struct problem *problem, const char *text) {
+    bool is_fused = entry->fused && problem->shortcut == SHORTCUT_NONE;
+    struct test_case added = {.entry = *entry, .source = is_fused ? text : NULL, .arch = arch};
+    if (is_fused && !problem->is_product)
+        snprintf(added.group, sizeof added.group, "apply %s", type_name(problem->operands[0].type));
+    else
+        snprintf(added.group, sizeof added.group, "%s %.*s%s", entry->file, (int)strcspn(entry->name, "_"),
+                 entry->name, is_fused ? " fused" : "");
+    if (is_listed(&added))
+        return;
+    struct generated generated = {0};
+    struct failure failure;
+    if (is_fused && generate_program(problem, false, &generated, &failure))
+        errx(1, "%s: %s", text, failure.text);
+    added.generated = generated.text;
+    added.operand_count = is_fused ? problem->operand_count : 0;
+    if (case_count == MOST_CASES)
+        errx(1, "there are more than %d cases", MOST_CASES);
+    cases[case_count++] = added;
+}
+
+/* Returns false if the kernel does not take the job on some GPU that has it. */
+static bool add_job(const struct family *family, const struct gpu_kernel *row, const struct job *job) {
+    struct form *form;
+    struct failure failure;
+    if (form_build(&job->job, &job->binding, &form, &failure))
+        errx(1, "%s: %s", row->name, failure.text);
+    bool is_taken = true;
+    for (int i = 0; i < COUNT(gpus); i++) {
+        struct gpu gpu = {gpus[i].arch, 100, gpus[i].shared_kib << 10, 40 << 20, 2, 1.5e9, 2e12, 1,
+                          FULL_LINK};
+        if (!kernel_suits(row, gpu.arch, oldest_toolkit()))
+            continue;
+        struct choice choice = {0};
+        char reason[CHOICE_REASON];
+        is_taken &= family->choose(row, &gpu, &form->problem, &choice, reason);
+        for (int j = 0; j < choice.entry_count; j++)
+            add_entry(&choice.entries[j], gpu.arch, &form->problem, job->job.program);
+    }
+    form_free(form);
+    return is_taken;
+}
+
+static bool add_product(const struct family *family, const struct gpu_kernel *row, int64_t n, int64_t k,
+                        const char *epilogue) {
+    struct job job = {.job = JM__JOB__INIT};
+    job.job.kind = JM__JOB__KIND__GEMM;
+    job.job.program = (char *)epilogue;
+    add_matrix(&job, "a", row->a, SIDE, k);
+    add_matrix(&job, "b", row->b, k, n);
+    add_matrix(&job, "d", type_of_sum(row->a, row->b), SIDE, n);
+    if (epilogue)
+        add_matrix(&job, "x", JM_BF16, 1, n);
+    return add_job(family, row, &job);
+}
+
+/* Both a wide and a narrow product, which some kernels tile differently. */
+static void add_products(const struct family *family, const struct gpu_kernel *row, int turn) {
+    const char *epilogue = epilogues[turn % (type_is_complex(row->a) ? 2 : COUNT(epilogues))];
+    for (int64_t n = 4 * SIDE; n >= 32; n /= 256)
+        for (int fused = 0; fused < 2; fused++)
+            if (!add_product(family, row, n, SIDE, fused ? epilogue : NULL) &&
+                !add_product(family, row, n, 8, fused ? epilogue : NULL))
+                errx(1, "%s takes no %s product", row->name, type_name(row->a));
+}
+
+static void add_applies(const struct family *family, const struct gpu_kernel *row) {
+    for (const struct apply *apply = applies; apply < applies + COUNT(applies); apply++) {
+        struct job job = {.job = JM__JOB__INIT};
+        job.job.kind = JM__JOB__KIND__APPLY;
+        job.job.program = (char *)apply->text;
+        add_matrix(&job, "x", apply->x, SIDE, SIDE);
+        add_matrix(&job, "d", apply->d, SIDE, SIDE);
+        if (!add_job(family, row, &job))
+            errx(1, "%s does not take %s", row->name, apply->text);
+    }
+}
+
+static int compare_cases(const void *left, const void *right) {
+    const struct test_case *x = left, *y = right;
+    int order = strcmp(x->group, y->group);
+    order = order ? order : strcmp(x->entry.name, y->entry.name);
+    order = order ? order : strcmp(x->entry.arguments, y->entry.arguments);
+    return order ? order : x->arch - y->arch;
+}
+
+const struct test_case *list_cases(int *count) {
+    for (const struct family *const *family = families; *family; family++) {
+        for (int i = 0; i < (*family)->kernel_count; i++) {
+            const struct gpu_kernel *row = &(*family)->kernels[i];
+            row->a ? add_products(*family, row, i) : add_applies(*family, row);
+        }
+    }
+    for (int i = 0; i < COUNT(gpus); i++)
+        if (gpus[i].arch >= SMALL_OLDEST_ARCH)
+            add_entry(&(struct entry){.file = "small", .name = "small_jobs"}, gpus[i].arch, NULL, NULL);
+    qsort(cases, case_count, sizeof *cases, compare_cases);
+    *count = case_count;
+    return cases;
+}
