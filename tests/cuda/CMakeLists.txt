@@ -21,7 +21,10 @@ add_library(fault_shim MODULE fault_shim.c)
 target_link_libraries(fault_shim PRIVATE jm_cuda_families)
 add_library(older_gpu_shim MODULE older_gpu_shim.c)
 target_link_libraries(older_gpu_shim PRIVATE CUDA::nvrtc)
-set_target_properties(fault_shim older_gpu_shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_library(virtual_gpu_shim MODULE virtual_gpu_shim.c)
+target_link_libraries(virtual_gpu_shim PRIVATE CUDA::toolkit)
+set_target_properties(fault_shim older_gpu_shim virtual_gpu_shim PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 add_executable(with-gpu with_gpu.c)
 target_link_libraries(with-gpu PRIVATE CUDA::cudart)
@@ -45,9 +48,9 @@ set(faulty LD_PRELOAD=$<TARGET_FILE:fault_shim> JM_TEST_FAULT=${CMAKE_CURRENT_BI
 function(add_simulated_test name program)
   cmake_parse_arguments(test "" ONLY "" ${ARGN})
   add_test(NAME cuda_${name}_simulated
-    COMMAND env JM_TEST_SIMULATED=1 LD_LIBRARY_PATH=${simulated_folder} ${test_UNPARSED_ARGUMENTS}
+    COMMAND env -u CUDA_VISIBLE_DEVICES JM_TEST_SIMULATED=1 LD_LIBRARY_PATH=${simulated_folder} ${test_UNPARSED_ARGUMENTS}
       ${daemon} $<TARGET_FILE:test_cuda_${program}> ${test_ONLY})
-  set_tests_properties(cuda_${name}_simulated PROPERTIES TIMEOUT 300)
+  set_tests_properties(cuda_${name}_simulated PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION "Sanitizer|runtime error")
 endfunction()
 
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/failures)
@@ -72,6 +75,8 @@ endfunction()
 
 set(conformance ${daemon} $<TARGET_FILE:jm-conformance> --device cuda --count 12 --size 512)
 add_gpu_test(cuda_routes ${daemon} $<TARGET_FILE:test_cuda_routes>)
+add_gpu_test(cuda_routes_as_virtual_gpu LD_PRELOAD=$<TARGET_FILE:virtual_gpu_shim> ${daemon}
+  $<TARGET_FILE:test_cuda_routes>)
 add_gpu_test(cuda_programs ${daemon} $<TARGET_FILE:test_cuda_programs>)
 add_gpu_test(cuda_fault ${faulty} ${daemon} $<TARGET_FILE:test_cuda_fault>)
 add_gpu_test(conformance_cuda ${conformance})

@@ -14,7 +14,12 @@ UUID = "02020202-0202-0202-0202-020202020202"  # of the second GPU
 
 
 def playing(gpus="", **variables):
-    return {"LD_LIBRARY_PATH": str(SIMULATED), "JM_SIMULATED_GPUS": gpus, **variables}
+    return {
+        "LD_LIBRARY_PATH": str(SIMULATED),
+        "JM_SIMULATED_GPUS": gpus,
+        "CUDA_VISIBLE_DEVICES": "0,1",
+        **variables,
+    }
 
 
 def gpus_of(daemon):
