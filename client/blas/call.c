@@ -1,10 +1,11 @@
 #include "client/blas/call.h"
 
-#include <string.h>
-
 #define SCALAR_TYPE(scalar, type) _Generic((scalar)0, float : JM_F32, double : JM_F64, default : (type))
 #define ROUTINE_INFO(unused, name, kind, type, scalar) {#name, kind, type, SCALAR_TYPE(scalar, type)},
 const struct routine_info routines[ROUTINE_COUNT] = {EACH_ROUTINE(ROUTINE_INFO, )};
+
+#define FAMILY_WIDTH(family, prefix, suffix, width) width,
+const int family_widths[FAMILY_COUNT] = {EACH_FAMILY(FAMILY_WIDTH)};
 
 enum { CBLAS_ROW_MAJOR = 101, CBLAS_COLUMN_MAJOR = 102 };
 enum { AS_STORED, TRANSPOSE, ADJOINT };
@@ -19,7 +20,8 @@ struct option {
 static const struct option trans_option = {"NTC", 111}, uplo_option = {"UL", 121};
 
 /* -1 for a value that the option does not have. */
-static int decode(const struct option *option, bool cblas, int value) {
+static int decode(const struct option *option, bool cblas, by_address address) {
+    int value = cblas ? *(const int *)address : *(const char *)address;
     for (int i = 0; option->letters[i]; i++)
         if (cblas ? value == option->first_number + i : (value & ~0x20) == option->letters[i])
             return i;
@@ -31,12 +33,9 @@ static int encode(const struct option *option, bool cblas, int index) {
 }
 
 static double complex read_scalar(const void *address, jm_type type) {
-    float narrow[2] = {0};
-    double wide[2] = {0};
-    bool is_narrow = type_part(type) == JM_F32;
-    memcpy(is_narrow ? (void *)narrow : wide, address, (size_t)type_size(type));
-    return is_narrow ? __builtin_complex((double)narrow[0], (double)narrow[1])
-                     : __builtin_complex(wide[0], wide[1]);
+    union scalar scalar = {.wide = 0};
+    memcpy(&scalar, address, (size_t)type_size(type));
+    return type_part(type) == JM_F32 ? scalar.narrow : scalar.wide;
 }
 
 /* `rows` and `columns` are the sizes after `trans`. */
@@ -69,18 +68,20 @@ static void drop_idle_work(struct product *product) {
         *product = product_block(*product, (struct range){0}, (struct range){0});
 }
 
-bool call_to_product(const struct call *call, struct product *product) {
+bool call_to_product(const struct call *call, int width, struct product *product) {
     const struct routine_info *routine = &routines[call->routine];
     bool cblas = call->origin.cblas;
     if (cblas && call->order != CBLAS_ROW_MAJOR && call->order != CBLAS_COLUMN_MAJOR)
         return false;
     *product = (struct product){.part = PART_ALL};
     int trans_a = decode(&trans_option, cblas, call->trans_a);
-    int trans_b = decode(&trans_option, cblas, call->trans_b);
-    if (!read_matrix(call, call->a, call->lda, trans_a, call->m, call->k, &product->a) ||
-        !read_matrix(call, call->c, call->ldc, AS_STORED, call->m, call->n, &product->c))
+    int64_t m = read_integer(call->m, width), n = read_integer(call->n, width),
+            k = read_integer(call->k, width);
+    if (!read_matrix(call, call->a, read_integer(call->lda, width), trans_a, m, k, &product->a) ||
+        !read_matrix(call, call->c, read_integer(call->ldc, width), AS_STORED, m, n, &product->c))
         return false;
-    if (routine->kind == GEMM ? !read_matrix(call, call->b, call->ldb, trans_b, call->k, call->n, &product->b)
+    if (routine->kind == GEMM ? !read_matrix(call, call->b, read_integer(call->ldb, width),
+                                             decode(&trans_option, cblas, call->trans_b), k, n, &product->b)
                               : !read_triangle(call, trans_a, product))
         return false;
     product->alpha = read_scalar(call->alpha, routine->scalar_type);
@@ -106,16 +107,16 @@ static int trans_for(const struct matrix *matrix, bool cblas) {
                                     : AS_STORED);
 }
 
-struct call call_from_product(struct origin origin, struct product product, struct call_scalars *scalars) {
+static union scalar scalar_for(jm_type type, double complex value) {
+    if (type_part(type) == JM_F32)
+        return (union scalar){.narrow = (float complex)value};
+    return (union scalar){.wide = value};
+}
+
+struct call call_from_product(struct origin origin, struct product product, struct arguments *arguments) {
     if (product.c.by_rows)
         product = product_transposed(product);
-    *scalars = (struct call_scalars){{(float complex)product.alpha, (float complex)product.beta},
-                                     {product.alpha, product.beta}};
-    bool narrow = type_part(product.c.type) == JM_F32;
-    return (struct call){
-        .origin = origin,
-        .routine = routine_for(&product),
-        .order = CBLAS_COLUMN_MAJOR,
+    *arguments = (struct arguments){
         .uplo = encode(&uplo_option, origin.cblas, product.part == PART_UPPER ? UPPER : LOWER),
         .trans_a = trans_for(&product.a, origin.cblas),
         .trans_b = trans_for(&product.b, origin.cblas),
@@ -125,10 +126,24 @@ struct call call_from_product(struct origin origin, struct product product, stru
         .lda = product.a.pitch,
         .ldb = product.b.pitch,
         .ldc = product.c.pitch,
-        .alpha = narrow ? (void *)&scalars->narrow[0] : &scalars->wide[0],
-        .beta = narrow ? (void *)&scalars->narrow[1] : &scalars->wide[1],
-        .a = product.a.data,
-        .b = product.b.data,
-        .c = product.c.data,
+        .alpha = scalar_for(product.c.type, product.alpha),
+        .beta = scalar_for(product.c.type, product.beta),
     };
+    return (struct call){origin,
+                         routine_for(&product),
+                         CBLAS_COLUMN_MAJOR,
+                         &arguments->uplo,
+                         &arguments->trans_a,
+                         &arguments->trans_b,
+                         &arguments->m,
+                         &arguments->n,
+                         &arguments->k,
+                         &arguments->lda,
+                         &arguments->ldb,
+                         &arguments->ldc,
+                         &arguments->alpha,
+                         &arguments->beta,
+                         product.a.data,
+                         product.b.data,
+                         product.c.data};
 }

@@ -2,6 +2,8 @@
 #ifndef JM_BLAS_CALL_H
 #define JM_BLAS_CALL_H
 
+#include <string.h>
+
 #include "client/blas/product.h"
 
 /* X(arguments..., name, kind, element type, the C type in which CBLAS passes alpha and beta) */
@@ -17,13 +19,14 @@
     X(__VA_ARGS__, cherk, HERK, JM_C64, float)       \
     X(__VA_ARGS__, zherk, HERK, JM_C128, double)
 
-/* X(family, prefix, suffix, integer type): the usual names, then those of NumPy 1's wheels, SciPy's and
- * NumPy 2's. Each has a Fortran name, PREFIXdgemm_SUFFIX, and a C one, PREFIXcblas_dgemmSUFFIX. */
-#define EACH_FAMILY(X)                 \
-    X(FAMILY_PLAIN, , , int32_t)       \
-    X(FAMILY_64, , 64_, int64_t)       \
-    X(FAMILY_SCIPY, scipy_, , int32_t) \
-    X(FAMILY_SCIPY_64, scipy_, 64_, int64_t)
+/* X(family, prefix, suffix, bytes in an integer): the usual names, then those of NumPy 1's wheels, SciPy's
+ * and NumPy 2's. Each has a Fortran name, PREFIXdgemm_SUFFIX, and a C one, PREFIXcblas_dgemmSUFFIX. The usual
+ * names do not tell how wide their integers are. */
+#define EACH_FAMILY(X)           \
+    X(FAMILY_PLAIN, , , 0)       \
+    X(FAMILY_64, , 64_, 8)       \
+    X(FAMILY_SCIPY, scipy_, , 4) \
+    X(FAMILY_SCIPY_64, scipy_, 64_, 8)
 
 typedef const void *by_address;
 
@@ -40,6 +43,7 @@ struct routine_info {
 };
 
 extern const struct routine_info routines[ROUTINE_COUNT];
+extern const int family_widths[FAMILY_COUNT];
 
 /* Whose call it is, and so which BLAS would have had it. */
 struct origin {
@@ -48,26 +52,43 @@ struct origin {
     bool cblas;
 };
 
-/* Options are Fortran's letters or CBLAS's numbers. For syrk and herk, m is n, and b is unused. */
+/* Arguments are held by address, so they can be passed on without knowing their width. Options are Fortran's
+ * letters or CBLAS's numbers, and CBLAS's sizes fill 64 bits. For syrk and herk, m is n, and b is unused. */
 struct call {
     struct origin origin;
     enum routine routine;
-    int order, uplo, trans_a, trans_b;
-    int64_t m, n, k, lda, ldb, ldc;
-    const void *alpha, *beta, *a, *b;
+    int order;
+    by_address uplo, trans_a, trans_b, m, n, k, lda, ldb, ldc, alpha, beta, a, b;
     void *c;
 };
 
-/* Room for a call's alpha and beta. */
-struct call_scalars {
-    float complex narrow[2];
-    double complex wide[2];
+/* Room for the arguments of a call that is made here. x86 stores the low byte first, so an int also serves
+ * as a letter, and 64 bits as 32. */
+struct arguments {
+    int uplo, trans_a, trans_b;
+    int64_t m, n, k, lda, ldb, ldc;
+    union scalar {
+        float complex narrow;
+        double complex wide;
+    } alpha, beta;
 };
 
-/* False if BLAS would refuse the call. The product's c is stored by columns. */
-bool call_to_product(const struct call *call, struct product *product);
+static inline int64_t read_integer(by_address address, int width) {
+    int64_t wide;
+    int32_t narrow;
+    if (width == sizeof wide) {
+        memcpy(&wide, address, sizeof wide);
+        return wide;
+    }
+    memcpy(&narrow, address, sizeof narrow);
+    return narrow;
+}
 
-/* The call that does `product` through the origin's interface. It points into `scalars`. */
-struct call call_from_product(struct origin origin, struct product product, struct call_scalars *scalars);
+/* `width` is the bytes in an integer. False if BLAS would refuse the call.
+ * The product's c is stored by columns. */
+bool call_to_product(const struct call *call, int width, struct product *product);
+
+/* The call that does `product` through the origin's interface. It points into `arguments`. */
+struct call call_from_product(struct origin origin, struct product product, struct arguments *arguments);
 
 #endif

@@ -24,9 +24,14 @@ static const double seconds_before_asking = 0.02; /* of products, before connect
 static const double call_seconds = 50e-6;
 static const double copy_rate_per_thread = 4e9, best_copy_rate = 30e9, first_touch_rate = 1e9; /* bytes/s */
 
-/* Cautious figures for a device. The rates are in flop/s. */
+static const double cpu_setup_seconds = 0.005, gpu_setup_seconds = 0.1;
+
+/* What the daemon has measured of its device. */
 struct speed {
-    double f32, f64, setup_seconds;
+    bool answers;
+    double flops[TYPE_END]; /* a second; 0 for a type that it has no kernel for */
+    double link_rate;
+    int threads; /* a CPU's */
 };
 
 /* The best recent time of one class of calls in one place. */
@@ -56,17 +61,17 @@ static double product_bytes(const struct product *product) {
 }
 
 static struct speed speed_of(const jm_device_info *device) {
-    if (!strncmp(device->name, "cpu", 3)) {
-        bool has_vectors = strstr(device->engine, "avx") || strstr(device->engine, "amx");
-        double rate = (has_vectors ? 20e9 : 1e9) * settings.cores;
-        return (struct speed){2 * rate, rate, 0.005};
-    }
-    /* Other GPUs run f64 at a small fraction of their f32 rate, if at all. */
-    static const char *const fast_f64[] = {"sm_70", "sm_80", "sm_90", "sm_100", "pvc"};
-    for (size_t i = 0; i < sizeof fast_f64 / sizeof *fast_f64; i++)
-        if (strstr(device->arch, fast_f64[i]))
-            return (struct speed){10e12, 10e12, 0.1};
-    return (struct speed){1e12, 0.1e12, 0.1};
+    struct speed speed = {true, .link_rate = device->link_rate > 0 ? device->link_rate : INFINITY,
+                          .threads = (int)device->threads};
+    /* A kernel that has no rate is tried, and then judged by its times. */
+    for (const jm_kernel_info *kernel = device->kernels; kernel < device->kernels + device->kernel_count;
+         kernel++)
+        if ((unsigned)kernel->a < TYPE_END && kernel->precision == JM_PRECISION_FULL && !kernel->withdrawn)
+            speed.flops[kernel->a] = INFINITY;
+    for (const jm_rate *rate = device->rates; rate < device->rates + device->rate_count; rate++)
+        if ((unsigned)rate->type < TYPE_END && rate->precision == JM_PRECISION_FULL)
+            speed.flops[rate->type] = rate->flops;
+    return speed;
 }
 
 /* One core's rate on a tiny product, which takes microseconds, times the cores. It errs on the high side. */
@@ -141,8 +146,10 @@ static void ask_daemon(void) {
  */
 static bool repays_setting_up(const struct product *product, double gain) {
     double bytes = fmin(product_bytes(product), (double)settings.staging_bytes);
-    double cost = fmax(0, bytes - known.bytes_set_up) / first_touch_rate +
-                  (known.bytes_set_up > 0 ? 0 : known.device.setup_seconds);
+    double cost =
+        fmax(0, bytes - known.bytes_set_up) / first_touch_rate + (known.bytes_set_up > 0 ? 0
+                                                                  : known.device.threads ? cpu_setup_seconds
+                                                                                         : gpu_setup_seconds);
     known.seconds_forgone += gain;
     if (known.seconds_forgone < cost)
         return false;
@@ -155,18 +162,27 @@ static enum route choose_locked(const struct product *product, double own_rate) 
     double flops = product_flops(product),
            copy_rate = fmin(best_copy_rate, copy_rate_per_thread * crew_size());
     double here = expected_seconds(product, IN_PROCESS, flops / own_rate);
-    double overhead = call_seconds + product_bytes(product) / copy_rate;
-    if (overhead >= margin * here)
+    double bytes = product_bytes(product);
+    if (call_seconds + bytes / copy_rate >= margin * here)
         return KEPT_FASTER;
     if (known.seconds_unasked + here < seconds_before_asking)
         return KEPT_NOT_WORTH_STARTING;
     if (!known.asked_at || now_ns() - known.asked_at > SECOND)
         ask_daemon();
-    double rate = type_part(product->c.type) == JM_F32 ? known.device.f32 : known.device.f64;
+    double rate = known.device.flops[product->c.type];
     if (rate == 0)
-        return KEPT_NO_DAEMON;
-    double there = expected_seconds(product, ON_DAEMON, overhead + flops / rate);
-    if (own_rate >= margin * rate || there >= margin * here)
+        return known.device.answers ? KEPT_NO_KERNEL : KEPT_NO_DAEMON;
+    /* A daemon on the CPU brings no cores of its own: other ranks may be using those beyond this process's.
+     */
+    if (known.device.threads) {
+        double core_rate = rate / known.device.threads;
+        if (own_rate / settings.cores >= margin * core_rate)
+            return KEPT_FASTER;
+        rate = fmin(rate, core_rate * settings.cores);
+    }
+    double estimate = call_seconds + bytes / fmin(copy_rate, known.device.link_rate) + flops / rate;
+    double there = expected_seconds(product, ON_DAEMON, estimate);
+    if (there >= margin * here)
         return KEPT_FASTER;
     return repays_setting_up(product, here - there) ? SENT_FASTER : KEPT_NOT_WORTH_STARTING;
 }

@@ -4,7 +4,12 @@
 
 #include "client/blas/product.h"
 
-void copy_in(const struct matrix *staged, const struct matrix *source);
+/* Into how many shares to cut a pass over the matrix; at most one for each line. */
+int shares_for(const struct matrix *matrix);
+
+/* Returns the values' reach: an r such that each but 0 lies from 2^-r to 2^r in magnitude. With a denormal,
+ * an infinity or NaN, it is at least the type's greatest exponent. Staged lines start on cache lines. */
+int copy_in(const struct matrix *staged, const struct matrix *source);
 
 /* c = result + beta*c, on the product's part of c. With beta 0, c is not read. */
 void copy_out(const struct product *product, const struct matrix *result);

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "client/blas/environment.h"
 #include "client/blas/settings.h"
 #include "proto/clock.h"
 
@@ -27,6 +28,7 @@ static struct crew {
     const void *argument;
     int shares;
     atomic_int unclaimed, unfinished;
+    atomic_uint exceptions;
 } crew;
 
 int crew_size(void) {
@@ -38,6 +40,7 @@ static bool take_share(void) {
     for (int left = crew.unclaimed; left > 0;)
         if (atomic_compare_exchange_weak(&crew.unclaimed, &left, left - 1)) {
             crew.task(crew.argument, crew.shares - left, crew.shares);
+            crew.exceptions |= exceptions_take();
             if (--crew.unfinished == 0)
                 sem_post(&crew.finished);
             return true;
@@ -48,6 +51,7 @@ static bool take_share(void) {
 /* A helper that dozes off just as a task is posted misses it, and the others do its part. */
 static void *help(void *unused) {
     pthread_setname_np(pthread_self(), "jmblas-copy");
+    environment_swap(DEFAULT_ENVIRONMENT);
     for (;;) {
         for (uint64_t active = now_ns(); now_ns() - active < LINGER_NS;)
             if (take_share())
@@ -74,6 +78,8 @@ static void hire(int helpers) {
 }
 
 void crew_run(crew_task *task, const void *argument, int shares) {
+    if (!shares)
+        return;
     crew.task = task;
     crew.argument = argument;
     crew.shares = shares;
@@ -90,6 +96,7 @@ void crew_run(crew_task *task, const void *argument, int shares) {
         _mm_pause();
     while (sem_wait(&crew.finished))
         continue;
+    exceptions_flag(atomic_exchange(&crew.exceptions, 0));
 }
 
 void crew_reset(void) {

@@ -8,7 +8,8 @@ int crew_size(void);
 typedef void crew_task(const void *argument, int share, int shares);
 
 /* Each thread takes the next share as it comes free.
- * Returns when every share is done. The caller holds the link's lock. */
+ * Returns when every share is done, with their floating-point flags set in the calling thread.
+ * The caller holds the link's lock. */
 void crew_run(crew_task *task, const void *argument, int shares);
 
 /* Before the first task, and in a child of fork. */

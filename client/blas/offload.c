@@ -1,8 +1,8 @@
 #include "client/blas/offload.h"
 
-#include <math.h>
-
 #include "client/blas/copy.h"
+#include "client/blas/environment.h"
+#include "client/blas/exceptions.h"
 #include "client/blas/link.h"
 #include "client/blas/own.h"
 
@@ -32,6 +32,7 @@ struct pipeline {
     struct placed resident; /* the block's a; it has no buffer if a goes with the only panel */
     struct lane lanes[LANES];
     int next_lane;
+    struct audit audit;
 };
 
 /* Layout */
@@ -55,9 +56,10 @@ static struct placed place(jm_buffer *buffer, int64_t offset, struct matrix like
     return (struct placed){buffer, offset, like};
 }
 
-static struct placed stage(jm_buffer *staging, int64_t offset, const struct matrix *source) {
+static struct placed stage(struct pipeline *pipeline, jm_buffer *staging, int64_t offset,
+                           const struct matrix *source) {
     struct placed staged = place(staging, offset, *source);
-    copy_in(&staged.matrix, source);
+    pipeline->audit.reach = (int)larger(pipeline->audit.reach, copy_in(&staged.matrix, source));
     return staged;
 }
 
@@ -92,9 +94,11 @@ static struct range panel_rows(const struct product *block, struct range columns
 /* Finishing */
 
 /* Brings a panel of c up to date: from `result`, or if that is NULL with the program's own BLAS. */
-static void settle(const struct pipeline *pipeline, struct range columns, const struct matrix *result) {
+static void settle(struct pipeline *pipeline, struct range columns, const struct matrix *result) {
     const struct product *block = &pipeline->block;
     struct range rows = panel_rows(block, columns), parts[2] = {rows};
+    if (result && columns.count && !audit_panel(&pipeline->audit, rows, columns, result))
+        result = NULL;
     if (block->part != PART_ALL) { /* the square on the diagonal, and the rectangle beside it */
         parts[0] = columns;
         parts[1].start = block->part == PART_UPPER ? 0 : columns.start + columns.count;
@@ -158,7 +162,7 @@ static void upload_a(struct pipeline *pipeline, int64_t piece_bytes) {
         jm_buffer *staging = link_staging(lane, piece_bytes);
         if (!staging)
             break;
-        jm_operand operands[] = {operand("x", stage(staging, 0, &piece)),
+        jm_operand operands[] = {operand("x", stage(pipeline, staging, 0, &piece)),
                                  operand("y", placed_rows(to, rows))};
         submit(pipeline, lane,
                (jm_job){.kind = JM_APPLY, .program = "y = x", .operands = operands, .operand_count = 2});
@@ -198,10 +202,10 @@ static bool start_panel(struct pipeline *pipeline, struct range columns, int64_t
         b = flipped_if(true, placed_rows(pipeline->resident, columns));
         b.matrix.conjugate = panel.b.conjugate;
     } else {
-        b = stage(staging, footprint(&panel.c), &panel.b);
+        b = stage(pipeline, staging, footprint(&panel.c), &panel.b);
     }
     a = resident ? placed_rows(pipeline->resident, rows)
-                 : stage(staging, footprint(&panel.c) + footprint(&panel.b), &panel.a);
+                 : stage(pipeline, staging, footprint(&panel.c) + footprint(&panel.b), &panel.a);
     pipeline->lanes[lane] = (struct lane){.columns = columns, .result = d.matrix};
     return submit_product(pipeline, lane, a, b, d);
 }
@@ -224,7 +228,7 @@ static int64_t panel_width(const struct product *block) {
 }
 
 static void run_block(struct origin origin, struct product block) {
-    struct pipeline pipeline = {.origin = origin, .block = block};
+    struct pipeline pipeline = {.origin = origin, .block = block, .audit.block = &block};
     int64_t width = panel_width(&block), piece_bytes = panel_bytes(&block, width);
     int64_t bytes_with_a = piece_bytes + footprint(&block.a);
     if (width == block.c.columns && bytes_with_a <= link_staging_limit())
@@ -239,6 +243,7 @@ static void run_block(struct origin origin, struct product block) {
         columns.start += columns.count;
     } while (columns.start < block.c.columns);
     drain(&pipeline);
+    audit_end(&pipeline.audit);
 }
 
 /* Halves the product until its a fits on the device, and a line of each operand in a lane. */
@@ -269,12 +274,15 @@ static void cut(struct origin origin, struct product product, int64_t longest) {
     }
 }
 
-bool offload(struct origin origin, const struct product *product) {
+unsigned offload(struct origin origin, const struct product *product) {
     int64_t elements = link_resident_limit() / type_size(product->c.type);
-    int64_t longest = (int64_t)sqrt((double)elements) / LINE_ALIGNMENT * LINE_ALIGNMENT;
+    int64_t longest = 0;
+    for (int64_t side = LINE_ALIGNMENT; side * side <= elements; side += LINE_ALIGNMENT)
+        longest = side;
+    exceptions_take();
     if (product->beta == 0)
         fault_in(&product->c);
     bool a_is_larger = product->c.rows > product->c.columns;
     cut(origin, a_is_larger ? product_transposed(*product) : *product, longest);
-    return !link_has_failed();
+    return exceptions_take();
 }

@@ -8,7 +8,8 @@
 
 #include "client/blas/call.h"
 
-/* The caller has acquired the link. Returns false if the program's own BLAS had to finish the work. */
-bool offload(struct origin origin, const struct product *product);
+/* The caller has acquired the link; if that fails, the program's own BLAS finishes the work.
+ * Returns the floating-point exceptions that the product gives rise to. */
+unsigned offload(struct origin origin, const struct product *product);
 
 #endif

@@ -8,6 +8,9 @@
 void own_call(const struct call *call);
 void own_product(struct origin origin, const struct product *product);
 
+/* In bytes, or 0 if there is no memory to find it out. */
+int own_integer_width(const struct call *call);
+
 /* The reference CBLAS calls the Fortran names, so a call that was passed on can arrive again. */
 bool own_cblas_is_running(void);
 

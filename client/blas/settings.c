@@ -1,8 +1,10 @@
 #include "client/blas/settings.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "proto/cgroup.h"
+#include "proto/standard.h"
 
 struct settings settings;
 
@@ -32,6 +34,7 @@ void settings_read(void) {
     settings.log = log;
     read_number("JM_BLAS_STAGING", 1, 1 << 20, &staging);
     settings.staging_bytes = staging << 20;
-    cpu_set_t allowed;
-    settings.cores = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
+    unsigned filled = standard_fill();
+    settings.cores = usable_cores();
+    standard_vacate(filled);
 }

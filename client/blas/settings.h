@@ -10,7 +10,7 @@ struct settings {
     bool forced;      /* every other call goes to the daemon */
     bool log;
     int64_t staging_bytes;
-    int cores; /* that the process may run on */
+    int cores; /* that the process's affinity and its cgroup's quota allow */
 };
 
 extern struct settings settings;

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/blas/environment.h"
 #include "client/blas/settings.h"
 
 static const char *const reasons[ROUTE_COUNT] = {
@@ -13,8 +14,11 @@ static const char *const reasons[ROUTE_COUNT] = {
     [SENT_FORCED] = "forced by JM_BLAS_MIN",
     [KEPT_SMALL] = "too small",
     [KEPT_INVALID] = "invalid arguments",
+    [KEPT_ROUNDING] = "the program does not round to nearest",
+    [KEPT_NO_MEMORY] = "no memory to find the width of its integers",
     [KEPT_FASTER] = "the daemon would be no faster",
     [KEPT_NOT_WORTH_STARTING] = "too little work so far to repay setting up",
+    [KEPT_NO_KERNEL] = "the device has no kernel for that type",
     [KEPT_NO_DAEMON] = "no daemon was available",
     [KEPT_AFTER_FAILURE] = "the daemon failed during the call",
 };
@@ -48,6 +52,7 @@ void tally_clear(void) {
 __attribute__((destructor)) static void print_tally(void) {
     if (!settings.log)
         return;
+    unsigned environment = environment_swap(DEFAULT_ENVIRONMENT);
     for (int routine = 0; routine < ROUTINE_COUNT; routine++)
         for (int route = 0; route < ROUTE_COUNT; route++) {
             const struct total *total = &tally.totals[routine][route];
@@ -59,4 +64,5 @@ __attribute__((destructor)) static void print_tally(void) {
         }
     if (*tally.error)
         fprintf(stderr, "jmblas[%d]: last error: %s\n", getpid(), tally.error);
+    environment_swap(environment);
 }

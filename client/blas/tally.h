@@ -5,14 +5,20 @@
 #include "client/blas/call.h"
 
 enum route {
+    /* Done by offload() */
     SENT_FASTER,
     SENT_FORCED,
+    KEPT_AFTER_FAILURE,
+    /* Never weighed */
     KEPT_SMALL,
     KEPT_INVALID,
+    KEPT_ROUNDING,
+    KEPT_NO_MEMORY,
+    /* Weighed, so their times are worth learning */
     KEPT_FASTER,
     KEPT_NOT_WORTH_STARTING,
+    KEPT_NO_KERNEL,
     KEPT_NO_DAEMON,
-    KEPT_AFTER_FAILURE,
     ROUTE_COUNT
 };
 

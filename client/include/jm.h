@@ -53,6 +53,7 @@ typedef struct jm_device_info {
     const jm_rate *rates; /* none for a published table */
     size_t rate_count;
     double link_rate; /* bytes a second from host memory to the device; 0 if it works in place */
+    uint32_t threads; /* with which a CPU reached those rates; 0 for a GPU */
 } jm_device_info;
 
 /* A field left zero asks for nothing. */

@@ -153,7 +153,8 @@ static jm_device_info read_device(jm_inventory *inventory, const Jm__Device *fro
                              .kernel_count = kernel_count,
                              .rates = rates,
                              .rate_count = rate_count,
-                             .link_rate = from->link_rate};
+                             .link_rate = from->link_rate,
+                             .threads = from->threads};
     const Jm__BlockIo *io = from->block_io;
     if (io)
         device.block_io = (jm_block_io){io->load,           io->store,           io->prefetch,

@@ -199,6 +199,8 @@ static void describe(Jm__Device *described) {
 }
 
 void rates_find(const struct device_facts *facts, const Control__Ready *earlier, Jm__Device *described) {
+    if (facts->threads)
+        SET_FIELD(*described, threads, (uint32_t)facts->threads);
     if (still_holds(earlier, facts))
         recall(earlier->device);
     else

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -15,6 +16,18 @@ LIBRARY = BUILD / "lib/libjmblas.so"
 SYSTEM_LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 REFERENCE_BLAS = SYSTEM_LIBRARIES / "blas"
 FORCED = "cpu:0: forced by JM_BLAS_MIN"
+DEBIAN_PYTHON = "/usr/bin/python3"
+DEBIAN_NUMPY = "/usr/lib/python3/dist-packages/numpy"
+
+# Integers, whose products NumPy computes without BLAS, and floats hold exactly.
+PRELUDE = """
+import numpy as np
+random = np.random.default_rng(1)
+def check(m, n, k, dtype=float):
+    a, b = random.integers(-9, 9, (m, k)), random.integers(-9, 9, (k, n))
+    probe = random.integers(1, 9, n)
+    assert ((a.astype(dtype) @ b.astype(dtype)).real.astype(int) @ probe == a @ (b @ probe)).all()
+"""
 
 
 def need(path):
@@ -30,6 +43,10 @@ def run(command, env, **keywords):
     done = subprocess.run(words, env=env, capture_output=True, text=True, timeout=400, **keywords)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def python(script, env, interpreter=sys.executable):
+    return run([interpreter, "-c", PRELUDE + script], env)
 
 
 def preloaded(socket, **variables):

@@ -6,24 +6,18 @@ import sys
 
 import pytest
 
-from preload import FORCED, LIBRARY, REFERENCE_BLAS, jobs, need, preloaded, routes, run
-
-DEBIAN_PYTHON = "/usr/bin/python3"
-DEBIAN_NUMPY = "/usr/lib/python3/dist-packages/numpy"
-
-# Integers, whose products NumPy computes without BLAS, and floats hold exactly.
-PRELUDE = """
-import numpy as np
-random = np.random.default_rng(1)
-def check(m, n, k, dtype=float):
-    a, b = random.integers(-9, 9, (m, k)), random.integers(-9, 9, (k, n))
-    probe = random.integers(1, 9, n)
-    assert ((a.astype(dtype) @ b.astype(dtype)).real.astype(int) @ probe == a @ (b @ probe)).all()
-"""
-
-
-def python(script, env, interpreter=sys.executable):
-    return run([interpreter, "-c", PRELUDE + script], env)
+from preload import (
+    DEBIAN_NUMPY,
+    DEBIAN_PYTHON,
+    FORCED,
+    LIBRARY,
+    REFERENCE_BLAS,
+    jobs,
+    need,
+    preloaded,
+    python,
+    routes,
+)
 
 
 def test_it_exports_the_blas_names_alone():
@@ -107,7 +101,8 @@ def vector_engine_or_skip(daemon):
         pytest.skip("this CPU has no AVX2")
 
 
-def test_by_default_the_reference_blas_gives_way_to_the_daemon(daemon):
+def test_by_default_the_reference_blas_gives_way_to_the_daemon(start_daemon):
+    daemon = start_daemon("--threads", 1)  # whose measured rate suffers least from a busy machine
     need(DEBIAN_NUMPY)
     vector_engine_or_skip(daemon)
     env = preloaded(daemon.socket, LD_LIBRARY_PATH=str(need(REFERENCE_BLAS)))
