@@ -67,8 +67,17 @@ class TestPoses:
         assert {kernel["name"] for kernel in device["kernels"]} == kernels | {"general", "apply"}
         assert not any(kernel["withdrawn"] for kernel in device["kernels"])
         assert any(kernel["a"] == "f64" for kernel in device["kernels"]) == f64
+        rated = {rate["type"] for rate in device["rates"] if rate["flops"] > 0}
+        assert rated == {kernel["a"] for kernel in device["kernels"] if kernel["a"]}
+        assert device["link_rate"] > 0
         tiles = {(c["a"], c["b"], c["max_msize"], c["nsize"], c["ksize"]) for c in device["combinations"]}
         assert tiles == {(a, b, 8, lanes, 32 if a.endswith("8") else 16) for a, b in XMX_PAIRS if lanes}
+
+    def test_auto_gives_every_client_the_same_model(self):
+        with PosingDaemon("bmg,tgl,bmg,tgl", "--devices", "ze") as daemon:
+            clients = [Connection(daemon.socket) for _ in range(4)]
+            devices = [client.query("auto")[0] for client in clients]
+        assert [device.name for device in devices] in (["ze:0", "ze:2"] * 2, ["ze:1", "ze:3"] * 2)
 
     def test_f64_on_dg2_is_refused_with_the_devices_that_can(self, tmp_path):
         (tmp_path / "x.txt").write_text("1 2\n")

@@ -16,6 +16,17 @@ struct object {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct object *objects[ALLOCATION + 1];
 
+/* The driver's lock would order all the worker's threads, and so hide their races. Without the lock, what it
+ * guards must be hidden too. */
+#ifdef HIDDEN_FROM_TSAN
+typedef void annotation(const char *file, int line);
+annotation AnnotateIgnoreSyncBegin, AnnotateIgnoreSyncEnd, AnnotateIgnoreWritesBegin, AnnotateIgnoreWritesEnd;
+#define IGNORING(edge) \
+    (AnnotateIgnoreSync##edge(__FILE__, __LINE__), AnnotateIgnoreWrites##edge(__FILE__, __LINE__))
+#else
+#define IGNORING(edge) ((void)0)
+#endif
+
 void reject(const char *format, ...) {
     char text[256];
     va_list arguments;
@@ -28,6 +39,7 @@ void reject(const char *format, ...) {
 
 ze_result_t enter(const char *function) {
     static unsigned long skipped;
+    IGNORING(Begin);
     pthread_mutex_lock(&lock);
     const char *path = getenv("ZE_TEST_FAULT");
     FILE *file = path ? fopen(path, "re") : NULL;
@@ -48,6 +60,7 @@ ze_result_t enter(const char *function) {
 void leave(const ze_result_t *fault) {
     (void)fault;
     pthread_mutex_unlock(&lock);
+    IGNORING(End);
 }
 
 void *object_create(enum kind kind, size_t size) {
