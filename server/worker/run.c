@@ -242,7 +242,8 @@ static bool offer(struct run *run) {
     int64_t scratch = is_listed(&run->offered) ? 0 : scratch_of(run);
     if (scratch && client->user->held[RESOURCE_SCRATCH] && !account_room(client, RESOURCE_SCRATCH))
         return false;
-    task->prepared = run->plan->prepared;
+    if (task->slices_started == 0) /* afterwards the back end's threads read it */
+        task->prepared = run->plan->prepared;
     task->previous = running_before(run);
     for (int slot = 0; slot < task->problem->operand_count; slot++)
         if (writes(task, slot))
