@@ -59,14 +59,15 @@ static double time_copies(void) {
         struct own_job job;
         own_job_copy(&job, &device_arena, &host_arena, bytes);
         bool is_first = bytes == FIRST_COPY_BYTES;
-        uint64_t ns = time_job(&job, is_first || bytes == HOST_BYTES ? 0 : enough_ns);
+        uint64_t long_ns = 3 * enough_ns; /* a copy takes longer to get going than a product */
+        uint64_t ns = time_job(&job, is_first || bytes == HOST_BYTES ? 0 : long_ns);
         if (!ns)
             break;
         best = fmax(best, (double)bytes * SECOND / (double)ns);
         /* Every job waits this long, which is milliseconds on a GPU that is shared with another process. */
         if (is_first && 4 * ns > enough_ns)
             enough_ns = 4 * ns < 5 * MILLISECOND ? 4 * ns : 5 * MILLISECOND;
-        if (ns >= enough_ns)
+        if (!is_first && ns >= long_ns)
             break;
     }
     return best;
