@@ -63,7 +63,7 @@ bool number_parse(const char *text, jm_number *number) {
     return true;
 }
 
-enum { REAL_TEXT = 28 };
+enum { REAL_TEXT = 36 };
 
 static const char *real_text(double value, bool is_f64, char text[REAL_TEXT]) {
     if (isnan(value))
