@@ -2,6 +2,7 @@
 #ifndef JM_KERNELS_CPU_PLAN_H
 #define JM_KERNELS_CPU_PLAN_H
 
+#include "kernels/cpu/pace.h"
 #include "kernels/cpu/pack.h"
 #include "kernels/cpu/work.h"
 
@@ -29,10 +30,19 @@ struct blocking {
     struct schedule schedule;
 };
 
+/* The actions between which a step may pause, and what each counts for. */
+struct pacing {
+    int program_rows, program_columns;
+    int program_cycles, panel_cycles, strip_cycles, tile_cycles;
+    bool touches_a, touches_b; /* a strip or a panel lies on too many pages to fault them in as one action */
+    bool is_direct;            /* the blocking is, and a whole unit is little enough for one action */
+};
+
 struct plan {
     const struct problem *problem;
     struct engine engine;
     struct blocking blocking;
+    struct pacing pacing;
     struct interpreter *interpreter;
     struct tile_product tile;        /* the fields that never change */
     struct tile_product direct_tile; /* and those that do not change if the blocking is direct */
@@ -55,9 +65,18 @@ void block_product(struct blocking *blocking, const struct engine *engine, const
                    const struct problem *problem);
 void block_apply(struct blocking *blocking, const struct machine *machine, const struct problem *problem);
 
+void choose_pacing(struct plan *plan);
+
 struct block block_at(const struct blocking *blocking, int64_t index);
 
+/* Runs the program over a region of a block. `sums` is NULL without a product. */
+void run_program(const struct run *run, struct pace *pace, int64_t batch, struct region region,
+                 const char *sums, struct scratch *scratch);
+
 void product_prepare(struct plan *plan);
-double product_step(const struct run *run, struct cursor *cursor, struct scratch *scratch);
+double product_step(const struct run *run, struct cursor *cursor, struct pace *pace, struct scratch *scratch);
+
+/* The products of these batches, with a direct blocking. */
+void run_directly(const struct run *run, int64_t first, int64_t end);
 
 #endif

@@ -13,6 +13,8 @@ struct pass {
     const struct plan *plan;
     const struct blocking *blocking;
     struct scratch *scratch;
+    struct cursor *cursor;
+    struct pace *pace;
     struct block block;
     const char *a, *b; /* this batch's matrices */
     char *d;           /* NULL unless the sums go there unchanged, with no program */
@@ -89,29 +91,43 @@ static int64_t panel_index(const struct blocking *blocking, const struct block *
 }
 
 /* A kept panel is packed by the first thread to want it. Others that want it meanwhile pack their own. */
-static void pack_b(struct pass *pass, int64_t chunk) {
+static const char *pack_b(const struct pass *pass, int64_t chunk, struct region lines) {
     const struct blocking *blocking = pass->blocking;
     const struct kept_packing *kept = pass->run->kept;
-    struct region lines = {pass->block.region.column, pass->k, pass->block.region.columns, pass->depth};
     char *panel = pass->scratch->b_panel;
-    pass->panel = panel;
-    pass->tile.b_pitch = blocking->b_pitch;
     if (pass->plan->engine.microkernel->style == STYLE_DOT) {
-        pass->sliver_bytes = blocking->tile_columns * blocking->b_pitch;
         pack_lines(&blocking->b, pass->b, lines, panel, blocking->b_pitch);
-        return;
+        return panel;
     }
-    pass->sliver_bytes = pass->tile.words * blocking->b_pitch;
     int64_t index = kept ? panel_index(blocking, &pass->block, chunk) : 0;
     unsigned char state = kept ? atomic_load(&kept->states[index]) : PANEL_PACKING;
     bool fills =
         state == PANEL_EMPTY && atomic_compare_exchange_strong(&kept->states[index], &state, PANEL_PACKING);
     if (fills || state == PANEL_READY)
-        pass->panel = panel = kept->panels + index * blocking->schedule.kept_panel_bytes;
+        panel = kept->panels + index * blocking->schedule.kept_panel_bytes;
     if (state != PANEL_READY)
         pack_slivers(&blocking->b, pass->b, lines, blocking->tile_columns, panel, blocking->b_pitch);
     if (fills)
         atomic_store(&kept->states[index], PANEL_READY);
+    return panel;
+}
+
+static void point_at_b(struct pass *pass, int64_t chunk) {
+    const struct blocking *blocking = pass->blocking;
+    struct region lines = {pass->block.region.column, pass->k, pass->block.region.columns, pass->depth};
+    if (pass->plan->pacing.touches_b && !pass->run->kept) /* which has been read before */
+        touch_pages(pass->pace, &blocking->b.lines, pass->b, lines);
+    bool is_due = pace_admits(pass->pace, pass->plan->pacing.panel_cycles);
+    if (blocking->b_in_place && pass->is_whole_words) {
+        use_b_in_place(pass);
+        return;
+    }
+    if (is_due)
+        pass->cursor->panel = pack_b(pass, chunk, lines);
+    bool is_dot = pass->plan->engine.microkernel->style == STYLE_DOT;
+    pass->panel = pass->cursor->panel;
+    pass->sliver_bytes = (is_dot ? blocking->tile_columns : pass->tile.words) * blocking->b_pitch;
+    pass->tile.b_pitch = blocking->b_pitch;
 }
 
 /* Flipping a's sign bits adds 128 to it, or takes 128 away: the excess is the product of a flipped zero. */
@@ -189,21 +205,27 @@ static const char **list_prefetches(struct pass *pass, int first_row, int rows) 
     return end;
 }
 
-static void point_at_a(struct pass *pass, int first_row, int rows) {
+/* Returns false if the strip was begun before a pause, or is left for after one. */
+static bool point_at_a(struct pass *pass, int first_row, int rows) {
     const struct blocking *blocking = pass->blocking;
     const struct packer *a = &blocking->a;
     struct region lines = {pass->block.region.row + first_row, pass->k, rows, pass->depth};
     struct tile_product *tile = &pass->tile;
+    if (pass->plan->pacing.touches_a)
+        touch_pages(pass->pace, &a->lines, pass->a, lines);
+    bool is_due = pace_admits(pass->pace, pass->plan->pacing.strip_cycles);
     if (blocking->a_in_place && pass->is_whole_words) {
         tile->a = pass->a + place_of(&a->lines, lines.row, lines.column);
         tile->a_pitch = a->lines.row_stride;
         tile->a_step = a_step_in_place(a);
     } else {
-        pack_lines(a, pass->a, lines, pass->scratch->a_strip, blocking->a_pitch);
+        if (is_due)
+            pack_lines(a, pass->a, lines, pass->scratch->a_strip, blocking->a_pitch);
         tile->a = pass->scratch->a_strip;
         tile->a_pitch = blocking->a_pitch;
         tile->a_step = a->word_size;
     }
+    return is_due;
 }
 
 /* pass->tile points at the strip's first tile, and its prefetches are the whole strip's. */
@@ -228,7 +250,8 @@ static void multiply_strip(const struct pass *pass, int rows) {
             tile.excess = blocking->a.flips_signs ? pass->scratch->excess + c * sum_size : NULL;
             tile.ahead = tile.ahead_end;
             tile.ahead_end += least(share, strip->ahead_end - tile.ahead);
-            pass->plan->engine.microkernel->run(&tile);
+            if (pace_admits(pass->pace, pass->plan->pacing.tile_cycles))
+                pass->plan->engine.microkernel->run(&tile);
         }
     }
 }
@@ -241,8 +264,7 @@ static void finish_rows(const struct pass *pass, int first_row, int rows, const 
     region.row += first_row;
     region.rows = rows;
     if (!pass->d) {
-        interpreter_run(plan->interpreter, pass->run->arguments, pass->block.batch, region, sums, pitch,
-                        pass->scratch->registers);
+        run_program(pass->run, pass->pace, pass->block.batch, region, sums, pass->scratch);
         return;
     }
     char *d = pass->d + place_of(&plan->d, region.row, region.column);
@@ -251,8 +273,10 @@ static void finish_rows(const struct pass *pass, int first_row, int rows, const 
         count *= rows;
         rows = 1;
     }
-    for (int r = 0; r < rows; r++)
-        cast_run(&plan->sums_to_d, d + r * plan->d.row_stride, sums + r * pitch, count);
+    for (int r = 0; r < rows; r++) {
+        if (pace_admits(pass->pace, FAULT_CYCLES + count / 4))
+            cast_run(&plan->sums_to_d, d + r * plan->d.row_stride, sums + r * pitch, count);
+    }
 }
 
 static void run_strip(struct pass *pass, int first_row, int rows) {
@@ -260,7 +284,7 @@ static void run_strip(struct pass *pass, int first_row, int rows) {
     struct tile_product *tile = &pass->tile;
     char *sums = pass->sums ? pass->sums + first_row * blocking->sums_pitch : pass->scratch->strip_sums;
     bool writes_d = pass->is_last && pass->d && !pass->plan->sums_to_d.step_count;
-    point_at_a(pass, first_row, rows);
+    bool prefetches = point_at_a(pass, first_row, rows) && blocking->prefetches;
     tile->from = pass->is_first ? NULL : sums;
     tile->from_pitch = blocking->sums_pitch;
     tile->to_pitch = writes_d ? pass->plan->d.row_stride : blocking->sums_pitch;
@@ -268,7 +292,7 @@ static void run_strip(struct pass *pass, int first_row, int rows) {
                                              pass->block.region.column)
                         : sums;
     tile->ahead = pass->scratch->prefetches;
-    tile->ahead_end = blocking->prefetches ? list_prefetches(pass, first_row, rows) : tile->ahead;
+    tile->ahead_end = prefetches ? list_prefetches(pass, first_row, rows) : tile->ahead;
     multiply_strip(pass, rows);
     if (pass->is_last && !writes_d)
         finish_rows(pass, first_row, rows, sums);
@@ -283,11 +307,8 @@ static void run_chunk(struct pass *pass, int64_t chunk, bool is_first) {
     pass->tile = pass->plan->tile;
     pass->tile.words = padded_words_in(&blocking->a, pass->depth);
     pass->is_whole_words = is_whole_words(&blocking->a, pass->k, pass->depth);
-    if (blocking->b_in_place && pass->is_whole_words)
-        use_b_in_place(pass);
-    else
-        pack_b(pass, chunk);
-    if (blocking->a.flips_signs)
+    point_at_b(pass, chunk);
+    if (blocking->a.flips_signs && pace_admits(pass->pace, 0))
         find_excess(pass);
 
     pass->next_panel.runs = 0;
@@ -297,7 +318,7 @@ static void run_chunk(struct pass *pass, int64_t chunk, bool is_first) {
         struct block next = block_at(blocking, pass->block.index + 1);
         pass->next_panel = stream_of_b(pass, &next, 0);
     }
-    for (int row = 0; row < pass->block.region.rows; row += blocking->strip_rows)
+    for (int row = 0; row < pass->block.region.rows && !pass->pace->is_paused; row += blocking->strip_rows)
         run_strip(pass, row, (int)least(blocking->strip_rows, pass->block.region.rows - row));
 }
 
@@ -313,12 +334,16 @@ static void enter_block(struct pass *pass, int64_t index, bool skips) {
 static void add_parts(const struct pass *pass, char *parts, ptrdiff_t part_bytes) {
     jm_type type = type_part(pass->plan->problem->sum_type);
     vector_op *add = pass->plan->engine.isa->arithmetic->ops[IR_ADD][type];
-    for (int part = 1; part < pass->blocking->k_parts; part++)
-        add(parts, (const void *[3]){parts, parts + part * part_bytes}, (int)(part_bytes / type_size(type)));
+    for (int part = 1; part < pass->blocking->k_parts; part++) {
+        if (pace_admits(pass->pace, part_bytes / 16))
+            add(parts, (const void *[3]){parts, parts + part * part_bytes},
+                (int)(part_bytes / type_size(type)));
+    }
     finish_rows(pass, 0, pass->block.region.rows, parts);
 }
 
-static double step_part(struct pass *pass, struct cursor *cursor, bool skips) {
+static double step_part(struct pass *pass, bool skips) {
+    struct cursor *cursor = pass->cursor;
     const struct blocking *blocking = pass->blocking;
     int64_t index = cursor->unit / blocking->k_parts, part = cursor->unit % blocking->k_parts;
     int64_t share = blocking->chunks / blocking->k_parts, longer = blocking->chunks % blocking->k_parts;
@@ -329,67 +354,41 @@ static double step_part(struct pass *pass, struct cursor *cursor, bool skips) {
                  : blocking->chunks > 1 ? cursor->sums
                                         : NULL;
     run_chunk(pass, part * share + least(part, longer) + cursor->step, cursor->step == 0);
-    if (++cursor->step < steps)
-        return fmin((double)cursor->step / (double)steps, 1 - DBL_EPSILON);
-    if (blocking->k_parts > 1 && atomic_fetch_add(&pass->run->counters[index], 1) == blocking->k_parts - 1)
-        add_parts(pass, pass->run->shared + index * blocking->k_parts * part_bytes, part_bytes);
-    return 1;
-}
-
-static void multiply_directly(const struct plan *plan, struct tile_product *tile, char *const *matrices) {
-    const struct blocking *blocking = &plan->blocking;
-    const char *a = matrices[blocking->transposed ? SLOT_B : SLOT_A],
-               *b = matrices[blocking->transposed ? SLOT_A : SLOT_B];
-    for (int r = 0; r < blocking->block_rows; r += blocking->tile_rows) {
-        tile->rows = (int)least(blocking->tile_rows, blocking->block_rows - r);
-        tile->a = a + r * tile->a_pitch;
-        for (int c = 0; c < blocking->block_columns; c += blocking->tile_columns) {
-            tile->columns = (int)least(blocking->tile_columns, blocking->block_columns - c);
-            tile->b = b + c * blocking->b.lines.row_stride;
-            tile->to = matrices[SLOT_D] + r * tile->to_pitch + c * plan->d.size;
-            plan->engine.microkernel->run(tile);
-        }
+    if (blocking->k_parts > 1 && cursor->step == steps - 1) {
+        if (pace_admits(pass->pace, 0))
+            cursor->adds_parts = atomic_fetch_add(&pass->run->counters[index], 1) == blocking->k_parts - 1;
+        if (cursor->adds_parts)
+            add_parts(pass, pass->run->shared + index * blocking->k_parts * part_bytes, part_bytes);
     }
+    cursor->step += !pass->pace->is_paused;
+    return cursor->step < steps ? fmin((double)cursor->step / (double)steps, 1 - DBL_EPSILON) : 1;
 }
 
-/* A tiny product takes less time than entering the loop nest, or even than finding its matrices afresh. */
-static void run_directly(const struct run *run, int64_t first, int64_t end) {
-    const struct problem *problem = run->plan->problem;
-    struct tile_product tile = run->plan->direct_tile;
-    char *matrices[SLOT_D + 1];
-    int inner = problem->batch_rank - 1;
-    for (int64_t batch = first, in_line = 0; batch < end; batch++, in_line--) {
-        for (int slot = SLOT_A; slot <= SLOT_D; slot++) {
-            const struct operand *operand = &problem->operands[slot];
-            matrices[slot] = in_line
-                                 ? matrices[slot] + operand->batch_strides[inner] * type_size(operand->type)
-                                 : matrix_of(problem, run->arguments, slot, batch);
-        }
-        if (!in_line && batch + 1 < end)
-            in_line = problem->batch_sizes[inner] - batch % problem->batch_sizes[inner];
-        multiply_directly(run->plan, &tile, matrices);
-    }
-}
-
-double product_step(const struct run *run, struct cursor *cursor, struct scratch *scratch) {
+double product_step(const struct run *run, struct cursor *cursor, struct pace *pace,
+                    struct scratch *scratch) {
     const struct blocking *blocking = &run->plan->blocking;
     bool skips = skips_program(run);
     int64_t first = cursor->unit * blocking->blocks_per_unit;
-    if (skips && blocking->is_direct) {
+    if (skips && run->plan->pacing.is_direct) {
         run_directly(run, first, first + least(blocking->blocks_per_unit, blocking->blocks - first));
         return 1;
     }
-    struct pass pass = {.run = run, .plan = run->plan, .blocking = blocking, .scratch = scratch};
+    struct pass pass = {.run = run,
+                        .plan = run->plan,
+                        .blocking = blocking,
+                        .scratch = scratch,
+                        .cursor = cursor,
+                        .pace = pace};
     if (!skips)
         interpreter_load(run->plan->interpreter, run->arguments,
                          (int64_t)blocking->block_rows * blocking->block_columns, scratch->registers);
     if (blocking->blocks_per_unit == 1)
-        return step_part(&pass, cursor, skips);
+        return step_part(&pass, skips);
     pass.sums = blocking->chunks > 1 ? cursor->sums : NULL;
     for (int64_t i = 0; i < least(blocking->blocks_per_unit, blocking->blocks - first); i++) {
         enter_block(&pass, first + i, skips);
         for (int64_t chunk = 0; chunk < blocking->chunks; chunk++)
             run_chunk(&pass, chunk, chunk == 0);
     }
-    return 1;
+    return pace->is_paused ? 0 : 1;
 }

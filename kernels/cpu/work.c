@@ -1,3 +1,4 @@
+#include <float.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,6 +42,7 @@ struct plan *plan_new(const struct engine *engine, const struct machine *machine
     plan->problem = problem;
     plan->engine = *engine;
     choose_blocking(&plan->blocking, engine, machine, problem);
+    choose_pacing(plan);
     if (problem->is_product)
         product_prepare(plan);
     plan->interpreter = interpreter_new(engine->isa, problem, plan->blocking.transposed);
@@ -75,18 +77,41 @@ struct block block_at(const struct blocking *blocking, int64_t index) {
     return (struct block){index, column_and_batch / blocking->column_blocks, region};
 }
 
-double run_step(const struct run *run, struct cursor *cursor, struct scratch *scratch) {
+void run_program(const struct run *run, struct pace *pace, int64_t batch, struct region region,
+                 const char *sums, struct scratch *scratch) {
     const struct plan *plan = run->plan;
-    const struct blocking *blocking = &plan->blocking;
-    if (plan->problem->is_product)
-        return product_step(run, cursor, scratch);
-    interpreter_load(plan->interpreter, run->arguments,
+    const struct pacing *pacing = &plan->pacing;
+    ptrdiff_t pitch = plan->blocking.sums_pitch;
+    for (int r = 0; r < region.rows; r += pacing->program_rows) {
+        for (int c = 0; c < region.columns; c += pacing->program_columns) {
+            if (!pace_admits(pace, pacing->program_cycles))
+                continue;
+            struct region part = {region.row + r, region.column + c,
+                                  (int)least(pacing->program_rows, region.rows - r),
+                                  (int)least(pacing->program_columns, region.columns - c)};
+            const char *its_sums = sums ? sums + r * pitch + c * type_size(plan->problem->sum_type) : NULL;
+            interpreter_run(plan->interpreter, run->arguments, batch, part, its_sums, pitch,
+                            scratch->registers);
+        }
+    }
+}
+
+static double apply_step(const struct run *run, int64_t unit, struct pace *pace, struct scratch *scratch) {
+    const struct blocking *blocking = &run->plan->blocking;
+    interpreter_load(run->plan->interpreter, run->arguments,
                      (int64_t)blocking->block_rows * blocking->block_columns, scratch->registers);
-    int64_t first = cursor->unit * blocking->blocks_per_unit;
+    int64_t first = unit * blocking->blocks_per_unit;
     for (int64_t i = 0; i < least(blocking->blocks_per_unit, blocking->blocks - first); i++) {
         struct block block = block_at(blocking, first + i);
-        interpreter_run(plan->interpreter, run->arguments, block.batch, block.region, NULL, 0,
-                        scratch->registers);
+        run_program(run, pace, block.batch, block.region, NULL, scratch);
     }
-    return 1;
+    return pace->is_paused ? 0 : 1;
+}
+
+double run_step(const struct run *run, struct cursor *cursor, struct scratch *scratch, uint64_t allowed_ns) {
+    struct pace pace = pace_from(cursor->actions_done, allowed_ns);
+    double share = run->plan->problem->is_product ? product_step(run, cursor, &pace, scratch)
+                                                  : apply_step(run, cursor->unit, &pace, scratch);
+    cursor->actions_done = pace.is_paused ? pace.actions_done : 0;
+    return share > 0 ? share : DBL_EPSILON;
 }

@@ -1,4 +1,4 @@
-/* A job as units that threads may do in any order, each in steps of about a millisecond at most.
+/* A job as units that threads may do in any order, each in steps of a few milliseconds at most.
  * The result's bits depend only on the plan. */
 #ifndef JM_KERNELS_CPU_WORK_H
 #define JM_KERNELS_CPU_WORK_H
@@ -27,7 +27,7 @@ enum {
     MAX_PREFETCHES = 2048
 };
 
-/* A thread's working memory. Nothing in it lasts beyond a step. */
+/* A thread's working memory. Nothing in it lasts beyond a step, unless that step is paused. */
 struct scratch {
     char b_panel[PANEL_BYTES];
     char a_strip[STRIP_BYTES];
@@ -41,6 +41,7 @@ struct schedule {
     double seconds; /* the estimate from start to finish */
     int threads;    /* how many are worth using */
     int64_t units;
+    bool is_scattered;   /* over so many pages that faults could take far longer than the estimate */
     bool needs_sums;     /* units take several steps, and keep SUMS_BYTES between them */
     size_t shared_bytes; /* see struct run */
     int64_t counters;
@@ -68,6 +69,11 @@ struct cursor {
     int64_t unit;
     int64_t step; /* zero at first */
     char *sums;
+
+    /* Of a paused step, which must be resumed with the same scratch. */
+    int64_t actions_done; /* zero unless it is paused */
+    const char *panel;
+    bool adds_parts;
 };
 
 /* A pure function. Returns the schedule's seconds, and describes it in `reason`. */
@@ -81,7 +87,8 @@ void plan_free(struct plan *plan);
 size_t plan_bytes(const struct plan *plan);
 const struct schedule *plan_schedule(const struct plan *plan);
 
-/* Does the cursor's next step, and returns the share of its unit that is then done: 1 when all of it is. */
-double run_step(const struct run *run, struct cursor *cursor, struct scratch *scratch);
+/* Does the cursor's next step, and returns the share of its unit that is then done: 1 when all of it is,
+ * and never 0. A step that has taken about `allowed_ns` pauses. */
+double run_step(const struct run *run, struct cursor *cursor, struct scratch *scratch, uint64_t allowed_ns);
 
 #endif

@@ -80,12 +80,20 @@ jm_status buffer_require(const struct client *client, uint32_t id, struct buffer
                    : FAIL(failure, JM_ERROR_NOT_FOUND, "this connection has no such buffer on this device");
 }
 
+/* Until munmap has dropped all the pages, no other thread can map memory. So they go a few at a time. */
+static void unmap(const struct memory *memory) {
+    enum { AT_ONCE = 32 << 20 };
+    for (uint64_t done = 0; done + AT_ONCE < memory->size; done += AT_ONCE)
+        madvise(memory->address + done, AT_ONCE, MADV_DONTNEED);
+    munmap(memory->address, memory->size);
+}
+
 static void release_memory(struct chore *chore) {
     struct memory *memory = &OWNER(chore, struct buffer, chore)->memory;
     if (memory->size)
         backend.release(memory);
     if (memory->size && !memory->on_device)
-        munmap(memory->address, memory->size);
+        unmap(memory);
 }
 
 /* Settles the account before any reply, so that the memory can be asked for again at once. */

@@ -56,7 +56,6 @@ void orders_report_ready(const Control__Ready *ready) {
     send_report(&report);
 }
 
-/* A slice over a sparse buffer may fault on every element, which is slow but no hang. */
 static bool is_paging_in(void) {
     enum { FAULTS_PER_SECOND = 5000 };
     static uint64_t counted_at, counted;
@@ -75,7 +74,7 @@ static bool is_paging_in(void) {
 static void answer_ping(void) {
     /* A slice that finished while this process was not running is no stall. */
     backend.poll();
-    if (!is_paging_in() && runs_longest_stall() > start_order->start->hang_ms * MILLISECOND)
+    if (runs_are_stuck(start_order->start->hang_ms * MILLISECOND, is_paging_in()))
         device_lost("no slice of a running job has finished for %" PRIu32 " ms", start_order->start->hang_ms);
     Jm__Empty pong = JM__EMPTY__INIT;
     Control__Report report = CONTROL__REPORT__INIT;

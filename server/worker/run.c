@@ -315,12 +315,23 @@ bool runs_are_drained(void) {
     return is_draining && run_count == 0;
 }
 
-uint64_t runs_longest_stall(void) {
+static uint64_t paging_ns(const struct task *task) {
+    enum { NS_PER_BYTE = 5 }; /* 20 us a page, ten times the usual */
+    uint64_t bytes = 0;
+    for (int slot = 0; slot < task->problem->operand_count; slot++)
+        bytes += task->memory[slot]->on_device ? 0 : task->memory[slot]->size;
+    return bytes * NS_PER_BYTE;
+}
+
+bool runs_are_stuck(uint64_t hang_ns, bool is_paging_in) {
+    static uint64_t last_excused;
     uint64_t longest = 0;
     FOR_EACH (link, &offered_runs) {
         const struct run *run = OWNER(link, struct run, offered);
-        if (run->task.slices_running > 0 && dispatch_time - run->last_advance > longest)
-            longest = dispatch_time - run->last_advance;
+        uint64_t stall = run->task.slices_running > 0 ? dispatch_time - run->last_advance : 0;
+        if (is_paging_in && stall > hang_ns / 2 && stall < paging_ns(&run->task))
+            last_excused = dispatch_time;
+        longest = stall > longest ? stall : longest;
     }
-    return longest;
+    return longest > hang_ns && dispatch_time - last_excused > hang_ns;
 }

@@ -46,7 +46,10 @@ enum turn runs_advance(void);
 void runs_drain(void);
 bool runs_are_drained(void);
 
-/* For how long the most stuck job has had slices running with none finishing. */
-uint64_t runs_longest_stall(void);
+/* Whether some job has had slices running for this long with none finishing. A slice over a sparse buffer may
+ * fault on every element, which is slow but no hang. So while the process is paging in, a stalled job has
+ * the time to fault in its own host buffers, and those that may be waiting behind it start counting afresh.
+ */
+bool runs_are_stuck(uint64_t hang_ns, bool is_paging_in);
 
 #endif

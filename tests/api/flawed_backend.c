@@ -15,6 +15,7 @@ static const struct kernel kernels[] = {{.name = "wrong", .a = JM_F32, .b = JM_F
                                         {.name = "stalls", .a = JM_F32, .b = JM_F32},
                                         {.name = "compiles-alone", .a = JM_F32, .b = JM_F32},
                                         {.name = "pages-in", .a = JM_F32, .b = JM_F32},
+                                        {.name = "keeps-paging", .a = JM_F32, .b = JM_F32},
                                         {.name = "hoards", .a = JM_F32, .b = JM_F32},
                                         {.name = "fails", .a = JM_F32, .b = JM_F32},
                                         {.name = "compiles", .a = JM_F32, .b = JM_F32},
@@ -116,6 +117,12 @@ static enum start_result start(struct task *task, struct failure *failure) {
     if (shows_flaw(task->kernel, problem, "pages-in")) {
         paging_task = task;
         paging_end = now_ns() + 2 * SECOND;
+    }
+    if (shows_flaw(task->kernel, problem, "keeps-paging")) { /* in endless short slices */
+        if (paging_task)
+            return START_BUSY;
+        paging_task = task;
+        return START_MORE;
     }
     if (task == paging_task || shows_flaw(task->kernel, problem, "stalls"))
         return START_LAST;

@@ -16,4 +16,7 @@ void share_newcomers(void);
 /* A small job's latency while other clients are busy in other ways. */
 void share_neighbours(void);
 
+/* Likewise on the CPU, beside denormals and page faults. */
+void share_slow_neighbours(void);
+
 #endif

@@ -152,6 +152,7 @@ static bool has_gpu(void) {
 
 void suite_share(void) {
     cpu_round_trip();
+    share_slow_neighbours();
 #ifdef BENCH_CUDA
     if (has_gpu()) {
         one_client();

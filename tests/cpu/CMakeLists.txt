@@ -10,6 +10,7 @@ set_target_properties(jm-worker-cpu-model PROPERTIES
 jm_add_pytest(cpu test_cpu.py)
 jm_add_test(cpu_jobs DAEMON SOURCES test_jobs.c LIBRARIES jm)
 jm_add_test(cpu_blocking SOURCES test_blocking.c ${amx_source} LIBRARIES jm_cpu_kernels)
+jm_add_test(cpu_pauses SOURCES test_pauses.c ${amx_source} LIBRARIES jm_cpu_kernels)
 jm_add_test(cpu_cgroup SOURCES test_cgroup.c LIBRARIES jm_proto)
 
 set(cgroups ${CMAKE_CURRENT_BINARY_DIR}/cgroups)

@@ -119,6 +119,23 @@ static void test_bits_do_not_depend_on_the_load(void **state) {
     }
 }
 
+/* The page faults of `a` make its steps pause, and the other job takes their threads meanwhile. */
+static void test_a_paused_step_keeps_its_scratch(void **state) {
+    (void)state;
+    enum { M = 96, N = 64, K = 500, PAGE_FLOATS = 1024 };
+    jm_tensor a = jm_matrix(NULL, 0, JM_F32, M, K), b = random_matrix(K, N), d = random_matrix(M, N);
+    assert_int_equal(jm_buffer_host(connection, sizeof(float) * M * K * PAGE_FLOATS, &a.buffer), JM_OK);
+    a.strides[0] *= PAGE_FLOATS;
+    a.strides[1] *= PAGE_FLOATS;
+    for (int row = 0; row < M; row++)
+        values_of(a)[row * a.strides[0] + row * a.strides[1]] = 1;
+    jm_ticket endless = start_endless_product(queues[1], 300);
+    finish(queues[0], start_product(queues[0], a, b, d));
+    cancel(queues[1], endless);
+    assert_same(d, b); /* b's first rows */
+    jm_buffer_free(a.buffer);
+}
+
 static void test_more_endless_jobs_than_seats_starve_nobody(void **state) {
     (void)state;
     enum { HOGS = 70 };
@@ -136,6 +153,7 @@ static void test_more_endless_jobs_than_seats_starve_nobody(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_a_kept_packing_follows_its_buffer),
                                        cmocka_unit_test(test_bits_do_not_depend_on_the_load),
+                                       cmocka_unit_test(test_a_paused_step_keeps_its_scratch),
                                        cmocka_unit_test(test_more_endless_jobs_than_seats_starve_nobody)};
     return cmocka_run_group_tests(tests, open_queues, disconnect);
 }

@@ -110,10 +110,36 @@ def test_a_device_that_ends_no_slice_is_lost(start_daemon):
     assert "no slice of a running job has finished" in daemon.log()
 
 
+def paging_job(product, size):
+    """For the kernel that takes page faults for 2 s, with a host buffer of this size."""
+    with memfd(size) as sparse:
+        product.queue.call(sparse, map_buffer={"id": 2})
+    job = product.flawed_job("pages-in")
+    job["operands"][0]["buffer"] = 2
+    return job
+
+
 def test_a_slice_that_is_slow_from_page_faults_is_no_hang(start_daemon):
     product = new_product(start_daemon(*FLAWED, "--hang-timeout", 1))
-    product.queue.submit(product.flawed_job("pages-in"))
+    product.queue.submit(paging_job(product, 1 << 32))
     assert product.queue.outcome() == "OK"
+
+
+def test_faults_excuse_no_slice_whose_own_buffers_cannot_explain_them(start_daemon):
+    daemon = start_daemon(*FLAWED, "--hang-timeout", 0.5)
+    product = new_product(daemon)
+    product.queue.submit(paging_job(product, 4096))
+    assert product.queue.wait_for_hang_up() == []
+
+
+def test_a_neighbours_page_faults_hide_no_hang(start_daemon):
+    daemon = start_daemon(*FLAWED, "--hang-timeout", 0.5)
+    stuck, neighbour = new_product(daemon), new_product(daemon)
+    job = paging_job(neighbour, 1 << 32)
+    neighbour.queue.submit({**job, "kernel": "keeps-paging"})
+    stuck.queue.submit(stuck.flawed_job("stalls"))
+    assert stuck.queue.wait_for_hang_up() == []
+    assert "no slice of a running job has finished" in daemon.log()
 
 
 def test_a_hung_worker_delays_no_query_and_loses_no_open(start_daemon):

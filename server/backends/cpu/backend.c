@@ -41,6 +41,7 @@ static jm_status cpu_open(const struct device_settings *settings, struct device_
     facts->threads = machine.threads;
     facts->works_in_place = true;
     packings_open((uint64_t)least((int64_t)facts->memory / 16, MAX_KEPT_BYTES));
+    jobs_open(facts->memory / 64);
     inline_memory = pages_map(sizeof *inline_memory, false);
     return inline_memory && pool_open(machine.threads, pollers) ? JM_OK : FAIL_NO_MEMORY(failure);
 }
@@ -94,7 +95,7 @@ static enum start_result run_inline(struct task *task, const struct schedule *sc
     struct run run = {task->prepared, &task->arguments, .kept = packings_borrow(task, task->prepared)};
     for (int64_t unit = 0; unit < schedule->units; unit++) {
         struct cursor cursor = {.unit = unit, .sums = inline_memory->sums};
-        while (run_step(&run, &cursor, &inline_memory->scratch) < 1) {
+        while (run_step(&run, &cursor, &inline_memory->scratch, SLICE_NS) < 1) {
         }
     }
     packings_return(run.kept);
@@ -117,7 +118,7 @@ static enum start_result cpu_start(struct task *task, struct failure *failure) {
     const struct schedule *schedule = plan_schedule(task->prepared);
     if (task->previous)
         return START_BUSY;
-    if (schedule->threads == 1 && schedule->seconds < inline_seconds)
+    if (schedule->threads == 1 && schedule->seconds < inline_seconds && !schedule->is_scattered)
         return run_inline(task, schedule);
 
     struct job *job = task->state;

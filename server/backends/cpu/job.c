@@ -8,6 +8,24 @@
 enum { SCRATCH_MAPPING = 2 * MIB };
 _Static_assert(sizeof(struct scratch) <= SCRATCH_MAPPING, "a thread's scratch is one huge page");
 
+/* Steps are planned to be shorter than the first. One that has paused is slow, and pauses more often. */
+#define STEP_NS (3 * MILLISECOND)
+#define RESUMED_STEP_NS MILLISECOND
+
+static atomic_int_fast64_t scratch_room; /* in mappings */
+
+void jobs_open(uint64_t budget_bytes) {
+    scratch_room = (int64_t)(budget_bytes / SCRATCH_MAPPING);
+}
+
+static void drop_scratch(struct lane *lane) {
+    if (!lane->scratch)
+        return;
+    pages_unmap(lane->scratch, SCRATCH_MAPPING);
+    lane->scratch = NULL;
+    scratch_room++;
+}
+
 struct job *job_new(const struct run *run) {
     const struct schedule *schedule = plan_schedule(run->plan);
     size_t lanes_end = sizeof(struct job) + schedule->threads * sizeof(struct lane);
@@ -31,8 +49,10 @@ struct job *job_new(const struct run *run) {
 }
 
 void job_free(struct job *job) {
-    for (int i = 0; i < job->schedule->threads; i++)
+    for (int i = 0; i < job->schedule->threads; i++) {
         pages_unmap(job->lanes[i].cursor.sums, SUMS_BYTES);
+        drop_scratch(&job->lanes[i]);
+    }
     free(job);
 }
 
@@ -52,13 +72,13 @@ static bool claim_unit(struct job *job, struct lane *lane) {
 }
 
 static bool provide_memory(const struct job *job, struct lane *lane, struct workspace *workspace) {
-    if (!workspace->scratch)
+    if (!workspace->scratch && !lane->scratch)
         workspace->scratch = pages_map(SCRATCH_MAPPING, true);
     if (job->schedule->needs_sums && !lane->cursor.sums) {
         lane->cursor.sums = workspace->sums ? workspace->sums : pages_map(SUMS_BYTES, true);
         workspace->sums = NULL;
     }
-    return workspace->scratch && (lane->cursor.sums || !job->schedule->needs_sums);
+    return (workspace->scratch || lane->scratch) && (lane->cursor.sums || !job->schedule->needs_sums);
 }
 
 bool job_step(struct job *job, struct lane *lane, struct workspace *workspace) {
@@ -67,14 +87,30 @@ bool job_step(struct job *job, struct lane *lane, struct workspace *workspace) {
     lane->has_ended = atomic_load(&job->out_of_memory) || (lane->unit_share == 0 && !claim_unit(job, lane));
     if (lane->has_ended)
         return false;
-    double share = run_step(&job->run, &lane->cursor, workspace->scratch);
+    double share = run_step(&job->run, &lane->cursor, lane->scratch ? lane->scratch : workspace->scratch,
+                            lane->cursor.actions_done ? RESUMED_STEP_NS : STEP_NS);
+    if (!lane->cursor.actions_done)
+        drop_scratch(lane);
     atomic_store_explicit(&lane->units_done, lane->units_done + share - lane->unit_share,
                           memory_order_relaxed);
     lane->unit_share = share < 1 ? share : 0;
     return true;
 }
 
-void job_leave(struct lane *lane, struct workspace *workspace) {
+static bool keep_scratch(struct lane *lane, struct workspace *workspace) {
+    int_fast64_t room = scratch_room;
+    while (room > 0 && !atomic_compare_exchange_weak(&scratch_room, &room, room - 1))
+        continue;
+    if (room > 0) {
+        lane->scratch = workspace->scratch;
+        workspace->scratch = NULL;
+    }
+    return room > 0;
+}
+
+void job_leave(struct job *job, struct lane *lane, struct workspace *workspace) {
+    while (lane->cursor.actions_done && !lane->scratch && !lane->has_ended && !keep_scratch(lane, workspace))
+        job_step(job, lane, workspace);
     if (lane->unit_share != 0 || !lane->cursor.sums)
         return;
     pages_unmap(workspace->sums, SUMS_BYTES);

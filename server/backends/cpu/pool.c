@@ -139,7 +139,7 @@ static void run_lane(struct seat *seat, int index, int thread, struct workspace 
             has_credit && epoch != seen && find_work(thread, atomic_load(&seat->deadline), &(int){0}, NULL);
         seen = epoch;
     }
-    job_leave(lane, workspace);
+    job_leave(seat->job, lane, workspace);
     atomic_fetch_sub(&seat->credit, (int64_t)(now_ns() - charged) / atomic_load(&seat->width));
     atomic_store(&seat->lanes[index].state, gives_way ? LANE_READY : LANE_STOPPED);
     if (!gives_way && atomic_fetch_sub(&seat->live, 1) == 1)
@@ -167,7 +167,7 @@ static void wait_for_work(int thread, unsigned seen, uint64_t idle_since, struct
         sched_yield();
     }
     amx_rest();
-    if (workspace->scratch && sleep_until(thread, seen, idle_since + KEEP_MEMORY_NS))
+    if ((workspace->scratch || workspace->sums) && sleep_until(thread, seen, idle_since + KEEP_MEMORY_NS))
         return;
     workspace_empty(workspace);
     sleep_until(thread, seen, FOREVER);
