@@ -85,7 +85,8 @@ void jm_inventory_free(jm_inventory *inventory);
 /* `device` is a name such as "cuda:0", a UUID, or "auto"; NULL means "auto". */
 jm_status jm_queue_open(jm_connection *connection, const char *device, jm_queue **queue);
 
-/* Cancels the unfinished jobs, and returns once they no longer touch their operands. */
+/* Cancels the unfinished jobs, and returns once they no longer touch their operands, or once a bounded
+ * connection gives up. */
 void jm_queue_close(jm_queue *queue);
 
 const char *jm_queue_device(const jm_queue *queue);
@@ -174,7 +175,8 @@ typedef struct jm_report {
  * The description may be reused at once. `ticket` may be NULL. */
 jm_status jm_submit(jm_queue *queue, const jm_job *job, jm_ticket *ticket);
 
-/* Returns the job's outcome, or JM_PENDING after timeout_ms; a negative timeout never passes.
+/* Returns the job's outcome, or JM_PENDING after timeout_ms; a negative timeout never passes,
+ * though a bounded connection may give up.
  * After a failure, later jobs of the queue are aborted until a wait has returned it. `report` may be NULL. */
 jm_status jm_wait(jm_queue *queue, jm_ticket ticket, int timeout_ms, jm_report *report);
 

@@ -1,9 +1,11 @@
 add_library(api_test_client STATIC client.c)
 target_link_libraries(api_test_client PUBLIC jm jm_client_core PkgConfig::CMOCKA Threads::Threads)
 
-foreach(test refusals jobs buffers bad_ring)
+foreach(test refusals jobs buffers bad_ring descriptors silence)
   jm_add_test(api_${test} DAEMON SOURCES test_${test}.c LIBRARIES api_test_client)
 endforeach()
+jm_add_test(api_queue_limit SOURCES test_queue_limit.c LIBRARIES api_test_client
+  DAEMON DAEMON_FLAGS --max-queues 3)
 jm_add_pytest(api_library test_library.py)
 
 set_tests_properties(api_jobs PROPERTIES LABELS threads)

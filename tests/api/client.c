@@ -1,6 +1,10 @@
 #include "tests/api/client.h"
 
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "client/lib/session.h"
@@ -65,10 +69,26 @@ struct totals daemon_totals(void) {
     assert_int_equal(session_open(&session, NULL, FOREVER, &failure), JM_OK);
     assert_int_equal(session_call(&session, &request, -1, JM__REPLY__BODY_STATUS, &reply, &failure), JM_OK);
     const Jm__Usage *usage = reply->status->total;
-    struct totals totals = {usage->device_memory, usage->host_memory, usage->jobs_in_flight};
+    struct ucred peer = {0};
+    getsockopt(session.line.socket.number, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    struct totals totals = {usage->device_memory, usage->host_memory, usage->jobs_in_flight, peer.pid,
+                            (pid_t)reply->status->devices[0]->pid};
     message_free(reply);
     session_close(&session);
     return totals;
+}
+
+void stop_process(pid_t pid) {
+    assert_true(pid > 1);
+    assert_int_equal(kill(pid, SIGSTOP), 0);
+    char path[32], text[256] = "";
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    while (!strstr(text, ") T ")) {
+        FILE *file = fopen(path, "r");
+        assert_non_null(file);
+        assert_non_null(fgets(text, sizeof text, file));
+        fclose(file);
+    }
 }
 
 void await_device_memory(uint64_t bytes) {

@@ -3,6 +3,7 @@
 #define JM_TESTS_API_CLIENT_H
 
 #include <jm.h>
+#include <sys/types.h>
 
 #include "tests/unit/cmocka.h"
 
@@ -50,8 +51,12 @@ jm_ticket submit_endless(jm_queue *on);
 /* From the daemon's status. */
 struct totals {
     uint64_t device_memory, host_memory, jobs_in_flight;
+    pid_t supervisor, worker;
 };
 struct totals daemon_totals(void);
+
+/* Returns once SIGSTOP has taken hold. */
+void stop_process(pid_t pid);
 
 /* For what the daemon frees in its own time. */
 void await_device_memory(uint64_t bytes);

@@ -1,8 +1,10 @@
 /* Order, plans, waiting and cancelling. */
+#include <malloc.h>
 #include <math.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tests/api/client.h"
@@ -106,6 +108,43 @@ static void cancelling_aborts_the_jobs_behind(void **state) {
     assert_ok(jm_wait(queue, after, -1, NULL));
 }
 
+static void cancelled_jobs_take_bounded_memory(void **state) {
+    (void)state;
+    size_t before = 0;
+    jm_ticket ticket = 0, between = 0;
+    for (int i = 0; i < 1500; i++) {
+        if (i == 1100)
+            before = mallinfo2().uordblks;
+        assert_ok(add(queue, 0, 1, &between));
+        ticket = submit_endless(queue);
+        assert_ok(jm_cancel(queue, ticket));
+        assert_int_equal(jm_wait(queue, ticket, -1, NULL), JM_ERROR_CANCELLED);
+    }
+    assert_true(mallinfo2().uordblks < before + 4096);
+    assert_int_equal(jm_wait(queue, ticket - 2000, 0, NULL), JM_ERROR_CANCELLED);
+    assert_ok(jm_wait(queue, between - 2000, 0, NULL));
+    assert_fails(jm_wait(queue, 2, 0, NULL), JM_ERROR_NOT_FOUND, "forgotten");
+}
+
+static void a_report_is_filled_to_its_own_size(void **state) {
+    (void)state;
+    enum { FIRST_RELEASE_BYTES = 360 };
+    jm_ticket ticket;
+    assert_ok(add(queue, 0, 1, &ticket));
+    union {
+        jm_report report;
+        unsigned char bytes[1024];
+    } room;
+    for (size_t size = FIRST_RELEASE_BYTES; size < sizeof room; size += 320) {
+        memset(&room, 0xff, sizeof room);
+        room.report.struct_size = size;
+        assert_ok(jm_wait(queue, ticket, -1, &room.report));
+        assert_true(room.report.struct_size == size && room.report.progress == 1 && room.bytes[size] == 0xff);
+    }
+    room.report.struct_size = FIRST_RELEASE_BYTES - 1;
+    assert_fails(jm_wait(queue, ticket, -1, &room.report), JM_ERROR_INVALID, "struct_size");
+}
+
 static void other_queues_run_beside_an_endless_job(void **state) {
     (void)state;
     jm_queue *busy;
@@ -174,6 +213,8 @@ int main(void) {
                                        CLIENT_TEST(blocks_of_one_matrix_may_be_interleaved),
                                        CLIENT_TEST(empty_products),
                                        CLIENT_TEST(cancelling_aborts_the_jobs_behind),
+                                       CLIENT_TEST(cancelled_jobs_take_bounded_memory),
+                                       CLIENT_TEST(a_report_is_filled_to_its_own_size),
                                        CLIENT_TEST(other_queues_run_beside_an_endless_job),
                                        CLIENT_TEST(the_descriptor_announces_each_end),
                                        CLIENT_TEST(a_job_after_an_idle_spell_is_not_left_waiting),
