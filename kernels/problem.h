@@ -23,7 +23,7 @@ enum shortcut {
 /* Strides count elements, and may be negative. An input's are 0 where it is broadcast.
  * A dimension of size 1 has stride 0. */
 struct operand {
-    jm_type type;
+    jm_type type;        /* never bool: the program works on its bytes, as u8 */
     uint8_t packed_rows; /* 1, or 2 or 4 for VNNI: see element_offset */
     uint8_t alignment;   /* of element 0 in every run: 64, 16, or else the element's size */
     bool on_device;      /* otherwise in a host buffer */
@@ -37,7 +37,7 @@ struct operand {
 struct problem {
     bool is_product;
     bool conjugate_a, conjugate_b; /* only ever set for complex types */
-    jm_type sum_type;
+    jm_type sum_type;              /* type_of_sum(), or s64 for 8-bit integers: see sums_bytes_widely */
     enum shortcut shortcut;
     uint32_t tile_m, tile_n, tile_k; /* the engine's shape that the job named, or zeros */
     int64_t m, n, k;                 /* k is 0 without a product; m * n * batch_count is below 2^63 */
@@ -54,6 +54,14 @@ struct arguments {
     char *data[MAX_SLOTS]; /* each operand's element 0 */
     jm_number scalars[JM_MAX_SCALARS];
 };
+
+/* Whether 8-bit integers are summed in 64 bits, which matrix engines cannot do. */
+static inline bool sums_bytes_widely(const struct problem *problem) {
+    return problem->is_product && problem->sum_type == JM_S64 &&
+           type_size(problem->operands[SLOT_A].type) == 1;
+}
+
+#define NARROW_SUMS "it sums in 32 bits, and K is long enough to overflow them"
 
 /* In elements, from element 0 to the start of the matrix with this flattened batch index. */
 static inline int64_t batch_offset(const struct problem *problem, const struct operand *operand,

@@ -43,6 +43,11 @@ jm_type type_of_sum(jm_type a, jm_type b) {
     return a == JM_F64 ? JM_F64 : JM_F32;
 }
 
+bool sum_may_wrap(jm_type a, jm_type b, int64_t k) {
+    int largest = (a == JM_U8 ? UINT8_MAX : -INT8_MIN) * (b == JM_U8 ? UINT8_MAX : -INT8_MIN);
+    return type_of_sum(a, b) == JM_S32 && k > INT32_MAX / largest;
+}
+
 static bool size_allowed(uint32_t size, uint32_t exact, uint32_t most) {
     return size == 0 || size == exact || size <= most;
 }

@@ -58,6 +58,9 @@ const char *status_name(jm_status status); /* a lower-case word, such as device_
 /* The type of `acc`: f32, f64, s32, s64, u64, c64 or c128. JM_TYPE_NONE if a and b cannot be multiplied. */
 jm_type type_of_sum(jm_type a, jm_type b);
 
+/* Whether k products of 8-bit integers can overflow an s32. False for other types. */
+bool sum_may_wrap(jm_type a, jm_type b, int64_t k);
+
 /* A size of zero asks nothing of that dimension. */
 bool shapes_allow(const jm_shapes *shapes, uint32_t m, uint32_t n, uint32_t k);
 

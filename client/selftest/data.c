@@ -88,6 +88,19 @@ static void make_positive(jm_type type, char *dense, uint64_t count) {
         dense[i * size - 1] &= 0x7f;
 }
 
+/* Any byte but 0 is true. */
+static void vary_truths(char *dense, uint64_t count, struct dice *dice) {
+    for (uint64_t i = 0; i < count; i++)
+        dense[i] = (char)(dense[i] ? roll_between(dice, 1, UINT8_MAX) : 0);
+}
+
+/* 8-bit integers near one end of their range, so that a long sum overflows 32 bits. */
+static void make_large(jm_type type, char *dense, uint64_t count, struct dice *dice) {
+    int top = type == JM_U8 ? 0xf0 : one_in(dice, 2) ? 0x70 : 0x80;
+    for (uint64_t i = 0; i < count; i++)
+        dense[i] = (char)((dense[i] & 0xf) | top);
+}
+
 void roll_values(const struct trial *trial, int view, char *dense) {
     const jm_tensor *tensor = &trial->views[view].tensor;
     struct dice dice = {random_bits(trial->data_seed, view), 0};
@@ -95,6 +108,12 @@ void roll_values(const struct trial *trial, int view, char *dense) {
     uint64_t count = element_count(tensor) * (type_is_complex(tensor->type) ? 2 : 1);
     bool is_factor = trial->job.kind == JM_GEMM && view < 2;
     elements_random(part, dense, count, roll_bits(&dice));
+    if (part == JM_BOOL) {
+        vary_truths(dense, count, &dice);
+        return;
+    }
+    if (trial->flavour == LARGE && is_factor)
+        make_large(part, dense, count, &dice);
     if (trial->flavour == POSITIVE)
         make_positive(part, dense, count);
     if (trial->flavour == EXTREME)

@@ -7,12 +7,13 @@
 /* I, R and Z stand for an integer, a real and a complex expression with a type of its own; after a backquote,
  * one that may also be a literal or a scalar. */
 static const char *const integer_forms[] = {
-    "(I + `I)",  "(I - `I)",   "(I * `I)",   "div(I, `I)",   "(I % `I)",        "(-I)",
-    "(~I)",      "(I & `I)",   "(I | `I)",   "(I ^ `I)",     "(I << `I)",       "(I >> `I)",
-    "abs(I)",    "min(I, `I)", "max(I, `I)", "relu(I)",      "(I < `I)",        "(I >= `I)",
-    "(I == `I)", "(I && `I)",  "(!I)",       "(I ? I : `I)", "(I << (I & 15))", "(I >> (I & 63))",
-    "(R < `R)",  "(R <= `R)",  "(R != `R)",  "(R || `I)",    "s32(R)",          "u8(R * 100)",
-    "s64(R)",    "s16(I)",     "u32(I)",     "isnan(R)",     "signbit(R)",      "(Z == `Z)"};
+    "(I + `I)",  "(I - `I)",    "(I * `I)",   "div(I, `I)",       "(I % `I)",        "(-I)",
+    "(~I)",      "(I & `I)",    "(I | `I)",   "(I ^ `I)",         "(I << `I)",       "(I >> `I)",
+    "abs(I)",    "min(I, `I)",  "max(I, `I)", "relu(I)",          "(I < `I)",        "(I >= `I)",
+    "(I == `I)", "(I && `I)",   "(!I)",       "(I ? I : `I)",     "(I << (I & 15))", "(I >> (I & 63))",
+    "(R < `R)",  "(R <= `R)",   "(R != `R)",  "(R || `I)",        "s32(R)",          "u8(R * 100)",
+    "s64(R)",    "s16(I)",      "u32(I)",     "isnan(R)",         "signbit(R)",      "(Z == `Z)",
+    "bool(R)",   "(~(R < `R))", "(~u8(I))",   "(u16(I) * u16(I))"};
 
 static const char *const real_forms[] = {"(R + `R)",
                                          "(R - `R)",
@@ -112,13 +113,13 @@ struct writer {
 };
 
 enum kind kind_of(jm_type type) {
-    return type_is_integer(type) ? INTEGER : type_is_real(type) ? REAL : COMPLEX;
+    return type_is_real(type) ? REAL : type_is_complex(type) ? COMPLEX : INTEGER;
 }
 
 jm_type roll_type(struct dice *dice, enum kind lowest, enum kind highest) {
     static const jm_type usual[] = {JM_F32, JM_F32, JM_BF16, JM_F16, JM_S32, JM_C64};
     for (;;) {
-        jm_type type = one_in(dice, 3) ? ANY_OF(dice, usual) : (jm_type)roll_between(dice, JM_F64, JM_C128);
+        jm_type type = one_in(dice, 3) ? ANY_OF(dice, usual) : (jm_type)roll_between(dice, JM_F64, JM_BOOL);
         if (kind_of(type) >= lowest && kind_of(type) <= highest)
             return type;
     }
@@ -269,13 +270,40 @@ static void sweep_forms(struct trial *trial, enum kind kind, int first, const jm
     }
 }
 
-/* One type to each of the others, but for the two that a job has no room for. */
+/* One type to each of the others, but for the three that a job has no room for. */
 static void sweep_conversions(struct trial *trial, jm_type from) {
     add_view(trial, "x", from, true, false);
     for (jm_type to = JM_F64; type_is_valid(to); to++)
-        if (to != from && to != (from == JM_C128 ? JM_C64 : JM_C128))
+        if (to != from && to != (from == JM_C128 ? JM_C64 : JM_C128) &&
+            to != (from == JM_C32 ? JM_C64 : JM_C32))
             put(trial, "%s = %s; ", add_numbered(trial, 'y', to, true)->name,
                 type_is_complex(from) && !type_is_complex(to) ? "imag(x)" : "x");
+}
+
+/* Cases that chance would seldom make. Each word of `names` is NAME:TYPE, or for a scalar NAME:
+ * and its jm_number_kind. Outputs start with y. */
+static const struct {
+    const char *program, *names;
+} chosen_programs[] = {
+    {"y0 = s; y1 = s; y2 = bf16(s) + s; y3 = t; y4 = t", "y0:f16 y1:f32 y2:f32 y3:c64 y4:c32 s:0 t:3"},
+    {"t = x * x; y0 = t; y1 = t; y2 = u * u - x; y3 = x + f; y4 = h * h * f; y5 = u << 32 | h; y6 = h << 16",
+     "y0:s32 y1:s64 y2:f64 y3:f64 y4:f32 y5:u64 y6:u32 x:s32 u:u32 h:u16 f:f32"},
+    {"y0 = ~m ? f : 0; y1 = m + m; y2 = m; y3 = f; y4 = ~m & f < 0; y5 = ~x",
+     "y0:f32 y1:s32 y2:bool y3:bool y4:bool y5:u8 m:bool f:f32 x:u8"},
+    {"y0 = pow(z, p); y1 = pow(z, -3); y2 = pow(f, p); y3 = remainder(f, g); y4 = remainder(f, f)",
+     "y0:c64 y1:c64 y2:f64 y3:f64 y4:f64 z:c64 f:f64 g:f64 p:1"}};
+
+static void write_chosen(struct trial *trial, int index) {
+    put(trial, "%s", chosen_programs[index].program);
+    char name[NAME_TEXT], type[NAME_TEXT];
+    int length = 0;
+    for (const char *word = chosen_programs[index].names;
+         sscanf(word, " %7[^:]:%7s%n", name, type, &length) == 2; word += length) {
+        if (type_named(type))
+            add_view(trial, name, type_named(type), *name != 'y', *name == 'y');
+        else
+            add_scalar(trial, name, (jm_number_kind)(*type - '0'));
+    }
 }
 
 bool write_sweep(struct trial *trial, int index) {
@@ -283,6 +311,11 @@ bool write_sweep(struct trial *trial, int index) {
                                        {JM_S64, JM_F64, JM_C128},
                                        {JM_U32, JM_F32, JM_C64},
                                        {JM_U64, JM_F64, JM_C128}};
+    if (index < COUNT_OF(chosen_programs)) {
+        write_chosen(trial, index);
+        return true;
+    }
+    index -= COUNT_OF(chosen_programs);
     for (int i = 0; i < COUNT_OF(types); i++)
         for (enum kind kind = INTEGER; kind <= (type_is_unsigned(types[i][INTEGER]) ? INTEGER : COMPLEX);
              kind++)

@@ -7,8 +7,9 @@
 
 enum {
     USUAL_SIZE = 200,
-    APPLY_PROGRAMS = 50, /* for each program of a product kernel */
-    PLAIN_TRIALS = 2     /* a kernel's first trials need no compiling */
+    APPLY_PROGRAMS = 64,  /* for each program of a product kernel */
+    LONG_SUM_PERIOD = 16, /* one trial in so many, for 8-bit integers */
+    PLAIN_TRIALS = 2      /* a kernel's first trials need no compiling */
 };
 
 struct shape {
@@ -51,7 +52,11 @@ static void use_default_program(struct trial *trial, struct dice *dice, jm_type 
     jm_type d = one_in(dice, 3) ? trial->views[0].tensor.type : sum;
     if (mixes_types || one_in(dice, 4))
         d = roll_type(dice, lowest, mixes_types || kind == COMPLEX ? COMPLEX : REAL);
+    bool widens = sum == JM_S32 && (type_size(d) == 8 || d == JM_U32); /* built in only as d = acc */
+    d = d == JM_BOOL && !mixes_types ? sum : d;
     add_view(trial, "d", d, false, true);
+    if (widens && !mixes_types)
+        return;
     enum kind widest = type_is_complex(d) ? COMPLEX : REAL;
     if (mixes_types || one_in(dice, 2))
         add_scalar(trial, "alpha", number_kind(mixes_types ? roll(dice, widest + 1) : kind));
@@ -91,6 +96,7 @@ static void choose_program(struct trial *trial, struct dice *dice, uint64_t kern
             write_random_program(trial, &own, sum);
     } else if (is_plain) {
         jm_type type = roll_type(dice, INTEGER, COMPLEX);
+        type = type == JM_BOOL ? JM_U8 : type; /* a copy of bools is a program */
         add_view(trial, "y", type, false, true);
         add_view(trial, "x", type, true, false);
         trial->job.program = "y = x";
@@ -208,6 +214,26 @@ static void choose_options(struct trial *trial, const struct target *target, str
     add_view(trial, "b", kernel->b, true, false);
 }
 
+/* Past what 32 bits can sum, into a wider output, and at times into a narrow one beside it. */
+static void make_long_sum(struct trial *trial, struct dice *dice, const jm_device_info *device) {
+    static const jm_type wide[] = {JM_S64, JM_S64, JM_U64, JM_U32, JM_F64};
+    trial->job = (jm_job){.struct_size = sizeof trial->job, .kind = JM_GEMM, .kernel = trial->job.kernel};
+    add_view(trial, "d", ANY_OF(dice, wide), false, true);
+    if (one_in(dice, 4)) {
+        add_view(trial, "y", JM_S32, false, true);
+        trial->job.program = "d = acc + 1; y = acc";
+    }
+    trial->style = (enum style)roll(dice, WILD + 1);
+    trial->flavour = LARGE;
+    trial->data_seed = roll_bits(dice);
+    struct shape shape = {.m = roll_between(dice, 1, 3)};
+    shape.n = roll_between(dice, 1, 3);
+    shape.k = roll_between(dice, 160000, 170000);
+    for (int i = 0; i < trial->view_count; i++)
+        give_sizes(trial, i, &shape, dice);
+    lay_out(trial, dice, device, false);
+}
+
 static uint64_t seed_of(const char *label, uint64_t seed) {
     for (; *label; label++)
         seed = random_bits(seed, (unsigned char)*label);
@@ -222,6 +248,13 @@ void trial_make(struct trial *trial, const struct target *target, const struct t
     memset(trial, 0, sizeof *trial);
     choose_options(trial, target, &dice, is_first || attempt > 0);
     bool is_product = trial->job.kind == JM_GEMM;
+    if (type_of_sum(target->kernel->a, target->kernel->b) == JM_S32 &&
+        index % LONG_SUM_PERIOD == PLAIN_TRIALS && attempt < 2) {
+        trial->job.kernel =
+            attempt ? NULL : target->kernel->name; /* an engine may decline, but not the device */
+        make_long_sum(trial, &dice, target->device);
+        return;
+    }
     bool is_plain =
         is_first || attempt >= MAX_ATTEMPTS - 2 || (is_product ? roll(&dice, 5) < 3 : one_in(&dice, 8));
     choose_program(trial, &dice, kernel_seed, settings->programs, is_plain, index);
@@ -262,7 +295,7 @@ static void print_view(const struct trial *trial, const struct view *view, FILE 
 }
 
 void trial_print(const struct trial *trial, FILE *stream) {
-    static const char *const flavours[] = {"even", "positive", "sprinkled", "extreme"};
+    static const char *const flavours[] = {"even", "positive", "sprinkled", "extreme", "large"};
     const jm_job *job = &trial->job;
     fprintf(stream, "%s '%s'", job->kind == JM_GEMM ? "gemm" : "apply", job->program ? job->program : "");
     for (int i = 0; i < trial->view_count; i++)

@@ -42,7 +42,7 @@ struct storage {
 };
 
 enum style { ALIGNED, PADDED, WILD };
-enum flavour { EVEN, POSITIVE, SPRINKLED, EXTREME };
+enum flavour { EVEN, POSITIVE, SPRINKLED, EXTREME, LARGE };
 
 struct trial {
     jm_job job; /* without its operands and scalars */

@@ -66,7 +66,8 @@ static int scalar_place(const struct writer *writer, const struct ir_node *node)
     struct generated *generated = writer->generated;
     for (int i = 0; i < generated->scalar_count; i++) {
         const struct ir_node *known = &nodes[generated->scalar_nodes[i]];
-        if (known->index == node->index && known->part == node->part && known->type == node->type)
+        if (known->index == node->index && known->part == node->part && known->type == node->type &&
+            known->value.u32 == node->value.u32)
             return i;
     }
     if (generated->scalar_count == JOB_SCALARS)

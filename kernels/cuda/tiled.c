@@ -280,6 +280,10 @@ static void explain(const struct tiled_plan *plan, const char *why_repacked[2], 
 
 static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const struct problem *problem,
                    struct choice *choice, char reason[CHOICE_REASON]) {
+    if (sums_bytes_widely(problem)) {
+        snprintf(reason, CHOICE_REASON, NARROW_SUMS);
+        return false;
+    }
     const char *why_repacked[2];
     struct tiled_plan plan = plan_operands(kernel, problem, why_repacked);
     choice->seconds = choose_blocking(kernel, gpu, problem, &plan);

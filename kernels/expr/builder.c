@@ -34,7 +34,7 @@ static node_id intern(struct builder *builder, const struct ir_node *node) {
         if (memcmp(&key, &other, sizeof key) == 0)
             return id;
     }
-    if (builder->count == IR_MAX_NODES) {
+    if (builder->count == BUILDER_NODES) {
         builder->overflowed = true;
         return 0;
     }
@@ -127,7 +127,7 @@ node_id build_op(struct builder *builder, enum ir_op op, jm_type type, node_id x
 struct emitter {
     const struct builder *builder;
     struct ir_program *program;
-    uint16_t places[IR_MAX_NODES]; /* 1 + a node's index in the program; 0 until it is there */
+    uint16_t places[BUILDER_NODES]; /* 1 + a node's index in the program; 0 until it is there */
 };
 
 /* Depth first, which also keeps few values alive at once. */
@@ -153,10 +153,14 @@ static size_t program_size(size_t node_count) {
     return sizeof(struct ir_program) + node_count * sizeof(struct ir_node);
 }
 
+static jm_status refuse_length(struct failure *failure) {
+    return FAIL(failure, JM_ERROR_INVALID, "the program needs more than %d operations", IR_MAX_NODES);
+}
+
 jm_status builder_finish(const struct builder *builder, struct ir_program **program,
                          struct failure *failure) {
     if (builder->overflowed)
-        return FAIL(failure, JM_ERROR_INVALID, "the program needs more than %d operations", IR_MAX_NODES);
+        return refuse_length(failure);
     struct emitter emitter;
     emitter.builder = builder;
     emitter.program = calloc(1, program_size(builder->count));
@@ -169,6 +173,11 @@ jm_status builder_finish(const struct builder *builder, struct ir_program **prog
     for (int id = 1; id < builder->count; id++)
         if (builder->nodes[id].op == IR_STORE)
             emit(&emitter, id);
-    *program = emitter.program;
+    if (emitter.program->node_count > IR_MAX_NODES) {
+        free(emitter.program);
+        return refuse_length(failure);
+    }
+    struct ir_program *trimmed = realloc(emitter.program, program_size(emitter.program->node_count));
+    *program = trimmed ? trimmed : emitter.program;
     return JM_OK;
 }

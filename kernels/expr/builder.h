@@ -8,14 +8,15 @@
 /* Node 0 is never part of a program. It stands for "none", and for every node built after an overflow. */
 typedef uint16_t node_id;
 
-enum { BUILDER_BUCKETS = 256 };
+/* Many nodes are built and then dropped, as are a temporary's in each width that no statement reads. */
+enum { BUILDER_NODES = 4 * IR_MAX_NODES, BUILDER_BUCKETS = 256 };
 
 struct builder {
     int count;
     bool overflowed;
     node_id buckets[BUILDER_BUCKETS];
-    node_id next_in_bucket[IR_MAX_NODES];
-    struct ir_node nodes[IR_MAX_NODES];
+    node_id next_in_bucket[BUILDER_NODES];
+    struct ir_node nodes[BUILDER_NODES];
 };
 
 void builder_start(struct builder *builder);

@@ -1,5 +1,6 @@
 /* There are no branches: each special case is a select between values that are both computed. The formulas
- * for sqrt, tanh, asin and acos are those of W. Kahan, "Branch Cuts for Complex Elementary Functions". */
+ * for sqrt, tanh, asin and acos are those of W. Kahan, "Branch Cuts for Complex Elementary Functions".
+ * Infinities, NaN and zeros follow Annex G of the C standard. */
 #include "kernels/expr/complex.h"
 
 #include <float.h>
@@ -78,6 +79,26 @@ static node_id is_infinite(const struct context *c, node_id x) {
     return with(c, IR_EQUAL, op1(c, IR_ABS, x), INFINITY);
 }
 
+static node_id is_finite(const struct context *c, node_id x) {
+    return with(c, IR_LESS, op1(c, IR_ABS, x), INFINITY);
+}
+
+static node_id is_zero(const struct context *c, node_id x) {
+    return with(c, IR_EQUAL, x, 0);
+}
+
+static node_id is_endless(const struct context *c, struct pair z) {
+    return either(c, is_infinite(c, z.re), is_infinite(c, z.im));
+}
+
+static node_id with_sign_of(const struct context *c, double size, node_id x) {
+    return op2(c, IR_COPYSIGN, number(c, size), x);
+}
+
+static struct pair pick_pair(const struct context *c, node_id condition, struct pair z, struct pair w) {
+    return (struct pair){pick(c, condition, z.re, w.re), pick(c, condition, z.im, w.im)};
+}
+
 static node_id larger_part(const struct context *c, struct pair z) {
     return op2(c, IR_MAX, op1(c, IR_ABS, z.re), op1(c, IR_ABS, z.im));
 }
@@ -144,11 +165,17 @@ static struct pair square_root(const struct context *c, struct pair z) {
 }
 
 /* (re cos y, im sin y) * exp(x - exp_limit), where x is past the limit: the factor comes last, so that a
- * finite result does not overflow on the way. A zero stays one, even times infinity. */
+ * finite result does not overflow on the way. A zero stays one, even times infinity or NaN. */
 static struct pair turned(const struct context *c, struct pair sizes, node_id x, node_id y) {
     node_id rest = op1(c, IR_EXP, with(c, IR_MAX, with(c, IR_SUBTRACT, x, c->format.exp_limit), 0));
-    node_id re = mul(c, sizes.re, op1(c, IR_COS, y)), im = mul(c, sizes.im, op1(c, IR_SIN, y));
-    return (struct pair){mul(c, re, rest), pick(c, with(c, IR_EQUAL, y, 0), im, mul(c, im, rest))};
+    node_id endless = is_infinite(c, x), at_limit = either(c, endless, is_zero(c, x));
+    node_id one = number(c, 1), none = number(c, NAN), has_angle = is_finite(c, y);
+    node_id odd_cosine = pick(c, either(c, endless, both(c, at_limit, is_zero(c, sizes.re))), one, none);
+    node_id odd_sine = pick(c, both(c, at_limit, is_zero(c, sizes.im)), one, none);
+    node_id re = mul(c, sizes.re, pick(c, has_angle, op1(c, IR_COS, y), odd_cosine));
+    node_id im = mul(c, sizes.im, pick(c, has_angle, op1(c, IR_SIN, y), odd_sine));
+    node_id zero = pick(c, op2(c, IR_EQUAL, x, x), im, y);
+    return (struct pair){mul(c, re, rest), pick(c, is_zero(c, y), zero, mul(c, im, rest))};
 }
 
 static struct pair exponential(const struct context *c, struct pair z) {
@@ -164,13 +191,16 @@ static struct pair hyperbolic(const struct context *c, enum ir_op op, struct pai
 
 static struct pair hyperbolic_tangent(const struct context *c, struct pair z) {
     const double limit = 20; /* past it, the real part is 1 and the imaginary part only decays */
-    node_id x = within(c, z.re, limit), tangent = op1(c, IR_TAN, z.im), sine = op1(c, IR_SINH, x);
+    node_id odd_angle = pick(c, is_infinite(c, z.re), with_sign_of(c, 0, z.im), z.im);
+    node_id y = pick(c, is_finite(c, z.im), z.im, odd_angle);
+    node_id x = within(c, z.re, limit), tangent = op1(c, IR_TAN, y), sine = op1(c, IR_SINH, x);
     node_id weighted = mul(c, with(c, IR_ADD, mul(c, tangent, tangent), 1), sine);
     node_id bottom = with(c, IR_ADD, mul(c, weighted, sine), 1);
     node_id excess = sub(c, op1(c, IR_ABS, z.re), op1(c, IR_ABS, x));
-    node_id re = over(c, mul(c, weighted, op1(c, IR_COSH, x)), bottom);
-    return (struct pair){pick(c, above(c, excess, 0), op2(c, IR_COPYSIGN, number(c, 1), x), re),
-                         mul(c, over(c, tangent, bottom), op1(c, IR_EXP, with(c, IR_MULTIPLY, excess, -2)))};
+    node_id re = pick(c, is_zero(c, x), x, over(c, mul(c, weighted, op1(c, IR_COSH, x)), bottom));
+    node_id im = mul(c, over(c, tangent, bottom), op1(c, IR_EXP, with(c, IR_MULTIPLY, excess, -2)));
+    return (struct pair){pick(c, both(c, above(c, excess, 0), is_finite(c, y)), with_sign_of(c, 1, x), re),
+                         pick(c, is_zero(c, y), y, im)};
 }
 
 /* Near the unit circle, |z|^2 - 1 is formed without rounding |z|; elsewhere nothing large is squared. */
@@ -181,32 +211,55 @@ static struct pair logarithm(const struct context *c, struct pair z) {
     node_id excess =
         add(c, mul(c, with(c, IR_SUBTRACT, major, 1), with(c, IR_ADD, major, 1)), mul(c, minor, minor));
     node_id rest = with(c, IR_MULTIPLY, op1(c, IR_LOG1P, pick(c, near, excess, mul(c, ratio, ratio))), 0.5);
-    return (struct pair){pick(c, near, rest, add(c, op1(c, IR_LOG, major), rest)),
-                         op2(c, IR_ATAN2, z.im, z.re)};
+    node_id re = pick(c, near, rest, add(c, op1(c, IR_LOG, major), rest));
+    return (struct pair){pick(c, is_endless(c, z), number(c, INFINITY), re), op2(c, IR_ATAN2, z.im, z.re)};
+}
+
+/* By multiplying, where n is a whole number from -31 to 31 and the result is in range; else `otherwise`. */
+static struct pair whole_power(const struct context *c, struct pair z, node_id n, struct pair otherwise) {
+    struct pair one = {number(c, 1), number(c, 0)}, result = one;
+    node_id rest = op1(c, IR_ABS, n);
+    for (int bit = 16; bit > 0; bit /= 2) {
+        node_id is_set = above(c, rest, bit - 0.5);
+        rest = pick(c, is_set, with(c, IR_SUBTRACT, rest, bit), rest);
+        result = product(c, result, result);
+        result = pick_pair(c, is_set, product(c, result, z), result);
+    }
+    node_id size = larger_part(c, result);
+    node_id in_range = both(c, above(c, size, c->format.tiny), is_finite(c, size));
+    result = pick_pair(c, with(c, IR_LESS, n, 0), quotient(c, one, result), result);
+    result = pick_pair(c, is_zero(c, rest), pick_pair(c, in_range, result, otherwise), otherwise);
+    return pick_pair(c, with(c, IR_EQUAL, n, 2), product(c, z, z), result);
 }
 
 /* A finite stand-in for log 0 makes pow(0, 0) one, and pow(0, w) zero if w's real part is positive. */
 static struct pair power(const struct context *c, struct pair z, struct pair w) {
-    if (!w.im && w.re == number(c, 2))
-        return product(c, z, z);
     struct pair log_z = logarithm(c, completed(c, z));
     log_z.re = within(c, log_z.re, c->format.huge);
-    return exponential(c, product(c, w, log_z));
+    struct pair result = exponential(c, product(c, w, log_z));
+    return w.im ? result : whole_power(c, z, w.re, result);
 }
 
-/* asin or acos. A huge z is first made a quarter the size, which takes log 4 from the imaginary part. */
+/* asin or acos. A huge z is first made a quarter the size, which takes log 4 from the imaginary part.
+ * Of an infinite z, only the direction counts. */
 static struct pair inverse_sine(const struct context *c, enum ir_op op, struct pair z) {
-    node_id size = larger_part(c, z), is_huge = above(c, size, c->format.huge);
-    node_id lost = pick(c, is_infinite(c, size), size, pick(c, is_huge, number(c, 2 * M_LN2), number(c, 0)));
-    struct pair finite = {within(c, z.re, c->format.largest), within(c, z.im, c->format.largest)};
-    z = scaled(c, finite, pick(c, is_huge, number(c, 0.25), number(c, 1)));
+    node_id is_huge = above(c, larger_part(c, z), c->format.huge), endless = is_endless(c, z);
+    node_id scale = pick(c, endless, number(c, 0), pick(c, is_huge, number(c, 0.25), number(c, 1)));
+    struct pair safe = {
+        pick(c, is_infinite(c, z.re), with_sign_of(c, c->format.huge, z.re), mul(c, z.re, scale)),
+        pick(c, is_infinite(c, z.im), with_sign_of(c, c->format.huge, z.im), mul(c, z.im, scale))};
     struct pair one = {number(c, 1), 0};
-    struct pair u = square_root(c, sum(c, IR_SUBTRACT, one, z)), v = square_root(c, sum(c, IR_ADD, one, z));
+    struct pair u = square_root(c, sum(c, IR_SUBTRACT, one, safe)),
+                v = square_root(c, sum(c, IR_ADD, one, safe));
     node_id cross = sub(c, mul(c, u.re, v.im), mul(c, u.im, v.re));
-    node_id im = op2(c, IR_COPYSIGN, add(c, op1(c, IR_ASINH, op1(c, IR_ABS, cross)), lost), z.im);
+    node_id lost = pick(c, is_huge, number(c, 2 * M_LN2), number(c, 0));
+    node_id height =
+        pick(c, endless, number(c, INFINITY), add(c, op1(c, IR_ASINH, op1(c, IR_ABS, cross)), lost));
+    node_id im = op2(c, IR_COPYSIGN, height, z.im), on_axis = is_zero(c, z.re);
     if (op == IR_ASIN)
-        return (struct pair){op2(c, IR_ATAN2, z.re, product(c, u, v).re), im};
-    return (struct pair){with(c, IR_MULTIPLY, op2(c, IR_ATAN2, u.re, v.re), 2), op1(c, IR_NEGATE, im)};
+        return (struct pair){pick(c, on_axis, z.re, op2(c, IR_ATAN2, safe.re, product(c, u, v).re)), im};
+    node_id re = with(c, IR_MULTIPLY, op2(c, IR_ATAN2, u.re, v.re), 2);
+    return (struct pair){pick(c, on_axis, number(c, M_PI_2), re), op1(c, IR_NEGATE, im)};
 }
 
 static struct pair inverse_hyperbolic_cosine(const struct context *c, struct pair z) {
@@ -221,14 +274,15 @@ static struct pair inverse_hyperbolic_tangent(const struct context *c, struct pa
     node_id near = with(c, IR_MULTIPLY, sub(c, number(c, M_LN2), op1(c, IR_LOG, to_pole)), 0.5);
     node_id inside = sub(c, mul(c, gap, with(c, IR_ADD, x, 1)), mul(c, z.im, z.im));
     node_id angle = op2(c, IR_ATAN2, within(c, add(c, z.im, z.im), c->format.largest), inside);
-    return (struct pair){op2(c, IR_COPYSIGN, pick(c, with(c, IR_LESS, to_pole, 0x1p-56), near, far), z.re),
-                         with(c, IR_MULTIPLY, angle, 0.5)};
+    node_id size = pick(c, with(c, IR_LESS, to_pole, 0x1p-56), near, far);
+    node_id vanishes = either(c, is_zero(c, x), is_endless(c, z));
+    return (struct pair){
+        op2(c, IR_COPYSIGN, pick(c, vanishes, number(c, 0), size), z.re),
+        pick(c, is_infinite(c, z.im), with_sign_of(c, M_PI_2, z.im), with(c, IR_MULTIPLY, angle, 0.5))};
 }
 
 static struct pair projection(const struct context *c, struct pair z) {
-    node_id endless = either(c, is_infinite(c, z.re), is_infinite(c, z.im));
-    return (struct pair){pick(c, endless, number(c, INFINITY), z.re),
-                         pick(c, endless, op2(c, IR_COPYSIGN, number(c, 0), z.im), z.im)};
+    return pick_pair(c, is_endless(c, z), (struct pair){number(c, INFINITY), with_sign_of(c, 0, z.im)}, z);
 }
 
 static struct pair function(const struct context *c, enum ir_op op, struct pair z) {

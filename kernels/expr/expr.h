@@ -23,8 +23,9 @@ struct expr_source {
     int operand_count; /* at most JM_MAX_OPERANDS + 2 */
     const struct expr_scalar *scalars;
     int scalar_count;
-    jm_type acc;      /* the sum's type; JM_TYPE_NONE when there is no product */
-    bool acc_is_zero; /* K is 0: acc becomes a constant */
+    jm_type acc;       /* the sum's type; JM_TYPE_NONE when there is no product */
+    bool acc_is_zero;  /* K is 0: acc becomes a constant */
+    bool acc_may_wrap; /* it is an s32 that may overflow: what is stored to a wider type reads it as an s64 */
 };
 
 /* Also checks the names: each is well formed, given once, and used; and some operand is written. */
@@ -34,6 +35,9 @@ jm_status expr_compile(const struct expr_source *source, struct ir_program **pro
 /* The element type of an operand that a program from expr_compile writes: the way to learn a new output's.
  * JM_TYPE_NONE if it is not written. */
 jm_type expr_written_type(const struct ir_program *program, int operand);
+
+/* The widest type in which a program from expr_compile reads acc, or else `otherwise`. */
+jm_type expr_sum_type(const struct ir_program *program, jm_type otherwise);
 
 /* Rewrites complex values as pairs of reals, so that no back end has to know of them. */
 jm_status ir_lower(const struct ir_program *program, struct ir_program **lowered, struct failure *failure);

@@ -174,7 +174,7 @@ static const struct function *function_named(const struct token *name) {
     return NULL;
 }
 
-static jm_type cast_named(const struct token *name) {
+jm_type cast_named(const struct token *name) {
     for (jm_type type = JM_F64; type_is_valid(type); type++)
         if (token_is(name, type_name(type)))
             return type;

@@ -2,7 +2,8 @@
  *
  * A node's type is s32, u32, s64, u64, f32 or f64; before ir_lower, also c64 or c128. Arguments have the
  * node's type unless said otherwise. Every load comes before every store, an operand (or each part of one) is
- * stored at most once, and every other node is used. Back ends see only lowered programs. */
+ * stored at most once, and every other node is used. Back ends see only lowered programs.
+ * To them a bool operand is a u8: the program itself tests what it loads, and stores only 0 or 1. */
 #ifndef JM_KERNELS_EXPR_IR_H
 #define JM_KERNELS_EXPR_IR_H
 

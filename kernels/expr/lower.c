@@ -1,4 +1,4 @@
-/* Rewrites a program so that each complex value is two real ones. */
+/* Rewrites a program into what back ends run: each complex value is two real ones, and acc has one type. */
 #include <stdlib.h>
 
 #include "kernels/expr/complex.h"
@@ -6,8 +6,51 @@
 
 struct lowering {
     struct builder builder;
+    jm_type sum;
     struct pair values[IR_MAX_NODES];
 };
+
+jm_type expr_written_type(const struct ir_program *program, int operand) {
+    for (uint32_t i = 0; i < program->node_count; i++)
+        if (program->nodes[i].op == IR_STORE && program->nodes[i].index == operand)
+            return program->nodes[i].value.u32;
+    return JM_TYPE_NONE;
+}
+
+jm_type expr_sum_type(const struct ir_program *program, jm_type otherwise) {
+    jm_type sum = JM_TYPE_NONE;
+    for (uint32_t i = 0; i < program->node_count; i++)
+        if (program->nodes[i].op == IR_ACC && type_size(program->nodes[i].type) > type_size(sum))
+            sum = program->nodes[i].type;
+    return sum ? sum : otherwise;
+}
+
+/* The s32 that a 64-bit sum would have wrapped to. */
+static node_id wrapped_sum(struct builder *builder) {
+    node_id half = build_constant(builder, JM_S64, (jm_number){.kind = JM_INTEGER, .as.integer = 32});
+    node_id raised =
+        build_op(builder, IR_SHIFT_LEFT, JM_S64, build_op(builder, IR_ACC, JM_S64, 0, 0, 0), half, 0);
+    node_id low = build_op(builder, IR_SHIFT_RIGHT, JM_S64, raised, half, 0);
+    return build(builder,
+                 (struct ir_node){.op = IR_CONVERT, .type = JM_S32, .index = JM_S32, .arguments = {low}});
+}
+
+static node_id equals(struct builder *builder, jm_type type, node_id x, double constant) {
+    return build_op(builder, IR_EQUAL, JM_S32, x, build_real(builder, type, constant), 0);
+}
+
+/* Mends what some libraries get wrong: a square is exact, and a zero remainder has the sign of x. */
+static node_id mended(struct builder *builder, const struct ir_node *node, node_id result, node_id x,
+                      node_id y) {
+    jm_type type = node->type;
+    if (node->op == IR_POW)
+        return build_op(builder, IR_SELECT, type, equals(builder, type, y, 2),
+                        build_op(builder, IR_MULTIPLY, type, x, x, 0), result);
+    if (node->op == IR_REMAINDER)
+        return build_op(builder, IR_SELECT, type, equals(builder, type, result, 0),
+                        build_op(builder, IR_COPYSIGN, type, result, x, 0), result);
+    return result;
+}
 
 /* One half of a node that treats the two halves alike. A real node has only the half 0. */
 static node_id lower_half(struct builder *builder, struct ir_node node, const struct pair *arguments,
@@ -34,9 +77,9 @@ static struct pair lower_node(struct lowering *lowering, const struct ir_node *n
     bool by_halves = node->op == IR_STORE || node->op == IR_CONVERT || node->op == IR_SELECT;
     if (!by_halves && (x[0].im || x[1].im))
         return complex_operation(builder, node->op, x[0], x[1]);
-    if (node->op == IR_POW && x[1].re == build_real(builder, node->type, 2))
-        return (struct pair){build_op(builder, IR_MULTIPLY, node->type, x[0].re, x[0].re, 0), 0};
-    node_id re = lower_half(builder, *node, x, 0);
+    if (node->op == IR_ACC && node->type != lowering->sum)
+        return (struct pair){wrapped_sum(builder), 0};
+    node_id re = mended(builder, node, lower_half(builder, *node, x, 0), x[0].re, x[1].re);
     return (struct pair){re, type_is_complex(node->type) ? lower_half(builder, *node, x, 1) : 0};
 }
 
@@ -46,6 +89,7 @@ jm_status ir_lower(const struct ir_program *program, struct ir_program **lowered
     if (!lowering)
         return FAIL_NO_MEMORY(failure);
     builder_start(&lowering->builder);
+    lowering->sum = expr_sum_type(program, JM_TYPE_NONE);
     for (uint32_t i = 0; i < program->node_count && !lowering->builder.overflowed; i++)
         lowering->values[i] = lower_node(lowering, &program->nodes[i]);
     jm_status status = builder_finish(&lowering->builder, lowered, failure);

@@ -100,27 +100,19 @@ static __int128 fold_integers(enum ir_op op, __int128 x, __int128 y) {
     }
 }
 
-/* A mask beside a 64-bit integer is a pattern of bits, whatever its sign: x & ~15 must not saturate x. */
-static jm_type operation_type(struct compiler *compiler, enum ir_op op, const struct value *values,
-                              int count) {
-    if ((op == IR_AND || op == IR_OR || op == IR_XOR) && values[0].is_weak != values[1].is_weak) {
-        jm_type strong = value_type(compiler, values[values[0].is_weak]);
-        if (type_size(strong) == 8)
-            return strong;
-    }
-    return common_type(compiler, values, count);
-}
-
-static struct value result_of(node_id node, jm_type type, const struct value *values, int count) {
+static struct value result_of(const struct compiler *compiler, enum ir_op op, node_id node, jm_type type,
+                              const struct value *values, int count) {
     struct value result = strong_value(node, type);
-    bool all_weak = true, none_negative = true;
+    bool all_weak = true, all_fit_u64 = true;
     for (int i = 0; i < count; i++) {
         all_weak &= values[i].is_weak;
-        none_negative &= value_fits(values[i], JM_U64);
+        all_fit_u64 &= value_fits(values[i], JM_U64);
     }
+    if (!all_weak && type_is_integer(type))
+        return integer_result(compiler, op, node, values, count);
     result.is_weak = all_weak;
-    if (all_weak && none_negative && type_is_integer(type))
-        result.fits |= 1 << JM_U64;
+    if (all_fit_u64 && type_is_integer(type) && op != IR_NEGATE)
+        result.fits |= FITS_U64;
     return result;
 }
 
@@ -137,7 +129,9 @@ struct value operate(struct compiler *compiler, enum ir_op op, enum domain domai
         is_integer_literal(compiler, values[count - 1], &y))
         return integer_literal(compiler, fold_integers(op, x, y));
 
-    jm_type type = becomes_real ? JM_F64 : operation_type(compiler, op, values, count);
+    jm_type type = becomes_real   ? JM_F64
+                   : all_integers ? integer_type(compiler, op, values, count)
+                                  : common_type(compiler, values, count);
     struct ir_node node = {.op = op == IR_MODULO && type_is_real(type) ? IR_FMOD : op, .type = type};
     for (int i = 0; i < count; i++) {
         bool is_complex = type_is_complex(value_type(compiler, values[i]));
@@ -147,10 +141,7 @@ struct value operate(struct compiler *compiler, enum ir_op op, enum domain domai
         node.type = complex_of(type);
     if (op == IR_ABS || op == IR_REAL || op == IR_IMAG || op == IR_ARG || op == IR_NORM)
         node.type = type_part(type);
-    struct value result = result_of(build(&compiler->builder, node), node.type, values, count);
-    if (op == IR_NEGATE && type == JM_S64)
-        result.fits = 1 << JM_S64;
-    return result;
+    return result_of(compiler, op, build(&compiler->builder, node), node.type, values, count);
 }
 
 struct value operate_on_two(struct compiler *compiler, enum ir_op op, enum domain domain, struct value x,
@@ -158,11 +149,8 @@ struct value operate_on_two(struct compiler *compiler, enum ir_op op, enum domai
     return operate(compiler, op, domain, (struct value[]){x, y}, 2);
 }
 
-/* 0 or 1: an s32 that every integer type can hold. */
 static struct value truth_value(node_id node) {
-    struct value value = strong_value(node, JM_U8);
-    value.element = JM_S32;
-    return value;
+    return strong_value(node, JM_BOOL);
 }
 
 static node_id compare_as(struct compiler *compiler, enum ir_op op, jm_type type, struct value x,
@@ -189,11 +177,8 @@ struct value compare(struct compiler *compiler, enum ir_op op, struct value x, s
     return truth_value(compare_as(compiler, op, common_type(compiler, (struct value[]){x, y}, 2), x, y));
 }
 
-static struct value is_true(struct compiler *compiler, struct value x) {
-    enum ir_op op = compiler->builder.nodes[x.node].op;
-    if (op >= IR_EQUAL && op <= IR_LESS_EQUAL)
-        return x;
-    return compare(compiler, IR_NOT_EQUAL, x, integer_literal(compiler, 0));
+struct value is_true(struct compiler *compiler, struct value x) {
+    return x.element == JM_BOOL ? x : compare(compiler, IR_NOT_EQUAL, x, integer_literal(compiler, 0));
 }
 
 struct value choose(struct compiler *compiler, struct value condition, struct value x, struct value y) {
@@ -205,10 +190,11 @@ struct value choose(struct compiler *compiler, struct value condition, struct va
     jm_type type = common_type(compiler, arms, 2);
     node_id chosen = node_as(compiler, x, type), other = node_as(compiler, y, type);
     struct value result = result_of(
-        build_op(&compiler->builder, IR_SELECT, type, condition.node, chosen, other), type, arms, 2);
+        compiler, IR_SELECT, build_op(&compiler->builder, IR_SELECT, type, condition.node, chosen, other),
+        type, arms, 2);
     if (result.is_weak || type == JM_S32)
         result.fits |= x.fits & y.fits;
-    if (value_fits(result, JM_S32))
+    if (result.is_weak && value_fits(result, JM_S32))
         result.element = JM_S32;
     return result;
 }
@@ -229,19 +215,31 @@ struct value apply_binary(struct compiler *compiler, const struct binary_operato
         return compare(compiler, binary->op, y, x);
     if (binary->form == LOGICAL) {
         struct value left = is_true(compiler, x), right = is_true(compiler, y);
-        return truth_value(operate_on_two(compiler, binary->op, INTEGERS, left, right).node);
+        return operate_on_two(compiler, binary->op, INTEGERS, left, right);
     }
+    bool may_reach_top_bit = binary->op == IR_SHIFT_LEFT && compiler->width == FOR_U64;
+    if (may_reach_top_bit && !(x.is_weak && y.is_weak) && none_negative(compiler, &x, 1))
+        x = cast_value(compiler, x, JM_U64);
     bool is_shift = binary->op == IR_SHIFT_LEFT || binary->op == IR_SHIFT_RIGHT;
     if (is_shift && value_type(compiler, x) == JM_U64 && !value_fits(y, JM_U64))
         y = unsigned_count(compiler, y);
     return operate_on_two(compiler, binary->op, binary->domain, x, y);
 }
 
+/* A bool, a u8 and a u16 are held in an s32, of which only their own bits flip. */
+static struct value complement(struct compiler *compiler, struct value x) {
+    if (x.element != JM_BOOL && !x.unsigned_size)
+        return operate(compiler, IR_NOT, INTEGERS, &x, 1);
+    int mask = x.element == JM_BOOL ? 1 : (1 << 8 * x.unsigned_size) - 1;
+    x.node = operate_on_two(compiler, IR_XOR, INTEGERS, x, integer_literal(compiler, mask)).node;
+    return x;
+}
+
 struct value apply_unary(struct compiler *compiler, char symbol, struct value x) {
     if (symbol == '-')
         return operate(compiler, IR_NEGATE, NUMBERS, &x, 1);
     if (symbol == '~')
-        return operate(compiler, IR_NOT, INTEGERS, &x, 1);
+        return complement(compiler, x);
     if (symbol == '!' && check_domain(compiler, ORDERED, &x, 1))
         return compare(compiler, IR_EQUAL, x, integer_literal(compiler, 0));
     return x;

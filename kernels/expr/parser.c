@@ -16,8 +16,8 @@ struct symbol {
     enum symbol_kind kind;
     int index; /* among the operands or the scalars */
     bool is_read, is_assigned;
-    struct value value; /* the latest assigned */
-    node_id stored;     /* for an operand, that value before it is rounded */
+    struct value values[WIDTH_COUNT]; /* the latest assigned, as each width reads it */
+    node_id stored;                   /* for an operand, that value before it is rounded */
 };
 
 struct parser {
@@ -74,14 +74,27 @@ static struct value source_value(struct parser *parser, enum ir_op op, jm_type e
 static struct value read_symbol(struct parser *parser, struct symbol *symbol, const struct token *use) {
     symbol->is_read = true;
     if (symbol->is_assigned)
-        return symbol->value;
+        return symbol->values[parser->compiler.width];
     if (symbol->kind == SCALAR)
         return scalar_value(&parser->compiler, symbol->index, parser->source->scalars[symbol->index].class);
     jm_type element = parser->source->operands[symbol->index].type;
+    if (element == JM_BOOL)
+        return is_true(&parser->compiler, source_value(parser, IR_LOAD, JM_U8, symbol->index));
     if (element != JM_TYPE_NONE)
         return source_value(parser, IR_LOAD, element, symbol->index);
     REFUSE(parser, use, "'%.*s' is a new output, and has no value until it is assigned", SPELLING(use));
     return no_value();
+}
+
+static struct value read_acc(struct parser *parser) {
+    const struct expr_source *source = parser->source;
+    parser->acc_is_read = true;
+    if (source->acc_is_zero)
+        return zero_value(&parser->compiler, source->acc);
+    bool is_wide = source->acc_may_wrap && parser->compiler.width != FOR_32_BITS;
+    struct value acc = source_value(parser, IR_ACC, is_wide ? JM_S64 : source->acc, 0);
+    acc.element = source->acc;
+    return acc;
 }
 
 static struct value read_built_in(struct parser *parser, const struct token *name) {
@@ -93,11 +106,8 @@ static struct value read_built_in(struct parser *parser, const struct token *nam
                      {"batch", IR_BATCH, 0},    {"inf", IR_CONSTANT, INFINITY},
                      {"nan", IR_CONSTANT, NAN}, {"pi", IR_CONSTANT, M_PI}};
     const struct expr_source *source = parser->source;
-    if (token_is(name, "acc") && source->acc != JM_TYPE_NONE) {
-        parser->acc_is_read = true;
-        return source->acc_is_zero ? zero_value(&parser->compiler, source->acc)
-                                   : source_value(parser, IR_ACC, source->acc, 0);
-    }
+    if (token_is(name, "acc") && source->acc != JM_TYPE_NONE)
+        return read_acc(parser);
     for (size_t i = 0; i < sizeof built_ins / sizeof *built_ins; i++) {
         if (!token_is(name, built_ins[i].name))
             continue;
@@ -140,6 +150,9 @@ static struct value parse_call(struct parser *parser, const struct token *name) 
         REFUSE(parser, name, "unknown function '%.*s'", SPELLING(name));
     struct value arguments[MAX_ARGUMENTS];
     int count = 0;
+    enum width outer = parser->compiler.width;
+    if (cast_named(name))
+        parser->compiler.width = width_for(cast_named(name));
     if (!token_is(&lexer->token, ")"))
         do {
             struct value argument = parse_expression(parser);
@@ -148,6 +161,7 @@ static struct value parse_call(struct parser *parser, const struct token *name) 
             count++;
         } while (lexer_accept(lexer, ","));
     expect(parser, ")", "',' or ')'");
+    parser->compiler.width = outer;
     parser->compiler.subject = *name;
     return lexer->failed ? no_value() : call_function(&parser->compiler, arguments, count);
 }
@@ -196,11 +210,15 @@ static struct value parse_unary(struct parser *parser) {
 static struct value parse_binary(struct parser *parser, int lowest_precedence) {
     struct lexer *lexer = &parser->compiler.lexer;
     struct value left = parse_unary(parser);
-    for (;;) {
+    for (int previous = 0;;) {
         const struct binary_operator *binary = binary_operator_of(&lexer->token);
         if (!binary || binary->precedence < lowest_precedence)
             return left;
         struct token symbol = lexer_take(lexer);
+        if (binary->precedence == previous &&
+            (binary->form == COMPARISON || binary->form == MIRRORED_COMPARISON))
+            REFUSE(parser, &symbol, "comparisons do not chain: join them with &&, as in 0 < x && x < 1");
+        previous = binary->precedence;
         struct value right = parse_binary(parser, binary->precedence + 1);
         parser->compiler.subject = symbol;
         left = apply_binary(&parser->compiler, binary, left, right);
@@ -224,25 +242,56 @@ static struct value parse_expression(struct parser *parser) {
     return nested(parser, parse_conditional);
 }
 
-static void assign(struct parser *parser, const struct token *name, struct value value) {
-    struct symbol *symbol = find_symbol(parser, name);
-    if (symbol && symbol->kind == SCALAR)
-        REFUSE(parser, name, "the scalar '%.*s' cannot be assigned", SPELLING(name));
-    if (!symbol && parser->temporary_count++ == MAX_TEMPORARIES)
-        REFUSE(parser, name, "a program may have at most %d temporaries", MAX_TEMPORARIES);
-    if (parser->compiler.lexer.failed)
+/* The right side of a statement. `compound` is the operator of one such as +=, or NULL. */
+static struct value parse_assigned(struct parser *parser, const struct token *name, const struct token *sign,
+                                   const struct binary_operator *compound) {
+    if (!compound)
+        return parse_expression(parser);
+    struct symbol *target = find_symbol(parser, name);
+    struct value old = target ? read_symbol(parser, target, name) : read_built_in(parser, name);
+    struct value change = parse_expression(parser);
+    parser->compiler.subject = *sign;
+    return apply_binary(&parser->compiler, compound, old, change);
+}
+
+static void assign_operand(struct parser *parser, struct symbol *operand, const struct token *name,
+                           const struct token *sign, const struct binary_operator *compound) {
+    struct compiler *compiler = &parser->compiler;
+    jm_type element = parser->source->operands[operand->index].type;
+    compiler->width = width_for(element);
+    struct value value = parse_assigned(parser, name, sign, compound);
+    if (compiler->lexer.failed)
         return;
+    element = element == JM_TYPE_NONE ? value.element : element;
+    compiler->subject = *name;
+    operand->is_assigned = true;
+    operand->stored = node_to_store(compiler, value, element);
+    value = cast_value(compiler, value, element);
+    for (enum width width = 0; width < WIDTH_COUNT; width++)
+        operand->values[width] = value;
+}
+
+/* What it will be stored to is not yet known, so it is built in every width. */
+static void assign_temporary(struct parser *parser, const struct token *name, const struct token *sign,
+                             const struct binary_operator *compound) {
+    struct compiler *compiler = &parser->compiler;
+    struct value values[WIDTH_COUNT];
+    const struct lexer start = compiler->lexer;
+    for (compiler->width = 0; compiler->width < WIDTH_COUNT; compiler->width++) {
+        compiler->lexer = start;
+        values[compiler->width] = parse_assigned(parser, name, sign, compound);
+        if (compiler->lexer.failed)
+            return;
+    }
+    struct symbol *symbol = find_symbol(parser, name);
+    if (!symbol && parser->temporary_count++ == MAX_TEMPORARIES) {
+        REFUSE(parser, name, "a program may have at most %d temporaries", MAX_TEMPORARIES);
+        return;
+    }
     if (!symbol)
         symbol = add_symbol(parser, *name, TEMPORARY, 0);
     symbol->is_assigned = true;
-    symbol->value = value;
-    if (symbol->kind == OPERAND) {
-        jm_type element = parser->source->operands[symbol->index].type;
-        element = element == JM_TYPE_NONE ? value.element : element;
-        parser->compiler.subject = *name;
-        symbol->stored = node_to_store(&parser->compiler, value, element);
-        symbol->value = cast_value(&parser->compiler, value, element);
-    }
+    memcpy(symbol->values, values, sizeof values);
 }
 
 /* The operator in a token such as +=, or NULL. */
@@ -257,19 +306,19 @@ static void parse_statement(struct parser *parser) {
     struct lexer *lexer = &parser->compiler.lexer;
     if (lexer->token.kind != TOKEN_NAME)
         refuse_token(parser, "a name to assign to");
-    struct token name = lexer_take(lexer), symbol = lexer->token;
-    const struct binary_operator *compound = compound_operator(symbol);
-    if (compound) {
+    struct token name = lexer_take(lexer), sign = lexer->token;
+    const struct binary_operator *compound = compound_operator(sign);
+    if (compound)
         lexer_take(lexer);
-        struct symbol *target = find_symbol(parser, &name);
-        struct value old = target ? read_symbol(parser, target, &name) : read_built_in(parser, &name);
-        struct value change = parse_expression(parser);
-        parser->compiler.subject = symbol;
-        assign(parser, &name, apply_binary(&parser->compiler, compound, old, change));
-    } else {
+    else
         expect(parser, "=", "'='");
-        assign(parser, &name, parse_expression(parser));
-    }
+    struct symbol *target = find_symbol(parser, &name);
+    if (!target || target->kind == TEMPORARY)
+        assign_temporary(parser, &name, &sign, compound);
+    else if (target->kind == OPERAND)
+        assign_operand(parser, target, &name, &sign, compound);
+    else
+        REFUSE(parser, &name, "the scalar '%.*s' cannot be assigned", SPELLING(&name));
     bool next_line = lexer->token.kind == TOKEN_NAME && lexer->token.starts_line;
     if (lexer->token.kind != TOKEN_END && !next_line)
         expect(parser, ";", "an operator or ';'");
@@ -302,7 +351,7 @@ static void build_stores(struct parser *parser) {
             continue;
         struct ir_node store = {.op = IR_STORE, .index = symbol->index, .arguments = {symbol->stored}};
         store.type = builder->nodes[symbol->stored].type;
-        store.value.u32 = symbol->value.element;
+        store.value.u32 = symbol->values[0].element;
         build(builder, store);
     }
 }
@@ -348,11 +397,4 @@ jm_status expr_compile(const struct expr_source *source, struct ir_program **pro
     jm_status status = parse_program(parser, program, failure);
     free(parser);
     return status;
-}
-
-jm_type expr_written_type(const struct ir_program *program, int operand) {
-    for (uint32_t i = 0; i < program->node_count; i++)
-        if (program->nodes[i].op == IR_STORE && program->nodes[i].index == operand)
-            return program->nodes[i].value.u32;
-    return JM_TYPE_NONE;
 }

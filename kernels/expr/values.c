@@ -3,18 +3,9 @@
 
 #include <string.h>
 
-enum {
-    FITS_S64 = 1 << JM_S64,
-    FITS_U64 = 1 << JM_U64,
-    FITS_U63 = FITS_S64 | FITS_U64,
-    FITS_U32 = 1 << JM_U32 | FITS_U63,
-    FITS_S32 = 1 << JM_S32 | FITS_S64,
-    FITS_ALL = FITS_S32 | FITS_U32
-};
-
 static const uint32_t fits_of_element[TYPE_END] = {
-    [JM_S8] = FITS_S32,  [JM_U8] = FITS_ALL,  [JM_S16] = FITS_S32, [JM_U16] = FITS_ALL,
-    [JM_S32] = FITS_S32, [JM_U32] = FITS_U32, [JM_S64] = FITS_S64, [JM_U64] = FITS_U64};
+    [JM_S8] = FITS_S32,  [JM_U8] = FITS_ALL,  [JM_S16] = FITS_S32, [JM_U16] = FITS_ALL, [JM_S32] = FITS_S32,
+    [JM_U32] = FITS_U32, [JM_S64] = FITS_S64, [JM_U64] = FITS_U64, [JM_BOOL] = FITS_ALL};
 
 static const struct {
     jm_type held_as, alone; /* `alone`: its type as a new output */
@@ -27,15 +18,17 @@ static const struct {
 jm_type widened(jm_type element) {
     if (type_size(type_part(element)) >= 4)
         return element;
-    return type_is_integer(element) ? JM_S32 : type_is_complex(element) ? JM_C64 : JM_F32;
+    return type_is_real(element) ? JM_F32 : type_is_complex(element) ? JM_C64 : JM_S32;
 }
 
 struct value strong_value(node_id node, jm_type element) {
-    return (struct value){.node = node, .element = element, .fits = fits_of_element[element]};
+    int unsigned_size = element == JM_U8 || element == JM_U16 ? type_size(element) : 0;
+    return (struct value){
+        .node = node, .unsigned_size = unsigned_size, .element = element, .fits = fits_of_element[element]};
 }
 
 static struct value weak_value(node_id node, enum number_class class) {
-    return (struct value){node, true, classes[class].alone, classes[class].fits};
+    return (struct value){node, true, 0, classes[class].alone, classes[class].fits};
 }
 
 struct value literal_value(struct compiler *compiler, jm_number number) {
@@ -57,23 +50,6 @@ struct value zero_value(struct compiler *compiler, jm_type type) {
     return strong_value(node_as(compiler, zero, type), type);
 }
 
-static jm_type common_integer(struct compiler *compiler, const struct value *values, int count) {
-    struct value all = {.fits = FITS_ALL};
-    for (int i = 0; i < count; i++)
-        all.fits &= values[i].fits;
-    for (int i = 0; i < count; i++)
-        if (!values[i].is_weak && value_fits(all, value_type(compiler, values[i])))
-            return value_type(compiler, values[i]);
-    if (all.fits == FITS_U64)
-        return JM_U64;
-    for (int i = 0; i < count; i++)
-        if (values[i].is_weak && !value_fits(values[i], JM_S64))
-            lexer_fail(&compiler->lexer, compiler->subject.text,
-                       "'%.*s' has a signed value and one of 2^63 or more, and no type holds both: cast one",
-                       SPELLING(&compiler->subject));
-    return JM_S64;
-}
-
 jm_type common_type(struct compiler *compiler, const struct value *values, int count) {
     bool any_float = false, any_complex = false, strong_float = false, strong_wide = false;
     for (int i = 0; i < count; i++) {
@@ -81,7 +57,8 @@ jm_type common_type(struct compiler *compiler, const struct value *values, int c
         any_float |= !type_is_integer(type);
         any_complex |= type_is_complex(type);
         strong_float |= !values[i].is_weak && !type_is_integer(type);
-        strong_wide |= !values[i].is_weak && type_size(type_part(type)) == 8;
+        bool is_widened = type_is_integer(type) && compiler->width >= FOR_64_BITS;
+        strong_wide |= !values[i].is_weak && (is_widened || type_size(type_part(values[i].element)) == 8);
     }
     if (!any_float)
         return common_integer(compiler, values, count);
@@ -173,7 +150,9 @@ static node_id before_rounding(struct compiler *compiler, struct value value, jm
         return 0;
     }
     node_id node = value.node;
-    if (value.is_weak && type_is_integer(element))
+    if (element == JM_BOOL)
+        node = is_true(compiler, value).node;
+    else if (value.is_weak && type_is_integer(element))
         node = recast(compiler, node, value_fits(value, part) ? part : type_part(from));
     else if (value.is_weak)
         node = widened(element) == element ? recast(compiler, node, part)
@@ -184,10 +163,10 @@ static node_id before_rounding(struct compiler *compiler, struct value value, jm
 }
 
 struct value cast_value(struct compiler *compiler, struct value value, jm_type element) {
-    if (!value.is_weak && value.element == element)
-        return value;
+    if (!value.is_weak && value.element == element && value_type(compiler, value) == widened(element))
+        return type_size(element) == 8 ? strong_value(value.node, element) : value;
     node_id node = before_rounding(compiler, value, element);
-    bool is_exact = compiler->builder.nodes[node].type == element;
+    bool is_exact = element == JM_BOOL || compiler->builder.nodes[node].type == element;
     return strong_value(is_exact ? node : convert(compiler, node, element), element);
 }
 

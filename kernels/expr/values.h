@@ -10,9 +10,22 @@
 struct value {
     node_id node;
     bool is_weak;
-    jm_type element; /* the narrowest type known to hold it: an operand's or a cast's, else the node's */
-    uint32_t fits;   /* of an integer, bit t: the type t (s32, u32, s64 or u64) can hold it */
+    uint8_t unsigned_size; /* 1 or 2 if it is a u8 or a u16, or made from the bits of such values; else 0 */
+    jm_type element;       /* its type as a new output, and its size beside a real; the node's may be wider */
+    uint32_t fits;         /* of an integer, bit t: the type t (s32, u32, s64 or u64) can hold it */
 };
+
+enum {
+    FITS_S64 = 1 << JM_S64,
+    FITS_U64 = 1 << JM_U64,
+    FITS_U63 = FITS_S64 | FITS_U64, /* also a widened result that cannot be negative */
+    FITS_U32 = 1 << JM_U32 | FITS_U63,
+    FITS_S32 = 1 << JM_S32 | FITS_S64,
+    FITS_ALL = FITS_S32 | FITS_U32
+};
+
+/* What an expression is stored or cast to, which sets the least width of its arithmetic on integers. */
+enum width { FOR_32_BITS, FOR_U32, FOR_64_BITS, FOR_U64, WIDTH_COUNT };
 
 enum { RECAST_TYPES = 6 };
 
@@ -20,8 +33,9 @@ struct compiler {
     struct lexer lexer;
     struct builder builder;
     struct token subject; /* the operator, function or name that errors are about */
+    enum width width;
     int recasts_cleared;
-    node_id recasts[IR_MAX_NODES][RECAST_TYPES]; /* each weak node in the other types, or 0 */
+    node_id recasts[BUILDER_NODES][RECAST_TYPES]; /* each weak node in the other types, or 0 */
 };
 
 /* values.c */
@@ -56,6 +70,19 @@ node_id node_as(struct compiler *compiler, struct value value, jm_type type);
 struct value cast_value(struct compiler *compiler, struct value value, jm_type element);
 node_id node_to_store(struct compiler *compiler, struct value value, jm_type element);
 
+/* integers.c */
+
+enum width width_for(jm_type element);
+bool none_negative(const struct compiler *compiler, const struct value *values, int count);
+
+/* A type that holds all the values, and the type in which the operation takes them. */
+jm_type common_integer(struct compiler *compiler, const struct value *values, int count);
+jm_type integer_type(struct compiler *compiler, enum ir_op op, const struct value *values, int count);
+
+/* The value of `node`, which is the operation on these integers, not all of them weak. */
+struct value integer_result(const struct compiler *compiler, enum ir_op op, node_id node,
+                            const struct value *values, int count);
+
 /* operators.c */
 
 enum domain {
@@ -74,6 +101,7 @@ struct value operate(struct compiler *compiler, enum ir_op op, enum domain domai
 struct value operate_on_two(struct compiler *compiler, enum ir_op op, enum domain domain, struct value x,
                             struct value y);
 struct value compare(struct compiler *compiler, enum ir_op op, struct value x, struct value y);
+struct value is_true(struct compiler *compiler, struct value x);
 struct value choose(struct compiler *compiler, struct value condition, struct value x, struct value y);
 
 struct binary_operator {
@@ -95,6 +123,7 @@ struct value apply_unary(struct compiler *compiler, char symbol, struct value x)
 enum { MAX_ARGUMENTS = 3 };
 
 bool is_function(const struct token *name);
+jm_type cast_named(const struct token *name); /* JM_TYPE_NONE if it names no cast */
 
 /* Calls the function, or the cast, that the subject names. */
 struct value call_function(struct compiler *compiler, const struct value *arguments, int count);

@@ -94,8 +94,8 @@ static jm_status compile(const struct check_job *job, struct compiled *compiled,
         return FAIL(failure, JM_ERROR_INVALID, "the job has no program, or too many operands or scalars");
     struct expr_operand operands[MAX_TENSORS];
     struct expr_scalar scalars[JM_MAX_SCALARS] = {0};
-    struct expr_source source = {job->program, operands, job->tensor_count, scalars, job->scalar_count,
-                                 JM_TYPE_NONE, false};
+    struct expr_source source = {job->program, operands,          job->tensor_count,
+                                 scalars,      job->scalar_count, .acc = JM_TYPE_NONE};
     *compiled = (struct compiled){.a = find_tensor(job, "a"), .b = find_tensor(job, "b")};
     for (int i = 0; i < job->tensor_count; i++)
         operands[i] = (struct expr_operand){job->tensors[i].name, job->tensors[i].type};
@@ -108,6 +108,7 @@ static jm_status compile(const struct check_job *job, struct compiled *compiled,
             source.acc = type_of_sum(job->tensors[compiled->a].type, job->tensors[compiled->b].type);
         if (source.acc == JM_TYPE_NONE)
             return FAIL(failure, JM_ERROR_INVALID, "the product lacks an a and a b that can be multiplied");
+        source.acc_may_wrap = source.acc == JM_S32; /* whatever K is: the daemon's limit is under test */
         operands[compiled->a].name = operands[compiled->b].name = NULL;
         compiled->reads_factors = size_of(&job->tensors[compiled->a], 0) > 0;
     }
@@ -193,6 +194,9 @@ static int check_store(struct checker *checker, const struct ir_node *store, int
     for (int half = 0; half <= type_is_complex(tensor->type); half++) {
         struct range exact = half ? value->im : value->re, allowed = range_rounded(exact, part);
         long double found = half_at(checker, store->index, tensor->after, row, col, half);
+        if (part == JM_BOOL) /* the byte itself must be 0 or 1 */
+            found = element_value(JM_U8,
+                                  matrix_element(&checker->matrices[store->index], tensor->after, row, col));
         double share = share_of_bound(found, exact, type_part(store->type), part);
         if (exact.low == -INFINITY && exact.high == INFINITY)
             verdict |= UNDECIDED;
@@ -234,6 +238,13 @@ static struct box source_box(const struct checker *checker, const struct ir_node
     return (struct box){range_of(half_at(checker, node->index, before, row, col, 0)), range_of(imag)};
 }
 
+static struct box sum_as(jm_type type, const struct box *sum) {
+    if (type != JM_S32)
+        return *sum;
+    int64_t exact = (int64_t)sum->re.low;
+    return (struct box){.re = range_of(element_value(JM_S32, &exact))};
+}
+
 static void check_position(struct checker *checker, int64_t row, int64_t col, const struct box *sum) {
     const struct ir_program *program = checker->compiled.program;
     int verdict = 0;
@@ -244,7 +255,8 @@ static void check_position(struct checker *checker, int64_t row, int64_t col, co
         else if (node->argument_count > 0)
             checker->values[i] = evaluate(program, node, checker->values);
         else
-            checker->values[i] = node->op == IR_ACC ? *sum : source_box(checker, node, row, col);
+            checker->values[i] =
+                node->op == IR_ACC ? sum_as(node->type, sum) : source_box(checker, node, row, col);
     }
     checker->result.checked++;
     checker->result.wrong += (verdict & WRONG) != 0;

@@ -87,6 +87,8 @@ static void write_part(jm_type type, void *address, long double value) {
         word.f64 = (double)value;
     else if (type == JM_F32)
         word.f32 = (float)value;
+    else if (type == JM_BOOL)
+        word.u64 = value != 0;
     else
         word.u64 = type_is_real(type) ? encode(&formats[type], rounded_to_odd(value)) : saturate(type, value);
     copy_element(address, &word, type_size(type));
@@ -96,6 +98,8 @@ static inline jm_number read_part(jm_type type, const void *address) {
     union word word = {0};
     int size = type_size(type);
     copy_element(&word, address, size);
+    if (type == JM_BOOL)
+        return (jm_number){.kind = JM_UNSIGNED, .as.unsigned_integer = word.u64 != 0};
     if (type_is_unsigned(type))
         return (jm_number){.kind = JM_UNSIGNED, .as.unsigned_integer = word.u64};
     if (type_is_integer(type))
@@ -201,10 +205,18 @@ static void random_integers(jm_type type, char *data, uint64_t count, uint64_t s
     }
 }
 
+static void random_truths(char *data, uint64_t count, uint64_t seed) {
+    random_integers(JM_U8, data, count, seed);
+    for (uint64_t i = 0; i < count; i++)
+        data[i] &= 1;
+}
+
 void elements_random(jm_type type, void *data, uint64_t count, uint64_t seed) {
     jm_type part = type_part(type);
     count *= type_is_complex(type) ? 2 : 1;
-    if (type_is_integer(part))
+    if (part == JM_BOOL)
+        random_truths(data, count, seed);
+    else if (type_is_integer(part))
         random_integers(part, data, count, seed);
     else if (type_size(part) >= 4)
         random_wide_floats(part, data, count, seed);

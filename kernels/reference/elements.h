@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* Exact. Unsigned types give JM_UNSIGNED, and signed ones JM_INTEGER. */
+/* Exact. Unsigned types and bool give JM_UNSIGNED, and signed ones JM_INTEGER. */
 jm_number element_read(jm_type type, const void *address);
 
 /* Rounds once, as a store does. A type that is not complex takes the real part. */

@@ -57,8 +57,31 @@ static int box_samples(struct box z, long double complex samples[BOX_SAMPLES]) {
     return count;
 }
 
-/* Infinite and NaN arguments and results are left open here; the unit tests pin those that are defined. */
+static bool is_one_value(struct range x) {
+    return range_is_point(x) || !range_has_numbers(x);
+}
+
+/* Annex G leaves some signs open, all of them beside a NaN or where an infinite angle is met. */
+static struct range special_part(long double value, bool any_sign, jm_type type) {
+    struct range range = any_sign ? range_union(range_of(value), range_of(-value)) : range_of(value);
+    return range_rounded(range_widened(range, COMPLEX_ULPS * precision_of(type).ulp, 0), type);
+}
+
+/* A function of one argument that has an infinite or NaN part. */
+static struct box special_value(enum ir_op op, jm_type type, struct box z) {
+    long double re = z.re.has_nan ? NAN : z.re.low, im = z.im.has_nan ? NAN : z.im.low;
+    long double complex value = complex_function(op, __builtin_complex(re, im), 0);
+    bool has_angle = op == IR_EXP || (op >= IR_SIN && op <= IR_TAN) || (op >= IR_SINH && op <= IR_TANH);
+    bool any_sign = isnan(re) || isnan(im) || isnan(creall(value)) || isnan(cimagl(value)) ||
+                    (has_angle && isinf(re) && isinf(im));
+    return (struct box){special_part(creall(value), any_sign, type),
+                        special_part(cimagl(value), any_sign, type)};
+}
+
+/* Results that overflow are left open, as are quotients and powers of infinities and NaN. */
 static struct box analytic(enum ir_op op, jm_type type, struct box z, struct box w) {
+    if (op != IR_DIVIDE && op != IR_POW && !is_finite(z) && is_one_value(z.re) && is_one_value(z.im))
+        return special_value(op, type, z);
     if (!(op == IR_DIVIDE ? is_finite(z) : is_narrow(op, z)) || !is_narrow(op, w))
         return ANY_BOX;
     long double complex zs[BOX_SAMPLES], ws[BOX_SAMPLES];

@@ -160,6 +160,7 @@ static struct box float_sum(const struct sum_space *space, const struct allowanc
 void sum_block(struct sum_space *space, const struct product *product, const struct lines *rows,
                const struct lines *cols, struct box sums[BLOCK][BLOCK]) {
     jm_type type = type_of_sum(product->a.matrix.type, product->b.matrix.type);
+    type = type == JM_S32 ? JM_S64 : type; /* a program may read either width */
     for (int i = 0; i < rows->count; i++)
         for (int j = 0; j < cols->count; j++) {
             space->tallies[i][j][0] = space->tallies[i][j][1] = (struct tally){0};

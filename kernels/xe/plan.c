@@ -104,6 +104,10 @@ double xe_estimate(const struct xe_gpu *gpu, enum xe_family family, const struct
             "cast as in f32(x)");
         return -1;
     }
+    if (family >= XE_XMX && sums_bytes_widely(problem)) {
+        snprintf(reason, reason_size, NARROW_SUMS);
+        return -1;
+    }
     if (family == XE_XMX_BLOCK && describe_broken_rule(problem, reason, reason_size))
         return -1;
     struct xe_plan plan = unsliced(gpu, family, problem);

@@ -147,6 +147,9 @@ static jm_status read_product(struct form *form, const Jm__Job *job, const Jm__O
     form->b = (jm_type)b->type;
     form->precision = (jm_precision)job->precision;
     problem->sum_type = type_of_sum(form->a, form->b);
+    if (form->a == JM_BOOL || form->b == JM_BOOL)
+        return INVALID("operand '%s' is bool, which cannot be multiplied: convert it to u8",
+                       form->a == JM_BOOL ? "a" : "b");
     if (!problem->sum_type)
         return INVALID(
             "operands 'a' (%s) and 'b' (%s) cannot be multiplied: they need one type, or two 8-bit "
@@ -238,6 +241,11 @@ static jm_status use_default_program(struct form *form, const Jm__Job *job, stru
     form->has_default_program = true;
     form->problem.is_product = multiplies;
     program->source.text = texts[multiplies][adds];
+    /* With no multiplication to widen, an s32 sum can go to a wider d by the shortcut. */
+    if (multiplies && !adds && form->problem.sum_type == JM_S32 && find_scalar(job, "alpha") < 0) {
+        program->source.text = "d = acc";
+        program->scalars[SCALAR_ALPHA].name = NULL;
+    }
     program->source.acc = multiplies ? form->problem.sum_type : JM_TYPE_NONE;
     program->source.scalar_count = 2;
     give_product_slots(form, job, program);
@@ -271,6 +279,8 @@ static enum shortcut find_shortcut(const struct form *form, const struct program
     jm_type sum = form->problem.sum_type;
     if (!form->has_default_program || ir->nodes[ir->node_count - 1].type != sum)
         return SHORTCUT_NONE;
+    if (operands[SLOT_D].type == JM_BOOL || operands[SLOT_C].type == JM_BOOL)
+        return SHORTCUT_NONE;
     if (count <= SLOT_C)
         return SHORTCUT_SCALE;
     bool is_alike = is_same_kind(operands[SLOT_C].type, sum) && multiplies_in(ir, sum);
@@ -285,6 +295,7 @@ static jm_status compile(struct form *form, struct program_source *program, stru
     if (status)
         return status;
     struct problem *problem = &form->problem;
+    problem->sum_type = expr_sum_type(typed, problem->sum_type);
     problem->shortcut = find_shortcut(form, program, typed);
     status = ir_lower(typed, &lowered, failure);
     free(typed);
@@ -332,6 +343,7 @@ static jm_status fill_in(struct form *form, const Jm__Job *job, const struct bin
     }
 
     struct program_source program = {0};
+    program.source.acc_may_wrap = a && sum_may_wrap(form->a, form->b, a->sizes[a->n_sizes - 1]);
     if (job->program)
         use_own_program(form, job, &program);
     else

@@ -136,7 +136,7 @@ static void set_dimensions(struct problem *problem, struct axis *axes) {
 
 static void place_operand(const Jm__Operand *given, const struct operand_rule *rule, struct operand *operand,
                           struct axis *axes) {
-    operand->type = (jm_type)given->type;
+    operand->type = (jm_type)given->type == JM_BOOL ? JM_U8 : (jm_type)given->type;
     operand->alignment = rule->alignment;
     operand->on_device = rule->on_device;
     int group = packing_rows((jm_packing)given->packing, operand->type);

@@ -18,7 +18,7 @@ static const char help[] =
     "  --count N       cases for each product kernel; an apply kernel gets 16 times as many (default 40)\n"
     "  --seconds N     for each device; every kernel is tried once however long that takes\n"
     "  --size N        the largest job is about a product of two N x N matrices (default 1024)\n"
-    "  --programs N    distinct programs for each product kernel; an apply kernel gets 50 times as many\n"
+    "  --programs N    distinct programs for each product kernel; an apply kernel gets 64 times as many\n"
     "                  (default 2 on a GPU, where each costs a compile)\n"
     "  --threads N     each with its own queue (default: one for each processor; at most 16)\n"
     "  --near          no offsets past 2^32, which need sparse buffers of 20 GiB\n"

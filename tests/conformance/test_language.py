@@ -10,26 +10,6 @@ INF, NAN = math.inf, math.nan
 
 
 @pytest.fixture
-def apply(daemon, tmp_path):
-    """Runs a program, and returns the named outputs."""
-
-    def run(program, outputs, *options, **given):
-        arguments = []
-        for name, value in given.items():
-            if isinstance(value, np.ndarray):
-                np.save(tmp_path / f"{name}.npy", value)
-                value = tmp_path / f"{name}.npy"
-            arguments.append(f"{name}={value}")
-        for name in outputs:
-            arguments += ["-o", f"{name}={tmp_path}/{name}-out.npy"]
-        done = daemon.jmctl("submit", "apply", program, *arguments, *options)
-        assert done.returncode == 0, done.stderr
-        return [np.load(tmp_path / f"{name}-out.npy") for name in outputs]
-
-    return run
-
-
-@pytest.fixture
 def evaluate(apply):
     """Returns the value of each expression, keyed by its text."""
 
@@ -77,7 +57,7 @@ def test_precedence_is_that_of_c(evaluate):
         "x > 9 ? 1 : x > 3 ? 2 : 3": 2,
         "x >= 6": 1,
         "x <= 5": 0,
-        "x > 7 > -1": 1,
+        "(x > 7) > -1": 1,
         "- -x + +1": 7,
         "x + 0x10 + 1e1 + .5": 32.5,
         "x + 7 / 2": 9.5,
@@ -288,24 +268,64 @@ def test_complex_arithmetic(evaluate):
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-def test_complex_infinities(evaluate, dtype):
+def test_complex_special_values_follow_annex_g(evaluate, dtype):
+    """NumPy's functions are glibc's. The standard leaves open only signs: beside NaN, and of some zeros."""
+    sizes = [0, 0.5, 1, 2, 1000, np.finfo(dtype).max, INF, NAN]
+    parts = [sign * float(size) for size in sizes for sign in (1.0, -1.0)]
+    z = np.array([complex(re, im) for re in parts for im in parts], dtype)
+    z = z[~np.isfinite(z) | (z == 0)]
+    results = evaluate([f"{name}(z)" for name in COMPLEX_FUNCTIONS], z=z)
+    for name, function in COMPLEX_FUNCTIONS.items():
+        result, expected = results[f"{name}(z)"], function(z)
+        signs_count = ~np.isnan(z) & ~np.isnan(expected)
+        if name in "exp sin cos tan sinh cosh tanh".split():
+            signs_count &= np.isfinite(z.real) | np.isfinite(z.imag)
+        for part in (np.real, np.imag):
+            wrong = ~np.isclose(abs(part(result)), abs(part(expected)), 1e-6, 0, equal_nan=True)
+            wrong |= signs_count & (np.signbit(part(result)) != np.signbit(part(expected)))
+            assert not wrong.any(), f"{name} at {z[wrong]}: {result[wrong]}, not {expected[wrong]}"
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_arithmetic_on_infinities(evaluate, dtype):
     z = np.array(
         [complex(*parts) for parts in [(INF, 0), (-INF, 1), (1, INF), (INF, -INF), (-INF, -0.0)]], dtype
     )
     expected = {
-        f"{name}(z)": COMPLEX_FUNCTIONS[name](z)
-        for name in "sqrt log asin acos atan asinh acosh atanh".split()
-    }
-    expected |= {
         "1 / z": np.zeros(5),
         "z * 2": np.array([complex(2 * value.real, 2 * value.imag) for value in z]),
         "proj(z)": np.full(5, INF),
     }
-    finite_angle = np.isfinite(z.imag)
-    expected |= {
-        f"{name}(z)": np.where(finite_angle, COMPLEX_FUNCTIONS[name](z), complex(NAN, NAN))
-        for name in "exp sinh cosh".split()
+    assert_exact(evaluate(expected, z=z), expected)
+
+
+@pytest.mark.parametrize("power", [0, 1, 2, 3, 7, -2])
+def test_whole_powers_are_exact(evaluate, power):
+    z = np.array([1 + 1j, -2, 2j, 2 - 2j] + [3 + 4j, -1 + 2j] * (power >= 0), np.complex64)
+    expected = [complex(value) ** power for value in z]
+    texts = ["pow(z, p)", f"pow(z, {power})", "pow(z, n)"]
+    results = evaluate(texts, z=z, p=power, n=np.full(z.shape, power, np.int32))
+    assert_exact(results, dict.fromkeys(texts, expected))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_real_functions_are_exact_where_the_result_is_whole(evaluate, dtype):
+    n = np.arange(11)
+    expected = {
+        "pow(10, n)": 10**n,
+        "pow(n, 3)": n**3,
+        "pow(n + 0.1, p) - (n + 0.1) * (n + 0.1) == 0": n >= 0,
+        "exp2(n)": 2**n,
+        "log2(exp2(n))": n,
+        "log10(t)": n,
+        "cbrt(8 * exp2(3 * n))": 2 ** (n + 1),
+        "hypot(3 * n, 4 * n)": 5 * n,
     }
-    for text, result in evaluate(expected, z=z).items():
-        for part in (np.real, np.imag):
-            np.testing.assert_allclose(part(result), part(expected[text]), 1e-6, 1e-15, err_msg=text)
+    assert_exact(evaluate(expected, n=n.astype(dtype), t=(10**n).astype(dtype), p=2), expected)
+
+
+def test_a_zero_remainder_has_the_sign_of_x(evaluate):
+    sizes = [5e-324, 2.0**-1022, 0.5, 3, 2.0**64, 1e300, np.finfo(float).max]
+    x, y = (grid.ravel() for grid in np.meshgrid(*[sizes + [-size for size in sizes]] * 2))
+    (result,) = evaluate(["remainder(x, y)"], x=x, y=y).values()
+    assert result.tobytes() == np.array(list(map(math.remainder, x, y))).tobytes()

@@ -1,5 +1,4 @@
-/* The compiler's types, errors and output. tests/conformance/test_language.py checks what programs compute.
- */
+/* The compiler's types, errors and output. tests/conformance checks what programs compute. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,7 +71,16 @@ static void types_follow_the_contract(__attribute__((unused)) void **state) {
                  {"div(x_s32, 2)", JM_S32},
                  {"sqrt(x_u8)", JM_F64},
                  {"floor(x_s64)", JM_S64},
-                 {"x_f64 < 1", JM_S32},
+                 {"x_f64 < 1", JM_BOOL},
+                 {"~x_bool & isnan(x_f32) | !x_s8", JM_BOOL},
+                 {"x_f32 ? x_bool : bool(x_c64 == 1)", JM_BOOL},
+                 {"x_bool + x_bool", JM_S32},
+                 {"x_bool & 1", JM_S32},
+                 {"x_bool * x_f16", JM_F32},
+                 {"~x_u8", JM_U8},
+                 {"x_u16 * x_u16", JM_U32},
+                 {"x_u16 * x_u16 * x_f32", JM_F32},
+                 {"x_u16 * x_s16 + x_u16 * 32768", JM_S32},
                  {"abs(x_c64)", JM_F32},
                  {"polar(x_f32, 1)", JM_C64},
                  {"x_f32 * 0.1", JM_F32},
@@ -128,6 +136,9 @@ static void errors_name_the_cause_and_the_place(__attribute__((unused)) void **s
         {"y = relu(x_c32)", "function 'relu' is not defined for complex"},
         {"y = f32(x_c64)", "function 'f32' is not defined for complex"},
         {"out_f32 = 1i", "complex value cannot be stored to 'out_f32'"},
+        {"out_bool = 1i", "complex value cannot be stored to 'out_bool'"},
+        {"y = 0 < x_f32 <= 1", "as in 0 < x && x < 1\n  y = 0 < x_f32 <= 1\n                ^"},
+        {"y = x_s8 == x_u8 + 1 != 2", "comparisons do not chain"},
         {"y = x_f32 ^ 2", "use pow()"},
         {"y = x_f32 ** 2", "use pow()"},
         {"y = --x_f32", "no operator '--'"},
@@ -187,7 +198,8 @@ static void size_and_depth_are_bounded(__attribute__((unused)) void **state) {
     expect_error(repeated("y = ", "(", 4000, "1"), "nests more than");
     expect_error(repeated("y = ", "~", 4000, "1"), "nests more than");
     expect_error(repeated("y = ", "1?1:", 1000, "1"), "nests more than");
-    expect_error(repeated("t = x_s32; y = t", "<.5", 1200, ""), "more than 2048 operations");
+    expect_error(repeated("t = x_s32;", "t=!-!-!-!-!-!t<.5;", 220, "y = t"), "more than 2048 operations");
+    free(compile(repeated("u = x_u32; t = u", "-u", 2000, "; y = t"), 0));
     expect_error(repeated("y = 1", "+1", 1000, "+z+1"), "\n  ...1+1+1");
 
     /* 2^500 steps, unless shared values are built once. */
@@ -227,6 +239,8 @@ static void lowered_programs_are_short(__attribute__((unused)) void **state) {
                  {"y = x_f32 * (1 / sqrt(2))", 4},
                  {"y = exp(x_f32) + exp(x_f32)", 4},
                  {"y = pow(x_f32, 2)", 3},
+                 {"y = pow(x_c64, 2)", 10},
+                 {"out_f32 = x_s32 * x_f32 * x_u8", 8},
                  {"y = sin(x_f32); y = 1", 2},
                  {"y = k_real * x_c64", 7},
                  {"y = x_c32 * x_c64", 12},
@@ -258,16 +272,18 @@ static void check_node(const struct ir_program *program, uint32_t index) {
 
 /* Any operator on any values, so most of these are refused. Each # is an expression. */
 static char *write_anything(char *text, struct dice *dice, int depth) {
-    static const char *const leaves[] = {"x_u8",      "x_s32", "x_u32",     "x_u64",      "x_bf16", "x_f64",
-                                         "x_c32",     "row",   "k_natural", "k_negative", "k_u64",  "k_real",
-                                         "k_complex", "0",     "3",         "5000000000", "0.5",    "2i"};
+    static const char *const leaves[] = {"x_u8",  "x_s32",  "x_u32",      "x_u64",     "x_bf16",
+                                         "x_f64", "x_c32",  "row",        "k_natural", "k_negative",
+                                         "k_u64", "k_real", "k_complex",  "x_bool",    "x_u16",
+                                         "0",     "3",      "5000000000", "0.5",       "2i"};
     static const char *const forms[] = {
-        "(# + #)",      "(# * #)",         "(# / #)",  "(# % #)",   "(# & #)",    "(# >> #)",
-        "(# < #)",      "(# != #)",        "(# || #)", "(-#)",      "(~#)",       "(!#)",
-        "(# ? # : #)",  "div(#, #)",       "abs(#)",   "pow(#, #)", "fmax(#, #)", "fdim(#, #)",
-        "polar(#, #)",  "arg(#)",          "imag(#)",  "proj(#)",   "floor(#)",   "sqrt(#)",
-        "signbit(#)",   "u16(#)",          "e5m2(#)",  "c32(#)",    "c128(#)",    "clamp(#, #, #)",
-        "fma(#, #, #)", "round_to_tf32(#)"};
+        "(# + #)",   "(# * #)",    "(# / #)",        "(# % #)",      "(# & #)",
+        "(# >> #)",  "(# < #)",    "(# != #)",       "(# || #)",     "(-#)",
+        "(~#)",      "(!#)",       "(# ? # : #)",    "div(#, #)",    "abs(#)",
+        "pow(#, #)", "fmax(#, #)", "fdim(#, #)",     "polar(#, #)",  "arg(#)",
+        "imag(#)",   "proj(#)",    "floor(#)",       "sqrt(#)",      "bool(#)",
+        "(# - #)",   "(# << #)",   "signbit(#)",     "u16(#)",       "e5m2(#)",
+        "c32(#)",    "c128(#)",    "clamp(#, #, #)", "fma(#, #, #)", "round_to_tf32(#)"};
     if (depth == 0 || one_in(dice, 5))
         return stpcpy(text, ANY_OF(dice, leaves));
     for (const char *c = ANY_OF(dice, forms); *c; c++)
@@ -278,7 +294,8 @@ static char *write_anything(char *text, struct dice *dice, int depth) {
 
 static void whatever_compiles_is_well_typed(__attribute__((unused)) void **state) {
     static const char *const targets[] = {
-        "y = ", "out_s8 = ", "out_u64 = ", "out_f16 = ", "out_f32 = ", "out_c32 = "};
+        "y = ",       "out_s8 = ",  "out_u64 = ", "out_f16 = ", "out_f32 = ",
+        "out_c32 = ", "out_u32 = ", "out_f64 = ", "out_bool = "};
     struct dice dice = {1, 0};
     int compiled = 0;
     for (int i = 0; i < 30000; i++) {

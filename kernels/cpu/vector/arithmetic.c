@@ -3,20 +3,22 @@
 
 #include "kernels/cpu/vector/vector.h"
 
-// clang-format off
-/* With these declarations GCC calls glibc's vector forms, which are within 4 units in the last place. */
+/* With these declarations GCC calls glibc's vector forms, which are within 4 units in the last place.
+ * Left out are cbrt and the f64 log10, which miss whole results such as those of 27 and 1e7. */
 #ifndef __clang__
-#define HAS_VECTOR_FORM(name) \
-    __attribute__((simd("notinbranch"))) __typeof__(name) name; \
-    __attribute__((simd("notinbranch"))) __typeof__(name##f) name##f;
-HAS_VECTOR_FORM(exp) HAS_VECTOR_FORM(expm1) HAS_VECTOR_FORM(log) HAS_VECTOR_FORM(log1p)
-HAS_VECTOR_FORM(sin) HAS_VECTOR_FORM(cos) HAS_VECTOR_FORM(tanh) HAS_VECTOR_FORM(erf) HAS_VECTOR_FORM(erfc)
+#define HAS_VECTOR_FORM(name) __attribute__((simd("notinbranch"))) __typeof__(name) name;
+#define HAS_VECTOR_FORMS(name) HAS_VECTOR_FORM(name) HAS_VECTOR_FORM(name##f)
+// clang-format off
+#define VECTOR_FORMS(X) \
+    X(exp) X(exp2) X(expm1) X(log) X(log2) X(log1p) X(pow) X(hypot) X(erf) X(erfc) X(sin) X(cos) \
+    X(tan) X(asin) X(acos) X(atan) X(atan2) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh)
+// clang-format on
+VECTOR_FORMS(HAS_VECTOR_FORMS)
+HAS_VECTOR_FORM(log10f)
 #endif
-    // clang-format on
 
-    /* factor * e^(x + small), for x from -110 to 89. Unlike glibc's, it has no slow path for large arguments.
-     */
-    INLINE f32 scaled_exp(f32 factor, f32 x, f32 small) {
+/* factor * e^(x + small), for x from -110 to 89. Unlike glibc's, it has no slow path for large arguments. */
+INLINE f32 scaled_exp(f32 factor, f32 x, f32 small) {
     const f32 rounder = 0x1.8p23F, log2_e = 1.44269504F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
     f32 rounded = x * log2_e + rounder, power = rounded - rounder;
     f32 r = (x - power * ln2_high) + (small - power * ln2_low);

@@ -1,5 +1,6 @@
 /* The CPU back end. A tiny job runs at once on the dispatch thread; any other goes to the pool. */
 #include <math.h>
+#include <stdio.h>
 
 #include "kernels/cpu/amx.h"
 #include "proto/cgroup.h"
@@ -53,13 +54,18 @@ static void cpu_close(void) {
 
 static double cpu_estimate(const struct kernel *kernel, const struct problem *problem,
                            char reason[REASON_TEXT]) {
-    return plan_estimate(kernel->detail, &machine, problem, reason, REASON_TEXT);
+    const struct engine *engine = engine_for(kernel, problem);
+    if (!engine) {
+        snprintf(reason, REASON_TEXT, NARROW_SUMS);
+        return -1;
+    }
+    return plan_estimate(engine, &machine, problem, reason, REASON_TEXT);
 }
 
 static jm_status cpu_prepare(const struct kernel *kernel, const struct problem *problem, bool may_block,
                              void **prepared, struct failure *failure) {
     (void)may_block;
-    *prepared = plan_new(kernel->detail, &machine, problem);
+    *prepared = plan_new(engine_for(kernel, problem), &machine, problem);
     return *prepared ? JM_OK : FAIL_NO_MEMORY(failure);
 }
 

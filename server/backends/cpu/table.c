@@ -125,6 +125,15 @@ static void add_kernels(const struct family *family, const struct engine *engine
     }
 }
 
+const struct engine *engine_for(const struct kernel *kernel, const struct problem *problem) {
+    if (!sums_bytes_widely(problem))
+        return kernel->detail;
+    for (int i = 0; i < FAMILY_COUNT; i++)
+        if (families[i].takes == INTEGERS && strcmp(families[i].name, kernel->name) == 0)
+            return &engines[i];
+    return NULL;
+}
+
 void describe_kernels(struct device_facts *facts) {
     static char note[128];
     int refusal;
