@@ -8,8 +8,12 @@
 
 enum { SMALLEST_BUFFER = 64 << 10, RESIDENT_PER_STAGING = 4 };
 
+/* The program's BLAS takes over within 2 s of silence. A daemon that has been silent gets only a glance. */
+enum { SILENCE_MS = 1500, GLANCE_MS = 25 };
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t next_attempt;
+static bool was_silent;
 
 static struct state {
     jm_connection *connection;
@@ -22,6 +26,7 @@ static struct state {
 bool link_check(jm_status status) {
     if (status && !state.failed) {
         state.failed = true;
+        was_silent = status == JM_PENDING;
         tally_error(jm_error());
     }
     return !status;
@@ -35,13 +40,23 @@ const jm_device_info *link_device(void) {
     return jm_inventory_device(state.inventory, 0);
 }
 
+/* Opening a queue takes both the supervisor and the worker, and either may be the one that has stopped. */
+static bool has_woken(void) {
+    jm_connection *connection;
+    jm_queue *queue;
+    bool answers = link_check(jm_connect_bounded(NULL, GLANCE_MS, &connection)) &&
+                   link_check(jm_queue_open(connection, "auto", &queue));
+    jm_disconnect(connection);
+    return answers;
+}
+
 static void connect_to_daemon(void) {
-    uint64_t started = now_ns();
-    if (link_check(jm_connect(NULL, &state.connection)) &&
+    if (was_silent && !has_woken())
+        return;
+    was_silent = false;
+    if (link_check(jm_connect_bounded(NULL, SILENCE_MS, &state.connection)) &&
         link_check(jm_query(state.connection, "auto", &state.inventory)))
         tally_device(link_device()->name);
-    else /* a daemon that hangs must not cost its timeout at every call */
-        next_attempt = started + 100 * (now_ns() - started);
 }
 
 bool link_acquire(void) {
@@ -59,10 +74,9 @@ bool link_release(void) {
     state.grew = false;
     if (state.failed) {
         jm_inventory_free(state.inventory);
-        jm_disconnect(state.connection);
+        jm_disconnect(state.connection); /* with the staging, which a daemon that wakes may still write */
         state = (struct state){0};
-        uint64_t soonest = now_ns() + SECOND;
-        next_attempt = next_attempt > soonest ? next_attempt : soonest;
+        next_attempt = now_ns() + SECOND;
     }
     pthread_mutex_unlock(&lock);
     return was_ready;

@@ -1,10 +1,16 @@
-"""libjmblas in awkward processes: wide integers, NumPy's error state, closed descriptors, a stopped daemon."""
+"""libjmblas in awkward processes: wide integers, NumPy's errstate, closed descriptors, a stopped daemon."""
+
+import json
+import os
+import signal
+import sys
 
 import pytest
 
-from preload import FORCED, SYSTEM_LIBRARIES, need, preloaded, python, routes, run
+from preload import FORCED, PRELUDE, SYSTEM_LIBRARIES, jobs, need, preloaded, python, routes, run
 
 WIDE_BLAS = SYSTEM_LIBRARIES / "blas64/libblas64.so.3"
+FAILED, ABSENT = "own BLAS: the daemon failed during the call", "own BLAS: no daemon was available"
 
 # Each routine multiplies a 3 x 2 matrix, whose columns lie 2^32 + 100 elements apart, by its transpose.
 WIDE_CALLS = """
@@ -58,3 +64,97 @@ except FloatingPointError as error:
     done = python(script, preloaded(daemon.socket, JM_BLAS_MIN="0"))
     assert "overflow" in done.stdout
     assert routes(done.stderr) == {("dgemm", FORCED): 2}
+
+
+@pytest.mark.parametrize("closed", [(2,), (0, 1, 2)])
+def test_writes_to_closed_streams_reach_nothing(daemon, closed):
+    script = f"""
+import contextlib, os, threading, time
+def log():
+    while True:
+        for number in {closed}:
+            with contextlib.suppress(OSError):
+                os.write(number, b"\\x7f" * 4096)
+                os._exit(9)
+        time.sleep(0.0002)
+threading.Thread(target=log, daemon=True).start()
+for _ in range(10):
+    check(200, 200, 200)
+assert not any(os.path.lexists(f"/proc/self/fd/{{number}}") for number in {closed})
+"""
+    before = jobs(daemon)["done"]
+    shell = ["sh", "-c", 'exec "$@" ' + " ".join(f"{number}>&-" for number in closed), "sh"]
+    run([*shell, sys.executable, "-c", PRELUDE + script], preloaded(daemon.socket, JM_BLAS_MIN="0"))
+    assert jobs(daemon)["done"] == before + 10
+
+
+def test_descriptors_that_the_program_has_reused_are_left_alone(daemon):
+    script = """
+import os, select, socket, time
+check(100, 100, 100)
+os.closerange(3, 9999)
+pairs = [socket.socketpair() for _ in range(20)]
+def check_pairs():
+    assert not select.select([end for pair in pairs for end in pair], [], [], 0)[0]
+    for first, second in pairs:
+        assert first.send(b"x") and second.recv(9) == b"x"
+if os.fork() == 0:
+    check_pairs()
+    os._exit(0)
+assert os.wait()[1] == 0
+check(300, 300, 300)
+check_pairs()
+time.sleep(1.1)
+check(300, 300, 300)
+check_pairs()
+"""
+    done = python(script, preloaded(daemon.socket, JM_BLAS_MIN="0"))
+    assert routes(done.stderr) == {("dgemm", FORCED): 2, ("dgemm", FAILED): 1}
+
+
+@pytest.fixture
+def stoppable(start_daemon):
+    """A daemon, and the ids of its supervisor and its worker."""
+    daemon = start_daemon()
+    assert daemon.jmctl("submit", "gemm", "--random", "4x4:4x4").returncode == 0
+    (device,) = json.loads(daemon.jmctl("status", "--json").stdout)["devices"]
+    pids = {"supervisor": daemon.process.pid, "worker": device["pid"]}
+    yield daemon, pids
+    for pid in pids.values():
+        os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize(
+    "stopped, is_new, route",
+    [(["supervisor", "worker"], False, FAILED), (["supervisor"], True, ABSENT)],
+)
+def test_a_stopped_daemon_costs_one_wait_and_is_used_again_once_it_wakes(stoppable, stopped, is_new, route):
+    daemon, pids = stoppable
+    script = f"""
+import os, signal, time
+def staging():
+    return {{line.split()[4] for line in open("/proc/self/maps") if "jm-buffer" in line}}
+def send(number):
+    for pid in {[pids[name] for name in stopped]}:
+        os.kill(pid, number)
+def seconds_for_a_call():
+    start = time.monotonic()
+    check(60, 60, 60)
+    return time.monotonic() - start
+if not {is_new}:
+    check(60, 60, 60)
+abandoned = staging()
+send(signal.SIGSTOP)
+first = seconds_for_a_call()
+assert not staging()
+time.sleep(1.1)
+assert seconds_for_a_call() < first < 5  # 1.5 s on an idle machine; the supervisor's own timeout is 10
+send(signal.SIGCONT)
+signal.alarm(30)
+while not staging():
+    time.sleep(0.2)
+    check(60, 60, 60, np.float32)
+assert not staging() & abandoned
+"""
+    sent = routes(python(script, preloaded(daemon.socket, JM_BLAS_MIN="0")).stderr)
+    assert sent["dgemm", route] and sent["dgemm", ABSENT] and sent["sgemm", FORCED] == 1

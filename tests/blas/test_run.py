@@ -66,8 +66,19 @@ def test_ranks_share_a_daemon_until_the_last_exits(job, start_rank):
 
 
 def test_other_jobs_and_other_gpus_get_other_daemons(job, start_rank):
-    envs = [job, {**job, "SLURM_JOB_ID": uuid.uuid4().hex}, {**job, "CUDA_VISIBLE_DEVICES": "7"}]
-    assert len({socket_of(start_rank(env)) for env in envs}) == 3
+    changes = [{"SLURM_JOB_ID": uuid.uuid4().hex}, {"CUDA_VISIBLE_DEVICES": "7"}, {"ZE_AFFINITY_MASK": "7"}]
+    envs = [job, *({**job, **change} for change in changes)]
+    assert len({socket_of(start_rank(env)) for env in envs}) == 4
+
+
+def test_ranks_share_a_daemon_only_if_they_may_open_the_same_gpus(job, start_rank, tmp_path):
+    gpus = ["nvidia0", "nvidia1", "dri/renderD128", "nvidia-caps/nvidia-cap21"]
+    for name in gpus:
+        (tmp_path / "dev" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "dev" / name).touch()
+    env = {**job, "LD_PRELOAD": str(BUILD / "tests/blas/libdevice_cgroup.so"), "MOCK_ROOT": str(tmp_path)}
+    paths = [socket_of(start_rank({**env, "MOCK_DENIED": name})) for name in [*gpus, gpus[0]]]
+    assert len(set(paths)) == 4 and paths[0] == paths[-1]
 
 
 def test_a_rank_may_arrive_while_the_daemon_is_stopping(job):
@@ -75,15 +86,44 @@ def test_a_rank_may_arrive_while_the_daemon_is_stopping(job):
         assert jmctl_run("--", JMCTL, "status", env=job).returncode == 0
 
 
+def daemon_behind(socket):
+    with sockets.socket(sockets.AF_UNIX) as probe:
+        probe.connect(str(socket))
+        return struct.unpack("3i", probe.getsockopt(sockets.SOL_SOCKET, sockets.SO_PEERCRED, 12))[0]
+
+
 def test_a_killed_daemon_leaves_no_folder(job, start_rank):
     rank = start_rank(job)
     socket = socket_of(rank)
-    with sockets.socket(sockets.AF_UNIX) as probe:
-        probe.connect(str(socket))
-        pid, _, _ = struct.unpack("3i", probe.getsockopt(sockets.SOL_SOCKET, sockets.SO_PEERCRED, 12))
-    os.kill(pid, signal.SIGKILL)
+    os.kill(daemon_behind(socket), signal.SIGKILL)
     rank.communicate()
     wait_until(lambda: not socket.parent.exists())
+
+
+def test_a_stopped_private_daemon_holds_up_no_rank_and_ends_with_the_last(job, start_rank):
+    rank = start_rank(job)
+    socket = socket_of(rank)
+    os.kill(daemon_behind(socket), signal.SIGSTOP)
+    assert jmctl_run("printenv", "JM_SOCKET", env=job).stdout == f"{socket}\n"
+    rank.communicate()
+    wait_until(lambda: not socket.parent.exists())
+
+
+def test_a_private_daemon_stands_in_for_a_stopped_one(job, start_daemon):
+    stopped = start_daemon()
+    stopped.process.send_signal(signal.SIGSTOP)
+    try:
+        done = jmctl_run(
+            *PRODUCT, env={**job, "JM_SOCKET": stopped.socket, "JM_BLAS_MIN": "0", "JM_BLAS_LOG": "1"}
+        )
+    finally:
+        stopped.process.send_signal(signal.SIGCONT)
+    assert done.returncode == 0 and "forced" in done.stderr
+
+
+def test_a_program_that_closes_every_descriptor_keeps_its_daemon(job):
+    script = f"import os, time; os.closerange(3, 9999); time.sleep(0.5); {PRODUCT[-1]}"
+    assert "forced" in run([JMCTL, "run", *PRODUCT[:-1], script], {**job, "JM_BLAS_MIN": "0"}).stderr
 
 
 def test_a_script_may_redirect_any_descriptor(job):

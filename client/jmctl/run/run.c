@@ -11,6 +11,7 @@
 #include "client/jmctl/command.h"
 #include "client/jmctl/run/shared_daemon.h"
 #include "jm.h"
+#include "proto/standard.h"
 
 /* As in the shell. */
 enum { EXIT_CANNOT_RUN = 126, EXIT_NO_PROGRAM = 127 };
@@ -67,7 +68,7 @@ static jm_status preload_library(struct failure *failure) {
 }
 
 static jm_status provide_daemon(struct failure *failure) {
-    if (daemon_answers(NULL))
+    if (daemon_answers())
         return JM_OK;
     char jmd[PATH_MAX];
     jm_status status = find_beside("/proc/self/exe", "jmd", jmd, failure);
@@ -86,7 +87,9 @@ int run_command(int argc, char **argv) {
         return finish(
             BAD_ARGUMENT(&failure, "run takes no options, and needs a program: jmctl run -- PROGRAM"),
             &failure);
+    unsigned filled = standard_fill();
     jm_status status = provide_daemon(&failure);
+    standard_vacate(filled);
     if (status || (status = preload_library(&failure)))
         return finish(status, &failure);
     execvp(*program, program);

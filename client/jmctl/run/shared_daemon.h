@@ -6,11 +6,11 @@
 
 #include "proto/failure.h"
 
-/* A NULL path means wherever clients look. */
-bool daemon_answers(const char *socket_path);
+/* Wherever clients look, and within a second. */
+bool daemon_answers(void);
 
 /* Starts the program `jmd` unless another rank has, and sets JM_SOCKET. It leaves a descriptor open across
- * exec: the daemon runs until every rank's copies of that are closed. */
+ * exec: the daemon runs until every rank has exited, and all copies of that are closed. */
 jm_status shared_daemon_join(const char *jmd, struct failure *failure);
 
 #endif
