@@ -9,6 +9,8 @@
 
 #include "proto/standard.h"
 
+enum { MOST_TRIES = 100 };
+
 /* The serial tells apart two descriptors that had the same number and the same file. */
 struct record {
     uint64_t serial;
@@ -34,8 +36,11 @@ static bool is_ours(struct descriptor descriptor) {
         return false;
     const struct record *record = &records[descriptor.number];
     struct stat file;
-    return fstat(descriptor.number, &file) == 0 && file.st_dev == record->device &&
-           file.st_ino == record->inode;
+    int result = fstat(descriptor.number, &file);
+    /* Want of memory says nothing about whose it is, and a wrong "no" would leak it. */
+    for (int tries = 0; result < 0 && errno == ENOMEM && tries < MOST_TRIES; tries++)
+        result = fstat(descriptor.number, &file);
+    return result == 0 && file.st_dev == record->device && file.st_ino == record->inode;
 }
 
 static void close_if_ours(struct descriptor descriptor) {
