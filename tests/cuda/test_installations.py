@@ -29,10 +29,10 @@ def gpus_of(daemon):
 
 def test_a_driver_of_an_older_major_version_is_named_with_the_runtime(start_daemon):
     daemon = start_daemon("--devices", "cpu,cuda", env=playing(JM_SIMULATED_DRIVER=f"{MAJOR - 1}040"))
-    assert gpus_of(daemon) == []
+    (gpu,) = gpus_of(daemon)
     assert (
         f"supports CUDA {MAJOR - 1}.4, which is too old for this worker's runtime, CUDA {MAJOR}."
-        in daemon.log()
+        in gpu["note"]
     )
 
 

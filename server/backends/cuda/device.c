@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/log.h"
-
 enum { OLDEST_ARCH = 75, OLDEST_TMA_ARCH = 90 };
 
 #define YIELD_NS (200 * MICROSECOND)
@@ -60,9 +58,8 @@ int device_count(struct failure *failure) {
     setenv("CUDA_MODULE_LOADING", "EAGER", 1);
     int count = 0;
     jm_status status = count_gpus(&count, failure);
-    if (status && status != JM_ERROR_NOT_FOUND)
-        log_line(LOG_WARNING, "%s", failure->text);
-    return status ? 0 : count;
+    /* A driver that does not start is taken to have one GPU, which is then listed with the cause. */
+    return status ? status != JM_ERROR_NOT_FOUND : count;
 }
 
 static int attribute(enum cudaDeviceAttr which) {
@@ -147,7 +144,8 @@ static cudaError_t create_streams(void) {
 
 jm_status device_open(int index, struct device_facts *facts, struct failure *failure) {
     device.index = index;
-    if (driver_load(failure) || describe(facts, failure) ||
+    int count;
+    if (count_gpus(&count, failure) || driver_load(failure) || describe(facts, failure) ||
         device_check(cudaSetDevice(index), "opening the GPU", failure) ||
         device_check(create_streams(), "creating streams", failure) ||
         device_check(cudaHostAlloc((void **)&device.control, sizeof *device.control, 0), "pinning memory",
