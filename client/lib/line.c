@@ -98,18 +98,18 @@ static uint64_t wait_for_socket(const struct line *line, uint64_t most_ns) {
 static jm_status drain(struct line *line, const struct witness *witness, Jm__Reply **last,
                        struct failure *failure) {
     jm_status status;
-    for (uint64_t quiet = 0; (status = exchange(line, last, failure)) == JM_PENDING;) {
+    for (uint64_t quiet = 0, asked = 0; (status = exchange(line, last, failure)) == JM_PENDING;) {
         uint64_t limit = line->patience->is_silent ? GRACE_NS : line->patience->silence_ns;
-        bool asks = witness && witness->interval_ns < limit && limit != FOREVER;
-        if (asks)
-            limit = witness->interval_ns;
-        if (quiet < limit) {
-            quiet += wait_for_socket(line, limit - quiet);
-        } else if (asks && witness->answers(witness->subject)) {
-            quiet = 0;
-        } else {
+        if (quiet >= limit) {
             line->patience->is_silent = true;
             return fail_silent(failure);
+        }
+        uint64_t next = witness && limit != FOREVER ? asked + witness->interval_ns : FOREVER;
+        if (!witness || quiet < next) {
+            quiet += wait_for_socket(line, (next < limit ? next : limit) - quiet);
+        } else {
+            uint64_t start = now_ns();
+            asked = quiet = witness->answers(witness->subject) ? 0 : quiet + now_ns() - start;
         }
     }
     if (status)

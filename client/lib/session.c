@@ -103,32 +103,51 @@ void session_close(struct session *session) {
     line_close(&session->line);
 }
 
-/* A request may wait long for a device to start, but a newcomer is greeted, or turned away, at once. */
-static bool greets_a_newcomer(void *subject) {
-    const struct session *session = subject;
+/* On a new connection, since the session's own may be waiting for a reply, or closed. */
+static jm_status ask_status(const struct session *session, uint64_t silence_ns, Jm__Reply **reply) {
     struct session newcomer;
     struct failure failure;
-    jm_status status =
-        session_open(&newcomer, session->address.sun_path, session->patience.silence_ns, &failure);
+    Jm__Request request = empty_request(JM__REQUEST__BODY_STATUS);
+    jm_status status = session_open(&newcomer, session->address.sun_path, silence_ns, &failure);
+    if (!status)
+        status = line_call(&newcomer.line, NULL, &request, -1, JM__REPLY__BODY_STATUS, reply, &failure);
     session_close(&newcomer);
-    return status == JM_OK || status == JM_ERROR_LIMIT;
+    return status;
+}
+
+struct call {
+    const struct session *session;
+    const char *device; /* on which it opens a queue, or NULL */
+};
+
+/* A request may wait long for a device to start. If the device runs, it is its worker that is silent. */
+static bool is_under_way(void *subject) {
+    const struct call *call = subject;
+    Jm__Reply *reply;
+    jm_status status = ask_status(call->session, call->session->patience.silence_ns, &reply);
+    if (status)
+        return status == JM_ERROR_LIMIT;
+    bool runs = false;
+    for (size_t i = 0; call->device && i < reply->status->n_devices; i++) {
+        const Jm__DeviceStatus *device = reply->status->devices[i];
+        if (device->name && device->state && strcmp(device->name, call->device) == 0)
+            runs = strcmp(device->state, "running") == 0;
+    }
+    message_free(reply);
+    return !runs;
 }
 
 jm_status session_call(struct session *session, const Jm__Request *request, int descriptor,
                        Jm__Reply__BodyCase expected, Jm__Reply **reply, struct failure *failure) {
-    struct witness witness = {LOOK_NS, greets_a_newcomer, session};
+    bool opens = request->body_case == JM__REQUEST__BODY_OPEN_QUEUE;
+    struct witness witness = {LOOK_NS, is_under_way,
+                              &(struct call){session, opens ? request->open_queue->device : NULL}};
     return line_call(&session->line, &witness, request, descriptor, expected, reply, failure);
 }
 
 bool session_may_have_worker(const struct session *session, uint32_t pid) {
-    struct session newcomer;
-    struct failure failure;
-    Jm__Request request = empty_request(JM__REQUEST__BODY_STATUS);
     Jm__Reply *reply;
-    jm_status status = session_open(&newcomer, session->address.sun_path, LOOK_NS, &failure);
-    if (!status)
-        status = session_call(&newcomer, &request, -1, JM__REPLY__BODY_STATUS, &reply, &failure);
-    session_close(&newcomer);
+    jm_status status = ask_status(session, LOOK_NS, &reply);
     if (status)
         return status != JM_ERROR_NO_DAEMON;
     bool has_it = false;

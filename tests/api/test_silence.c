@@ -86,6 +86,14 @@ static void every_call_gives_up_and_can_be_repeated(void **state) {
     assert_true(floats[0] == 3);
 }
 
+static void a_stopped_worker_is_silence_though_the_supervisor_answers(void **state) {
+    (void)state;
+    jm_queue *other;
+    open_with(SILENCE_MS);
+    stop_process(daemon_pids.worker);
+    assert_fails(jm_queue_open(connection, "cpu:0", &other), JM_PENDING, "does not answer");
+}
+
 static void a_job_that_was_sent_has_a_ticket(void **state) {
     (void)state;
     jm_ticket ticket;
@@ -127,6 +135,7 @@ static void a_full_queue_gives_up_and_closing_cancels(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_long_job_is_not_silence), TEST(every_call_gives_up_and_can_be_repeated),
+        TEST(a_stopped_worker_is_silence_though_the_supervisor_answers),
         TEST(a_job_that_was_sent_has_a_ticket), TEST(a_full_queue_gives_up_and_closing_cancels)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
