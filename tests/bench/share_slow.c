@@ -8,7 +8,7 @@
 
 enum { SMALL_SIDE = 256, LARGE_SIDE = 2048, PAGE_FLOATS = 1024, SPARSE_SIDE = 1024 };
 
-static const double seconds = 3, interval_seconds = 10e-3, target_ms = 20;
+static const double seconds = 3, interval_seconds = 20e-3, target_ms = 20;
 
 static jm_tensor new_matrix(const struct bench_device *device, int64_t side, int64_t step) {
     jm_tensor matrix = jm_matrix(NULL, 0, JM_F32, side, side);
