@@ -45,7 +45,7 @@ double faults_in(const struct problem *problem, int slot, int64_t rows, int64_t 
         batches = pieces(batches, problem->batch_sizes[i]);
     }
     bool clears_huge_pages = operand->on_device && problem->program->written >> slot & 1;
-    return fmax(spread.pages, clears_huge_pages ? spread.huge_pages * HUGE_PAGE_FAULTS : 0);
+    return fmax(spread.pages, clears_huge_pages ? (spread.huge_pages - 1) * HUGE_PAGE_FAULTS : 0);
 }
 
 /* How many elements to go on by so as to miss no page. */
@@ -54,7 +54,7 @@ static int page_step(ptrdiff_t stride) {
 }
 
 void touch_pages(struct pace *pace, const struct layout *layout, const char *matrix, struct region region) {
-    enum { RUN = 256 };
+    enum { RUN = 128 };
     int row_step = page_step(layout->row_stride), column_step = page_step(layout->column_stride);
     for (int r = 0; r < region.rows; r += row_step) {
         for (int64_t first = 0; first < region.columns; first += (int64_t)RUN * column_step) {

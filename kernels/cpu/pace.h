@@ -12,7 +12,7 @@
 enum {
     CLOCK_CYCLES = 32768,   /* the estimated work between two looks at the clock */
     ACTION_CYCLES = 131072, /* the most in one action, where an action can be cut */
-    FAULT_CYCLES = 32,      /* what a page that may fault counts for */
+    FAULT_CYCLES = 128,     /* what a page that may fault counts for */
     MAX_ACTION_FAULTS = 2048
 };
 
@@ -38,7 +38,7 @@ static inline bool pace_admits(struct pace *pace, int64_t cycles) {
 }
 
 /* The most page faults that this much of an operand can take, in each of so many batches. One that clears a
- * huge page counts as many. */
+ * huge page counts as many, but for the first, which neighbouring regions are likely to share. */
 double faults_in(const struct problem *problem, int slot, int64_t rows, int64_t columns, int64_t batches);
 
 /* Reads from each page of a region, a few hundred to an action. */

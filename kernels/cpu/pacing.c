@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/plan.h"
 
-enum { TILE_OVERHEAD_CYCLES = 128 };
+enum { TILE_OVERHEAD_CYCLES = 128, MAX_PROGRAM_FAULTS = CLOCK_CYCLES / FAULT_CYCLES };
 
 /* Of the operands in `slots`, which have the result's shape. Rows and columns are the blocking's. */
 static double result_faults(const struct plan *plan, uint32_t slots, int64_t rows, int64_t columns,
@@ -35,10 +35,16 @@ static double all_faults(const struct plan *plan, int64_t batches) {
            factor_faults(plan, true, blocking->n, blocking->k, batches);
 }
 
+/* What the faults of those operands count for, on average over the batches of a unit. */
+static int result_cycles(const struct plan *plan, uint32_t slots, int rows, int columns) {
+    int64_t batches = least(plan->blocking.blocks_per_unit, plan->problem->batch_count);
+    return (int)(FAULT_CYCLES * result_faults(plan, slots, rows, columns, batches) / (double)batches);
+}
+
 /* Above 1, the region is too much for one action. */
 static double program_load(const struct plan *plan, double cost, int rows, int columns) {
     return fmax(cost * rows * columns / ACTION_CYCLES,
-                result_faults(plan, program_slots(plan), rows, columns, 1) / MAX_ACTION_FAULTS);
+                result_faults(plan, program_slots(plan), rows, columns, 1) / MAX_PROGRAM_FAULTS);
 }
 
 static int half_of(int size) {
@@ -52,18 +58,20 @@ static void size_program_action(const struct plan *plan, int rows, struct pacing
     double cost = program_cost(plan->problem, blocking->transposed);
     int columns = blocking->block_columns;
     int fewest_rows = program_crosses(plan->problem, blocking->transposed) ? VECTOR_GRAIN : 1;
-    while (program_load(plan, cost, rows, columns) > 1 && (rows > 1 || columns > VECTOR_GRAIN)) {
+    for (double load; (load = program_load(plan, cost, rows, columns)) > 1;) {
         double shorter = program_load(plan, cost, half_of(rows), columns),
                narrower = program_load(plan, cost, rows, half_of(columns));
-        if (columns <= VECTOR_GRAIN || (rows > fewest_rows && shorter < 1.5 * narrower))
+        if (columns > VECTOR_GRAIN && (rows <= fewest_rows || shorter > 1.5 * narrower))
+            columns = half_of(columns);
+        else if (columns > VECTOR_GRAIN || shorter < 0.9 * load)
             rows = half_of(rows);
         else
-            columns = half_of(columns);
+            break;
     }
     pacing->program_rows = rows;
     pacing->program_columns = columns;
-    pacing->program_cycles = (int)(cost * rows * columns +
-                                   FAULT_CYCLES * result_faults(plan, program_slots(plan), rows, columns, 1));
+    pacing->program_cycles =
+        (int)(cost * rows * columns) + result_cycles(plan, program_slots(plan), rows, columns);
 }
 
 static double multiplying_cycles(const struct plan *plan, int64_t rows, int64_t columns) {
@@ -77,10 +85,10 @@ static void weigh_product(const struct plan *plan, struct pacing *pacing) {
     const struct blocking *blocking = &plan->blocking;
     int rows = blocking->strip_rows, columns = blocking->block_columns, depth = blocking->chunk_depth;
     double a = factor_faults(plan, false, rows, depth, 1), b = factor_faults(plan, true, columns, depth, 1);
-    double d = result_faults(plan, plan->problem->program->written, rows, columns, 1);
     pacing->touches_a = a > MAX_ACTION_FAULTS;
     pacing->touches_b = b > MAX_ACTION_FAULTS;
-    pacing->strip_cycles = (int)(FAULT_CYCLES * (a + d));
+    pacing->strip_cycles =
+        (int)(FAULT_CYCLES * a) + result_cycles(plan, plan->problem->program->written, rows, columns);
     pacing->panel_cycles = (int)(FAULT_CYCLES * b);
     pacing->tile_cycles =
         TILE_OVERHEAD_CYCLES + (int)multiplying_cycles(plan, least(rows, blocking->tile_rows),

@@ -286,7 +286,7 @@ static struct seat *take_seat(struct task *task, struct job *job, uint64_t now) 
     atomic_store(&seat->width, job->schedule->threads);
     atomic_store(&seat->credit, 0);
     atomic_store(&seat->opened, now);
-    atomic_store(&seat->deadline, now + (seat->is_short ? expected : SLICE_NS));
+    atomic_store(&seat->deadline, now + (expected < SLICE_NS ? expected : SLICE_NS));
     atomic_fetch_or(&pool.taken_seats, UINT64_C(1) << index);
     return seat;
 }
