@@ -194,7 +194,6 @@ SQUARE = np.ones((2, 2))
         (SQUARE, {"apply": "d = acc\0 + 1"}, ValueError, "null"),
         (SQUARE, {"out": np.broadcast_to(0.0, (2, 2))}, ValueError, "read-only"),
         (SQUARE, {"out": SQUARE.tolist()}, TypeError, "must be a NumPy array"),
-        (SQUARE, {"dtype": bool}, TypeError, "bool"),
         (SQUARE.astype(object), {}, TypeError, "object"),
         (np.ma.array(SQUARE), {}, TypeError, "mask"),
         (SQUARE, {"alpha": 2**64}, OverflowError, "alpha"),

@@ -1,8 +1,8 @@
 """Matrix products and element-wise programs, on the devices that the jm daemon owns."""
 
 from ._array import Array, array, zeros
-from ._devices import Combination, Device, devices
+from ._devices import Combination, Device, Rate, devices
 from ._library import Error
 from ._operations import apply, matmul
 
-__all__ = ["Array", "Combination", "Device", "Error", "apply", "array", "devices", "matmul", "zeros"]
+__all__ = ["Array", "Combination", "Device", "Error", "Rate", "apply", "array", "devices", "matmul", "zeros"]

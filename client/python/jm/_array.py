@@ -17,6 +17,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _job
+from ._descriptor import standard_filled
+from ._interrupted import check_usable
 from ._memory import HOST, Memory, allocate, device_of, memory_of
 from ._types import type_code
 
@@ -87,7 +89,7 @@ class Array:
         return Array(view)
 
     def __setitem__(self, index: Any, values: ArrayLike) -> None:
-        target, source = self[index]._view, view_of(values)
+        target, source = view_of(self[index]), view_of(values)
         if memory_of(source) is self._memory and np.may_share_memory(source, target):
             source = array(values, device=self.device)._view
         if device_of(source):
@@ -100,6 +102,7 @@ class Array:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False and dtype is not None and self.dtype != np.dtype(dtype):
             raise ValueError(f"an array of {self.dtype} cannot become {np.dtype(dtype)} without a copy")
+        check_usable(self._view)
         if self.device == HOST:
             return self._view.astype(dtype or self.dtype, copy=bool(copy)).view()
         if copy is False:
@@ -138,7 +141,9 @@ def view_of(values: ArrayLike) -> NDArray[Any]:
     """For an array on a device this has the right shape and strides, but not the values."""
     if isinstance(values, np.ma.MaskedArray):
         raise TypeError("jm would ignore the mask of a masked array; pass array.filled(value)")
-    return values._view if isinstance(values, Array) else np.asarray(values)
+    view = values._view if isinstance(values, Array) else np.asarray(values)
+    check_usable(view)
+    return view
 
 
 def zeros(shape: int | Sequence[int], dtype: DTypeLike = np.float64, device: str = HOST) -> Array:
@@ -154,9 +159,7 @@ def zeros(shape: int | Sequence[int], dtype: DTypeLike = np.float64, device: str
 def array(values: ArrayLike, dtype: DTypeLike | None = None, device: str = HOST) -> Array:
     """A copy of `values` in shared memory ("host"), or on a device such as "auto" or "cuda:0"."""
     source = view_of(values)
-    if dtype is None:
-        dtype = np.uint8 if source.dtype == bool else source.dtype
-    result = zeros(source.shape, dtype, device)
+    result = zeros(source.shape, source.dtype if dtype is None else dtype, device)
     result[...] = values if isinstance(values, Array) else source
     return result
 
@@ -181,14 +184,16 @@ def _linger_at_exit(_pid: int) -> None:
 
 
 def _receive(descriptor: Any, size: int, location: str, *layout: Any) -> Array:
-    return Array(Memory(size, location, descriptor.detach()).view(*layout))
+    with standard_filled():
+        return Array(Memory(size, location, descriptor.detach()).view(*layout))
 
 
 def _send(sent: Array) -> tuple[Any, ...]:
     _linger_at_exit(os.getpid())
-    memory, view = sent._memory, sent._view
+    memory, view = sent._memory, view_of(sent)
     layout = (view.shape, view.dtype, memory.offset_of(view), view.strides)
-    return _receive, (DupFd(memory.share()), memory.size, memory.location, *layout)
+    with standard_filled():
+        return _receive, (DupFd(memory.share()), memory.size, memory.location, *layout)
 
 
 ForkingPickler.register(Array, _send)

@@ -26,6 +26,15 @@ class Combination:
 
 
 @dataclass(frozen=True)
+class Rate:
+    """Measured on a large product whose factors are of this type and lie on the device."""
+
+    type: str
+    precision: str
+    flops: float
+
+
+@dataclass(frozen=True)
 class Device:
     name: str
     uuid: str
@@ -35,6 +44,8 @@ class Device:
     note: str  # what the device cannot do, and why
     memory: int  # bytes
     combinations: tuple[Combination, ...] = field(repr=False)
+    rates: tuple[Rate, ...] = field(repr=False)
+    link_rate: float  # bytes a second from host memory; 0 if the device works in place
 
 
 def _combination(info: c.Combination) -> Combination:
@@ -49,7 +60,13 @@ def _device(info: c.DeviceInfo) -> Device:
         for name in ("name", "uuid", "model", "arch", "engine", "note")
     }
     combinations = tuple(map(_combination, info.combinations[: info.combination_count]))
-    return Device(**texts, memory=info.memory, combinations=combinations)
+    rates = tuple(
+        Rate(c.TYPES[rate.type], c.PRECISIONS[rate.precision], rate.flops)
+        for rate in info.rates[: info.rate_count]
+    )
+    return Device(
+        **texts, memory=info.memory, combinations=combinations, rates=rates, link_rate=info.link_rate
+    )
 
 
 def devices() -> list[Device]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _library as c
+from ._interrupted import abandon
 from ._memory import HOST, Memory, allocate, device_of, memory_of
 from ._program import names_in
 from ._session import Lane, borrow_lane
@@ -25,9 +26,9 @@ _OVERLAP_STEPS: Any = 4096  # NumPy takes any bound, though its stubs allow only
 _WAIT_MS = 50  # between chances for Python to raise KeyboardInterrupt
 
 
-def _in_reach(view: NDArray[Any]) -> bool:
+def _in_reach(view: NDArray[Any], lane: Lane) -> bool:
     memory = memory_of(view)
-    if memory is None or not view.dtype.isnative:
+    if memory is None or not view.dtype.isnative or memory.is_cut_off(lane.connection):
         return False
     return not any(step % view.itemsize for step in (memory.offset_of(view), *view.strides))
 
@@ -51,7 +52,7 @@ def _dense_strides(view: NDArray[Any]) -> tuple[int, ...]:
 def _staging(lane: Lane, size: int) -> Memory:
     if size > _MOST_STAGING_KEPT:
         return allocate(size, HOST)
-    if lane.staging is None or lane.staging.size < size:
+    if lane.staging is None or lane.staging.size < size or lane.staging.is_cut_off(lane.connection):
         lane.staging = allocate(1 << max(16, (size - 1).bit_length()), HOST)
     return lane.staging
 
@@ -65,7 +66,7 @@ def _stand_ins(lane: Lane, views: Views, factors: Collection[str]) -> Views:
     places: dict[object, int] = {}
     size = 0
     for name, view in views.items():
-        if not _in_reach(view):
+        if not _in_reach(view, lane):
             identity = (view.ctypes.data, view.shape, view.strides, view.dtype, name in factors)
             if identity not in places:
                 places[identity] = size
@@ -115,22 +116,28 @@ def _check_operands(views: Views, written: Collection[str]) -> None:
             raise ValueError(f"'{name}' has {view.ndim} dimensions; jm takes up to {c.MAX_RANK}")
         if name in written and not view.flags.writeable:
             raise ValueError(f"'{name}' is written, but the array is read-only")
-        if name in written and view.dtype == bool:
-            raise TypeError(f"'{name}' is written, but jm cannot store to bool; use uint8")
     # The daemon cannot see this in staged copies.
     for one, other in itertools.combinations((name for name in views if name in written), 2):
         if np.may_share_memory(views[one], views[other], _OVERLAP_STEPS):
             raise ValueError(f"'{one}' and '{other}' are both written, but overlap")
 
 
-def _submit_and_wait(lane: Lane, job: c.Job, views: Views) -> None:
+def _submit_and_wait(lane: Lane, job: c.Job, views: Views, written: Collection[str]) -> None:
     buffers: list[c.Handle] = []  # alive until the job has ended
     job.operands = (c.Operand * len(views))(*(_describe(*item, lane, buffers) for item in views.items()))
     job.operand_count = len(views)
     ticket = ctypes.c_uint64()
-    c.check(c.lib.jm_submit(lane.queue, ctypes.byref(job), ctypes.byref(ticket)))
-    while (status := c.lib.jm_wait(lane.queue, ticket, _WAIT_MS, None)) == c.PENDING:
-        pass
+    try:
+        status = c.BUSY  # from a wait, it means that a daemon which had been silent did not take the job
+        while status == c.BUSY:
+            if status := c.answered(c.lib.jm_submit, lane.queue, ctypes.byref(job), ctypes.byref(ticket)):
+                break
+            while (status := c.lib.jm_wait(lane.queue, ticket, _WAIT_MS, None)) == c.PENDING:
+                pass
+    except BaseException:
+        if ticket:
+            abandon(lane, ticket, [views[name] for name in written if name in views])
+        raise
     c.check(status)
 
 
@@ -163,12 +170,10 @@ def run(
         for name, stand_in in stand_ins.items():
             if name in names.read or name not in names.written:
                 np.copyto(_without_repeats(stand_in), _without_repeats(views[name]))
-        _submit_and_wait(lane, job, {**views, **stand_ins})
+        _submit_and_wait(lane, job, {**views, **stand_ins}, names.written)
         for name in stand_ins.keys() & names.written:
             np.copyto(views[name], stand_ins[name])
 
 
 def copy(destination: NDArray[Any], source: NDArray[Any]) -> None:
-    if destination.dtype == source.dtype == bool:
-        destination = destination.view(np.uint8)
     run(c.APPLY, "y = x", {"y": destination, "x": source}, {})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 import weakref
 from ctypes import (
     CDLL,
@@ -23,14 +24,18 @@ from pathlib import Path
 from typing import Any, Callable
 
 MAX_RANK = 8
-PENDING = 1
+PENDING, BUSY = 1, 8
+
+# Python raises KeyboardInterrupt only between calls, so none may wait long for a stopped daemon.
+SILENCE_MS = 200
+_RETRY_SECONDS = 0.01
 
 # Each in the order of its enum.
 STATUSES = (
     "ok pending invalid unsupported not_found no_daemon denied limit busy no_memory cancelled aborted "
     "device_lost forked protocol system"
 ).split()
-TYPES = "none f64 f32 f16 bf16 e4m3 e5m2 s8 u8 s16 u16 s32 u32 s64 u64 c32 c64 c128".split()
+TYPES = "none f64 f32 f16 bf16 e4m3 e5m2 s8 u8 s16 u16 s32 u32 s64 u64 c32 c64 c128 bool".split()
 PRECISIONS = ["full", "tf32", "split"]
 GEMM, APPLY = range(2)
 REAL, INTEGER, UNSIGNED, COMPLEX = range(4)
@@ -67,6 +72,10 @@ class BlockIo(Structure):
     ]
 
 
+class Rate(Structure):
+    _fields_ = [*_fields(c_int, "type precision"), ("flops", c_double)]
+
+
 class DeviceInfo(Structure):
     _fields_ = [
         *_fields(c_char_p, "name uuid model arch engine note"),
@@ -74,6 +83,11 @@ class DeviceInfo(Structure):
         ("block_io", BlockIo),
         ("combinations", POINTER(Combination)),
         ("combination_count", c_size_t),
+        ("kernels", c_void_p),
+        ("kernel_count", c_size_t),
+        ("rates", POINTER(Rate)),
+        ("rate_count", c_size_t),
+        ("link_rate", c_double),
     ]
 
 
@@ -115,7 +129,7 @@ lib = CDLL(str(Path(__file__).with_name("libjm.so")))
 # The result, then the arguments.
 _SIGNATURES: dict[str, list[Any]] = {
     "jm_error": [c_char_p],
-    "jm_connect": [c_int, c_char_p, c_void_p],
+    "jm_connect_bounded": [c_int, c_char_p, c_int, c_void_p],
     "jm_disconnect": [None, c_void_p],
     "jm_query": [c_int, c_void_p, c_char_p, c_void_p],
     "jm_inventory_device": [POINTER(DeviceInfo), c_void_p, c_size_t],
@@ -128,11 +142,19 @@ _SIGNATURES: dict[str, list[Any]] = {
     "jm_buffer_import": [c_int, c_void_p, c_int, c_void_p],
     "jm_buffer_free": [None, c_void_p],
     "jm_submit": [c_int, c_void_p, c_void_p, c_void_p],
+    "jm_cancel": [c_int, c_void_p, c_uint64],
     "jm_wait": [c_int, c_void_p, c_uint64, c_int, c_void_p],
 }
 for _name, (_result, *_arguments) in _SIGNATURES.items():
     getattr(lib, _name).restype = _result
     getattr(lib, _name).argtypes = _arguments
+
+
+def answered(call: Callable[..., int], *arguments: object) -> int:
+    """Repeats a call for as long as the daemon is silent."""
+    while (status := call(*arguments)) == PENDING:
+        time.sleep(_RETRY_SECONDS)
+    return status
 
 
 def check(status: int) -> None:
@@ -164,6 +186,6 @@ class Handle:
     ) -> None:
         self.owner = owner
         self._as_parameter_ = c_void_p()
-        check(make(*arguments, byref(self._as_parameter_)))
+        check(answered(make, *arguments, byref(self._as_parameter_)))
         self.close = weakref.finalize(self, _release, free, self._as_parameter_, os.getpid(), owner)
         self.close.atexit = False  # another thread may still be using it

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._library import Error, Handle, check, lib
+from ._descriptor import Descriptor, standard_filled
+from ._library import Error, Handle, answered, check, lib
 from ._session import borrow_lane
 
 HOST = "host"
@@ -32,23 +33,18 @@ class Memory:
     ) -> None:
         self.size = size
         self.location = location
-        self.descriptor = descriptor
+        self._descriptor = None if descriptor is None else Descriptor(descriptor)
         self._buffer = buffer
-        if descriptor is not None:
-            self._at_end(os.close, descriptor)
         if location == HOST:
             # A mapping of our own, unlike libjm's, outlasts the connection and stays valid after a fork.
-            access = (mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor)
+            access = (mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, self.share())
         else:
             # Mere addresses, with which NumPy works out the shapes and strides of views.
             access = (mmap.PROT_READ, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
         self.address: int = _libc.mmap(None, size, *access, 0)
         if self.address == -1:
             raise MemoryError(f"cannot map {size} bytes: {os.strerror(ctypes.get_errno())}")
-        self._at_end(_libc.munmap, self.address, size)
-
-    def _at_end(self, *call: Any) -> None:
-        weakref.finalize(self, *call).atexit = False
+        weakref.finalize(self, _libc.munmap, self.address, size).atexit = False
 
     @property
     def __array_interface__(self) -> dict[str, object]:
@@ -66,26 +62,38 @@ class Memory:
     def offset_of(self, view: NDArray[Any]) -> int:
         return view.ctypes.data - self.address if view.size else 0
 
-    def buffer(self, connection: Handle) -> Handle:
+    def is_cut_off(self, connection: Handle) -> bool:
+        """Whether this is host memory that the daemon can reach no more, though the program can."""
+        if self.location != HOST or self._buffer_of(connection):
+            return False
+        return not (self._descriptor and self._descriptor.number())
+
+    def _buffer_of(self, connection: Handle) -> Handle | None:
         buffer = self._buffer
-        if buffer is None or buffer.owner is not connection:
-            if self.descriptor is None:
+        return buffer if buffer and buffer.owner is connection else None
+
+    def buffer(self, connection: Handle) -> Handle:
+        buffer = self._buffer_of(connection)
+        if not buffer:
+            if not self._descriptor:
                 raise Error(
                     f"this array on {self.location} belongs to another process, or to a lost daemon; "
                     "for a child of fork to use it, call its share() first",
                     "not_found",
                 )
-            buffer = Handle(connection, lib.jm_buffer_free, lib.jm_buffer_import, connection, self.descriptor)
+            buffer = Handle(connection, lib.jm_buffer_free, lib.jm_buffer_import, connection, self.share())
             self._buffer = buffer
         return buffer
 
     def share(self) -> int:
-        if self.descriptor is None:
-            descriptor = ctypes.c_int()
-            check(lib.jm_buffer_share(self._buffer, ctypes.byref(descriptor)))
-            self.descriptor = descriptor.value
-            self._at_end(os.close, descriptor.value)
-        return self.descriptor
+        if not self._descriptor:
+            made = ctypes.c_int()
+            check(answered(lib.jm_buffer_share, self._buffer, ctypes.byref(made)))
+            self._descriptor = Descriptor(made.value)
+        number = self._descriptor.number()
+        if number is None:
+            raise Error(f"the program has closed the descriptor of this array on {self.location}", "invalid")
+        return number
 
 
 def allocate(size: int, location: str) -> Memory:
@@ -97,8 +105,9 @@ def allocate(size: int, location: str) -> Memory:
         with borrow_lane(location) as lane:
             buffer = Handle(lane.connection, lib.jm_buffer_free, lib.jm_buffer_device, lane.queue, size)
         return Memory(size, lane.device, None, buffer)
-    descriptor = os.memfd_create("jm", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    memory = Memory(size, HOST, descriptor)
+    with standard_filled():
+        memory = Memory(size, HOST, os.memfd_create("jm", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+    descriptor = memory.share()
     os.ftruncate(descriptor, size)
     fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
     return memory

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from . import _job
 from ._array import Array, array, view_of, zeros
 from ._library import APPLY, GEMM
 from ._memory import device_of
-from ._program import names_in, widest_kind
+from ._program import masks_in, names_in, widest_kind
 from ._types import product_types
 
 
@@ -51,18 +52,23 @@ class _Arguments:
         self.given[name] = values
         self.views[name] = view_of(values)
 
-    def create(self, names: list[str], shape: tuple[int, ...], dtype: DTypeLike) -> None:
+    def masks(self, program: str) -> frozenset[str]:
+        arrays = frozenset(self.views)
+        return masks_in(program, arrays, frozenset(name for name in arrays if self.views[name].dtype == bool))
+
+    def create(self, names: list[str], shape: tuple[int, ...], dtype: DTypeLike, masks: Set[str]) -> None:
         device = _job.device_among(self.views)
         for name in names:
-            self.bind(name, zeros(shape, dtype, device) if device else np.empty(shape, dtype))
+            element = np.bool_ if name in masks else dtype
+            self.bind(name, zeros(shape, element, device) if device else np.empty(shape, element))
 
     def results(self) -> Any:
         results = tuple(self.given[name] for name in self.written)
         return results[0] if len(results) == 1 else results
 
 
-def _converted(view: NDArray[Any], dtype: np.dtype[Any] | None) -> NDArray[Any]:
-    if dtype is None or view.dtype.newbyteorder("=") == dtype:
+def _converted(view: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if view.dtype.newbyteorder("=") == dtype:
         return view
     device = device_of(view)
     return view_of(array(Array(view), dtype, device)) if device else view.astype(dtype)
@@ -109,12 +115,13 @@ def matmul(
     """
     arguments = _Arguments(values)
     left, right = view_of(a), view_of(b)
-    common, result_type = product_types(left.dtype, right.dtype)
+    left_type, right_type, result_type = product_types(left.dtype, right.dtype)
     shape = _product_shape(left, right)
-    arguments.views.update(a=_converted(left, common), b=_converted(right, common))
+    arguments.views.update(a=_converted(left, left_type), b=_converted(right, right_type))
     arguments.given.update(a=a, b=b)
     new = arguments.bind_outputs("d = acc" if apply is None else apply, out, always="d")
-    arguments.create(new, shape, result_type if dtype is None else dtype)
+    masks = arguments.masks(apply) if apply and dtype is None else frozenset()
+    arguments.create(new, shape, result_type if dtype is None else dtype, masks)
     _job.run(GEMM, apply, _as_matrices(arguments.views, len(shape)), arguments.scalars, device, precision)
     results = arguments.results()
     return results[()] if new and isinstance(results, np.ndarray) and not shape else results
@@ -133,6 +140,7 @@ def apply(
 
     `values` are its arrays and scalars. A given array is written in place. Any other name whose last value
     goes unread is a new output, with the operands' broadcast shape, and `dtype` or their promoted type.
+    Without `dtype`, a truth value gives bool.
     """
     arguments = _Arguments(values)
     new = arguments.bind_outputs(program, out)
@@ -140,10 +148,11 @@ def apply(
         views = arguments.views.values()
         if not views:
             raise ValueError(f"no operand gives a shape to '{new[0]}'; pass an array for it")
+        masks = arguments.masks(program) if dtype is None else frozenset()
         if dtype is None:
             kinds = [*map(type, arguments.scalars.values()), widest_kind(program, values.keys())]
             dtype = _promoted([view.dtype for view in views], kinds)
-        arguments.create(new, np.broadcast_shapes(*(view.shape for view in views)), dtype)
+        arguments.create(new, np.broadcast_shapes(*(view.shape for view in views)), dtype, masks)
     _job.run(APPLY, program, arguments.views, arguments.scalars, device)
     return arguments.results()
 
@@ -155,4 +164,4 @@ def _promoted(dtypes: list[np.dtype[Any]], kinds: list[type[complex]]) -> np.dty
         return np.result_type(dtype, np.complex128 if dtype.kind in "biu" else np.complex64)
     if dtype.kind in "biu" and any(issubclass(kind, float) for kind in kinds):
         return np.dtype(np.float64)
-    return np.dtype(np.uint8) if dtype == np.bool_ else dtype
+    return np.dtype(np.int64) if dtype == np.bool_ else dtype

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Callable, TypeVar
 
-from ._library import Error, Handle, c_string, lib
+from ._library import SILENCE_MS, Error, Handle, c_string, lib
 
 if TYPE_CHECKING:
     from ._memory import Memory
@@ -24,6 +24,7 @@ class Lane:
         self.queue = Handle(connection, lib.jm_queue_close, lib.jm_queue_open, connection, c_string(device))
         self.device: str = lib.jm_queue_device(self.queue).decode()
         self.staging: Memory | None = None
+        self.is_abandoned = False  # to an interrupted job, which closes it
 
 
 class _State:
@@ -54,7 +55,7 @@ def with_connection(request: Callable[[Handle], T]) -> T:
                 if error.code != "no_daemon":
                     raise
             _state.connection, _state.idle = None, {}
-        _state.connection = Handle(None, lib.jm_disconnect, lib.jm_connect, None)
+        _state.connection = Handle(None, lib.jm_disconnect, lib.jm_connect_bounded, None, SILENCE_MS)
         return request(_state.connection)
 
 
@@ -67,7 +68,8 @@ def borrow_lane(device: str) -> Iterator[Lane]:
     try:
         yield lane
     except BaseException as error:
-        lane.queue.close()  # stops an interrupted job before its operands can be reused
+        if not lane.is_abandoned:
+            lane.queue.close()
         if isinstance(error, Error) and error.code in ("device_lost", "no_daemon"):
             _state.idle = {}
         raise

@@ -19,7 +19,7 @@ _NAMES = {
     "bfloat16": "bf16",
     "float8_e4m3fn": "e4m3",
     "float8_e5m2": "e5m2",
-    "bool": "u8",
+    "bool": "bool",
 }
 
 
@@ -31,12 +31,13 @@ def type_code(dtype: np.dtype[Any]) -> int:
 
 
 @cache
-def product_types(a: np.dtype[Any], b: np.dtype[Any]) -> tuple[np.dtype[Any] | None, np.dtype[Any]]:
-    """The type to which a and b must first be converted, if any, and the result's."""
+def product_types(a: np.dtype[Any], b: np.dtype[Any]) -> tuple[np.dtype[Any], np.dtype[Any], np.dtype[Any]]:
+    """The types to which a and b must first be converted, and the result's. A product of masks counts."""
+    a, b = (np.dtype(np.uint8) if factor == np.bool_ else factor.newbyteorder("=") for factor in (a, b))
     names = {TYPES[type_code(a)], TYPES[type_code(b)]}
     if names <= {"s8", "u8"}:
-        return None, np.dtype(np.int32)
+        return a, b, np.dtype(np.int32)
     if names <= {"e4m3", "e5m2"}:
-        return None, np.dtype(np.float32)
-    common = a.newbyteorder("=") if len(names) == 1 else np.matmul.resolve_dtypes((a, b, None))[2]
-    return common, np.dtype(f"{common.kind}8") if common.kind in "iu" else common
+        return a, b, np.dtype(np.float32)
+    common = a if len(names) == 1 else np.matmul.resolve_dtypes((a, b, None))[2]
+    return common, common, np.dtype(f"{common.kind}8") if common.kind in "iu" else common
