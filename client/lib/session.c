@@ -103,14 +103,18 @@ void session_close(struct session *session) {
     line_close(&session->line);
 }
 
-/* On a new connection, since the session's own may be waiting for a reply, or closed. */
+/* On a new connection, since the session's own may be waiting for a reply, or closed. The result is that of
+ * the greeting. *reply is NULL unless the status followed soon, as it does not from a daemon that is
+ * starting. */
 static jm_status ask_status(const struct session *session, uint64_t silence_ns, Jm__Reply **reply) {
     struct session newcomer;
     struct failure failure;
     Jm__Request request = empty_request(JM__REQUEST__BODY_STATUS);
+    *reply = NULL;
     jm_status status = session_open(&newcomer, session->address.sun_path, silence_ns, &failure);
+    newcomer.patience.silence_ns = LOOK_NS;
     if (!status)
-        status = line_call(&newcomer.line, NULL, &request, -1, JM__REPLY__BODY_STATUS, reply, &failure);
+        line_call(&newcomer.line, NULL, &request, -1, JM__REPLY__BODY_STATUS, reply, &failure);
     session_close(&newcomer);
     return status;
 }
@@ -125,8 +129,8 @@ static bool is_under_way(void *subject) {
     const struct call *call = subject;
     Jm__Reply *reply;
     jm_status status = ask_status(call->session, call->session->patience.silence_ns, &reply);
-    if (status)
-        return status == JM_ERROR_LIMIT;
+    if (!reply)
+        return status == JM_OK || status == JM_ERROR_LIMIT;
     bool runs = false;
     for (size_t i = 0; call->device && i < reply->status->n_devices; i++) {
         const Jm__DeviceStatus *device = reply->status->devices[i];
@@ -148,7 +152,7 @@ jm_status session_call(struct session *session, const Jm__Request *request, int 
 bool session_may_have_worker(const struct session *session, uint32_t pid) {
     Jm__Reply *reply;
     jm_status status = ask_status(session, LOOK_NS, &reply);
-    if (status)
+    if (!reply)
         return status != JM_ERROR_NO_DAEMON;
     bool has_it = false;
     for (size_t i = 0; pid && i < reply->status->n_devices; i++)

@@ -1,13 +1,15 @@
 """GPUs that start slowly or not at all, and GPUs that the daemon leaves to others."""
 
+import ctypes
 import fcntl
 import json
 import os
 import subprocess
+import threading
 
 import pytest
 
-from daemons import JMCTL, JMD, wait_until
+from daemons import BUILD, JMCTL, JMD, wait_until
 from machine import Machine, names
 from wire import Connection, Refused, Request
 
@@ -27,6 +29,20 @@ def test_hello_is_answered_during_the_first_scan(machine):
     client.send(Request(status={}))
     machine.let_go()
     assert [device.state for device in client.answer().status.devices] == ["running"]
+
+
+@pytest.mark.skipif(bool(os.environ.get("JM_SANITIZE")), reason="a plain Python cannot load this libjm")
+def test_a_bounded_connection_waits_out_the_first_scan(machine):
+    machine.hold()
+    machine.launch()
+    libjm, connection = ctypes.CDLL(str(BUILD / "lib/libjm.so")), ctypes.c_void_p()
+    assert libjm.jm_connect_bounded(machine.daemon.socket.encode(), 1000, ctypes.byref(connection)) == 0
+    release = threading.Timer(2, machine.let_go)
+    release.start()
+    status = libjm.jm_query(connection, None, ctypes.byref(ctypes.c_void_p()))
+    release.join()
+    libjm.jm_disconnect(connection)
+    assert status == 0
 
 
 def test_the_list_and_auto_wait_for_a_slow_gpu(machine):
