@@ -22,6 +22,12 @@ _jmctl() {
         _jm_offer "gemm apply --help"
     elif [[ $3 == --precision ]]; then
         _jm_offer "tf32 split"
+    elif [[ $3 == --separator ]]; then
+        _jm_offer "comma semicolon tab blanks"
+    elif [[ $3 == --decimal ]]; then
+        _jm_offer "point comma"
+    elif [[ $3 == --empty ]]; then
+        _jm_offer "nan 0 skip"
     elif [[ $2 == -* ]]; then
         _jm_offer "$(_jm_flags "$program" "$command")"
     fi

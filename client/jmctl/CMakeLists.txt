@@ -1,5 +1,18 @@
-add_library(jm_matrix_files STATIC files/matrix_file.c files/npy.c files/number.c files/table.c files/text.c)
-target_link_libraries(jm_matrix_files PUBLIC jm_reference)
+add_library(jm_matrix_files STATIC
+  files/archive.c
+  files/cell.c
+  files/formats.c
+  files/market.c
+  files/matrix_file.c
+  files/member.c
+  files/npy.c
+  files/number.c
+  files/octave.c
+  files/safetensors.c
+  files/table.c
+  files/text.c
+)
+target_link_libraries(jm_matrix_files PUBLIC jm_reference PRIVATE PkgConfig::JANSSON PkgConfig::ZIP)
 
 add_executable(jmctl
   command.c
@@ -11,6 +24,7 @@ add_executable(jmctl
   selftest.c
   status.c
   submit/arguments.c
+  submit/escape.c
   submit/interrupt.c
   submit/load.c
   submit/report.c
@@ -19,7 +33,9 @@ add_executable(jmctl
   submit/shapes.c
   submit/submit.c
   submit/tensor.c
+  submit/text_flags.c
   submit/types.c
+  submit/write.c
 )
 target_link_libraries(jmctl PRIVATE jm jm_client_core jm_matrix_files jm_selftest PkgConfig::JANSSON)
 install(TARGETS jmctl DESTINATION bin COMPONENT base)

@@ -1,22 +1,15 @@
+import gzip
 import io
+import json
 import os
 import resource
 import stat
+import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
-
-MATRIX = np.array([[1.5, -2, 3], [4, 0.25, 1234.5]])
-
-
-def read(jmctl, contents, *arguments):
-    (jmctl.folder / "input").write_bytes(contents.encode() if isinstance(contents, str) else contents)
-    return jmctl.apply("y = x", "x=input", *arguments)
-
-
-def refusal(jmctl, contents):
-    (jmctl.folder / "input").write_bytes(contents.encode() if isinstance(contents, str) else contents)
-    return jmctl.refusal("apply", "y = x", "x=input")
+from matrices import MATRIX, read, refusal
 
 
 def npy(array, version=None):
@@ -29,13 +22,51 @@ def npy_with_header(text):
     return b"\x93NUMPY\x01\x00" + len(text).to_bytes(2, "little") + text.encode() + bytes(48)
 
 
+def npz(save=np.savez, **arrays):
+    stream = io.BytesIO()
+    save(stream, **arrays)
+    return stream.getvalue()
+
+
+def zipped(name, contents):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr(name, contents)
+    return stream.getvalue()
+
+
+def with_header(header, values=bytes(64)):
+    text = header if isinstance(header, str) else json.dumps(header)
+    return len(text).to_bytes(8, "little") + text.encode() + values
+
+
+def tensor(dtype="F64", shape=(2, 3), offsets=(0, 48)):
+    return {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+
+
+def safetensors(tensors, dtype="F64"):
+    header, values = {"__metadata__": {"format": "pt"}}, b""
+    for name, array in tensors.items():
+        header[name] = tensor(dtype, array.shape, (len(values), len(values) + array.nbytes))
+        values += array.tobytes()
+    return with_header(header, values)
+
+
+def market(kind, body):
+    return f"%%MatrixMarket matrix {kind}\n% a comment\n{body}"
+
+
+def with_a_changed_value(contents):
+    return contents.replace(MATRIX.tobytes(), (MATRIX + 1).tobytes())
+
+
 @pytest.mark.parametrize("code", "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8 f16 c8 c16 c32".split())
 def test_npy_types_versions_and_orders(jmctl, whole_numbers, code):
     x = whole_numbers(2, 3, 4, dtype=code)
     for version, byte_order, order in [((1, 0), "<", "F"), ((2, 0), ">", "C"), ((3, 0), ">", "F")]:
         y = read(jmctl, npy(x.astype(x.dtype.newbyteorder(byte_order), order), version))
         np.testing.assert_array_equal(y, x)
-        assert y.dtype == {"?": "u1", "f16": "f8", "c32": "c16"}.get(code, code)
+        assert y.dtype == {"f16": "f8", "c32": "c16"}.get(code, code)
 
 
 def test_large_file_through_a_pipe(jmctl):
@@ -61,29 +92,37 @@ BAD_FILES = {
     "too large": npy_with_header(
         "{'descr': '<f8', 'fortran_order': False, 'shape': (4294967296, 4294967296)}"
     ),
-    "neither a .npy file nor UTF-8": "1\t2\n".encode("utf-16"),
-    "line 3 has 2 values, but line 2 has 3": "# comment\n1 2 3\n4 5\n6 7 8\n",
-    "may be truncated": "1,2,3\n4,5",
-    "line 2, column 2: '4x' is not a number": "1 2\r\n3 4x\r\n",
-    "line 1, column 1: 'x'": "x,2\n3,4\n",
-    "line 1, column 1: '1.2.3'": "1.2.3\n4\n",
-    "line 1, column 1: the cell is empty": ",2,3\n4,5,6\n",
-    "line 1, column 2: the cell is empty": "1\t\t3\n4\t5\t\n",
-    "line 2: the cell is empty": '1.0\n""\n2.0\n',
-    "line 1, column 1: 'NULL'": "NULL,NULL\n1,2\n",
-    "line 2, column 1: '#N/A'": "1,2\n#N/A,4\n",
-    "line 2, column 2: '#DIV/0!'": "1\t2\n3\t#DIV/0!\n",
-    "'1,234' is ambiguous": "1,234;5\n6;7\n",
-    "'2.5' is not a number with the decimal mark": "1,5;2.5\n",
-    "'(1,234)' is not a number": '"(1,234)",2\n',
-    r"'\x1b[2J'": "1 \x1b[2J\n",
-    "'1 234' is not a number": "1 234\t5\n",
-    "holds no numbers": "# nothing\n\n",
-    "no row of numbers follows": "some words\n",
-    "Matrix Market": "%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 5\n",
-    "save full(x)": "# name: x\n# type: diagonal matrix\n# rows: 2\n# columns: 2\n1\n1\n",
-    "second Octave variable": "# name: x\n# type: scalar\n1\n# name: y\n# type: scalar\n2\n",
-    "truncated: it holds 2 values": "# name: x\n# type: matrix\n# rows: 2\n# columns: 2\n 1 2\n",
+    "not .npy, .npz, safetensors or UTF-8 text": "1\t2\n".encode("utf-16"),
+    "holds 2 arrays; pick one as FILE:NAME from p, q": npz(p=MATRIX, q=MATRIX),
+    r"from w, \x1b[2J\x0a": safetensors({"w": MATRIX, "\x1b[2J\n": MATRIX}),
+    " more\n": safetensors({f"layer.{i}": MATRIX for i in range(500)}),
+    "holds no arrays": safetensors({}),
+    "save a workbook as CSV": zipped("xl/workbook.xml", "<x/>"),
+    "member is not a .npy array": zipped("a.npy", "1 2 3"),
+    "truncated: it holds 4 of its 6": zipped("a.npy", npy(MATRIX)[:-9]),
+    "damaged or truncated": npz(p=MATRIX)[:-30],
+    "damaged: it is truncated": gzip.compress(b"1 2\n3 4\n")[:-4],
+    "compressed twice": gzip.compress(gzip.compress(b"1")),
+    "expands to over 16 MiB": gzip.compress(b"0 " * (1 << 20)) * 500,
+    "over 100 times its size": gzip.compress(with_header({"w": tensor(offsets=(1 << 40, (1 << 40) + 48))}))
+    + gzip.compress(bytes(1 << 20)) * 20,
+    "truncated: it holds 3 of its 6": with_header({"w": tensor(offsets=(40, 88))}),
+    "offsets do not match": with_header({"w": tensor(offsets=(0, 24))}),
+    "not a list of sizes": with_header({"w": tensor(shape=(-2, -3))}),
+    "dtype 'F4'": with_header({"w": tensor("F4")}),
+    "duplicate object key": with_header('{"w": 1, "w": 2}'),
+    "longer than 16 MiB": (1 << 30).to_bytes(8, "little") + b"{",
+    "no kind of Matrix Market": market("array pattern general", "1 1\n"),
+    "line 3: expected the numbers of rows, columns and entries": market("coordinate real general", "2 2\n"),
+    "must be square": market("array real symmetric", "2 3\n"),
+    "line 4: expected a row and a column within": market("coordinate real general", "2 2 1\n0 1 5\n"),
+    "line 4: expected one 64-bit integer": market("array integer general", "1 1\n1.5\n"),
+    "line 4: expected one real value": market("array real general", "2 1\n1 2\n"),
+    "holds 1 of its 99999999999 entries": market("coordinate real general", "2 2 99999999999\n1 1 5\n"),
+    "line 5: there are more entries": market("array real general", "1 1\n1\n2\n"),
+    "entries in both": market("coordinate real symmetric", "2 2 2\n1 2 5\n2 1 5\n"),
+    "zeros on its diagonal": market("coordinate real skew-symmetric", "2 2 1\n1 1 5\n"),
+    "does not fit in 64 bits": market("coordinate integer general", f"1 1 2\n1 1 {2**62}\n1 1 {2**62}\n"),
 }
 
 
@@ -98,70 +137,145 @@ def test_npy_header_from_another_writer(jmctl):
     np.testing.assert_array_equal(read(jmctl, contents), np.zeros((2, 3)))
 
 
-OCTAVE = "# Created by Octave 8.4.0\n# name: x\n# type: "
-SAVED_TEXTS = {
-    "no final newline": "1.5 -2 3\n4 .25 1234.5",
-    "aligned by hand": "\t1.5\t  -2 +3 # first\n\n\t4 0.25 1234.5  \n",
-    "spaces and tabs": "1.5 -2\t3\n4\t0.25 1234.5\n",
-    "padded commas": "1.5,\t-2, 3,\n4,\t0.25, 1234.5,\n",
-    "octave": OCTAVE + "matrix\n# rows: 2\n# columns: 3\n 1.5 -2 3\n 4 0.25 1234.5\n\n\n",
-    "octave by columns": OCTAVE + "matrix\n# ndims: 2\n 2 3\n 1.5\n 4\n -2\n 0.25\n 3\n 1234.5\n",
-    "write.table": '"V1" "V2" "V3"\n"1" 1.5 -2 3\n"2" 4 0.25 1234.5\n',
-    "write.table unquoted": "V1 V2 V3\n1 1.5 -2 3\n2 4 0.25 1234.5\n",
-    "write.table without a heading": '"1" 1.5 -2 3\n"2" 4 0.25 1234.5\n',
-    "write.csv": '"","V1","V2","V3"\n"1",1.5,-2,3\n"2",4,0.25,1234.5\n',
-    "write.csv with numbers for names": '"","1","2","3"\n"2020",1.5,-2,3\n"2021",4,0.25,1234.5\n',
-    "write.table with numbers for names": '"1" "2" "3"\n"7" 1.5 -2 3\n"4" 4 0.25 1234.5\n',
-    "quoted numbers above": '"1","2","3"\n1.5,-2,3\n4,0.25,1234.5\n',
-    "quoted numbers beside": '"7" 1.5 -2 3\n"4" 4 0.25 1234.5\n',
-    "pivot table": ",2019,2020,2021\nnorth,1.5,-2,3\nsouth,4,0.25,1234.5\n",
-    "write.csv2": '"";"V1";"V2";"V3"\n"1";1,5;-2;3\n"2";4;0,25;1234,5\n',
-    "pandas": ",0,1,2\n0,1.5,-2.0,3.0\n1,4.0,0.25,1234.5\n",
-    "excel": '\ufeff1.5,-2,3,,\r\n4,0.25,"1,234.50",,\r\n,,,,\r\n',
-    "excel in german": "sep=;\r\n1,5;\u22122;3\r\n4;0,25;1.234,50\r\n",
-    "excel in french": "1,5\t-2\t3\r\n4\t0,25\t1\u202f234,5\r\n",
-    "old mac": "1.5\t-2\t3\r4\t0.25\t1234.5\r",
-    "title and names": ",Results,,,\n,,,,\n,name,x,y,z\n,first,1.5,-2,3\n,second,4,0.25,1234.5\n",
-    "all quoted": '"1.5","-2","3"\n"4"," 0.25 ","1234.5"\n',
+DENSE = market("array real general", "2 3\n1.5\n4\n-2\n.25\n3\n1234.5\n")
+CONTAINERS = {
+    "npz": npz(w=MATRIX),
+    "compressed npz": npz(np.savez_compressed, w=np.asfortranarray(MATRIX)),
+    "safetensors": safetensors({"w": MATRIX}),
+    "safetensors that starts like gzip": with_header(
+        json.dumps({"w": tensor()}).ljust(0x8B1F), MATRIX.tobytes()
+    ),
+    "mtx": DENSE.encode(),
+    "npy": npy(MATRIX),
+    "text": b"1.5 -2 3\n4 .25 1234.5",
 }
 
 
-@pytest.mark.parametrize("form", SAVED_TEXTS)
-def test_text_as_programs_save_it(jmctl, form):
-    np.testing.assert_array_equal(read(jmctl, SAVED_TEXTS[form]), MATRIX)
+@pytest.mark.parametrize("form", CONTAINERS)
+def test_formats_plain_and_gzipped_through_a_pipe(jmctl, form):
+    contents = CONTAINERS[form]
+    np.testing.assert_array_equal(read(jmctl, contents), MATRIX)
+    for piped in contents, gzip.compress(contents[:5]) + gzip.compress(contents[5:]):
+        with jmctl.start(
+            "submit", "apply", "y = x", "x=/dev/stdin", "-o", "y=/dev/stdout", stdin=-1, text=False
+        ) as process:
+            assert process.communicate(piped)[0] == npy(MATRIX)
 
 
-@pytest.mark.parametrize("delimiter", " ,;\t")
-@pytest.mark.parametrize("x", [MATRIX / 7, MATRIX * (1 - 2j), np.array([[np.nan, -np.inf]])])
-def test_savetxt(jmctl, delimiter, x):
-    stream = io.StringIO()
-    np.savetxt(stream, x, delimiter=delimiter, header="a, b; c")
-    y = read(jmctl, stream.getvalue())
-    np.testing.assert_array_equal(y, x)
-    assert y.dtype == x.dtype
+@pytest.mark.parametrize(
+    "contents",
+    [npz(w=MATRIX), gzip.compress(npy(MATRIX), 0), gzip.compress(safetensors({"w": MATRIX}), 0)],
+    ids=range(3),
+)
+def test_checksums_are_verified(jmctl, contents):
+    assert "the archive is damaged" in refusal(jmctl, with_a_changed_value(contents))
 
 
-def test_text_values(jmctl):
-    assert read(jmctl, "1\n2\n").shape == (2, 1) and read(jmctl, "7").shape == (1, 1)
-    assert read(jmctl, "9007199254740993", "--type", "x=s64").item() == 2**53 + 1
-    np.testing.assert_array_equal(read(jmctl, "NA TRUE -Inf 1+2i"), [[np.nan, 1, -np.inf, 1 + 2j]])
-    np.testing.assert_array_equal(read(jmctl, '"x"\n1,5\n2,25\n'), [[1.5], [2.25]])
-    np.testing.assert_array_equal(read(jmctl, '"1,000.5","2,000"\n3,4\n'), [[1000.5, 2000], [3, 4]])
-    complex_text = OCTAVE + "complex matrix\n# rows: 1\n# columns: 2\n (1,2) (0.5,-3)\n"
-    np.testing.assert_array_equal(read(jmctl, complex_text), [[1 + 2j, 0.5 - 3j]])
+def test_an_array_may_expand_to_its_declared_size(jmctl):
+    x = np.zeros((4500, 4000), "u1")
+    x[-1, -1] = 7
+    (jmctl.folder / "a.npz").write_bytes(npz(np.savez_compressed, x=x))
+    assert np.array_equal(jmctl.gemm("a=a.npz", b=np.ones(4000, "u1")), x[:, -1])
 
 
-NOTES = {
-    "x=x.csv: skipped line 1 as a heading; skipped column 1 as row names": SAVED_TEXTS["write.csv"],
-    "read 3 columns of values, though the heading names 2": "a b\n4 4 9\n2 2 7\n",
-    "read line 1 as values; if pandas": "0,1\n1.5,2.5\n",
+def test_a_sparse_matrix_larger_than_memory_is_refused(jmctl):
+    (jmctl.folder / "x").write_text(market("coordinate real general", "9999999 9999999 1\n1 1 5\n"))
+    assert "this machine's memory" in jmctl.submit("apply", "y = x", "x=x", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "pack", [lambda arrays: npz(**arrays), safetensors, lambda arrays: gzip.compress(safetensors(arrays))]
+)
+def test_a_member_is_picked_by_name(jmctl, pack):
+    (jmctl.folder / "7b:v2").write_bytes(pack({"w": MATRIX.T, "dense/w:0": MATRIX, "z": -MATRIX}))
+    np.testing.assert_array_equal(jmctl.gemm("a=7b:v2:dense/w:0", "b=7b:v2:w"), MATRIX @ MATRIX.T)
+    assert "no array named 'v'; it holds w, dense/w:0, z" in jmctl.refusal("apply", "y = x", "x=7b:v2:v")
+
+
+def test_a_file_goes_before_a_member(jmctl):
+    (jmctl.folder / "x").write_text("1")
+    assert "have arrays to pick by name" in jmctl.refusal("apply", "y = x", "x=x:w")
+    (jmctl.folder / "x:w").write_text("2")
+    assert jmctl.apply("y = x", "x=x:w").item() == 2
+
+
+TENSOR_TYPES = {
+    **{
+        f"{kind}{bits}": f"{kind.lower()}{bits // 8}"
+        for kind in "IUF"
+        for bits in (8, 16, 32, 64)
+        if f"{kind}{bits}" != "F8"
+    },
+    "BOOL": "?",
+    "C64": "c8",
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
 }
 
 
-@pytest.mark.parametrize("note", NOTES)
-def test_what_is_skipped_or_assumed_is_said(jmctl, note):
-    (jmctl.folder / "x.csv").write_text(NOTES[note])
-    assert note in jmctl.submit("apply", "y = x", "x=x.csv").stderr
+@pytest.mark.parametrize("name", TENSOR_TYPES)
+def test_safetensors_types_are_read_and_written(jmctl, name):
+    x = np.arange(6).reshape(1, 2, 3).astype(TENSOR_TYPES[name])
+    (jmctl.folder / "x").write_bytes(safetensors({"w": x}, name))
+    jmctl.submit("apply", "y = x", "x=x", "y=x", "--layout", "y=cba", "-o", "y=y.safetensors")
+    saved = (jmctl.folder / "y.safetensors").read_bytes()
+    end = 8 + int.from_bytes(saved[:8], "little")
+    assert json.loads(saved[8:end]) == {"y": tensor(name, [1, 2, 3], [0, x.nbytes])}
+    assert end % 8 == 0 and saved[end:] == x.tobytes()
+    np.testing.assert_array_equal(
+        jmctl.apply("y = x", "x=y.safetensors", "--type", "y=c128"), x.astype("c16")
+    )
+
+
+def test_saving_a_named_tensor_loses_no_other(jmctl):
+    for scale in 1, 2:
+        jmctl.submit("apply", "y = s*x", "-o", 'y=y.safetensors:é"w', x=MATRIX, s=scale)
+    np.testing.assert_array_equal(jmctl.apply("y = x", 'x=y.safetensors:é"w'), 2 * MATRIX)
+    (jmctl.folder / "m.safetensors").write_bytes(safetensors({"v": MATRIX, "w": MATRIX}))
+    for destination in "y.safetensors:w", "m.safetensors:w":
+        assert "would be lost" in jmctl.refusal("apply", "y = x", "-o", f"y={destination}", x=MATRIX)
+
+
+@pytest.mark.parametrize(
+    "name, message", [("y.safetensors", "has no c128"), ("y.csv.gz", "only reads"), ("y.npz", "only reads")]
+)
+def test_formats_that_cannot_be_written(offline, name, message):
+    assert message in offline.refusal("apply", "y = x", "-o", f"y={name}", x=MATRIX * 1j)
+
+
+@pytest.mark.parametrize(
+    "kind, body, expected",
+    [
+        ("coordinate real general", "2 3 3\n2 3 1.5\n\n1 1 -2\n2 3 1D0\n", [[-2.0, 0, 0], [0, 0, 2.5]]),
+        ("coordinate real general", "1 2 0\n", [[0.0, 0]]),
+        ("coordinate integer general", f"1 1 1\r\n1 1 {2**53 + 1}\r\n", [[2**53 + 1]]),
+        ("coordinate pattern symmetric", "2 2 2\n2 1\n2 2\n", [[0.0, 1], [1, 1]]),
+        ("Coordinate Integer Skew-Symmetric", "2 2 1\n1 2 5\n", [[0, 5], [-5, 0]]),
+        ("coordinate complex hermitian", "2 2 2\n1 1 7 0\n2 1 1 2\n", [[7, 1 - 2j], [1 + 2j, 0]]),
+        ("array real symmetric", "3 3\n1\n2\n3\n4\n5\n6\n", [[1.0, 2, 3], [2, 4, 5], [3, 5, 6]]),
+        ("array real skew-symmetric", "3 3\n1\n2\n3\n", [[0.0, -1, -2], [1, 0, -3], [2, 3, 0]]),
+        ("array complex symmetric", "2 2\n1 0\n0 2\n3 0\n", [[1, 2j], [2j, 3]]),
+    ],
+)
+def test_matrix_market(jmctl, kind, body, expected):
+    np.testing.assert_array_equal(read(jmctl, market(kind, body)), np.array(expected), strict=True)
+
+
+def test_sparse_entries_reach_any_layout(jmctl):
+    body = "100 100 3\n100 100 3\n1 1 1\n97 41 2\n"
+    y = read(jmctl, market("coordinate real general", body), "--layout", "x=ab", "--type", "x=f32")
+    assert (y[0, 0], y[96, 40], y[99, 99], y.sum()) == (1, 2, 3, 6)
+
+
+def test_names_in_messages_are_escaped(jmctl):
+    name, shown = "é\x1b[2J\n\u202e", r"é\x1b[2J\x0a\xe2\x80\xae"
+    (jmctl.folder / name).write_text("a\n1\n")
+    done = jmctl.submit("apply", "y = x", f"x={name}", "-o", f"y={name}.npy")
+    assert f"note: x={shown}: " in done.stderr and f"saved as {shown}.npy" in done.stdout
+    for arguments in [f"z={name}/z"], [name], [f"z={name}"], ["-o", f"d={name}/d"], ["-o", f"z={name}"]:
+        errors = jmctl.refusal("gemm", *arguments, a=MATRIX, b=MATRIX.T)
+        assert shown in errors.splitlines()[-1] and "\x1b" not in errors
 
 
 def test_complex_values_are_not_loaded_as_real(offline):
@@ -182,6 +296,20 @@ def test_output_follows_a_link_and_keeps_the_mode(jmctl):
     os.symlink("target.npy", jmctl.folder / "result.npy")
     jmctl.apply("y = x", x=MATRIX)
     assert target.read_bytes() == npy(MATRIX) and stat.S_IMODE(target.stat().st_mode) == 0o600
+
+
+def test_output_follows_dangling_links(jmctl):
+    (jmctl.folder / "runs").mkdir()
+    os.symlink("runs/latest", jmctl.folder / "result.npy")
+    os.symlink("7.npy", jmctl.folder / "runs/latest")
+    assert "saves both" in jmctl.refusal(
+        "apply", "p = x; q = x", "-o", "p=result.npy", "-o", "q=runs/7.npy", x=MATRIX
+    )
+    jmctl.apply("y = x", x=MATRIX)
+    assert (jmctl.folder / "runs/7.npy").read_bytes() == npy(MATRIX)
+    assert (jmctl.folder / "result.npy").is_symlink() and (jmctl.folder / "runs/latest").is_symlink()
+    os.symlink("absent/y.npy", jmctl.folder / "lost.npy")
+    assert "No such file" in jmctl.refusal("apply", "y = x", "-o", "y=lost.npy", x=MATRIX)
 
 
 def test_standard_output_is_written_where_it_stands(jmctl):

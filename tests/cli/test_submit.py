@@ -34,6 +34,8 @@ def test_product(jmctl, whole_numbers, dtype):
         ("i4", "c8", "c16"),
         ("u1", "i1", "i4"),
         ("?", "?", "i4"),
+        ("?", "f2", "f2"),
+        ("i2", "?", "i8"),
         ("u1", "u2", "u8"),
         ("u2", "i1", "i8"),
         ("u4", "i4", "i8"),
@@ -101,6 +103,17 @@ def test_apply_output_takes_its_expression_type(jmctl, whole_numbers):
     assert_same(jmctl.apply("y = x + col", x=x), x + np.arange(6))
     assert_same(jmctl.apply("y = real(z)", z=z), z.real)
     assert_same(jmctl.apply("y = x + 1", x=np.array(2.0)), np.array(3.0))
+
+
+def test_masks(jmctl):
+    x = np.array([-1.0, 2.0])
+    assert_same(jmctl.apply("y = x > 0", x=x), x > 0)
+    assert_same(
+        jmctl.apply("y = ~m ? x : 0", m=np.array([255, 0], "u1").view("?"), x=x), np.array([0.0, 2.0])
+    )
+    report = jmctl.submit("apply", "y = x > 0", "--json", x=x).stdout
+    assert '"y": {"type": "bool", "shape": [2], "values": [false, true]}' in report
+    assert jmctl.submit("apply", "y = x > 0", x=x).stdout == "0  1\n"
 
 
 def test_several_outputs_leave_the_inputs_alone(jmctl, whole_numbers):

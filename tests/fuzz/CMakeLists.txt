@@ -2,6 +2,8 @@
 # For a longer run: build/fuzz/tests/bin/fuzz_NAME -max_total_time=600 build/fuzz/tests/fuzz/corpus/NAME
 add_library(fuzz_promises STATIC promises.c)
 target_link_libraries(fuzz_promises PUBLIC jm_types)
+add_library(fuzz_file_check STATIC file_check.c)
+target_link_libraries(fuzz_file_check PUBLIC jm_matrix_files)
 add_custom_target(fuzzers DEPENDS service_schema)
 
 function(jm_add_fuzzer name runs)
@@ -19,11 +21,14 @@ function(jm_add_fuzzer name runs)
   target_link_libraries(fuzz_${name} PRIVATE ${ARGN})
 endfunction()
 
-jm_add_fuzzer(files 40000 jm_matrix_files)
+jm_add_fuzzer(files 20000 fuzz_file_check)
 jm_add_fuzzer(frames 20000 jm_proto)
 jm_add_fuzzer(jobs 30000 fuzz_promises jm_validation)
+jm_add_fuzzer(market 20000 fuzz_file_check)
 jm_add_fuzzer(programs 30000 jm_expr)
 jm_add_fuzzer(ring 5000 fuzz_promises jm_worker)
+jm_add_fuzzer(safetensors 20000 fuzz_file_check)
+jm_add_fuzzer(tables 40000 fuzz_file_check)
 
 if(JM_SANITIZE MATCHES fuzzer)
   add_test(NAME fuzz_seeds COMMAND ${JM_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/seeds.py corpus)

@@ -1,22 +1,9 @@
-/* Any bytes are a matrix whose values are all there, or are refused with a reason. */
-#include "client/jmctl/files/matrix_file.h"
-#include "tests/fuzz/fuzz.h"
+/* Whole files: .npy, and .npz and gzip around anything. */
+#include "tests/fuzz/file_check.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    struct matrix_file file;
-    struct failure failure = {0};
-    if (matrix_file_open_memory(&file, data, size, &failure)) {
-        REQUIRE(failure.code && *failure.text);
-    } else {
-        uint64_t count;
-        REQUIRE(type_is_valid(file.type) && file.shape.rank <= JM_MAX_RANK);
-        REQUIRE(shape_count(&file.shape, &count) && count == file.count && count <= size);
-        void *values = malloc(count * type_size(file.type) + 1);
-        REQUIRE(values);
-        if (matrix_file_read(&file, file.type, values, count, &failure))
-            REQUIRE(failure.code && *failure.text);
-        free(values);
-    }
-    matrix_file_close(&file);
+    struct input input = {data, size};
+    const char *suffix = take(&input, 1) % 2 ? ":w" : "";
+    check_file((struct input){data, 0}, input, suffix, (struct text_options){0});
     return 0;
 }

@@ -1,6 +1,8 @@
 """Writes the fuzzers' first inputs: seeds.py FOLDER."""
 
+import gzip
 import io
+import json
 import sys
 from pathlib import Path
 
@@ -14,6 +16,20 @@ def npy(array, version):
     file = io.BytesIO()
     np.lib.format.write_array(file, array, version)
     return file.getvalue()
+
+
+def npz(save, **arrays):
+    file = io.BytesIO()
+    save(file, **arrays)
+    return file.getvalue()
+
+
+def tensors(*names):
+    header = {
+        name: {"dtype": "BF16", "shape": [2, 3], "data_offsets": [12 * i, 12 * i + 12]}
+        for i, name in enumerate(names)
+    }
+    return json.dumps({"__metadata__": {}, **header}).encode()
 
 
 REQUESTS = [
@@ -41,18 +57,40 @@ TEXTS = [
     '\ufeff"","a","b"\r\n"1",1.5,NA\r\n',
     "# rows: 1\n(1+2j)\t-Inf\n",
     "1,5;2e3\n3;4\n",
+    "sep=|\nTitle||\n||\n|2019|2020\n% x|1.234,5|TRUE # c\n",
+    ',,0,1\n,0,1.5,1D3\n,1,"2,000",n/a\n',
+    '"x"\n1,05\n2\n',
+    "# name: x\n# type: complex matrix\n# rows: 1\n# columns: 2\n (1,2) NA\n",
+    "# name: x\n# type: bool matrix\n# ndims: 2\n 2 1\n1\n0\n",
 ]
+FILES = [
+    *(npy(MATRIX.astype(kind), (1, 0)) for kind in ("<f4", ">i2", "?", "<c16", np.longdouble)),
+    npy(MATRIX.T, (2, 0)),
+    npz(np.savez, w=MATRIX),
+    npz(np.savez_compressed, v=MATRIX, w=MATRIX),
+    gzip.compress(npy(MATRIX, (1, 0)), 0, mtime=0),
+    gzip.compress(npz(np.savez, w=MATRIX), mtime=0),
+    gzip.compress(len(tensors("v", "w")).to_bytes(8, "little") + tensors("v", "w") + bytes(24), 0, mtime=0),
+    gzip.compress(TEXTS[0].encode(), mtime=0) * 2,
+    TEXTS[0].encode("utf-16"),
+]
+# For each text, the first bytes that choose a banner to fit it.
+MARKET = {
+    "\n% c\n2 2\n1\n2\n3\n": [2, 10, 18],
+    "\n2 2\n1 2\n": [28],
+    "\n3 3 3\n2 1 5\n3 2 7\n2 1 9223372036854775807\n": [1, 5, 9, 13, 17],
+    "\n2 2 1\n2 1 1.5 -2\n": [31],
+    "\n2 2 1\n2 1\n": [35],
+}
 SEEDS = {
     "frames": [bytes([i, i]) + 2 * frame(Request(**request)) for i, request in enumerate(REQUESTS)],
     "jobs": [bytes([recipe, 0, 3, 0, 1, 0, 0, 0]) for recipe in range(8)],
     "ring": [bytes([0, plan, 0, 0, 32, 1, 32, 2, 32, 1, 7]) * 3 for plan in range(3)],
     "programs": [bytes([4, kind, kind, kind]) + text.encode() for text in PROGRAMS for kind in (2, 11, 16)],
-    "files": [
-        *(npy(MATRIX.astype(kind), (1, 0)) for kind in ("<f4", ">i2", "?", "<c16", np.longdouble)),
-        npy(MATRIX.T, (2, 0)),
-        *(text.encode() for text in TEXTS),
-        TEXTS[0].encode("utf-16"),
-    ],
+    "files": [bytes([named]) + file for file in FILES for named in (0, 1)],
+    "tables": [bytes(5) + text.encode() for text in TEXTS],
+    "market": [bytes([kind]) + text.encode() for text, kinds in MARKET.items() for kind in kinds],
+    "safetensors": [b"\0" + tensors("w") + bytes(12), b"\1" + tensors("v", "w") + bytes(24)],
 }
 
 for target, seeds in SEEDS.items():

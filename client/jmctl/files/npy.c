@@ -5,16 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/reference/elements.h"
-
-static const char magic[] = "\x93NUMPY";
-enum { MAGIC_BYTES = sizeof magic - 1, MAX_HEADER_BYTES = 1 << 20, CHUNK_BYTES = 64 << 10 };
+static const char magic[] = NPY_MAGIC;
+enum { MAGIC_BYTES = sizeof magic - 1, MAX_HEADER_BYTES = 1 << 20 };
 
 /* A type's first row is how it is written. */
 static const struct dtype {
     const char *code;
     jm_type type;
-    bool is_bool, is_extended;
+    bool is_extended;
 } dtypes[] = {
     {"f8", .type = JM_F64},
     {"f4", .type = JM_F32},
@@ -29,14 +27,10 @@ static const struct dtype {
     {"u8", .type = JM_U64},
     {"c8", .type = JM_C64},
     {"c16", .type = JM_C128},
-    {"b1", JM_U8, .is_bool = true},
+    {"b1", .type = JM_BOOL},
     {"f16", JM_F64, .is_extended = true},
     {"c32", JM_C128, .is_extended = true},
 };
-
-static size_t stored_size(const struct matrix_file *file) {
-    return (size_t)type_size(file->type) * (file->is_extended ? sizeof(long double) / sizeof(double) : 1);
-}
 
 /* The header is a Python dictionary. Each of these moves *at past what it takes. */
 
@@ -74,7 +68,6 @@ static jm_status take_dtype(const char **at, struct matrix_file *file, struct fa
     for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
         if (strcmp(code, dtypes[i].code) == 0) {
             file->type = dtypes[i].type;
-            file->is_bool = dtypes[i].is_bool;
             file->is_extended = dtypes[i].is_extended;
             file->swapped = *text == '>';
             return JM_OK;
@@ -130,31 +123,17 @@ static jm_status parse_dictionary(const char *at, struct matrix_file *file, stru
     return seen == (1U << FIELDS) - 1 ? JM_OK : damaged_header(failure);
 }
 
-static jm_status read_header_bytes(FILE *stream, void *bytes, size_t count, struct failure *failure) {
-    if (fread(bytes, 1, count, stream) == count)
-        return JM_OK;
-    return ferror(stream) ? BAD_INPUT(failure, "%m")
-                          : BAD_INPUT(failure, "the file is truncated: it ends within its .npy header");
-}
-
-static jm_status truncated(const struct matrix_file *file, uint64_t held, struct failure *failure) {
-    return BAD_INPUT(failure, "the file is truncated: it holds %" PRIu64 " of its %" PRIu64 " values", held,
-                     file->count);
-}
-
-jm_status npy_read_header(struct matrix_file *file, uint64_t size, struct failure *failure) {
+jm_status npy_read_header(struct matrix_file *file, struct failure *failure) {
     unsigned char start[MAGIC_BYTES + 2];
-    jm_status status = read_header_bytes(file->stream, start, sizeof start, failure);
+    jm_status status = matrix_file_read_header(file, start, sizeof start, failure);
     if (status)
         return status;
-    if (memcmp(start, magic, MAGIC_BYTES) != 0)
-        return damaged_header(failure);
     int major = start[MAGIC_BYTES], minor = start[MAGIC_BYTES + 1];
     if (major < 1 || major > 3 || minor)
         return BAD_INPUT(failure, "its .npy version is %d.%d; jmctl reads 1.0, 2.0 and 3.0", major, minor);
     uint32_t length = 0;
     size_t length_bytes = major == 1 ? 2 : 4;
-    status = read_header_bytes(file->stream, &length, length_bytes, failure);
+    status = matrix_file_read_header(file, &length, length_bytes, failure);
     if (status)
         return status;
     if (length > MAX_HEADER_BYTES)
@@ -162,57 +141,16 @@ jm_status npy_read_header(struct matrix_file *file, uint64_t size, struct failur
     char *dictionary = calloc(length + 1, 1);
     if (!dictionary)
         return FAIL_NO_MEMORY(failure);
-    status = read_header_bytes(file->stream, dictionary, length, failure);
+    status = matrix_file_read_header(file, dictionary, length, failure);
     if (!status)
         status = parse_dictionary(dictionary, file, failure);
     free(dictionary);
-    if (status || size == NPY_UNKNOWN_SIZE)
+    if (status)
         return status;
-    uint64_t held = (size - sizeof start - length_bytes - length) / stored_size(file);
-    if (held > file->count)
+    uint64_t offset = sizeof start + length_bytes + length;
+    if (file->size != UNKNOWN_SIZE && file->size > offset + file->count * matrix_file_stored_size(file))
         matrix_file_note(file, "ignored what follows its first array");
-    return held < file->count ? truncated(file, held, failure) : JM_OK;
-}
-
-static void reverse_bytes(unsigned char *bytes, size_t count) {
-    for (size_t low = 0, high = count - 1; low < high; low++, high--) {
-        unsigned char byte = bytes[low];
-        bytes[low] = bytes[high];
-        bytes[high] = byte;
-    }
-}
-
-/* Turns stored values into a dense array of file->type, in place. */
-static void decode(const struct matrix_file *file, unsigned char *bytes, size_t size) {
-    size_t part = stored_size(file) / (type_is_complex(file->type) ? 2 : 1);
-    for (size_t at = 0; file->swapped && at < size; at += part)
-        reverse_bytes(bytes + at, part);
-    for (size_t at = 0; file->is_bool && at < size; at++)
-        bytes[at] = bytes[at] != 0;
-    for (size_t i = 0; file->is_extended && i < size / part; i++) {
-        long double wide;
-        memcpy(&wide, bytes + i * part, sizeof wide);
-        double narrow = (double)wide;
-        memcpy(bytes + i * sizeof narrow, &narrow, sizeof narrow);
-    }
-}
-
-jm_status npy_read_values(struct matrix_file *file, jm_type type, void *values, uint64_t count,
-                          struct failure *failure) {
-    unsigned char chunk[CHUNK_BYTES];
-    size_t size = stored_size(file);
-    for (uint64_t done = 0; done < count;) {
-        size_t wanted = count - done < sizeof chunk / size ? count - done : sizeof chunk / size;
-        size_t got = fread(chunk, size, wanted, file->stream);
-        file->values_read += got;
-        if (got < wanted)
-            return ferror(file->stream) ? BAD_INPUT(failure, "%m")
-                                        : truncated(file, file->values_read, failure);
-        decode(file, chunk, got * size);
-        elements_convert(type, (char *)values + done * type_size(type), file->type, chunk, got);
-        done += got;
-    }
-    return JM_OK;
+    return matrix_file_check_size(file, offset, failure);
 }
 
 jm_type npy_stored_type(jm_type type) {

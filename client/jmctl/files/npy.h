@@ -4,13 +4,10 @@
 
 #include "client/jmctl/files/matrix_file.h"
 
-enum { NPY_FIRST_BYTE = 0x93 };
-#define NPY_UNKNOWN_SIZE UINT64_MAX
+#define NPY_MAGIC "\x93NUMPY"
 
-/* `size` is the whole file's, which lets a truncated one be refused before room is made for its values. */
-jm_status npy_read_header(struct matrix_file *file, uint64_t size, struct failure *failure);
-jm_status npy_read_values(struct matrix_file *file, jm_type type, void *values, uint64_t count,
-                          struct failure *failure);
+/* The stream must start with NPY_MAGIC. */
+jm_status npy_read_header(struct matrix_file *file, struct failure *failure);
 
 /* The type itself, or the next wider one if NumPy lacks it. */
 jm_type npy_stored_type(jm_type type);

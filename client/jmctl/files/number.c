@@ -63,6 +63,18 @@ bool number_parse(const char *text, jm_number *number) {
     return true;
 }
 
+bool number_parse_saved(const char *text, jm_number *number) {
+    if (number_parse(text, number))
+        return true;
+    char copy[NUMBER_TEXT];
+    size_t letter = strcspn(text, "dDxX");
+    if (tolower((unsigned char)text[letter]) != 'd' || strlen(text) >= sizeof copy)
+        return strcmp(text, "NA") == 0 && number_parse("nan", number);
+    memcpy(copy, text, strlen(text) + 1);
+    copy[letter] = 'e';
+    return number_parse(copy, number);
+}
+
 enum { REAL_TEXT = 36 };
 
 static const char *real_text(double value, bool is_f64, char text[REAL_TEXT]) {
@@ -92,4 +104,9 @@ const char *element_text(jm_type type, const void *element, char text[NUMBER_TEX
                  signbit(value.imag) && !isnan(value.imag) ? '-' : '+',
                  real_text(fabs(value.imag), is_f64, imag));
     return text;
+}
+
+const char *cell_text(jm_type type, const void *element, bool is_first, char text[NUMBER_TEXT]) {
+    element_text(type, element, text);
+    return is_first && type_is_real(type) && strcmp(text, "0") == 0 ? "0.0" : text;
 }

@@ -1,15 +1,17 @@
 #include "client/jmctl/files/table.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define BLANKS " \t"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#include "client/jmctl/files/cell.h"
 
-static char *after(const char *prefix, char *text) {
-    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
-}
+struct cursor {
+    char *at;
+    size_t line;
+    const char *padding, *stops; /* what may come before a cell, and what ends one */
+};
 
 static size_t count_of(const char *characters, const char *text) {
     size_t count = 0;
@@ -18,234 +20,128 @@ static size_t count_of(const char *characters, const char *text) {
     return count;
 }
 
-/* A spreadsheet's failed formula starts with # too, and must not hide the rest of its row. */
-static bool starts_comment(char *text) {
-    static const char *const errors[] = {"#N/A",   "#DIV/0!", "#VALUE!", "#REF!",
-                                         "#NAME?", "#NUM!",   "#NULL!",  "#SPILL!"};
-    for (size_t i = 0; i < sizeof errors / sizeof *errors; i++)
-        if (after(errors[i], text))
-            return false;
-    char *rest = text + strspn(text, "#");
-    bool too_narrow_to_show = rest - text > 2 && *rest && strchr(",;\t", *rest);
-    return *text == '#' && !too_narrow_to_show;
-}
-
-static jm_status read_octave_type(struct table *table, char *type, size_t line, struct failure *failure) {
-    if (table->octave.present)
-        return BAD_INPUT(failure, "line %zu: a second Octave variable starts; save one to a file", line);
-    table->octave.present = true;
-    table->separator = ' ';
-    bool is_dense = strstr(type, "matrix") || strstr(type, "scalar") || strcmp(type, "bool") == 0;
-    if (!is_dense || strstr(type, "sparse") || strstr(type, "diagonal") || strstr(type, "permutation"))
-        return BAD_INPUT(failure, "line %zu: this is not a full matrix of numbers; in Octave, save full(x)",
-                         line);
-    return JM_OK;
-}
-
-/* Some comments say that the numbers below are not simply rows. */
-static jm_status read_comment(struct table *table, char *text, char *previous, size_t line,
-                              struct failure *failure) {
-    if (after("%%MatrixMarket", text))
-        return BAD_INPUT(failure,
-                         "it is a Matrix Market file; convert it with scipy.io.mmread and numpy.save");
-    char *value = after("# type: ", text);
-    if (value && previous && after("# name: ", previous))
-        return read_octave_type(table, value, line, failure);
-    struct octave_header *octave = &table->octave;
-    if (!octave->present)
-        return JM_OK;
-    if (after("# rows: ", text))
-        octave->rows = strtoll(strchr(text, ':') + 1, NULL, 10);
-    if (after("# columns: ", text))
-        octave->columns = strtoll(strchr(text, ':') + 1, NULL, 10);
-    if (after("# ndims: ", text))
-        octave->sizes_in_first_row = true;
-    return JM_OK;
-}
-
-static void cut_trailing_comment(char *text) {
-    bool quoted = false;
-    for (char *at = text; *at; at++) {
-        quoted ^= *at == '"';
-        if (!quoted && *at == '#' && at > text && !strchr(",;", at[-1]) && starts_comment(at)) {
-            *at = '\0';
-            return;
-        }
-    }
-}
-
-/* Ends the line at *rest, and moves *rest to the next one. */
-static char *take_line(char **rest) {
-    char *line = *rest, *end = line + strcspn(line, "\r\n");
-    *rest = !*end ? NULL : end + 1 + (end[0] == '\r' && end[1] == '\n');
+/* Ends the text at `end`, and leaves out its padding. */
+static char *trimmed(char *start, char *end) {
+    for (bool wide; end > start &&
+                    ((wide = end - start > 1 && !memcmp(end - 2, NO_BREAK_SPACE, 2)) || isblank(end[-1]));)
+        end -= 1 + wide;
     *end = '\0';
-    return line;
+    while (isblank(*start) || !strncmp(start, NO_BREAK_SPACE, 2))
+        start += isblank(*start) ? 1 : 2;
+    return start;
 }
 
-static jm_status find_rows(struct table *table, char *text, struct failure *failure) {
-    table->rows = calloc(count_of("\r\n", text) + 1, sizeof *table->rows);
-    if (!table->rows)
-        return FAIL_NO_MEMORY(failure);
-    char *previous = NULL;
-    size_t count = 0;
-    for (size_t line = 1; text; line++) {
-        char *whole = take_line(&text), *start = whole + strspn(whole, BLANKS);
-        if (line == 1 && after("sep=", whole) && strlen(whole) == strlen("sep=;")) {
-            table->separator = whole[strlen("sep=")];
-        } else if (*start == '%' || starts_comment(start)) {
-            jm_status status = read_comment(table, start, previous, line, failure);
-            if (status)
-                return status;
-        } else if (*start) {
-            cut_trailing_comment(whole);
-            table->rows[count++] = (struct row){.line = line, .text = whole};
-        }
-        previous = start;
+/* NULL unless the whole cell is in quotes. */
+static char *closing_quote(char *start, const struct cursor *cursor) {
+    char *quote = *start == '"' ? strchr(start + 1, '"') : NULL;
+    while (quote && quote[1] == '"')
+        quote = strchr(quote + 2, '"');
+    return quote && strcspn(quote + 1, cursor->stops) <= strspn(quote + 1, " \t") ? quote : NULL;
+}
+
+/* A # starts a comment after a value, but may be part of a name. */
+static bool follows_value(const struct row *row, const char *start, const char *hash) {
+    char before[64];
+    if (hash == start)
+        return row->count && cell_kind(row->cells[row->count - 1].text) & CELL_VALUE;
+    int length = snprintf(before, sizeof before, "%.*s", (int)(hash - start), start);
+    return length < (int)sizeof before && cell_kind(trimmed(before, before + length)) & CELL_VALUE;
+}
+
+/* Adds a cell to the row. False if that ends it. */
+static bool take_cell(struct cursor *cursor, struct row *row) {
+    char *start = cursor->at + strspn(cursor->at, cursor->padding);
+    char *quote = row->is_comment ? NULL : closing_quote(start, cursor), *end = quote ? quote : start;
+    end += strcspn(end, cursor->stops);
+    char *hash = quote ? NULL : memchr(start, '#', end - start), *text_end = quote ? quote : end;
+    if (hash && starts_comment(hash) && follows_value(row, start, hash)) {
+        text_end = hash;
+        end = hash + strcspn(hash, "\r\n");
     }
-    table->row_count = count;
-    return JM_OK;
+    bool goes_on = *end && *end != '\r' && *end != '\n';
+    bool is_nothing =
+        start == text_end && (start == hash || (!goes_on && (!row->count || *cursor->stops == ' ')));
+    cursor->at = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
+    if (is_nothing)
+        return false;
+    const char *text = trimmed(start + (quote != NULL), text_end);
+    cursor->line += quote ? count_of("\n", text) : 0;
+    row->cells[row->count++] = (struct cell){text, quote != NULL};
+    row->filled = *text ? row->count : row->filled;
+    return goes_on;
 }
 
-/* Whether a space alone parts two numbers, as in "1 2\t3". In "1 234" it might set off thousands instead. */
-static bool has_spaced_numbers(const char *text) {
-    if (text[strspn(text, DIGITS BLANKS "+-.eE")])
+static bool split(struct table *table, const char *text, char separator) {
+    const char stops[] = {separator, '\r', '\n', separator == ' ' ? '\t' : '\0', '\0'};
+    table_free(table);
+    *table = (struct table){.separator = separator,
+                            .rows = calloc(count_of("\r\n", text) + 1, sizeof *table->rows),
+                            .cells = calloc(count_of(stops, text) + 1, sizeof *table->cells),
+                            .text = strdup(text)};
+    if (!table->rows || !table->cells || !table->text)
         return false;
-    for (const char *space = strchr(text, ' '); space; space = strchr(space + 1, ' ')) {
-        const char *next = space + strspn(space, " ");
-        bool parts = space > text && isdigit((unsigned char)space[-1]) && *next && *next != '\t';
-        if (parts && strspn(space + 1, DIGITS) != 3)
-            return true;
+    struct cursor cursor = {table->text, 1, separator == '\t' ? " " : " \t", stops};
+    for (struct cell *cells = table->cells; *cursor.at; cursor.line++) {
+        const char *start = cursor.at + strspn(cursor.at, cursor.padding);
+        struct row row = {cursor.line, cells, .is_comment = *start == '%' || starts_comment(start)};
+        while (take_cell(&cursor, &row))
+            ;
+        cells += row.count;
+        if (row.count)
+            table->rows[table->row_count++] = row;
     }
-    return false;
-}
-
-/* Whether the separator stands between two cells, or ends one. A tab beside a comma is only padding. */
-static bool uses_separator(const char *text, char separator) {
-    if (separator == '\t' && has_spaced_numbers(text))
-        return false;
-    bool quoted = false;
-    char previous = '\0';
-    for (; *text; text++) {
-        quoted ^= *text == '"';
-        bool is_padding = separator == '\t' && (!previous || previous == ',' || !text[strspn(text, BLANKS)]);
-        if (*text == separator && !quoted && !is_padding)
-            return true;
-        if (!isblank((unsigned char)*text))
-            previous = *text;
-    }
-    return false;
-}
-
-/* One column from R's write.csv2 has no semicolon: only its quoted heading shows that 1,5 is one number. */
-static bool is_one_named_column(const struct table *table) {
-    const char *heading = table->row_count ? table->rows[0].text : "";
-    if (*heading != '"' || strcmp(heading + 1 + strcspn(heading + 1, "\","), "\"") != 0)
-        return false;
-    for (size_t i = 1; i < table->row_count; i++)
-        if (strpbrk(table->rows[i].text, BLANKS "\".") || count_of(",", table->rows[i].text) > 1)
-            return false;
     return true;
 }
 
-/* The comma comes last because it may be a decimal mark. Half the rows suffice, as titles have none. */
-static char choose_separator(const struct table *table) {
-    if (is_one_named_column(table))
-        return ';';
-    for (const char *separator = ";\t,"; *separator; separator++) {
-        size_t users = 0;
-        for (size_t i = 0; i < table->row_count; i++)
-            users += uses_separator(table->rows[i].text, *separator);
-        if (users * 2 >= table->row_count)
-            return *separator;
-    }
-    return ' ';
+/* As "1," and "1 2" do. In "1 234" the space might set off thousands instead. */
+static bool needs_other_separator(const char *text) {
+    const char *blank = strpbrk(text, " \t"), *end = text + strspn(text, DIGITS " \t+-.,eE");
+    return end > text && strchr("#", *end) &&
+           (end[-1] == ',' || (blank && (*blank == '\t' || strspn(blank + 1, DIGITS) != 3)));
 }
 
-static char *skip_padding(char *text, char separator) {
-    for (;;) {
-        if (after(NO_BREAK_SPACE, text))
-            text += strlen(NO_BREAK_SPACE);
-        else if (*text == ' ' || (*text == '\t' && separator != '\t'))
-            text++;
-        else
-            return text;
-    }
-}
-
-static char *closing_quote(char *text) {
-    char *quote = *text == '"' ? strchr(text + 1, '"') : NULL;
-    while (quote && quote[1] == '"')
-        quote = strchr(quote + 2, '"');
-    return quote;
-}
-
-static bool ends_cell(char character, char separator) {
-    return !character || character == separator || (separator == ' ' && character == '\t');
-}
-
-/* Ends the cell at *rest, and moves *rest to the next one, or to NULL. */
-static struct cell take_cell(char **rest, char separator) {
-    char *start = skip_padding(*rest, separator), *quote = closing_quote(start);
-    char *end = quote ? quote + 1 : start, *content_end = end;
-    while (!ends_cell(*end, separator)) {
-        char *padded = skip_padding(end, separator);
-        if (padded == end)
-            content_end = ++end;
-        else
-            end = padded;
-    }
-    *rest = *end ? end + 1 : NULL;
-    *content_end = '\0';
-    if (!quote || content_end != quote + 1)
-        return (struct cell){start, false};
-    while (quote > start + 1 && quote[-1] == ' ')
-        quote--;
-    *quote = '\0';
-    return (struct cell){skip_padding(start + 1, separator), true};
-}
-
-static jm_status find_cells(struct table *table, struct failure *failure) {
-    const char separators[] = {table->separator, table->separator == ' ' ? '\t' : '\0', '\0'};
-    size_t most = 1;
-    for (size_t i = 0; i < table->row_count; i++)
-        most += count_of(separators, table->rows[i].text) + 1;
-    struct cell *cells = table->cells = calloc(most, sizeof *cells);
-    if (!cells)
-        return FAIL_NO_MEMORY(failure);
-    size_t kept = 0, empty_line = 0;
-    for (size_t i = 0; i < table->row_count; i++) {
-        struct row row = {.line = table->rows[i].line, .cells = cells};
-        for (char *rest = table->rows[i].text; rest;)
-            row.cells[row.count++] = take_cell(&rest, table->separator);
-        /* So pandas writes a NaN in a lone column. */
-        if (row.count == 1 && row.cells->quoted && !*row.cells->text)
-            return BAD_INPUT(failure, "line %zu: the cell is empty; write 0 or nan there", row.line);
-        while (row.count && !*row.cells[row.count - 1].text)
-            row.count--;
-        cells += row.count;
-        if (row.count) {
-            table->rows[kept++] = row;
-            table->empty_line = empty_line;
-        } else if (kept && !empty_line) {
-            empty_line = row.line;
+/* Whether the separator sets off a value in some row. A decimal comma does so only beside quotes. One column
+ * from R's write.csv2 has no semicolon: its one quoted name shows that 1,5 is one number. */
+static bool separates_values(const struct table *table, const struct text_options *options) {
+    const struct row *rows = table->rows;
+    bool has_one_name = table->separator == ',' && rows->count == 1 && rows->cells->quoted;
+    for (const struct row *row = rows; row < rows + table->row_count; row++) {
+        bool may_be_row =
+            !row->is_comment || (row > rows && !row[-1].is_comment && row[-1].count == row->count);
+        bool has_value = false, fits = may_be_row && row->count > 1 && row->line > options->heading;
+        bool may_split = table->separator != options->decimal_mark &&
+                         !(has_one_name && row->count == 2 && cell_is_whole(row->cells[1].text));
+        for (const struct cell *cell = row->cells; fits && cell < row->cells + row->count; cell++) {
+            has_value = has_value || cell_kind(cell->text) & CELL_VALUE;
+            may_split = may_split || cell->quoted;
+            fits = cell->quoted || !needs_other_separator(cell->text);
         }
+        if (fits && has_value && may_split)
+            return true;
     }
-    table->row_count = kept;
-    return JM_OK;
+    return false;
 }
 
-jm_status table_split(struct table *table, char *text, struct failure *failure) {
+bool table_split(struct table *table, const char *text, const struct text_options *options) {
     *table = (struct table){0};
-    jm_status status =
-        find_rows(table, after(BYTE_ORDER_MARK, text) ? text + strlen(BYTE_ORDER_MARK) : text, failure);
-    if (status)
-        return status;
-    if (!table->separator)
-        table->separator = choose_separator(table);
-    return find_cells(table, failure);
+    char stated = options->separator;
+    if (strncmp(text, "sep=", 4) == 0 && strcspn(text, "\r\n") == strlen("sep=;")) {
+        stated = stated ? stated : text[4];
+        text += strlen("sep=;");
+    }
+    /* The comma comes last because it may be a decimal mark. */
+    for (const char *tried = stated ? "" : ";\t,"; *tried; tried++) {
+        bool occurs = strchr(text, *tried);
+        if (occurs && !split(table, text, *tried))
+            return false;
+        if (occurs && separates_values(table, options))
+            return true;
+    }
+    return split(table, text, stated ? stated : ' ');
 }
 
 void table_free(struct table *table) {
     free(table->rows);
     free(table->cells);
+    free(table->text);
 }

@@ -1,387 +1,343 @@
 #include "client/jmctl/files/text.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-#include "client/jmctl/files/number.h"
+#include "client/jmctl/files/cell.h"
 #include "client/jmctl/files/table.h"
 
-#define MINUS_SIGN "\xe2\x88\x92"
-#define NARROW_NO_BREAK_SPACE "\xe2\x80\xaf"
-
-/* The rows and columns of a table that hold the matrix. */
+/* The values are in the rows from top to bottom, and the columns from left to right; the ends are excluded.
+ */
 struct block {
-    const struct row *rows;
-    size_t row_count, first_column;
+    struct row *rows;
+    size_t top, bottom, left, right;
+    const struct row *heading; /* the row that names the columns, or NULL */
+    char separator;
+    bool quotes_mark_names; /* as in R, which quotes every name and no value */
+    struct text_options asked;
+    struct matrix_file *file;
+    struct failure *failure;
 };
 
-/* Cells */
+#define FOR_EACH_CELL(row, column, block, first_column)                                                   \
+    for (const struct row *(row) = (block)->rows + (block)->top; (row) < (block)->rows + (block)->bottom; \
+         (row)++)                                                                                         \
+        for (size_t(column) = (first_column); (column) < (block)->right; (column)++)
 
-static size_t prefix_length(const char *prefix, const char *text) {
-    return strncmp(text, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0;
+/* Adds to the failure's sentence. */
+#define REFUSE(block, format, ...) \
+    BAD_INPUT((block)->failure, "%s" format, (block)->failure->text, __VA_ARGS__)
+
+static const char *text_at(const struct row *row, size_t column) {
+    return column < row->count ? row->cells[column].text : "";
 }
 
-static const char *after_sign(const char *text) {
-    return text + (*text == '-' || *text == '+' ? 1 : prefix_length(MINUS_SIGN, text));
+static int kind_at(const struct block *block, const struct row *row, size_t column) {
+    const char *text = text_at(row, column);
+    bool is_name = *text && block->quotes_mark_names && row->cells[column].quoted && !strchr(text, ',');
+    return is_name ? CELL_NAME : cell_kind(text);
 }
 
-/* Many locales set off thousands with a space that cannot break, and so cannot be a separator either. */
-static const char *after_thousands_space(const char *text) {
-    const char *next =
-        text + prefix_length(NO_BREAK_SPACE, text) + prefix_length(NARROW_NO_BREAK_SPACE, text);
-    return next > text && strspn(next, DIGITS) == 3 ? next : text;
+static int kinds_in(const struct block *block, size_t top, size_t bottom, size_t left, size_t right) {
+    int kinds = 0;
+    for (size_t row = top; row < bottom; row++)
+        for (size_t column = left; column < right; column++)
+            kinds |= kind_at(block, &block->rows[row], column);
+    return kinds;
 }
 
-/* How many times `mark` sets off thousands in the number: twice in 1,234,567.8, and never in 0,123. */
-static int thousands_marks(const char *text, char mark) {
-    text = after_sign(text);
-    size_t digits = strspn(text, DIGITS);
-    if (digits < 1 || digits > 3 || *text == '0')
-        return 0;
-    int marks = 0;
-    for (text += digits; *text == mark && strspn(text + 1, DIGITS) == 3; text += 4)
-        marks++;
-    return !*text || (*text == (mark == '.' ? ',' : '.') && !strchr(text, mark)) ? marks : 0;
+/* Of the block's first column from that row down, but for empty cells. */
+static int side_kinds(const struct block *block, size_t top) {
+    return kinds_in(block, top, block->bottom, block->left, block->left + 1) & ~CELL_EMPTY;
 }
 
-/* The decimal mark that this cell proves the file to use, or 0. */
-static char decimal_mark_of(const char *text) {
-    if (strchr(text, '.') && thousands_marks(text, '.') != 1)
-        return thousands_marks(text, '.') ? ',' : '.';
-    if (strchr(text, ',') && thousands_marks(text, ',') != 1)
-        return thousands_marks(text, ',') ? '.' : ',';
-    return 0;
+static bool all_have_decimals(const struct block *block, size_t top, size_t left) {
+    return (kinds_in(block, top, block->bottom, left, block->right) & CELL_NUMBER) == CELL_DECIMAL;
 }
 
-static bool parse_word(const char *text, jm_number *number) {
-    bool is_true = strcasecmp(text, "true") == 0;
-    *number = (jm_number){.kind = JM_INTEGER, .as.integer = is_true};
-    if (strcmp(text, "NA") == 0) /* a NaN in both R and Octave */
-        *number = (jm_number){.kind = JM_REAL, .as.real = NAN};
-    return is_true || number->kind == JM_REAL || strcasecmp(text, "false") == 0;
-}
-
-/* NumPy's (1+2j), or Octave's (1,2). Elsewhere the second, like (5), is an accountant's negative number. */
-static bool parse_bracketed(char *text, bool from_octave, jm_number *number) {
-    char *last = text + strlen(text) - 1, *comma = strchr(text, ',');
-    if (*last != ')')
-        return false;
-    *last = '\0';
-    if (!from_octave || !comma)
-        return number_parse(text + 1, number) && number->kind == JM_COMPLEX;
-    *comma = '\0';
-    jm_number real, imag;
-    if (!(number_parse(text + 1, &real) || parse_word(text + 1, &real)) ||
-        !(number_parse(comma + 1, &imag) || parse_word(comma + 1, &imag)))
-        return false;
-    *number = (jm_number){.kind = JM_COMPLEX, .as.real = number_real(&real), .imag = number_real(&imag)};
-    return true;
-}
-
-static bool parse_cell(const char *text, char decimal_mark, bool from_octave, jm_number *number) {
-    char plain[1100]; /* room for every digit of any f64 */
-    if (strlen(text) >= sizeof plain)
-        return false;
-    if (*text == '(')
-        return parse_bracketed(memcpy(plain, text, strlen(text) + 1), from_octave, number);
-    char thousands_mark = decimal_mark == '.' ? ',' : '.';
-    if (strchr(text, thousands_mark) && !thousands_marks(text, thousands_mark))
-        return false;
-    char *out = plain;
-    if (after_sign(text) > text + 1) {
-        *out++ = '-';
-        text = after_sign(text);
+/* Whether the cells from this one to the block's edge, down or across, count up from `count`. */
+static bool counts(const struct block *block, size_t row, size_t column, bool down, size_t count) {
+    for (; row < block->bottom && column < block->right; row += down, column += !down) {
+        const char *text = text_at(&block->rows[row], column);
+        if (cell_kind(text) != CELL_WHOLE || strtoull(text, NULL, 10) != count++)
+            return false;
     }
-    for (; *text; text = after_thousands_space(text + 1))
-        if (*text != thousands_mark)
-            *out++ = *text == decimal_mark ? '.' : *text;
-    *out = '\0';
-    return number_parse(plain, number) || parse_word(plain, number);
+    return true;
 }
 
-/* A name, as opposed to a number or a mistyped one. */
-static bool is_name(const char *text) {
-    jm_number number;
-    const char *first = after_sign(text + strspn(text, "($"));
-    return *first && !strchr(DIGITS ".,", *first) && !parse_cell(text, '.', true, &number);
-}
+/* Which cells are values */
 
-static bool is_count(const char *text, size_t count) {
-    jm_number number;
-    return number_parse(text, &number) && number.kind == JM_INTEGER && (size_t)number.as.integer == count;
-}
-
-/* Headings and row names */
-
-static bool marks_no_value(const char *text) {
-    return !*text || strcasecmp(text, "n/a") == 0 || strcasecmp(text, "null") == 0 ||
-           strcasecmp(text, "none") == 0;
-}
-
-static bool holds_only_names(const struct row *row) {
-    bool has_name = false;
-    for (size_t i = 0; i < row->count; i++) {
-        if (*row->cells[i].text && !is_name(row->cells[i].text))
-            return false;
-        has_name = has_name || !marks_no_value(row->cells[i].text);
+/* Where rows have names, a line such as "% share,4,5" is one of them. */
+static void drop_comments(struct block *block) {
+    struct row *rows = block->rows, first = {0}, last = {0};
+    for (size_t i = 0; i < block->bottom; i++) {
+        last = !rows[i].is_comment && rows[i].filled ? rows[i] : last;
+        first = first.count ? first : last;
     }
-    return has_name;
+    block->quotes_mark_names = last.filled && !last.cells[last.filled - 1].quoted;
+    bool has_names =
+        block->asked.row_names || !(kind_at(block, &last, 0) & CELL_VALUE) || !*text_at(&first, 0);
+    size_t kept = 0;
+    for (size_t i = 0; i < block->bottom; i++) {
+        bool may_be_row = has_names && rows[i].count == last.count && last.count > 1 &&
+                          (block->separator != ' ' || strlen(text_at(&rows[i], 0)) > 1);
+        if (!rows[i].is_comment || (may_be_row && !(kinds_in(block, i, i + 1, 1, last.count) & CELL_NAME)))
+            rows[kept++] = rows[i];
+    }
+    block->bottom = kept;
 }
 
-/* R quotes every name and no value. A spreadsheet quotes a value only for the comma in it. */
-static bool is_quoted_name(const struct cell *cell) {
-    return cell->quoted && !strchr(cell->text, ',');
-}
-
-/* As pandas does above unnamed columns. */
-static bool counts_columns(const struct row *row, size_t first) {
-    for (size_t i = first; i < row->count; i++)
-        if (!is_count(row->cells[i].text, i - first))
-            return false;
-    return true;
-}
-
-/* Headings that are numbers, such as years, show by their quotes or by an empty corner above row names. */
-static bool is_heading_of_numbers(const struct row *row, const struct row *below) {
-    const char *row_name = below->cells[0].text;
-    if (!*row->cells[0].text && *row_name && (counts_columns(row, 1) || is_name(row_name)))
-        return true;
-    for (size_t i = 0; i < row->count; i++)
-        if (!is_quoted_name(&row->cells[i]))
-            return false;
-    return !below->cells[below->count - 1].quoted;
-}
-
-static bool column_is_empty(const struct block *block, size_t column) {
-    for (size_t i = 0; i < block->row_count; i++)
-        if (*block->rows[i].cells[column].text)
-            return false;
-    return true;
-}
-
-static bool has_row_names(const struct block *block, const struct row *heading) {
-    size_t column = block->first_column;
-    if (block->rows[0].count < column + 2)
-        return false;
-    if (heading && heading->count == block->rows[0].count && !*heading->cells[column].text)
-        return true;
-    bool named = true, quoted_alone = true, counted = true;
-    for (size_t i = 0; i < block->row_count; i++) {
+/* Leading rows with no value are titles and headings. Below a heading, "x,," is a row of empty cells. */
+static void find_top(struct block *block) {
+    bool is_below_heading = false;
+    for (size_t i = 0; i < block->bottom; i++) {
         const struct row *row = &block->rows[i];
-        named = named && is_name(row->cells[column].text);
-        quoted_alone =
-            quoted_alone && is_quoted_name(&row->cells[column]) && !row->cells[row->count - 1].quoted;
-        counted = counted && is_count(row->cells[column].text, i + 1);
+        int first = kind_at(block, row, 0), rest = kinds_in(block, i, i + 1, 1, row->count);
+        if (block->asked.has_heading ? row->line > block->asked.heading : (first | rest) & CELL_VALUE)
+            break;
+        bool is_title = first == CELL_NAME || (block->top && !row->filled && row->count > 1);
+        if (block->asked.has_heading || rest & CELL_NAME ||
+            (is_title && (!is_below_heading || row->count == 1)))
+            block->top = i + 1;
+        is_below_heading = is_below_heading || rest & CELL_NAME;
     }
-    /* R's row names count from 1 by default, and have no heading above them. */
-    bool lacks_heading = heading && heading->count + 1 == block->rows[0].count;
-    return (heading && named) || quoted_alone || (counted && lacks_heading && heading->count > 1);
 }
 
-/* For a table whose first row or column is read as values, but may be names. */
-static void note_doubts(const struct row *first, const struct row *heading, char separator,
-                        struct matrix_file *file) {
-    if (first->count < 2)
-        return;
-    if (heading && heading->count + 1 == first->count)
-        matrix_file_note(file, "read %zu columns of values, though the heading names %zu", first->count,
-                         heading->count);
-    if (!heading && separator != ' ' && counts_columns(first, 0))
-        matrix_file_note(file, "read line %zu as values; if pandas numbered the columns, add header=False",
-                         first->line);
-}
-
-static struct block find_block(const struct table *table, struct matrix_file *file) {
-    struct block block = {table->rows, table->row_count, 0};
-    for (; block.row_count && holds_only_names(block.rows); block.row_count--)
-        block.rows++;
-    if (block.row_count > 1 && is_heading_of_numbers(block.rows, block.rows + 1)) {
-        block.rows++;
-        block.row_count--;
+/* Empty cells to the right of every value and name are a spreadsheet's margin; so then are its empty rows. */
+static void find_right(struct block *block) {
+    const struct row *above = block->top ? &block->rows[block->top - 1] : &(struct row){0};
+    size_t narrowest = SIZE_MAX, kept = block->top;
+    for (const struct row *row = block->rows + block->top; row < block->rows + block->bottom; row++) {
+        block->right = row->filled > block->right ? row->filled : block->right;
+        narrowest = row->count < narrowest ? row->count : narrowest;
     }
-    if (!block.row_count)
-        return block;
-    size_t headings = table->row_count - block.row_count;
-    const struct row *heading = headings ? block.rows - 1 : NULL;
-    if (headings == 1)
-        matrix_file_note(file, "skipped line %zu as a heading", heading->line);
-    else if (headings)
-        matrix_file_note(file, "skipped lines %zu to %zu as headings", table->rows->line, heading->line);
-    while (column_is_empty(&block, block.first_column))
-        block.first_column++;
-    if (has_row_names(&block, heading))
-        matrix_file_note(file, "skipped column %zu as row names", ++block.first_column);
-    else
-        note_doubts(block.rows, heading, table->separator, file);
-    if (heading && table->separator != ' ' && heading->count > block.rows->count)
-        matrix_file_note(file, "column %zu has a heading but no values", block.rows->count + 1);
-    if (table->empty_line > block.rows->line)
-        matrix_file_note(file, "skipped rows of empty cells, the first on line %zu", table->empty_line);
-    return block;
+    if (above->filled > block->right && above->filled <= narrowest)
+        block->right = above->filled;
+    bool lacks_corner =
+        above->count + 1 == block->right && (above->count > 1 || (above->count && above->cells->quoted));
+    block->heading = above->filled && (above->filled >= block->right || lacks_corner) ? above : NULL;
+    if (narrowest > block->right && !block->heading && block->asked.empty == EMPTY_FILLED)
+        block->right = narrowest;
+    if (narrowest > block->right && !block->heading && !block->asked.empty)
+        matrix_file_note(block->file, "skipped empty cells on the right; --empty %s=nan keeps them",
+                         block->asked.operand);
+    bool skips = block->asked.empty ? block->asked.empty == EMPTY_SKIPPED : narrowest > block->right;
+    for (size_t i = block->top; i < block->bottom; i++)
+        if (block->rows[i].filled || !skips)
+            block->rows[kept++] = block->rows[i];
+    block->bottom = kept;
 }
 
-/* Values */
-
-enum { SHOWN_LENGTH = 40, SHOWN_TEXT = SHOWN_LENGTH + sizeof "\\xff..." };
-
-/* The start of a cell, safe to print on a terminal. */
-static const char *shown(const char *text, char copy[SHOWN_TEXT]) {
-    int used = 0;
-    for (; *text && used < SHOWN_LENGTH; text++) {
-        unsigned char byte = *text;
-        used += snprintf(copy + used, SHOWN_TEXT - used, isprint(byte) ? "%c" : "\\x%02x", byte);
-    }
-    snprintf(copy + used, SHOWN_TEXT - used, "%s", *text ? "..." : "");
-    return copy;
-}
-
-static jm_status bad_cell(const struct row *row, size_t column, const char *problem,
-                          struct failure *failure) {
-    char copy[SHOWN_TEXT];
-    if (!*row->cells[column].text)
-        return BAD_INPUT(failure, "line %zu, column %zu: the cell is empty; write 0 or nan there", row->line,
-                         column + 1);
-    return BAD_INPUT(failure, "line %zu, column %zu: '%s' %s", row->line, column + 1,
-                     shown(row->cells[column].text, copy), problem);
-}
-
-/* 1.234 and 1,234 could each mean two things, so the first cell that cannot speaks for the file. */
-static jm_status find_decimal_mark(const struct block *block, char separator, struct matrix_file *file,
-                                   char *mark, struct failure *failure) {
-    const struct row *doubtful = NULL;
-    size_t doubtful_column = 0;
-    bool has_points = false;
-    for (const struct row *row = block->rows; row < block->rows + block->row_count; row++)
-        for (size_t i = block->first_column; i < row->count; i++) {
-            const char *text = row->cells[i].text;
-            *mark = *text == '(' ? '.' : decimal_mark_of(text);
-            if (*mark)
-                return JM_OK;
-            has_points = has_points || strchr(text, '.');
-            if (!doubtful && strchr(text, ',')) {
-                doubtful = row;
-                doubtful_column = i;
-            }
-        }
-    *mark = '.';
-    if (doubtful)
-        return bad_cell(doubtful, doubtful_column,
-                        "is ambiguous; save the file with decimal points and no thousands separators",
-                        failure);
-    if (has_points && separator == ';')
-        matrix_file_note(file, "read '.' as the decimal point, not as a thousands separator");
+static jm_status check_widths(const struct block *block) {
+    const struct row *first = &block->rows[block->top], *widest = first;
+    while (widest->count < block->right)
+        widest++;
+    for (const struct row *row = first; row < block->rows + block->bottom; row++)
+        if (row->count < block->right)
+            return REFUSE(block, "line %zu has %zu of the %zu cells that line %zu has; the file may %s",
+                          row->line, row->count, block->right, widest->line,
+                          row == first ? "need --heading" : "be truncated, or need --decimal");
     return JM_OK;
 }
 
-static jm_status check_width(const struct block *block, const struct row *row, struct failure *failure) {
-    if (row->count == block->rows->count)
+/* A comma between digits may be a decimal mark, or set off thousands, unless a heading names both sides. */
+static jm_status check_commas(const struct block *block) {
+    const char *x = block->asked.operand;
+    if (block->separator != ',' || block->asked.separator ||
+        (block->heading && block->heading->filled >= block->right))
         return JM_OK;
-    size_t count = row->count - block->first_column, expected = block->rows->count - block->first_column;
-    bool ends_early = row == block->rows + block->row_count - 1 && count < expected;
-    return BAD_INPUT(failure, "line %zu has %zu value%s, but line %zu has %zu%s", row->line, count,
-                     count == 1 ? "" : "s", block->rows->line, expected,
-                     ends_early ? "; the file may be truncated" : "");
+    size_t names = block->top ? block->rows[block->top - 1].count : 0;
+    bool lacks_names = names && names < block->right && (names > 1 || block->right == 2),
+         all_join = block->right == 2;
+    FOR_EACH_CELL (row, column, block, 1) {
+        const char *before = text_at(row, column - 1), *text = text_at(row, column);
+        bool joins = isdigit(*text) && !row->cells[column].quoted && !row->cells[column - 1].quoted &&
+                     cell_is_whole(before);
+        all_join = all_join && joins && cell_is_whole(text);
+        if (joins && (lacks_names || (*text == '0' && isdigit(text[1]))))
+            return REFUSE(block,
+                          "line %zu: '%.20s,%.20s' may be two values (--separator %s=comma), or one with a "
+                          "decimal comma "
+                          "(--decimal %s=comma) or with thousands (--separator %s=blanks --decimal %s=point)",
+                          row->line, before, text, x, x, x, x);
+    }
+    if (all_join)
+        matrix_file_note(block->file, "read 2 columns; for one with decimal commas, give --decimal %s=comma",
+                         x);
+    return JM_OK;
 }
 
-static jm_status read_values(const struct block *block, const struct table *table, struct matrix_file *file,
-                             struct failure *failure) {
-    char mark;
-    jm_status status = find_decimal_mark(block, table->separator, file, &mark, failure);
-    if (status)
-        return status;
-    size_t most = 1;
-    for (size_t i = 0; i < block->row_count; i++)
-        most += block->rows[i].count;
-    file->cells = calloc(most, sizeof *file->cells);
-    if (!file->cells)
-        return FAIL_NO_MEMORY(failure);
-    file->type = JM_F64;
-    for (const struct row *row = block->rows; !status && row < block->rows + block->row_count; row++) {
-        for (size_t i = block->first_column; i < row->count; i++) {
-            jm_number *number = &file->cells[file->count++];
-            if (!parse_cell(row->cells[i].text, mark, table->octave.present, number))
-                return bad_cell(row, i,
-                                decimal_mark_of(row->cells[i].text) == (mark == '.' ? ',' : '.')
-                                    ? "is not a number with the decimal mark that earlier cells use"
-                                    : "is not a number",
-                                failure);
-            if (number->kind == JM_COMPLEX)
-                file->type = JM_C128;
-        }
-        status = check_width(block, row, failure);
-    }
+/* Whether the rows that name the last column all leave the block's first without a name. */
+static bool is_unnamed(const struct block *block) {
+    for (const struct row *row = block->rows; row < block->rows + block->top; row++)
+        if (row->filled >= block->right && *text_at(row, block->left))
+            return false;
+    return block->heading && block->heading->filled == block->right;
+}
+
+/* An empty corner makes numbers a heading if it is above names, or before pandas's 0, 1, 2... */
+static bool has_empty_corner(const struct block *block) {
+    size_t top = block->top, left = block->left;
+    if (top + 1 == block->bottom || left + 1 == block->right || *text_at(&block->rows[top], left))
+        return false;
+    return side_kinds(block, top + 1) == CELL_NAME ||
+           (counts(block, top, left + 1, false, 0) &&
+            (counts(block, top + 1, left, true, 0) || all_have_decimals(block, top + 1, left + 1)));
+}
+
+static jm_status find_row_names(struct block *block) {
+    const char *x = block->asked.operand;
+    size_t top = block->top, margin = block->left;
+    bool lacks_corner = block->heading && block->heading->count + 1 == block->right,
+         is_index = counts(block, top, margin, true, 0);
+    block->left += is_unnamed(block) || (lacks_corner && (is_index || counts(block, top, margin, true, 1)));
+    while (block->left + 1 < block->right && side_kinds(block, top) == CELL_NAME)
+        block->left++;
+    bool may_be_index = block->left == margin && is_index && all_have_decimals(block, top, margin + 1);
+    if (!may_be_index && !is_unnamed(block) && !(lacks_corner && block->left == margin))
+        return JM_OK;
+    return REFUSE(block,
+                  "column %zu %s, so it may be row names (--row-names %s=%zu) or values (--row-names %s=%zu)",
+                  block->left + 1, may_be_index ? "counts from 0" : "has no heading", x, block->left + 1, x,
+                  block->left);
+}
+
+/* With no heading of names, the first row may be one of numbers, such as years. R would have quoted those. */
+static jm_status check_first_row(const struct block *block) {
+    const char *x = block->asked.operand;
+    const struct row *row = &block->rows[block->top];
+    if (block->heading || block->asked.has_heading || block->top + 1 == block->bottom)
+        return JM_OK;
+    const struct cell *corner = block->left ? &row->cells[block->left - 1] : &(struct cell){.text = ""};
+    bool is_named = *corner->text && !(cell_kind(corner->text) & CELL_NUMBER) &&
+                    !(corner->quoted && block->separator == ' ');
+    if (!is_named && !(counts(block, block->top, block->left, false, 0) &&
+                       all_have_decimals(block, block->top + 1, block->left)))
+        return JM_OK;
+    return REFUSE(block, "line %zu may be a heading (--heading %s=%zu) or values (--heading %s=%zu)",
+                  row->line, x, row->line, x, row->line - 1);
+}
+
+static jm_status find_left(struct block *block) {
+    bool has_margin =
+        block->heading || (block->asked.empty ? block->asked.empty == EMPTY_SKIPPED : block->top);
+    while (has_margin && block->left + 1 < block->right && !side_kinds(block, block->top) &&
+           !(block->heading && *text_at(block->heading, block->left)))
+        block->left++;
+    size_t margin = block->left;
+    if (!block->heading && !block->asked.has_heading && has_empty_corner(block))
+        block->heading = &block->rows[block->top++];
+    jm_status status = block->asked.has_row_names ? JM_OK : find_row_names(block);
+    block->left = block->asked.has_row_names ? block->asked.row_names : block->left;
+    if (block->top)
+        matrix_file_note(block->file, "skipped the heading, to line %zu", block->rows[block->top - 1].line);
+    if (block->left > margin)
+        matrix_file_note(block->file, "skipped the row names, to column %zu", block->left);
     return status;
 }
 
-static jm_status take_octave_sizes(struct block *block, struct octave_header *octave,
-                                   struct failure *failure) {
-    const struct row *sizes = block->rows++;
-    block->row_count--;
-    if (sizes->count != 2)
-        return BAD_INPUT(failure, "line %zu: a text matrix has 2 dimensions, not %zu", sizes->line,
-                         sizes->count);
-    octave->rows = strtoll(sizes->cells[0].text, NULL, 10);
-    octave->columns = strtoll(sizes->cells[1].text, NULL, 10);
+static jm_status find_block(struct block *block) {
+    drop_comments(block);
+    find_top(block);
+    if (block->top < block->bottom)
+        find_right(block);
+    if (block->top == block->bottom || block->asked.row_names >= block->right)
+        return REFUSE(block, "the file holds no numbers%s", block->top ? " below its heading" : "");
+    jm_status status = check_widths(block);
+    status = status ? status : check_commas(block);
+    status = status ? status : find_left(block);
+    return status ? status : check_first_row(block);
+}
+
+/* The values */
+
+/* 1.234 and 1,234 could each mean two things, so the first cell that cannot speaks for the file. */
+static jm_status find_decimal_mark(const struct block *block, char *mark) {
+    const char *x = block->asked.operand, *doubt = "";
+    FOR_EACH_CELL (row, column, block, block->left) {
+        const char *text = text_at(row, column);
+        if (!strpbrk(text, ".,") || !(cell_kind(text) & CELL_NUMBER))
+            continue;
+        *mark = cell_decimal_mark(text);
+        if (*mark)
+            return JM_OK;
+        doubt = strchr(doubt, ',') ? doubt : text;
+    }
+    *mark = '.';
+    if (strchr(doubt, ','))
+        return REFUSE(block,
+                      "'%s' may have a decimal comma (--decimal %s=comma) or thousands (--decimal %s=point)",
+                      doubt, x, x);
+    if (*doubt && block->separator == ';')
+        matrix_file_note(block->file, "read %s as a decimal; for thousands, give --decimal %s=comma", doubt,
+                         x);
     return JM_OK;
 }
 
-static jm_status use_octave_sizes(const struct octave_header *octave, struct matrix_file *file,
-                                  struct failure *failure) {
-    uint64_t count;
-    file->shape = (struct shape){2, {octave->rows, octave->columns}};
-    file->column_major = octave->sizes_in_first_row;
-    if (octave->rows < 0 || octave->columns < 0 || !shape_count(&file->shape, &count))
-        return BAD_INPUT(failure, "its Octave header is damaged");
-    if (count == file->count)
-        return JM_OK;
-    return BAD_INPUT(failure, "%sit holds %" PRIu64 " values, but its header says %" PRId64 "x%" PRId64,
-                     file->count < count ? "the file is truncated: " : "", file->count, octave->rows,
-                     octave->columns);
-}
-
-static jm_status read_table(struct table *table, struct matrix_file *file, struct failure *failure) {
-    struct octave_header *octave = &table->octave;
-    struct block block = {table->rows, table->row_count, 0};
-    if (!octave->present)
-        block = find_block(table, file);
-    if (!block.row_count && table->row_count)
-        return bad_cell(table->rows, table->rows->count - 1, "is not a number, and no row of numbers follows",
-                        failure);
-    if (!block.row_count)
-        return BAD_INPUT(failure, "the file holds no numbers");
-    jm_status status = octave->sizes_in_first_row ? take_octave_sizes(&block, octave, failure) : JM_OK;
-    if (!status)
-        status = read_values(&block, table, file, failure);
-    if (status)
-        return status;
-    if (octave->rows || octave->columns || !block.row_count)
-        return use_octave_sizes(octave, file, failure);
-    file->shape = (struct shape){2, {(int64_t)block.row_count, (int64_t)(file->count / block.row_count)}};
-    return JM_OK;
-}
-
-jm_status text_read(struct matrix_file *file, struct failure *failure) {
-    char *text = NULL;
-    size_t capacity = 0;
-    struct table table = {0};
-    jm_status status;
-    /* Stopping at a zero byte refuses most binary files at once, however large. */
-    ssize_t length = getdelim(&text, &capacity, '\0', file->stream);
-    if (length <= 0 || ferror(file->stream))
-        status = errno == ENOMEM ? FAIL_NO_MEMORY(failure) : BAD_INPUT(failure, "%m");
-    else if (!text[length - 1])
-        status = BAD_INPUT(failure, "it is neither a .npy file nor UTF-8 text; unpack an .npz or .gz first, "
-                                    "and save a workbook or UTF-16 text as CSV UTF-8");
+static jm_status bad_cell(const struct block *block, const struct row *row, size_t column) {
+    const char *x = block->asked.operand, *text = text_at(row, column);
+    int kind = cell_kind(text);
+    jm_status status = REFUSE(block, "line %zu, column %zu: ", row->line, column + 1);
+    if (kind == CELL_EMPTY)
+        status = REFUSE(block, "the cell %s%s; give --empty %s=nan or --empty %s=0",
+                        *text ? "says " : "is empty", text, x, x);
     else
-        status = table_split(&table, text, failure);
-    if (!status)
-        status = read_table(&table, file, failure);
+        status = REFUSE(block, "'%.40s' is not a number%s", text,
+                        kind & CELL_NUMBER        ? " with the file's decimal mark (see --decimal)"
+                        : strpbrk(text, " \t,;|") ? " (see --separator)"
+                                                  : "");
+    if (!row->filled || (!block->heading && !side_kinds(block, block->top)))
+        return REFUSE(block, ", or --empty %s=skip to leave out the %s", x, row->filled ? "column" : "row");
+    if (row == block->rows + block->top && !block->heading && block->top + 1 < block->bottom)
+        status = REFUSE(block, "; if the line is a heading, give --heading %s=%zu", x, row->line);
+    if (column == block->left && column + 1 < block->right)
+        status = REFUSE(block, "; if the column names the rows, give --row-names %s=%zu", x, column + 1);
+    return status;
+}
+
+/* Above a number, TRUE may be a heading. */
+static bool may_be_heading(const struct block *block, const struct row *row, size_t column) {
+    bool is_first = row == block->rows + block->top && !block->heading && !block->asked.has_heading;
+    return is_first && kinds_in(block, block->top, block->bottom, column, column + 1) & CELL_NUMBER;
+}
+
+static jm_status read_values(const struct block *block, char mark) {
+    struct matrix_file *file = block->file;
+    size_t rows = block->bottom - block->top, columns = block->right - block->left;
+    file->shape = (struct shape){2, {(int64_t)rows, (int64_t)columns}};
+    file->type = JM_BOOL;
+    file->cells = calloc(rows * columns + 1, sizeof *file->cells);
+    if (!file->cells)
+        return FAIL_NO_MEMORY(block->failure);
+    FOR_EACH_CELL (row, column, block, block->left) {
+        const char *text = text_at(row, column);
+        jm_number *number = &file->cells[file->count++];
+        int kind = cell_number(text, mark, number) ? 0 : cell_kind(text);
+        if (kind == CELL_TRUTH && !may_be_heading(block, row, column))
+            *number = (jm_number){.kind = JM_INTEGER, .as.integer = tolower(*text) == 't'};
+        else if (kind == CELL_EMPTY && block->asked.empty == EMPTY_FILLED)
+            *number = block->asked.filling;
+        else if (kind)
+            return bad_cell(block, row, column);
+        if (kind != CELL_TRUTH && file->type != JM_C128)
+            file->type = number->kind == JM_COMPLEX ? JM_C128 : JM_F64;
+    }
+    return JM_OK;
+}
+
+jm_status text_read(struct matrix_file *file, const char *text, const struct text_options *options,
+                    struct failure *failure) {
+    struct table table;
+    char mark = options->decimal_mark;
+    *failure->text = '\0';
+    bool is_split = table_split(&table, text, options);
+    struct block block = {
+        table.rows,   .bottom = table.row_count, .separator = table.separator, .asked = *options,
+        .file = file, .failure = failure};
+    jm_status status = is_split ? find_block(&block) : FAIL_NO_MEMORY(failure);
+    status = status || mark ? status : find_decimal_mark(&block, &mark);
+    status = status ? status : read_values(&block, mark);
     table_free(&table);
-    free(text);
     return status;
 }

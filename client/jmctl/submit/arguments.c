@@ -13,12 +13,14 @@ static const char *const help[] = {
     "       jmctl submit apply PROGRAM NAME=... [OPTIONS]\n",
     "gemm computes d = alpha*a*b + beta*c, or sets acc = a*b and runs PROGRAM on each element. apply runs\n"
     "PROGRAM alone. NAME=VALUE is a scalar if it reads as a number (2, 1e-3, inf, 1+2i), and otherwise a\n"
-    ".npy file or a text matrix. Operands broadcast as in NumPy. With no -o, a small result is printed.\n",
-    "  -o, --output NAME=FILE  save a result: as text if FILE ends in .txt, .csv or .tsv, else as .npy\n"
+    "file: .npy, .npz, safetensors, Matrix Market or a table of text, perhaps gzipped. FILE:NAME picks one\n"
+    "of several arrays. Operands broadcast as in NumPy. With no -o, a small result is printed.\n",
+    "  -o, --output NAME=FILE  save a result: as .txt, .csv, .tsv or .safetensors by its ending, else as "
+    ".npy\n"
     "  --apply PROGRAM         what to do with acc, such as 'd = gelu(acc + bias)'\n"
     "  --random PROBLEM        random a and b, in benchdnn's syntax: [BATCHx]MxK:[BATCHx]KxN\n"
     "  --type NAME=T,...       convert an input, or set a new output's type. The types are\n"
-    "                          f64 f32 f16 bf16 e4m3 e5m2 s8 u8 s16 u16 s32 u32 s64 u64 c32 c64 c128\n"
+    "                          f64 f32 f16 bf16 e4m3 e5m2 s8 u8 s16 u16 s32 u32 s64 u64 c32 c64 c128 bool\n"
     "  --layout NAME=TAG,...   order in memory, outermost first: ab is row-major, ba column-major; or vnni\n"
     "  --conjugate a|b|a,b     use the complex conjugate in the product\n"
     "  --device NAME           cpu:0, cuda:N, ze:N, a UUID, or auto (the default)\n"
@@ -28,6 +30,13 @@ static const char *const help[] = {
     "  --check                 compare the result with a higher-precision reference\n"
     "  --repeat N              run N times and report the median; a GPU keeps the operands\n"
     "  --json                  print the report as JSON\n",
+    "A table that can be read in two ways is refused until one of these settles it. Each takes VALUE for\n"
+    "all the operands, or NAME=VALUE,... for some.\n",
+    "  --heading N             the first N lines are not values, and the next row is\n"
+    "  --row-names N           the first N columns are not values, and the next is\n"
+    "  --separator S           comma, semicolon, tab, blanks, or one character such as '|'\n"
+    "  --decimal point|comma   the decimal mark; the other may set off thousands\n"
+    "  --empty NUMBER|skip     an empty cell's value, such as nan; or leave out empty rows and margins\n",
     "Examples:\n"
     "  jmctl submit gemm a=A.npy b=B.npy -o d=D.npy\n"
     "  jmctl submit gemm a=A.csv b=B.csv c=C.csv alpha=2 beta=-1\n"
@@ -40,7 +49,7 @@ static const char *const help[] = {
 
 /* From APPLY to TILE, they concern products only. */
 enum { APPLY = 256, RANDOM, CONJUGATE, PRECISION, TILE, TYPE, LAYOUT, DEVICE, KERNEL, REPEAT, CHECK, JSON };
-enum { MAX_REPEAT = 10000000 };
+enum { TEXT_FLAG = JSON + 1, MAX_REPEAT = 10000000 };
 
 static const struct option options[] = {{"apply", required_argument, NULL, APPLY},
                                         {"random", required_argument, NULL, RANDOM},
@@ -54,6 +63,11 @@ static const struct option options[] = {{"apply", required_argument, NULL, APPLY
                                         {"repeat", required_argument, NULL, REPEAT},
                                         {"check", no_argument, NULL, CHECK},
                                         {"json", no_argument, NULL, JSON},
+                                        {"heading", required_argument, NULL, TEXT_FLAG + FLAG_HEADING},
+                                        {"row-names", required_argument, NULL, TEXT_FLAG + FLAG_ROW_NAMES},
+                                        {"separator", required_argument, NULL, TEXT_FLAG + FLAG_SEPARATOR},
+                                        {"decimal", required_argument, NULL, TEXT_FLAG + FLAG_DECIMAL},
+                                        {"empty", required_argument, NULL, TEXT_FLAG + FLAG_EMPTY},
                                         {"output", required_argument, NULL, 'o'},
                                         {"help", no_argument, NULL, 'h'},
                                         {0}};
@@ -122,7 +136,7 @@ static jm_status take_binding(struct task *task, char *name, struct failure *fai
     jm_number number;
     if (number_parse(value, &number))
         return take_scalar(task, name, value, number, failure);
-    if (strchr("+-0123456789", *value) && access(value, F_OK) < 0 && errno == ENOENT)
+    if (strchr("+-0123456789", *value) && !strchr(value, ':') && access(value, F_OK) < 0 && errno == ENOENT)
         return BAD_ARGUMENT(failure, "%s=%s: no such file, nor is it a number such as 1.5 or 1+2i", name,
                             value);
     jm_status status = find_or_add_matrix(task, name, &matrix, failure);
@@ -164,6 +178,23 @@ static jm_status take_layout(void *task, const char *name, const char *value, st
         return BAD_ARGUMENT(failure, "--layout names %s twice", name);
     matrix->layout = value;
     return JM_OK;
+}
+
+/* `list` is VALUE, or NAME=VALUE,... in which a value of one character may be a comma. */
+static jm_status take_text_flag(struct task *task, enum text_flag flag, char *list, struct failure *failure) {
+    for (char *value; (value = split_binding(list));) {
+        struct matrix *matrix;
+        char *name = list, *comma = strchr(value + 1, ',');
+        if (comma)
+            *comma = '\0';
+        jm_status status = find_or_add_matrix(task, name, &matrix, failure);
+        if (!status)
+            status = text_flag_set(&matrix->text_flags, flag, value, failure);
+        if (status || !comma)
+            return status;
+        list = comma + 1;
+    }
+    return text_flag_set(&task->text_flags, flag, list, failure);
 }
 
 static bool take_character(const char **text, char character) {
@@ -243,6 +274,8 @@ static jm_status take_argument(void *settings, int option, char *value, struct f
         return BAD_ARGUMENT(failure, "submit takes gemm or apply first; see `jmctl submit --help`");
     if (option >= APPLY && option <= TILE)
         return take_product_option(task, option, value, failure);
+    if (option >= TEXT_FLAG)
+        return take_text_flag(task, option - TEXT_FLAG, value, failure);
     switch (option) {
     case PLAIN_ARGUMENT:
         if (task->job.kind == JM_GEMM || task->job.program)
@@ -285,6 +318,10 @@ static jm_status check_complete(const struct task *task, struct failure *failure
             return BAD_ARGUMENT(failure, "%s is given as a number, but used as a matrix", matrix->name);
         if (is_factor(task, matrix) && !is_input(matrix))
             return BAD_ARGUMENT(failure, "gemm needs %s=FILE, or --random MxK:KxN", matrix->name);
+        for (int flag = 0; !matrix->source && flag < TEXT_FLAGS; flag++)
+            if (matrix->text_flags.values[flag])
+                return BAD_ARGUMENT(failure, "--%s names %s, which is not read from a file",
+                                    options[TEXT_FLAG - APPLY + flag].name, matrix->name);
         if (matrix->source && matrix->is_random)
             return BAD_ARGUMENT(failure, "--random makes %s, so %s=%s cannot be given too", matrix->name,
                                 matrix->name, matrix->source);
@@ -306,5 +343,7 @@ jm_status parse_task(struct task *task, int argc, char **argv, struct failure *f
     if (argc == 1)
         return take_argument(task, PLAIN_ARGUMENT, NULL, failure);
     jm_status status = parse_arguments(&syntax, argc - task->has_kind, argv + task->has_kind, task, failure);
-    return status ? status : check_complete(task, failure);
+    if (!status)
+        status = check_complete(task, failure);
+    return status && status != JM_PENDING ? FAIL(failure, status, "%s", ESCAPED(failure->text)) : status;
 }

@@ -1,19 +1,23 @@
 #include <string.h>
 #include <sys/sysinfo.h>
 
+#include "client/jmctl/files/formats.h"
 #include "client/jmctl/submit/task.h"
 #include "client/jmctl/submit/tensor.h"
 #include "kernels/reference/elements.h"
 
 static jm_status blame_file(jm_status status, const struct matrix *matrix, struct failure *failure) {
-    return status ? FAIL(failure, status, "%s=%s: %s", matrix->name, matrix->source, failure->text) : JM_OK;
+    return status ? FAIL(failure, status, "%s=%s: %s", matrix->name, ESCAPED(matrix->source),
+                         ESCAPED(failure->text))
+                  : JM_OK;
 }
 
 jm_status open_inputs(struct task *task, struct failure *failure) {
     FOR_EACH_MATRIX (matrix, task) {
         if (!matrix->source)
             continue;
-        jm_status status = matrix_file_open(&matrix->file, matrix->source, failure);
+        struct text_options options = text_options_of(matrix->name, &matrix->text_flags, &task->text_flags);
+        jm_status status = matrix_file_open(&matrix->file, matrix->source, &options, failure);
         if (!status && type_is_complex(matrix->file.type) && !type_is_complex(own_type(matrix)))
             status = BAD_INPUT(failure, "its values are complex, and %s would lose their imaginary parts",
                                type_name(own_type(matrix)));
@@ -21,7 +25,8 @@ jm_status open_inputs(struct task *task, struct failure *failure) {
             return blame_file(status, matrix, failure);
         matrix->shape = matrix->file.shape;
         if (*matrix->file.note)
-            fprintf(stderr, "jmctl: note: %s=%s: %s\n", matrix->name, matrix->source, matrix->file.note);
+            fprintf(stderr, "jmctl: note: %s=%s: %s\n", matrix->name, ESCAPED(matrix->source),
+                    ESCAPED(matrix->file.note));
     }
     return JM_OK;
 }

@@ -32,6 +32,8 @@ static double gflops(const struct task *task) {
 static json_t *element_json(jm_type type, const void *element) {
     jm_number value = element_read(type, element);
     char text[NUMBER_TEXT];
+    if (type == JM_BOOL)
+        return json_boolean(value.as.integer);
     if (value.kind == JM_REAL && isfinite(value.as.real))
         return json_real(value.as.real);
     if (type_is_integer(type) && number_class_of(&value) != NUMBER_U64)
@@ -99,13 +101,13 @@ static void print_values(const struct matrix *matrix, bool needs_name) {
     char text[NUMBER_TEXT];
     size_t width = 0;
     for (uint64_t i = 0; i < count; i++) {
-        size_t length = strlen(element_text(tensor->type, walk_next(&walk), text));
+        size_t length = strlen(cell_text(tensor->type, walk_next(&walk), i == 0, text));
         width = length > width ? length : width;
     }
     for (uint64_t i = 0; i < count; i++) {
         if (i % per_matrix == 0 && (needs_name || shape->rank > 2))
             print_heading(matrix, &walk);
-        printf("%*s%s", (int)width, element_text(tensor->type, walk_next(&walk), text),
+        printf("%*s%s", (int)width, cell_text(tensor->type, walk_next(&walk), i == 0, text),
                (i + 1) % columns ? "  " : "\n");
     }
 }
@@ -128,7 +130,7 @@ static void describe_operands(FILE *stream, const struct task *task) {
         fprintf(stream, "result   %s: %s %s", matrix->name, shape_text(&matrix->shape, text),
                 type_name(matrix->tensor.type));
         if (matrix->destination && !task->checked.wrong)
-            fprintf(stream, ", saved as %s", matrix->destination);
+            fprintf(stream, ", saved as %s", ESCAPED(matrix->destination));
         else if (!is_printed(task, matrix) && !task->checked.wrong)
             fprintf(stream, ", not saved (use -o %s=FILE)", matrix->name);
         fputc('\n', stream);

@@ -6,19 +6,16 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/jmctl/files/npy.h"
-#include "client/jmctl/files/number.h"
 #include "client/jmctl/submit/interrupt.h"
 #include "client/jmctl/submit/task.h"
-#include "client/jmctl/submit/tensor.h"
-#include "kernels/reference/elements.h"
+#include "client/jmctl/submit/write.h"
 
 struct output {
     const struct matrix *matrix;
+    struct target target;
     char path[PATH_MAX]; /* with links followed */
     bool exists;
     bool is_stream; /* a pipe, a device or standard output, which can only be written in place */
@@ -33,17 +30,6 @@ struct outputs {
     int count;
 };
 
-/* 0 for a .npy file. */
-static char text_separator(const char *path) {
-    const char *ending = strrchr(path, '.');
-    if (!ending)
-        return 0;
-    return strcasecmp(ending, ".csv") == 0   ? ','
-           : strcasecmp(ending, ".tsv") == 0 ? '\t'
-           : strcasecmp(ending, ".txt") == 0 ? ' '
-                                             : 0;
-}
-
 bool is_standard_output(const char *path) {
     struct stat file, output;
     return path && stat(path, &file) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
@@ -51,18 +37,32 @@ bool is_standard_output(const char *path) {
 }
 
 static jm_status blame(const struct output *output, jm_status code, struct failure *failure) {
-    return FAIL(failure, code, "-o %s=%s: %m", output->matrix->name, output->matrix->destination);
+    return FAIL(failure, code, "-o %s=%s: %m", output->matrix->name, ESCAPED(output->matrix->destination));
 }
 
-/* False, with errno, if the folder of a file that does not exist yet cannot be found. */
+/* For a file that does not exist yet, though links to it may. False, with errno, if its folder is not there.
+ */
 static bool resolve_new(const char *path, char resolved[PATH_MAX]) {
-    char copy[PATH_MAX], folder[PATH_MAX];
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    snprintf(copy, sizeof copy, "%s", path);
-    if (!*name || !realpath(dirname(copy), folder))
-        return false;
-    errno = ENAMETOOLONG;
-    return snprintf(resolved, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
+    enum { MAX_LINKS = 40 };
+    char next[2 * PATH_MAX], folder[PATH_MAX], link[PATH_MAX];
+    snprintf(next, sizeof next, "%s", path);
+    for (int links = 0; links <= MAX_LINKS; links++) {
+        char *slash = strrchr(next, '/'), *name = slash ? slash + 1 : next;
+        if (slash)
+            *slash = '\0';
+        errno = ENOENT;
+        if (!*name || !realpath(!slash ? "." : *next ? next : "/", folder))
+            return false;
+        errno = ENAMETOOLONG;
+        if (snprintf(resolved, PATH_MAX, "%s/%s", folder, name) >= PATH_MAX)
+            return false;
+        ssize_t length = readlink(resolved, link, sizeof link);
+        if (length <= 0)
+            return true;
+        snprintf(next, sizeof next, "%s/%.*s", *link == '/' ? "" : folder, (int)length, link);
+    }
+    errno = ELOOP;
+    return false;
 }
 
 static bool folder_is_writable(const char *path) {
@@ -73,7 +73,7 @@ static bool folder_is_writable(const char *path) {
 
 /* False, with errno, if it cannot be written. */
 static bool locate(struct output *output) {
-    const char *path = output->matrix->destination;
+    const char *path = output->target.path;
     struct stat facts;
     output->exists = stat(path, &facts) == 0;
     if (!output->exists) {
@@ -98,20 +98,18 @@ static jm_status find_outputs(const struct task *task, struct outputs *outputs, 
             continue;
         struct output *output = &outputs->items[outputs->count++];
         *output = (struct output){.matrix = matrix};
-        char shape[SHAPE_TEXT];
-        if (text_separator(matrix->destination) && matrix->shape.rank > 2)
-            return BAD_ARGUMENT(
-                failure, "-o %s=%s: %s is %s, but text holds only 2 dimensions; save it as .npy",
-                matrix->name, matrix->destination, matrix->name, shape_text(&matrix->shape, shape));
+        if (target_choose(&output->target, matrix, failure))
+            return BAD_ARGUMENT(failure, "-o %s=%s: %s", matrix->name, ESCAPED(matrix->destination),
+                                failure->text);
         if (!locate(output))
             return blame(output, JM_ERROR_INVALID, failure);
         if (task->json && output->mixes_with_report)
             return BAD_ARGUMENT(failure, "-o %s=%s and --json would both go to standard output", matrix->name,
-                                matrix->destination);
+                                ESCAPED(matrix->destination));
         for (const struct output *other = outputs->items; other < output && !output->is_stream; other++)
             if (strcmp(other->path, output->path) == 0)
                 return BAD_ARGUMENT(failure, "-o saves both %s and %s as %s", other->matrix->name,
-                                    matrix->name, matrix->destination);
+                                    matrix->name, ESCAPED(matrix->destination));
     }
     return JM_OK;
 }
@@ -119,40 +117,6 @@ static jm_status find_outputs(const struct task *task, struct outputs *outputs, 
 jm_status check_destinations(const struct task *task, struct failure *failure) {
     struct outputs outputs;
     return find_outputs(task, &outputs, failure);
-}
-
-static bool may_go_on(FILE *stream) {
-    return !ferror(stream) && !interrupted();
-}
-
-static void write_npy(FILE *stream, const struct matrix *matrix) {
-    const jm_tensor *tensor = &matrix->tensor;
-    jm_type stored = npy_stored_type(tensor->type);
-    size_t size = type_size(tensor->type);
-    bool is_dense = tensor_is_dense(tensor, false);
-    struct walk walk = {.tensor = tensor};
-    char gathered[CHUNK_VALUES * LARGEST_ELEMENT], widened[sizeof gathered];
-    npy_write_header(stream, tensor->type, &matrix->shape);
-    for (uint64_t done = 0, total = tensor_count(tensor), count; done < total && may_go_on(stream);
-         done += count) {
-        count = total - done < CHUNK_VALUES ? total - done : CHUNK_VALUES;
-        for (uint64_t i = 0; !is_dense && i < count; i++)
-            memcpy(gathered + i * size, walk_next(&walk), size);
-        elements_convert(stored, widened, tensor->type,
-                         is_dense ? (char *)jm_buffer_data(tensor->buffer) + done * size : gathered, count);
-        fwrite(widened, type_size(stored), count, stream);
-    }
-}
-
-/* A vector is saved as a column, as numpy.savetxt does. */
-static void write_text(FILE *stream, const struct matrix *matrix, char separator) {
-    uint64_t columns = matrix->shape.rank == 2 ? matrix->shape.sizes[1] : 1,
-             total = tensor_count(&matrix->tensor);
-    struct walk walk = {.tensor = &matrix->tensor};
-    char text[NUMBER_TEXT];
-    for (uint64_t i = 1; i <= total && may_go_on(stream); i++)
-        fprintf(stream, "%s%c", element_text(matrix->tensor.type, walk_next(&walk), text),
-                i % columns ? separator : '\n');
 }
 
 /* Makes an empty file in the folder of `path`, and returns its descriptor; or -1, with `name` left "". */
@@ -166,10 +130,10 @@ static int make_temporary(const char *path, char name[PATH_MAX]) {
 
 static FILE *open_output(struct output *output) {
     /* Opening it anew would empty a file that the shell appends to. */
-    if (is_standard_output(output->matrix->destination))
+    if (is_standard_output(output->target.path))
         return fdopen(dup(STDOUT_FILENO), "wb");
     if (output->is_stream)
-        return fopen(output->matrix->destination, "wb");
+        return fopen(output->target.path, "wb");
     int descriptor = make_temporary(output->path, output->fresh);
     if (descriptor < 0)
         return NULL;
@@ -184,13 +148,10 @@ static jm_status write_output(struct output *output, struct failure *failure) {
     FILE *stream = open_output(output);
     if (!stream)
         return blame(output, JM_ERROR_SYSTEM, failure);
-    char separator = text_separator(output->matrix->destination);
-    if (separator)
-        write_text(stream, output->matrix, separator);
-    else
-        write_npy(stream, output->matrix);
     jm_status status = JM_OK;
-    if (interrupted())
+    if (!target_write(&output->target, output->matrix, stream))
+        status = FAIL_NO_MEMORY(failure);
+    else if (interrupted())
         status = FAIL(failure, JM_ERROR_CANCELLED, "cancelled");
     else if (ferror(stream) || fflush(stream) == EOF || (!output->is_stream && fsync(fileno(stream)) < 0))
         status = blame(output, JM_ERROR_SYSTEM, failure);

@@ -83,8 +83,9 @@ static struct shape result_shape(const struct task *task, struct vectors lacks) 
 static jm_status misfit(const struct matrix *matrix, struct shape result, const char *problem,
                         struct failure *failure) {
     char its[SHAPE_TEXT], wanted[SHAPE_TEXT];
-    return BAD_ARGUMENT(failure, "%s (%s) is %s, but the result is %s: %s", matrix->name, matrix->source,
-                        shape_text(&matrix->shape, its), shape_text(&result, wanted), problem);
+    return BAD_ARGUMENT(failure, "%s (%s) is %s, but the result is %s: %s", matrix->name,
+                        ESCAPED(matrix->source), shape_text(&matrix->shape, its), shape_text(&result, wanted),
+                        problem);
 }
 
 static bool same_sizes(const struct shape *x, const struct shape *y) {

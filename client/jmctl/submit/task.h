@@ -4,6 +4,8 @@
 
 #include "client/jmctl/command.h"
 #include "client/jmctl/files/matrix_file.h"
+#include "client/jmctl/submit/escape.h"
+#include "client/jmctl/submit/text_flags.h"
 #include "jm.h"
 #include "kernels/expr/expr.h"
 #include "kernels/reference/check.h"
@@ -14,6 +16,7 @@ enum { MAX_MATRICES = JM_MAX_OPERANDS + 2, MATRIX_A = 0, MATRIX_B = 1 };
 struct matrix {
     char name[EXPR_MAX_NAME + 1];
     const char *source, *destination; /* paths, or NULL */
+    struct text_flags text_flags;
     const char *layout;
     jm_type asked_type;
     bool is_random;
@@ -38,8 +41,9 @@ struct task {
     struct matrix matrices[MAX_MATRICES]; /* a product's start with a and b */
     int matrix_count;
     const char *device;
-    struct shape random_result; /* rank 0 unless --random gives it */
-    uint32_t repeat;            /* 0 without --repeat */
+    struct text_flags text_flags; /* for the operands that have none of their own */
+    struct shape random_result;   /* rank 0 unless --random gives it */
+    uint32_t repeat;              /* 0 without --repeat */
     bool has_kind, check, json;
 
     struct shape extent; /* the job's batches, rows and columns */

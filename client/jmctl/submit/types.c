@@ -42,6 +42,9 @@ static jm_type promoted(jm_type x, jm_type y) {
 /* Returns the sum's type. */
 static jm_type settle_product(struct task *task) {
     jm_type *a = &task->matrices[MATRIX_A].tensor.type, *b = &task->matrices[MATRIX_B].tensor.type;
+    /* 0 and 1 fit any type; two masks multiply to counts. */
+    if (*a == JM_BOOL || *b == JM_BOOL)
+        *a = *b = *a != JM_BOOL ? *a : *b != JM_BOOL ? *b : JM_U8;
     if (type_of_sum(*a, *b) == JM_TYPE_NONE)
         *a = *b = promoted(*a, *b);
     jm_type sum = type_of_sum(*a, *b);
@@ -92,7 +95,7 @@ static jm_status use_default_program(struct task *task, struct failure *failure)
             return BAD_ARGUMENT(failure,
                                 "%s=%s is never used: without --apply, the matrices are a, b, c and d, and "
                                 "alpha and beta are numbers",
-                                matrix->name, matrix->source);
+                                matrix->name, ESCAPED(matrix->source));
     }
     return JM_OK;
 }
@@ -130,8 +133,9 @@ static jm_status check_roles(const struct task *task, struct failure *failure) {
         const char *name = matrix->name;
         has_input = has_input || is_input(matrix);
         if (matrix->destination && !matrix->is_written)
-            return BAD_ARGUMENT(failure, "-o %s=%s: the job does not write %s%s", name, matrix->destination,
-                                name, task->job.program ? "" : "; its result is d");
+            return BAD_ARGUMENT(failure, "-o %s=%s: the job does not write %s%s", name,
+                                ESCAPED(matrix->destination), name,
+                                task->job.program ? "" : "; its result is d");
         if (!is_input(matrix) && matrix->is_read)
             return BAD_ARGUMENT(failure, "%s has no values to read: give them as %s=FILE", name, name);
         if (!is_input(matrix) && !matrix->is_written)

@@ -1,0 +1,22 @@
+/* The safetensors format: a header's length, the header in JSON, and each tensor's row-major values. */
+#ifndef JM_JMCTL_FILES_SAFETENSORS_H
+#define JM_JMCTL_FILES_SAFETENSORS_H
+
+#include "client/jmctl/files/matrix_file.h"
+
+enum { SAFETENSORS_START = 9 };
+
+/* Whether a file's first bytes are those of this format, which has no magic number. */
+bool safetensors_starts(const char start[SAFETENSORS_START]);
+
+/* `member` may be NULL if there is only one. */
+jm_status safetensors_read_header(struct matrix_file *file, const char *member, struct failure *failure);
+
+/* The type itself, a wider one if the format lacks it, or JM_TYPE_NONE if it has no wider one. */
+jm_type safetensors_stored_type(jm_type type);
+
+/* For a file of one tensor, whose values of safetensors_stored_type(type) must follow.
+ * False if the name is not UTF-8, or memory runs out. */
+bool safetensors_write_header(FILE *stream, const char *name, jm_type type, const struct shape *shape);
+
+#endif
