@@ -1,5 +1,5 @@
 /* Each rate comes from a job that doubles until it lasts long enough to time, so measuring is as brief on a
- * slow device as on a fast one. The operands are zeros: no run is long enough for their values to matter. */
+ * slow device as on a fast one. The operands are zeros, which need no filling in and draw the least power. */
 #include "server/worker/rates.h"
 
 #include <malloc.h>

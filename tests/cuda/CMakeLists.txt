@@ -62,6 +62,7 @@ add_simulated_test(failures failures JM_SIMULATED_FOLDER=${CMAKE_CURRENT_BINARY_
 add_simulated_test(fault fault ${faulty}-simulated)
 set_tests_properties(cuda_fault_simulated PROPERTIES LABELS plain)
 jm_add_pytest(cuda_installations test_installations.py)
+jm_add_pytest(cuda_opening test_opening.py)
 
 if(NOT JM_CUDA_DEVICE_CODE)
   return()
