@@ -29,12 +29,13 @@ static uint64_t load(const struct device *device) {
 }
 
 struct device *choose_among(struct device *const *working, size_t count) {
-    struct device *fastest = NULL, *chosen = NULL;
+    size_t fastest = 0;
+    for (size_t i = 1; i < count; i++)
+        if (speed(working[i]) > speed(working[fastest]))
+            fastest = i;
+    struct device *chosen = NULL;
     for (size_t i = 0; i < count; i++)
-        if (!fastest || speed(working[i]) > speed(fastest))
-            fastest = working[i];
-    for (size_t i = 0; i < count; i++)
-        if (are_alike(fastest, working[i]) && (!chosen || load(working[i]) < load(chosen)))
+        if (are_alike(working[fastest], working[i]) && (!chosen || load(working[i]) < load(chosen)))
             chosen = working[i];
     return chosen;
 }

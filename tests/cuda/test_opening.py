@@ -38,7 +38,8 @@ def test_a_gpu_that_outlasts_the_start_timeout_fails_the_self_test(tmp_path):
 
 
 def test_rates_show_slow_f64(tmp_path):
-    result = run_private(tmp_path, "slow_f64=1000", "--devices", "cuda", "--", JMCTL, "query", "--json")
+    without_gathering = "arch=75,slow_f64=200"  # gathered jobs are not slowed
+    result = run_private(tmp_path, without_gathering, "--devices", "cuda", "--", JMCTL, "query", "--json")
     (gpu,) = json.loads(result.stdout)["devices"]
     rates = {rate["type"]: rate["flops"] for rate in gpu["rates"] if rate["precision"] == "full"}
     assert 0 < rates["f64"] < max(rates.values()) / 30

@@ -118,11 +118,18 @@ def test_a_program_follows_a_sum_that_is_cut_along_k(bmg, terms, form):
 
 
 @pytest.mark.parametrize(
-    "factors, c, form", [("s32", "s32", "folded"), ("s32", "s64", "built in"), ("bf16", "bf16", "built in")]
+    "factors, c, d, form",
+    [
+        ("s32", "s32", "s32", "folded"),
+        ("s32", "s32", "s64", "built in"),
+        ("s32", "s64", "s64", "built in"),
+        ("bf16", "bf16", "bf16", "built in"),
+    ],
 )
-def test_beta_times_c_wraps_in_the_type_of_c(bmg, tmp_path, factors, c, form):
+def test_beta_times_c_wraps_only_in_a_narrow_d(bmg, tmp_path, factors, c, d, form):
     (tmp_path / "c.txt").write_text("3 5\n7 9\n")
-    job = f"gemm --random 2x2:2x2 c={tmp_path}/c.txt beta=2147483647 --type a={factors},b={factors},c={c}"
+    types = f"a={factors},b={factors},c={c},d={d}"
+    job = f"gemm --random 2x2:2x2 c={tmp_path}/c.txt beta=2147483647 --type {types}"
     assert form in bmg.submit(*job.split())["reason"]
 
 
