@@ -1,7 +1,7 @@
 #include "client/blas/copy.h"
 
-#include <emmintrin.h>
 #include <float.h>
+#include <immintrin.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,63 +13,18 @@ enum { SHARE_BYTES = 128 << 10, HUGE_PAGE = 2 << 20, PAGE = 4096, CACHE_LINE = 6
 struct copy {
     const struct product *product; /* its c is the destination */
     const struct matrix *source;
-    atomic_int *reach; /* NULL if it is not wanted */
 };
 
-/* The extremes of the magnitudes seen, but for zeros, in the top 16 bits of each real's place. */
-struct extremes {
-    __m128i least, greatest;
-};
-
-/* Subtracting 1 turns a zero into the greatest magnitude, and lowers no other by more than a binade. */
-static inline void note(struct extremes *extremes, __m128i reals, bool narrow) {
-    __m128i no_sign = _mm_set1_epi16(INT16_MAX), minus_one = _mm_set1_epi32(-1);
-    __m128i lowered = narrow ? _mm_add_epi32(reals, minus_one) : _mm_add_epi64(reals, minus_one);
-    extremes->least = _mm_min_epi16(extremes->least, _mm_and_si128(lowered, no_sign));
-    extremes->greatest = _mm_max_epi16(extremes->greatest, _mm_and_si128(reals, no_sign));
-}
-
-static void note_few(struct extremes *extremes, const char *from, size_t bytes, bool narrow) {
-    __m128i padded[CACHE_LINE / VECTOR] = {0};
-    memcpy(padded, from, bytes);
-    for (size_t i = 0; i * VECTOR < bytes; i++)
-        note(extremes, padded[i], narrow);
-}
-
-static int reach_of(struct extremes extremes, bool narrow) {
-    int16_t least[VECTOR / 2], greatest[VECTOR / 2];
-    memcpy(least, &extremes.least, VECTOR);
-    memcpy(greatest, &extremes.greatest, VECTOR);
-    int step = narrow ? 2 : 4, fraction_bits = narrow ? 7 : 4,
-        bias = (narrow ? FLT_MAX_EXP : DBL_MAX_EXP) - 1;
-    int64_t reach = 0;
-    for (int i = step - 1; i < VECTOR / 2; i += step)
-        reach = larger(reach,
-                       larger(bias - (least[i] >> fraction_bits), (greatest[i] >> fraction_bits) + 1 - bias));
-    return (int)reach;
-}
-
-/* Stores round the cache, which saves reading the destination. memcpy does so only for far longer runs.
- * With `extremes`, `to` starts a cache line. */
-static inline __attribute__((always_inline)) void stream(char *to, const char *from, size_t bytes,
-                                                         struct extremes *extremes, bool narrow) {
+/* Stores round the cache, which saves reading the destination. memcpy does so only for far longer runs. */
+static void stream(char *to, const char *from, size_t bytes) {
     size_t done = (size_t)smaller((int64_t)(-(uintptr_t)to % CACHE_LINE), (int64_t)bytes);
     memcpy(to, from, done);
-    struct extremes seen = extremes ? *extremes : (struct extremes){0}; /* stays in registers */
     for (; done + CACHE_LINE <= bytes; done += CACHE_LINE) {
         _mm_prefetch(from + done + PAGE, _MM_HINT_T1); /* the processor's own stops at each page's end */
-        for (size_t i = 0; i < CACHE_LINE; i += VECTOR) {
-            __m128i reals = _mm_loadu_si128((const __m128i *)(from + done + i));
-            _mm_stream_si128((__m128i *)(to + done + i), reals);
-            if (extremes)
-                note(&seen, reals, narrow);
-        }
+        for (size_t i = done; i < done + CACHE_LINE; i += VECTOR)
+            _mm_stream_si128((__m128i *)(to + i), _mm_loadu_si128((const __m128i *)(from + i)));
     }
     memcpy(to + done, from + done, bytes - done);
-    if (extremes)
-        *extremes = seen;
-    if (extremes && done < bytes)
-        note_few(extremes, from + done, bytes - done, narrow);
 }
 
 /* A real beta scales each part alone, so that an infinity in one does not make the other NaN. */
@@ -102,7 +57,7 @@ static void clear_imaginary_part(const struct matrix *c, int64_t line) {
     memset(c->data + byte_offset(c, line, line) + half, 0, half);
 }
 
-static void copy_line(const struct copy *copy, int64_t line, struct extremes *extremes) {
+static void copy_line(const struct copy *copy, int64_t line) {
     const struct product *product = copy->product;
     const struct matrix *c = &product->c;
     struct range span = span_of_line(product, line);
@@ -110,16 +65,11 @@ static void copy_line(const struct copy *copy, int64_t line, struct extremes *ex
     void *to = c->data + (line * c->pitch + span.start) * size;
     const void *from = copy->source->data + (line * copy->source->pitch + span.start) * size;
     size_t bytes = (size_t)(span.count * size);
-    bool narrow = type_part(c->type) == JM_F32;
     if (product->hermitian) /* it may hold anything, and must raise no flag */
         clear_imaginary_part(c, line);
-    if (copy->reach && narrow)
-        stream(to, from, bytes, extremes, true);
-    else if (copy->reach)
-        stream(to, from, bytes, extremes, false);
-    else if (product->beta == 0)
-        stream(to, from, bytes, NULL, false);
-    else if (narrow)
+    if (product->beta == 0)
+        stream(to, from, bytes);
+    else if (type_part(c->type) == JM_F32)
         add_scaled_float(to, from, bytes / sizeof(float), product->beta);
     else
         add_scaled_double(to, from, bytes / sizeof(double), product->beta);
@@ -130,16 +80,9 @@ static void copy_line(const struct copy *copy, int64_t line, struct extremes *ex
 static void copy_share(const void *argument, int share, int shares) {
     const struct copy *copy = argument;
     int64_t lines = line_count(copy->source);
-    struct extremes extremes = {.least = _mm_set1_epi16(INT16_MAX)};
     for (int64_t line = lines * share / shares; line < lines * (share + 1) / shares; line++)
-        copy_line(copy, line, &extremes);
+        copy_line(copy, line);
     _mm_sfence();
-    if (!copy->reach)
-        return;
-    int reach = reach_of(extremes, type_part(copy->source->type) == JM_F32);
-    int known = *copy->reach;
-    while (known < reach && !atomic_compare_exchange_weak(copy->reach, &known, reach))
-        continue;
 }
 
 int shares_for(const struct matrix *matrix) {
@@ -148,14 +91,91 @@ int shares_for(const struct matrix *matrix) {
 }
 
 void copy_out(const struct product *product, const struct matrix *result) {
-    crew_run(copy_share, &(struct copy){product, result, NULL}, shares_for(result));
+    crew_run(copy_share, &(struct copy){product, result}, shares_for(result));
+}
+
+/* Copying in, which also finds the range of the values */
+
+#define AVX2 __attribute__((target("avx2")))
+
+struct intake {
+    const struct matrix *staged, *source;
+    atomic_int *reach;
+};
+
+/* Of the magnitudes but 0, shifted up by a bit. Only the top 16 bits of each real's place count. */
+struct extremes {
+    __m256i least, greatest;
+};
+
+/* Doubling drops the sign. Subtracting 1 makes a zero the greatest, and lowers no other by over a binade. */
+static inline AVX2 void store_and_note(char *to, __m256i reals, bool narrow, struct extremes *extremes) {
+    _mm256_stream_si256((__m256i *)to, reals);
+    __m256i minus_one = _mm256_set1_epi32(-1);
+    __m256i doubled = narrow ? _mm256_add_epi32(reals, reals) : _mm256_add_epi64(reals, reals);
+    __m256i lowered = narrow ? _mm256_add_epi32(doubled, minus_one) : _mm256_add_epi64(doubled, minus_one);
+    extremes->least = _mm256_min_epu16(extremes->least, lowered);
+    extremes->greatest = _mm256_max_epu16(extremes->greatest, doubled);
+}
+
+/* Fills up the last cache line with zeros. */
+static inline AVX2 void stage_line(char *to, const char *from, int64_t bytes, bool narrow,
+                                   struct extremes *extremes) {
+    int64_t done = 0;
+    for (; done + CACHE_LINE <= bytes; done += CACHE_LINE) {
+        _mm_prefetch(from + done + PAGE, _MM_HINT_T1);
+        for (int i = 0; i < CACHE_LINE; i += (int)sizeof(__m256i))
+            store_and_note(to + done + i, _mm256_loadu_si256((const __m256i *)(from + done + i)), narrow,
+                           extremes);
+    }
+    for (int i = 0; done < bytes && i < CACHE_LINE; i += (int)sizeof(__m256i)) {
+        __m256i inside = _mm256_cmpgt_epi32(_mm256_set1_epi32((int)(bytes - done) - i),
+                                            _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+        store_and_note(to + done + i, _mm256_maskload_epi32((const int *)(from + done + i), inside), narrow,
+                       extremes);
+    }
+}
+
+static inline AVX2 int reach_of(struct extremes extremes, bool narrow) {
+    enum { PLACES = sizeof(__m256i) / sizeof(int16_t) };
+    uint16_t least[PLACES], greatest[PLACES];
+    memcpy(least, &extremes.least, sizeof least);
+    memcpy(greatest, &extremes.greatest, sizeof greatest);
+    int step = narrow ? 2 : 4, fraction_bits = narrow ? 8 : 5,
+        bias = (narrow ? FLT_MAX_EXP : DBL_MAX_EXP) - 1;
+    int64_t reach = 0;
+    for (int i = step - 1; i < PLACES; i += step)
+        reach = larger(reach,
+                       larger(bias - (least[i] >> fraction_bits), (greatest[i] >> fraction_bits) + 1 - bias));
+    return (int)reach;
+}
+
+static AVX2 void stage_share(const void *argument, int share, int shares) {
+    const struct intake *intake = argument;
+    const struct matrix *staged = intake->staged, *source = intake->source;
+    bool narrow = type_part(source->type) == JM_F32;
+    int64_t lines = line_count(source), size = type_size(source->type);
+    struct extremes extremes = {.least = _mm256_set1_epi16(-1)};
+    for (int64_t line = lines * share / shares; line < lines * (share + 1) / shares; line++)
+        stage_line(staged->data + line * staged->pitch * size, source->data + line * source->pitch * size,
+                   line_length(source) * size, narrow, &extremes);
+    _mm_sfence();
+    int reach = reach_of(extremes, narrow), known = *intake->reach;
+    while (known < reach && !atomic_compare_exchange_weak(intake->reach, &known, reach))
+        continue;
 }
 
 int copy_in(const struct matrix *staged, const struct matrix *source) {
+    if (!__builtin_cpu_supports("avx2")) {
+        copy_out(&(struct product){.c = *staged}, source);
+        return DBL_MAX_EXP;
+    }
     atomic_int reach = 0;
-    crew_run(copy_share, &(struct copy){&(struct product){.c = *staged}, source, &reach}, shares_for(source));
+    crew_run(stage_share, &(struct intake){staged, source, &reach}, shares_for(source));
     return reach;
 }
+
+/* New results */
 
 struct pages {
     char *first;

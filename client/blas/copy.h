@@ -8,7 +8,7 @@
 int shares_for(const struct matrix *matrix);
 
 /* Returns the values' reach: an r such that each but 0 lies from 2^-r to 2^r in magnitude. With a denormal,
- * an infinity or NaN, it is at least the type's greatest exponent. Staged lines start on cache lines. */
+ * an infinity or NaN, it is at least the type's greatest exponent. Staged lines fill whole cache lines. */
 int copy_in(const struct matrix *staged, const struct matrix *source);
 
 /* c = result + beta*c, on the product's part of c. With beta 0, c is not read. */

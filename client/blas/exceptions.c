@@ -36,13 +36,14 @@ static const char *line_start(const struct matrix *matrix, int64_t line) {
 
 /* The factors */
 
-/* Of the reals in a row. Zeroed, it stands for a row of zeros. */
+/* Of the magnitudes in a row that are `floor` or more; zero if there are none. */
 struct survey {
-    uint64_t greatest, minus_least; /* 0 is not counted as the least */
+    uint64_t greatest, minus_least;
 };
 
 struct surveying {
     struct matrix matrix;
+    uint64_t floor;
     struct survey *rows;
 };
 
@@ -55,11 +56,14 @@ static void survey_share(const void *argument, int share, int shares) {
     bool narrow = is_narrow(&part);
     int pairs = type_is_complex(part.type);
     struct format format = format_of(narrow);
+    uint64_t floor = surveying->floor;
     for (int64_t line = 0; line < line_count(&part); line++) {
         const char *reals = line_start(&part, line);
         for (int64_t i = 0; i < line_length(&part) << pairs; i++) {
-            struct survey *row = &surveying->rows[first + (part.by_rows ? line : i >> pairs)];
             uint64_t bits = magnitude(reals, i, narrow);
+            if (bits < floor)
+                continue;
+            struct survey *row = &surveying->rows[first + (part.by_rows ? line : i >> pairs)];
             if (bits > row->greatest)
                 row->greatest = bits;
             if (-bits > row->minus_least)
@@ -71,10 +75,10 @@ static void survey_share(const void *argument, int share, int shares) {
 }
 
 /* A share reads some part of every column, and a short part is slow to read. */
-static void survey_rows(struct matrix matrix, struct survey *rows) {
+static void survey_rows(struct matrix matrix, uint64_t floor, struct survey *rows) {
     int shares =
         (int)smaller(shares_for(&matrix), matrix.by_rows ? matrix.rows : 1 + matrix.rows / SHORTEST_RUN);
-    crew_run(survey_share, &(struct surveying){matrix, rows}, shares);
+    crew_run(survey_share, &(struct surveying){matrix, floor, rows}, shares);
 }
 
 /* Whether no term, sum or result can leave the normal range. */
@@ -156,8 +160,9 @@ bool audit_panel(struct audit *audit, struct range rows, struct range columns, c
         audit->lines = calloc((size_t)(block->c.rows + block->c.columns), sizeof *audit->lines);
         if (!audit->lines)
             return false;
-        survey_rows(block->a, audit->lines);
-        survey_rows(transposed(block->b), audit->lines + block->c.rows);
+        uint64_t infinity = format_of(is_narrow(values)).infinity;
+        survey_rows(block->a, infinity, audit->lines);
+        survey_rows(transposed(block->b), infinity, audit->lines + block->c.rows);
         findings = judge(audit, rows, columns, values);
     }
     audit->has_tiny_results |= findings & TINY_RESULT;
@@ -188,8 +193,8 @@ static void multiply_least_terms(const struct product *block) {
     for (int64_t start = 0; start < block->a.columns; start += SURVEYED_AT_ONCE) {
         struct range depth = {start, smaller(SURVEYED_AT_ONCE, block->a.columns - start)};
         struct survey of_a[SURVEYED_AT_ONCE] = {0}, of_b[SURVEYED_AT_ONCE] = {0};
-        survey_rows(transposed(submatrix(block->a, rows, depth)), of_a);
-        survey_rows(submatrix(block->b, depth, columns), of_b);
+        survey_rows(transposed(submatrix(block->a, rows, depth)), 1, of_a);
+        survey_rows(submatrix(block->b, depth, columns), 1, of_b);
         for (int64_t i = 0; i < depth.count; i++) {
             uint64_t x = -of_a[i].minus_least, y = -of_b[i].minus_least;
             rounded(alpha * rounded(real_at(&x, narrow) * real_at(&y, narrow), narrow), narrow);

@@ -40,22 +40,26 @@ const jm_device_info *link_device(void) {
     return jm_inventory_device(state.inventory, 0);
 }
 
-/* Opening a queue takes both the supervisor and the worker, and either may be the one that has stopped. */
-static bool has_woken(void) {
-    jm_connection *connection;
-    jm_queue *queue;
-    bool answers = link_check(jm_connect_bounded(NULL, GLANCE_MS, &connection)) &&
-                   link_check(jm_queue_open(connection, "auto", &queue));
-    jm_disconnect(connection);
-    return answers;
+static bool connect_within(int silence_ms) {
+    return link_check(jm_connect_bounded(NULL, silence_ms, &state.connection)) &&
+           link_check(jm_query(state.connection, "auto", &state.inventory));
+}
+
+/* The staging goes too, since a daemon that wakes may still write it. */
+static void hang_up(void) {
+    jm_inventory_free(state.inventory);
+    jm_disconnect(state.connection);
+    state = (struct state){0};
 }
 
 static void connect_to_daemon(void) {
-    if (was_silent && !has_woken())
-        return;
-    was_silent = false;
-    if (link_check(jm_connect_bounded(NULL, SILENCE_MS, &state.connection)) &&
-        link_check(jm_query(state.connection, "auto", &state.inventory)))
+    if (was_silent) {
+        if (!connect_within(GLANCE_MS) || !link_queue(0)) /* the worker may be the one that has stopped */
+            return;
+        hang_up();
+        was_silent = false;
+    }
+    if (connect_within(SILENCE_MS))
         tally_device(link_device()->name);
 }
 
@@ -73,9 +77,7 @@ bool link_release(void) {
     bool was_ready = !state.grew;
     state.grew = false;
     if (state.failed) {
-        jm_inventory_free(state.inventory);
-        jm_disconnect(state.connection); /* with the staging, which a daemon that wakes may still write */
-        state = (struct state){0};
+        hang_up();
         next_attempt = now_ns() + SECOND;
     }
     pthread_mutex_unlock(&lock);

@@ -19,7 +19,7 @@
 
 /* ROW lies past the last whole cache line of a column of a, and DEPTH of one of b. */
 enum { M = 301, N = 400, K = 37, ROW = M - 1, COLUMN = 333, DEPTH = K - 1 };
-enum { ROUNDED_UP = FE_OVERFLOW | FE_INEXACT, ROUNDED_DOWN = FE_UNDERFLOW | FE_INEXACT };
+enum { OVERFLOWED = FE_OVERFLOW | FE_INEXACT, UNDERFLOWED = FE_UNDERFLOW | FE_INEXACT };
 
 typedef void gemm(const char *, const char *, const int *, const int *, const int *, const void *,
                   const void *, const int *, const void *, const int *, const void *, void *, const int *);
@@ -106,9 +106,9 @@ static void flags_are_those_of_the_arithmetic(void **state) {
         const struct trial trials[] = {
             {1, 1, 1, 1, 1, 1, 0},
             {0.1, 0.1, 1, 1, 0, 0.1, FE_INEXACT},
-            {huge, huge, 1, 1, 0, 1, ROUNDED_UP},
-            {huge, 1, 1, huge, 0, 1, ROUNDED_UP},
-            {1, 1, huge, 1, huge, 0, ROUNDED_UP},
+            {huge, huge, 1, 1, 0, 1, OVERFLOWED},
+            {huge, 1, 1, huge, 0, 1, OVERFLOWED},
+            {1, 1, huge, 1, huge, 0, OVERFLOWED},
             {huge, tiny, 0, 1, 0, 0, 0},
             {NAN, huge, 1, 1, 1, 0, 0},
             {1, NAN, 1, 1, 0, 1, 0},
@@ -116,8 +116,8 @@ static void flags_are_those_of_the_arithmetic(void **state) {
             {1, 1, 1, NAN, 0, 1, 0},
             {INFINITY, 0, 1, 1, 0, 1, FE_INVALID},
             {0, INFINITY, 1, 1, 0, 1, FE_INVALID},
-            {tiny, tiny, 0, 1, 0, 0, ROUNDED_DOWN},
-            {tiny, 1, 0, tiny, 0, 0, ROUNDED_DOWN},
+            {tiny, tiny, 0, 1, 0, 0, UNDERFLOWED},
+            {tiny, 1, 0, tiny, 0, 0, UNDERFLOWED},
             {denormal, 1, 0, 1, 0, 0, 0},
         };
         expect_flags(form, trials, sizeof trials / sizeof *trials);
@@ -129,6 +129,21 @@ static void flags_are_those_of_the_arithmetic(void **state) {
     expect_flags(plain, real, sizeof real / sizeof *real);
 }
 
+static void every_place_in_a_short_line_counts(void **state) {
+    (void)state;
+    float x[20], one = 1, zero = 0, y[20], result;
+    for (int k = 1, unit = 1; k <= 20; k++)
+        for (int place = 0; place < k; place++) {
+            for (int i = 0; i < k; i++) {
+                x[i] = i == place ? FLT_MAX : 0;
+                y[i] = 2;
+            }
+            feclearexcept(FE_ALL_EXCEPT);
+            sgemm_("T", "N", &unit, &unit, &k, &one, x, &k, y, &k, &zero, &result, &unit);
+            assert_int_equal(fetestexcept(FE_ALL_EXCEPT), OVERFLOWED);
+        }
+}
+
 static void nan_elsewhere_hides_no_overflow(void **state) {
     (void)state;
     flags_from(plain, (struct trial){1e200, 1e200, 1, 1, 0, 1, 0}, 0);
@@ -137,7 +152,7 @@ static void nan_elsewhere_hides_no_overflow(void **state) {
     a[0] = b[0] = NAN;
     feclearexcept(FE_ALL_EXCEPT);
     dgemm_("N", "N", &m, &n, &k, &one, a, &m, b, &k, &zero, c, &m);
-    assert_int_equal(fetestexcept(FE_ALL_EXCEPT), ROUNDED_UP);
+    assert_int_equal(fetestexcept(FE_ALL_EXCEPT), OVERFLOWED);
 }
 
 static void a_triangle_raises_flags_but_not_for_its_unread_parts(void **state) {
@@ -151,7 +166,7 @@ static void a_triangle_raises_flags_but_not_for_its_unread_parts(void **state) {
             c[i] = i / 2 % M + (i % 2 == 0) > i / 2 / M ? 1 : DBL_MAX;
         feclearexcept(FE_ALL_EXCEPT);
         zherk_("L", "N", &n, &k, &one, a, &n, &two, c, &n);
-        assert_int_equal(fetestexcept(FE_ALL_EXCEPT), overflows ? ROUNDED_UP : 0);
+        assert_int_equal(fetestexcept(FE_ALL_EXCEPT), overflows ? OVERFLOWED : 0);
     }
 }
 
@@ -194,6 +209,7 @@ int main(void) {
     setenv("OPENBLAS_NUM_THREADS", "1", true);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(flags_are_those_of_the_arithmetic),
+        cmocka_unit_test(every_place_in_a_short_line_counts),
         cmocka_unit_test(nan_elsewhere_hides_no_overflow),
         cmocka_unit_test(a_triangle_raises_flags_but_not_for_its_unread_parts),
         cmocka_unit_test(only_a_real_exception_traps),

@@ -126,7 +126,7 @@ def stoppable(start_daemon):
 
 @pytest.mark.parametrize(
     "stopped, is_new, route",
-    [(["supervisor", "worker"], False, FAILED), (["supervisor"], True, ABSENT)],
+    [(["supervisor", "worker"], False, FAILED), (["supervisor"], True, ABSENT), (["worker"], True, FAILED)],
 )
 def test_a_stopped_daemon_costs_one_wait_and_is_used_again_once_it_wakes(stoppable, stopped, is_new, route):
     daemon, pids = stoppable
