@@ -137,9 +137,10 @@ static jm_status submit_by_socket(jm_queue *queue, const jm_job *job, const stru
     Jm__Reply *reply;
     jm_status status =
         line_call(&queue->line, NULL, &request, -1, JM__REPLY__BODY_ACCEPTED, &reply, thread_failure());
-    if (status > JM_PENDING) {
+    status = worker_result(status, &queue->line, queue->station->device);
+    if (status && status != JM_PENDING) {
         cached_plan_release(draft);
-        return worker_result(status, &queue->line, queue->station->device);
+        return status;
     }
     /* A silent worker may yet run the job, so the caller needs its ticket. */
     if (status == JM_PENDING) {
