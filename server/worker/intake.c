@@ -85,8 +85,9 @@ static struct ring_entry *next_entry(const struct queue *queue) {
     return &queue->ring->entries[(queue->last_ticket + 1) % QUEUE_DEPTH];
 }
 
-/* The entry's ticket is spent even if it is refused, so a refusal is that job's failure. */
-static void take_entry(struct queue *queue) {
+/* The entry's ticket is spent even if it is refused, so a refusal is that job's failure. Restoring a plan
+ * is slow, so only one is allowed in a turn: false if the entry must wait for another. */
+static bool take_entry(struct queue *queue, bool *may_restore) {
     struct ring_entry *entry = next_entry(queue);
     if (queue->run_count > 0)
         ring_fetch_early(&queue->ring->entries[(queue->last_ticket + 4) % QUEUE_DEPTH],
@@ -94,6 +95,11 @@ static void take_entry(struct queue *queue) {
     struct failure failure;
     uint64_t id = read_once(&entry->plan);
     struct plan *plan = plan_find(queue, id);
+    if (plan && !plan->form) {
+        if (!*may_restore)
+            return false;
+        *may_restore = false;
+    }
     if (!plan) {
         failure_set(&failure, JM_ERROR_NOT_FOUND, "the ring names plan %" PRIu64 ", which is unset", id);
     } else if (plan->form || plan_restore(plan, &failure) == JM_OK) {
@@ -102,19 +108,29 @@ static void take_entry(struct queue *queue) {
         read_binding(plan->form, entry, &binding);
         binding_look_up(&binding, plan->form->operand_count, queue->client);
         if (run_add(queue, plan, &binding, read_once(&entry->failures_seen), &failure) == JM_OK)
-            return;
+            return true;
     }
     run_add_failed(queue, &failure);
+    return true;
 }
 
-void intake_catch_up(struct queue *queue) {
+static bool take_all(struct queue *queue, bool *may_restore) {
     while (queue->ring && !queue->is_broken && has_entry(queue))
-        take_entry(queue);
+        if (!take_entry(queue, may_restore))
+            return false;
+    return true;
 }
 
-void intake_catch_up_all(struct client *client) {
+bool intake_catch_up(struct queue *queue) {
+    return take_all(queue, &(bool){true});
+}
+
+bool intake_catch_up_all(struct client *client) {
+    bool may_restore = true;
     FOR_EACH (link, &client->queues)
-        intake_catch_up(OWNER(link, struct queue, of_client));
+        if (!take_all(OWNER(link, struct queue, of_client), &may_restore))
+            return false;
+    return true;
 }
 
 static bool may_take(const struct queue *queue) {
@@ -128,29 +144,37 @@ static bool try_to_stop(struct queue *queue) {
     return true;
 }
 
+static void poll_last(struct queue *queue) {
+    if (queue && is_listed(&queue->polled)) {
+        list_remove(&queue->polled);
+        list_append(&polled_queues, &queue->polled);
+    }
+}
+
 bool intake_gather(void) {
     /* Each new entry is a cache miss, and so they overlap. */
     FOR_EACH (link, &polled_queues)
         __builtin_prefetch(next_entry(OWNER(link, struct queue, polled)));
-    bool took = false;
-    struct queue *filled_the_limit = NULL;
+    bool took = false, may_restore = true;
+    struct queue *filled_the_limit = NULL, *restored = NULL;
     FOR_EACH (link, &polled_queues) {
         struct queue *queue = OWNER(link, struct queue, polled);
         for (int taken = 0; taken < ENTRIES_PER_TURN && has_entry(queue) && may_take(queue); taken++) {
-            take_entry(queue);
+            if (!take_entry(queue, &may_restore))
+                break;
             queue->last_used = dispatch_time;
             took = true;
             if (!account_room(queue->client, RESOURCE_JOBS))
                 filled_the_limit = queue;
         }
+        if (!may_restore && !restored)
+            restored = queue;
         if (dispatch_time - queue->last_used > POLL_UNUSED_NS)
             try_to_stop(queue);
     }
-    /* The user's other queues get the next room. */
-    if (filled_the_limit) {
-        list_remove(&filled_the_limit->polled);
-        list_append(&polled_queues, &filled_the_limit->polled);
-    }
+    /* Other queues get the next room, and the next plan restored. */
+    poll_last(filled_the_limit);
+    poll_last(restored);
     return took;
 }
 

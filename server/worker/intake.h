@@ -20,9 +20,10 @@ void intake_stop(struct queue *queue);
 /* Takes what the polled rings hold, and stops polling those long unused. Returns whether it took any. */
 bool intake_gather(void);
 
-/* Takes every entry, whatever the user's limit: a request that was sent after them must come after them. */
-void intake_catch_up(struct queue *queue);
-void intake_catch_up_all(struct client *client);
+/* Takes every entry, whatever the user's limit: a request that was sent after them must come after them.
+ * False if some are left for the next call, since they name evicted plans. */
+bool intake_catch_up(struct queue *queue);
+bool intake_catch_up_all(struct client *client);
 
 /* Before sleeping. False if an entry came meanwhile. */
 bool intake_stop_all(void);

@@ -110,7 +110,8 @@ static void open_queue(const Control__Open *identity) {
 static void start_draining(void) {
     /* What a client has put in its ring counts as accepted. */
     FOR_EACH (link, &connected_clients)
-        intake_catch_up_all(OWNER(link, struct client, link));
+        while (!intake_catch_up_all(OWNER(link, struct client, link)))
+            continue;
     runs_drain();
 }
 

@@ -42,6 +42,7 @@ static void on_closed(uv_handle_t *handle) {
 void queue_close(struct queue *queue) {
     list_remove(&queue->of_client);
     list_remove(&queue->ready);
+    message_free(queue->request);
     intake_stop(queue);
     runs_cancel_all(queue);
     plans_release_all(queue);
@@ -114,18 +115,25 @@ void queue_resume(struct queue *queue, const struct memory *buffer, const struct
     queue_release(queue);
 }
 
+static void serve_if_due(struct queue *queue) {
+    if (!request_is_due(queue, queue->request)) {
+        list_append(&ready_queues, &queue->ready);
+        return;
+    }
+    request_serve(queue, queue->request);
+    message_free(queue->request);
+    queue->request = NULL;
+}
+
 static void serve(struct queue *queue) {
-    Jm__Request *request;
     struct failure failure;
     jm_status status = JM_PENDING;
     if (queue->is_broken)
         status = JM_ERROR_NO_DAEMON;
-    else if (may_read(queue))
-        status = channel_receive(&queue->channel, &jm__request__descriptor, &request, &failure);
-    if (status == JM_OK) {
-        request_serve(queue, request);
-        message_free(request);
-    }
+    else if (may_read(queue) && !queue->request)
+        status = channel_receive(&queue->channel, &jm__request__descriptor, &queue->request, &failure);
+    if (status <= JM_PENDING && queue->request)
+        serve_if_due(queue);
     if (status <= JM_PENDING) {
         update_polling(queue);
         return;

@@ -18,9 +18,10 @@ struct queue {
     struct channel channel;
     uv_poll_t poll;
     int polled_events;
-    bool is_paused;    /* a reply is owed, so no request is read */
-    bool is_broken;    /* see queue_break */
-    struct link ready; /* may have a request to read */
+    bool is_paused;       /* a reply is owed, so no request is read */
+    bool is_broken;       /* see queue_break */
+    Jm__Request *request; /* read, but not yet due */
+    struct link ready;    /* may have a request to read */
 
     /* Its ring (intake.c). */
     struct ring *ring;

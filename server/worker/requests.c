@@ -83,10 +83,8 @@ static jm_status handle(struct queue *queue, const Jm__Request *request, int *de
         *descriptor = status == JM_PENDING ? -1 : *descriptor;
         return status;
     case JM__REQUEST__BODY_FREE_BUFFER:
-        intake_catch_up_all(queue->client);
         return buffer_free(queue, request->free_buffer->id, failure);
     case JM__REQUEST__BODY_SHARE_BUFFER:
-        intake_catch_up_all(queue->client);
         status = sharing_offer(queue->client, request->share_buffer->id, *descriptor, failure);
         *descriptor = status ? *descriptor : -1;
         return status;
@@ -112,12 +110,18 @@ static void name_buffer(const Jm__Request *request, struct failure *failure) {
         failure_set(failure, failure->code, "buffer %u: %s", request->allocate_buffer->id, failure->text);
 }
 
+bool request_is_due(struct queue *queue, const Jm__Request *request) {
+    Jm__Request__BodyCase body = request->body_case;
+    if (body == JM__REQUEST__BODY_FREE_BUFFER || body == JM__REQUEST__BODY_SHARE_BUFFER)
+        return intake_catch_up_all(queue->client);
+    return body == JM__REQUEST__BODY_WAKE || intake_catch_up(queue);
+}
+
 void request_serve(struct queue *queue, const Jm__Request *request) {
     if (request->body_case == JM__REQUEST__BODY_WAKE) {
         intake_poll(queue);
         return;
     }
-    intake_catch_up(queue);
     struct failure failure;
     int descriptor = takes_descriptor(request->body_case) ? channel_take_descriptor(&queue->channel) : -1;
     jm_status status = message_check_known(request, &failure);

@@ -3,7 +3,10 @@
 
 #include "server/worker/queue.h"
 
-/* Carries out one request from a queue's socket, and sees that it gets its reply. */
+/* Takes the rings' entries that must come before a request from the queue's socket. False if some remain. */
+bool request_is_due(struct queue *queue, const Jm__Request *request);
+
+/* Carries out a request that is due, and sees that it gets its reply. */
 void request_serve(struct queue *queue, const Jm__Request *request);
 
 #endif

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from daemons import wait_until
-from wire import Connection, Refused, memfd
+from wire import Connection, Refused, Request, memfd
 from work import SHARED, Product, connect_as_nobody, needs_root, operand, process_fact
 
 
@@ -67,13 +67,16 @@ class Ring:
         self.ticket = accepted.ticket
         return accepted.kept
 
-    def repeat(self, plan, *places):
+    def publish(self, plan, *places):
         self.ticket += 1
         entry = self.ENTRIES + self.ticket % 64 * self.ENTRY_BYTES
         words = [0, plan, *(buffer << 48 | offset for buffer, offset in places)]
         struct.pack_into("<4Q", self.memory, entry + 8, *words)
         struct.pack_into("<Q", self.memory, entry, self.ticket)
-        self.queue.call(cancel={"ticket": 1})  # long over; any request makes the worker read the ring
+
+    def repeat(self, plan, *places):
+        self.publish(plan, *places)
+        self.queue.send(Request(wake={}))
         self.await_ticket(self.ticket)
         return self.completion(self.ticket)[1]
 
@@ -115,6 +118,13 @@ def test_idle_plans_make_way_and_come_back(start_daemon):
     rings[0].queue.call(allocate_buffer={"id": 3, "size": 64})
     assert rings[0].repeat(4095, (3, 0), (1, 64)) == 0
     assert values[16] == 0
+
+    # Plans are restored one to a turn, and a request still waits for all the entries before it.
+    for plan in range(10, 60):
+        rings[1].publish(plan, (1, 0), (1, 64 * plan))
+    rings[0].queue.call(free_buffer={"id": 1})
+    rings[1].await_ticket(rings[1].ticket)
+    np.testing.assert_array_equal(values[160:960:16], range(10, 60))
 
     newcomer = Ring(Connection(daemon.socket).open_queue())
     values = Product(newcomer.queue).a.reshape(-1)
