@@ -130,6 +130,8 @@ def test_faults_excuse_no_slice_whose_own_buffers_cannot_explain_them(start_daem
     product = new_product(daemon)
     product.queue.submit(paging_job(product, 4096))
     assert product.queue.wait_for_hang_up() == []
+    Product(product.queue.connection.open_queue()).check()
+    assert "no slice of a running job has finished" in daemon.log()
 
 
 def test_a_neighbours_page_faults_hide_no_hang(start_daemon):
@@ -139,6 +141,7 @@ def test_a_neighbours_page_faults_hide_no_hang(start_daemon):
     neighbour.queue.submit({**job, "kernel": "keeps-paging"})
     stuck.queue.submit(stuck.flawed_job("stalls"))
     assert stuck.queue.wait_for_hang_up() == []
+    Product(stuck.queue.connection.open_queue()).check()
     assert "no slice of a running job has finished" in daemon.log()
 
 
