@@ -42,7 +42,7 @@ static inline void exceptions_raise(unsigned exceptions) {
     for (size_t i = 0; i < sizeof causes / sizeof *causes; i++)
         if (exceptions & causes[i].exception) {
             volatile double x = causes[i].x;
-            x *= causes[i].y;
+            x = x * causes[i].y;
         }
 }
 

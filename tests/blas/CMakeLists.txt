@@ -11,8 +11,8 @@ jm_add_test(blas_choice SOURCES test_choice.c ${PROJECT_SOURCE_DIR}/client/blas/
 target_include_directories(test_blas_choice PRIVATE ${PROJECT_SOURCE_DIR}/client/include)
 target_link_options(test_blas_choice PRIVATE -Wl,--wrap=clock_gettime)
 
-add_library(device_cgroup MODULE device_cgroup.c)
-set_target_properties(device_cgroup PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_library(mock_cgroup MODULE mock_cgroup.c)
+set_target_properties(mock_cgroup PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 foreach(name hosts netlib programs run)
   jm_add_pytest(blas_${name} test_${name}.py)

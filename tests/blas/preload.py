@@ -13,6 +13,7 @@ import pytest
 from daemons import BUILD
 
 LIBRARY = BUILD / "lib/libjmblas.so"
+MOCK_CGROUP = BUILD / "tests/blas/libmock_cgroup.so"
 SYSTEM_LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 REFERENCE_BLAS = SYSTEM_LIBRARIES / "blas"
 FORCED = "cpu:0: forced by JM_BLAS_MIN"

@@ -7,7 +7,19 @@ import sys
 
 import pytest
 
-from preload import FORCED, PRELUDE, SYSTEM_LIBRARIES, jobs, need, preloaded, python, routes, run
+from preload import (
+    FORCED,
+    LIBRARY,
+    MOCK_CGROUP,
+    PRELUDE,
+    SYSTEM_LIBRARIES,
+    jobs,
+    need,
+    preloaded,
+    python,
+    routes,
+    run,
+)
 
 WIDE_BLAS = SYSTEM_LIBRARIES / "blas64/libblas64.so.3"
 FAILED, ABSENT = "own BLAS: the daemon failed during the call", "own BLAS: no daemon was available"
@@ -64,6 +76,21 @@ except FloatingPointError as error:
     done = python(script, preloaded(daemon.socket, JM_BLAS_MIN="0"))
     assert "overflow" in done.stdout
     assert routes(done.stderr) == {("dgemm", FORCED): 2}
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_cpu_quota_limits_the_copying_threads(daemon, tmp_path, cores):
+    groups = tmp_path / "sys/fs/cgroup"
+    (groups / "cpu").mkdir(parents=True)
+    (groups / "cpu.max").write_text(f"{cores}00000 100000\n")
+    (groups / "cpu/cpu.cfs_quota_us").write_text(f"{cores}00000\n")
+    (groups / "cpu/cpu.cfs_period_us").write_text("100000\n")
+    env = preloaded(
+        daemon.socket, JM_BLAS_MIN="0", MOCK_ROOT=str(tmp_path), LD_PRELOAD=f"{MOCK_CGROUP} {LIBRARY}"
+    )
+    script = "import os; check(400, 400, 400); print(len(os.listdir('/proc/self/task')))"
+    assert int(python(script, env).stdout) == cores
 
 
 @pytest.mark.parametrize("closed", [(2,), (0, 1, 2)])

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from daemons import BUILD, JMCTL, wait_until
-from preload import FORCED, LIBRARY, jobs, routes, run
+from preload import FORCED, LIBRARY, MOCK_CGROUP, jobs, routes, run
 
 PRODUCT = [sys.executable, "-c", "import numpy as np; assert (np.ones((9, 8)) @ np.ones((8, 7)) == 8).all()"]
 
@@ -76,7 +76,7 @@ def test_ranks_share_a_daemon_only_if_they_may_open_the_same_gpus(job, start_ran
     for name in gpus:
         (tmp_path / "dev" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "dev" / name).touch()
-    env = {**job, "LD_PRELOAD": str(BUILD / "tests/blas/libdevice_cgroup.so"), "MOCK_ROOT": str(tmp_path)}
+    env = {**job, "LD_PRELOAD": str(MOCK_CGROUP), "MOCK_ROOT": str(tmp_path)}
     paths = [socket_of(start_rank({**env, "MOCK_DENIED": name})) for name in [*gpus, gpus[0]]]
     assert len(set(paths)) == 4 and paths[0] == paths[-1]
 
