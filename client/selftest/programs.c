@@ -287,8 +287,10 @@ static const struct {
 } chosen_programs[] = {
     {"t = x * x; y0 = t; y1 = t; y2 = u * u - x; y3 = x + f; y4 = h * h * f; y5 = u << 32 | h; y6 = h << 16",
      "y0:s32 y1:s64 y2:f64 y3:f64 y4:f32 y5:u64 y6:u32 x:s32 u:u32 h:u16 f:f32"},
-    {"y0 = s; y1 = s; y2 = bf16(r) + f32(r); y3 = t; y4 = t; y5 = q; y6 = q",
-     "y0:f16 y1:f32 y2:f64 y3:c64 y4:c32 y5:f32 y6:e4m3 s:0 r:0 q:0 t:3"},
+    {"y0 = f16(p) + bf16(q) + e4m3(r) + e5m2(s) + c32(t) + c32(u); y1 = p; y2 = q; y3 = r; y4 = s; y5 = t; "
+     "y6 = u",
+     "y0:c64 y1:f32 y2:f32 y3:f32 y4:f32 y5:c64 y6:c64 p:0 q:0 r:0 s:0 t:3 u:3"},
+    {"y = exp(abs(f) + 90) - inf", "y:f32 f:f32"},
     {"y0 = ~m ? f : 0; y1 = m + m; y2 = m; y3 = f; y4 = ~m & f < 0; y5 = ~x",
      "y0:f32 y1:s32 y2:bool y3:bool y4:bool y5:u8 m:bool f:f32 x:u8"},
     {"y0 = pow(z, p); y1 = pow(z, -3); y2 = pow(f, p); y3 = remainder(f, g); y4 = remainder(f, f)",

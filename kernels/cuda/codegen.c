@@ -11,7 +11,7 @@ enum { MOST_INLINED_NODES = 96 };
 /* Each digit stands for an argument. */
 static const char *const patterns[IR_LOWERED_END] = {[IR_NEGATE] = "op_negate(0)",
                                                      [IR_ABS] = "op_abs(0)",
-                                                     [IR_ADD] = "add(0, 1)",
+                                                     [IR_ADD] = "op_add(0, 1)",
                                                      [IR_SUBTRACT] = "op_subtract(0, 1)",
                                                      [IR_MULTIPLY] = "multiply(0, 1)",
                                                      [IR_DIVIDE] = "op_divide(0, 1)",

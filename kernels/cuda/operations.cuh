@@ -18,8 +18,18 @@ template <class T> INLINE T op_abs(T x) {
         return fabs(x);
 }
 
+// Never contracted with the product that ends a function such as exp, whose overflow it would hide.
+template <class T> INLINE T op_add(T x, T y) {
+    if constexpr (IS_INTEGER<T>)
+        return add(x, y);
+    else if constexpr (IS_SAME<T, f32>)
+        return __fadd_rn(x, y);
+    else
+        return __dadd_rn(x, y);
+}
+
 template <class T> INLINE T op_subtract(T x, T y) {
-    return add(x, op_negate(y));
+    return op_add(x, op_negate(y));
 }
 
 template <class T> INLINE bool is_minus_one(T x) {

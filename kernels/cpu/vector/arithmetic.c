@@ -4,17 +4,17 @@
 #include "kernels/cpu/vector/vector.h"
 
 /* With these declarations GCC calls glibc's vector forms, which are within 4 units in the last place.
- * Left out are cbrt and the f64 log10, which miss whole results such as those of 27 and 1e7. */
+ * Left out are cbrt and log10, which miss whole results such as those of 27 and 100. */
 #ifndef __clang__
-#define HAS_VECTOR_FORM(name) __attribute__((simd("notinbranch"))) __typeof__(name) name;
-#define HAS_VECTOR_FORMS(name) HAS_VECTOR_FORM(name) HAS_VECTOR_FORM(name##f)
+#define HAS_VECTOR_FORM(name)                                   \
+    __attribute__((simd("notinbranch"))) __typeof__(name) name; \
+    __attribute__((simd("notinbranch"))) __typeof__(name##f) name##f;
 // clang-format off
 #define VECTOR_FORMS(X) \
     X(exp) X(exp2) X(expm1) X(log) X(log2) X(log1p) X(pow) X(hypot) X(erf) X(erfc) X(sin) X(cos) \
     X(tan) X(asin) X(acos) X(atan) X(atan2) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh)
 // clang-format on
-VECTOR_FORMS(HAS_VECTOR_FORMS)
-HAS_VECTOR_FORM(log10f)
+VECTOR_FORMS(HAS_VECTOR_FORM)
 #endif
 
 /* factor * e^(x + small), for x from -110 to 89. Unlike glibc's, it has no slow path for large arguments. */

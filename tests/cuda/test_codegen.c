@@ -1,0 +1,34 @@
+/* The code that is generated for programs. Needs no GPU. */
+#include <stdlib.h>
+
+#include "kernels/cuda/codegen.h"
+#include "kernels/expr/expr.h"
+#include "tests/unit/cmocka.h"
+
+/* On its way to f16 a scalar is rounded to odd, which is not the f32 that is nearest. */
+static void each_rounding_of_a_scalar_has_its_own_place(__attribute__((unused)) void **state) {
+    struct expr_source source = {.text = "y = s; z = s",
+                                 .operands = (struct expr_operand[]){{"y", JM_F16}, {"z", JM_F32}},
+                                 .operand_count = 2,
+                                 .scalars = &(struct expr_scalar){"s", NUMBER_REAL},
+                                 .scalar_count = 1};
+    struct failure failure;
+    struct ir_program *typed, *lowered;
+    assert_int_equal(expr_compile(&source, &typed, &failure), JM_OK);
+    assert_int_equal(ir_lower(typed, &lowered, &failure), JM_OK);
+    struct problem problem = {
+        .program = lowered, .operand_count = 2, .operands = {{.type = JM_F16}, {.type = JM_F32}}};
+    struct generated generated;
+    assert_int_equal(generate_program(&problem, false, &generated, &failure), JM_OK);
+    assert_int_equal(generated.scalar_count, 2);
+    const jm_number s = {.kind = JM_REAL, .as.real = 0.3};
+    assert_true(ir_scalar_value(&lowered->nodes[generated.scalar_nodes[1]], &s).f32 == 0.3F);
+    free(generated.text);
+    free(lowered);
+    free(typed);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(each_rounding_of_a_scalar_has_its_own_place)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
