@@ -114,6 +114,7 @@ BAD_FILES = {
     "longer than 16 MiB": (1 << 30).to_bytes(8, "little") + b"{",
     "no kind of Matrix Market": market("array pattern general", "1 1\n"),
     "line 3: expected the numbers of rows, columns and entries": market("coordinate real general", "2 2\n"),
+    "banner is not at the start": "% mine\n" + market("coordinate real general", "2 2 1\n1 1 5\n"),
     "must be square": market("array real symmetric", "2 3\n"),
     "line 4: expected a row and a column within": market("coordinate real general", "2 2 1\n0 1 5\n"),
     "line 4: expected one 64-bit integer": market("array integer general", "1 1\n1.5\n"),

@@ -43,6 +43,9 @@ SAVED_TEXTS = {
     "a title with a comma": "Results of the run, final\n1.5 -2 3\n4 0.25 1234.5\n",
     "a title above a pivot table": "Sales,,,\n,,,\n,2019,2020,2021\nx,1.5,-2,3\ny,4,0.25,1234.5\n",
     "decimal commas and blanks": "1,5 -2 3\n4 0,25 1234,5\n",
+    "write.table with commas": '"V1","V2","V3"\n"1",1.5,-2,3\n"2",4,0.25,1234.5\n',
+    "empty rows among named ones": "name,a,b,c\nx,1.5,-2,3\n,,,\ny,4,0.25,1234.5\n,,,\n",
+    "pandas with years": ",2019,2020,2021\n0,1.5,-2.0,3.0\n1,4.0,0.25,1234.5\n",
     "all quoted": '"1.5","-2","3"\n"4"," 0.25 ","1234.5"\n',
 }
 
@@ -97,9 +100,12 @@ AMBIGUOUS = {
     ",2,3\n4,5,6\n": {"--empty x=nan": [[NAN, 2, 3], [4, 5, 6]], "--heading x=1 --row-names x=1": [[5, 6]]},
     ",a,b\nx,,\ny,1,2\n": {"--empty x=nan": [[NAN, NAN], [1, 2]]},
     "1,2\n,\n3,4\n": {"--empty x=nan": [[1, 2], [NAN, NAN], [3, 4]], "--empty x=skip": [[1, 2], [3, 4]]},
+    ",2\n,\n3,4\n": {"--empty x=nan": [[NAN, 2], [NAN, NAN], [3, 4]]},
+    ",,a\np,u,\np,v,4\n": {"--empty x=nan": [[NAN], [4]]},
     '1.0\n""\n2.0\n': {"--empty x=nan": [[1], [NAN], [2]]},
     "NULL,n/a\n1,2\n#N/A,4\n": {"--empty x=0": [[0, 0], [1, 2], [0, 4]]},
     "1\t\t3\n4\t5\t\n": {"--empty x=0": [[1, 0, 3], [4, 5, 0]]},
+    "name,a,b\n,-,-\nx,1,2\n": {"--heading x=2": [[1, 2]]},
     "a,b\n$5,1\n$6,2\n": {"--row-names x=1": [[1], [2]]},
 }
 
@@ -154,8 +160,8 @@ def test_own_output_reads_back(jmctl, x):
 
 
 BAD_TEXTS = {
-    "line 3 has 2 of the 3 cells that line 2 has": "# comment\n1 2 3\n4 5\n6 7 8\n",
-    "or need --decimal": "1,5\n7\n",
+    "line 3 has 2 of line 2's 3 cells": "# comment\n1 2 3\n4 5\n6 7 8\n",
+    "(see --heading and --decimal)": "7\n1,5\n",
     "may be truncated": "1,2,3\n4,5",
     "line 2, column 2: '4x' is not a number": "1 2\r\n3 4x\r\n",
     "line 3, column 2: 'y'": '"a\nb",c\n1,y\n',
@@ -164,7 +170,7 @@ BAD_TEXTS = {
     "line 2, column 2: '#DIV/0!'": "1\t2\n3\t#DIV/0!\n",
     "line 2, column 1: '#REF!'": "1\t2\n#REF!\t3\n",
     "line 1, column 2: 'TRUE'": "1,TRUE\n2,3.5\n",
-    "'2.5' is not a number with the file's decimal mark": "1,5;2.5\n",
+    "'2.5' is not a number (see --decimal)": "1,5;2.5\n",
     "'(1,234)' is not a number": '"(1,234)",2\n',
     r"'\xe2\x82\xac5'": "a,b\n€5,1\n",
     r"'\x1b[2J'": "1 \x1b[2J\n",

@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 
 #include "client/jmctl/files/archive.h"
@@ -43,10 +42,12 @@ static jm_status find_format(struct matrix_file *file, enum format *format, stru
 static jm_status read_any_text(struct matrix_file *file, char *text, const struct text_options *options,
                                struct failure *failure) {
     text += starts_with(BYTE_ORDER_MARK, text) ? strlen(BYTE_ORDER_MARK) : 0;
-    /* As a table, a list of entries would pass for a matrix, so a banner is taken however it is mistyped. */
-    char *banner = text + strspn(text, " \t\r\n");
-    if (strncasecmp(banner + strspn(banner, "% "), &MARKET_BANNER[2], strlen(MARKET_BANNER) - 2) == 0)
-        return market_read(file, banner, failure);
+    /* As a table, a list of entries would pass for a matrix, so a misplaced banner is not just a comment. */
+    const char *banner = strcasestr(text, &MARKET_BANNER[1]);
+    if (banner && banner > text + strspn(text, "% \t\r\n"))
+        return BAD_INPUT(failure, "its Matrix Market banner is not at the start of the file");
+    if (banner)
+        return market_read(file, text + strspn(text, " \t\r\n"), failure);
     return is_octave_text(text) ? octave_read(file, text, failure) : text_read(file, text, options, failure);
 }
 

@@ -182,7 +182,7 @@ static jm_status merge_entries(struct market *market, uint64_t end, struct failu
 
 jm_status market_read(struct matrix_file *file, char *text, struct failure *failure) {
     static const jm_type types[] = {JM_F64, JM_S64, JM_U64, JM_C128, JM_F64};
-    struct market market = {.lines = {text}};
+    struct market market = {.lines.rest = text};
     jm_status status = read_banner(&market, failure);
     if (!status)
         status = read_sizes(&market, file, failure);

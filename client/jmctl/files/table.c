@@ -22,9 +22,8 @@ static size_t count_of(const char *characters, const char *text) {
 
 /* Ends the text at `end`, and leaves out its padding. */
 static char *trimmed(char *start, char *end) {
-    for (bool wide; end > start &&
-                    ((wide = end - start > 1 && !memcmp(end - 2, NO_BREAK_SPACE, 2)) || isblank(end[-1]));)
-        end -= 1 + wide;
+    while (end > start && (isblank(end[-1]) || (end - start > 1 && !memcmp(end - 2, NO_BREAK_SPACE, 2))))
+        end -= isblank(end[-1]) ? 1 : 2;
     *end = '\0';
     while (isblank(*start) || !strncmp(start, NO_BREAK_SPACE, 2))
         start += isblank(*start) ? 1 : 2;
@@ -59,8 +58,7 @@ static bool take_cell(struct cursor *cursor, struct row *row) {
         end = hash + strcspn(hash, "\r\n");
     }
     bool goes_on = *end && *end != '\r' && *end != '\n';
-    bool is_nothing =
-        start == text_end && (start == hash || (!goes_on && (!row->count || *cursor->stops == ' ')));
+    bool is_nothing = start == text_end && !goes_on && (hash || !row->count || *cursor->stops == ' ');
     cursor->at = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
     if (is_nothing)
         return false;
@@ -85,7 +83,7 @@ static bool split(struct table *table, const char *text, char separator) {
         const char *start = cursor.at + strspn(cursor.at, cursor.padding);
         struct row row = {cursor.line, cells, .is_comment = *start == '%' || starts_comment(start)};
         while (take_cell(&cursor, &row))
-            ;
+            continue;
         cells += row.count;
         if (row.count)
             table->rows[table->row_count++] = row;
@@ -106,11 +104,11 @@ static bool separates_values(const struct table *table, const struct text_option
     const struct row *rows = table->rows;
     bool has_one_name = table->separator == ',' && rows->count == 1 && rows->cells->quoted;
     for (const struct row *row = rows; row < rows + table->row_count; row++) {
-        bool may_be_row =
-            !row->is_comment || (row > rows && !row[-1].is_comment && row[-1].count == row->count);
-        bool has_value = false, fits = may_be_row && row->count > 1 && row->line > options->heading;
-        bool may_split = table->separator != options->decimal_mark &&
-                         !(has_one_name && row->count == 2 && cell_is_whole(row->cells[1].text));
+        bool is_comment =
+            row->is_comment && (row == rows || row[-1].is_comment || row[-1].count != row->count);
+        bool has_value = false, fits = !is_comment && row->count > 1 && row->line > options->heading;
+        bool is_one_number = has_one_name && row->count == 2 && cell_is_whole(row->cells[1].text);
+        bool may_split = table->separator != options->decimal_mark && !is_one_number;
         for (const struct cell *cell = row->cells; fits && cell < row->cells + row->count; cell++) {
             has_value = has_value || cell_kind(cell->text) & CELL_VALUE;
             may_split = may_split || cell->quoted;

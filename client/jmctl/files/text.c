@@ -7,27 +7,27 @@
 #include "client/jmctl/files/cell.h"
 #include "client/jmctl/files/table.h"
 
-/* The values are in the rows from top to bottom, and the columns from left to right; the ends are excluded.
- */
+/* The values lie from the row `top` to before `bottom`, and from the column `left` to before `right`. */
 struct block {
     struct row *rows;
     size_t top, bottom, left, right;
     const struct row *heading; /* the row that names the columns, or NULL */
+    bool top_is_known;         /* from that row, or from --heading */
     char separator;
+    bool has_names;         /* of rows, by the look of the first and last */
     bool quotes_mark_names; /* as in R, which quotes every name and no value */
     struct text_options asked;
     struct matrix_file *file;
     struct failure *failure;
 };
 
-#define FOR_EACH_CELL(row, column, block, first_column)                                                   \
-    for (const struct row *(row) = (block)->rows + (block)->top; (row) < (block)->rows + (block)->bottom; \
-         (row)++)                                                                                         \
-        for (size_t(column) = (first_column); (column) < (block)->right; (column)++)
+#define FOR_EACH_CELL(row, column, b, first)                                                       \
+    for (const struct row *(row) = (b)->rows + (b)->top; (row) < (b)->rows + (b)->bottom; (row)++) \
+        for (size_t(column) = (first); (column) < (b)->right; (column)++)
 
-/* Adds to the failure's sentence. */
-#define REFUSE(block, format, ...) \
-    BAD_INPUT((block)->failure, "%s" format, (block)->failure->text, __VA_ARGS__)
+#define NOTE(b, format, ...) matrix_file_note((b)->file, format, __VA_ARGS__)
+#define REFUSE(b, format, ...) \
+    BAD_INPUT((b)->failure, "%s" format, (b)->failure->text, __VA_ARGS__) /* appends */
 
 static const char *text_at(const struct row *row, size_t column) {
     return column < row->count ? row->cells[column].text : "";
@@ -66,8 +66,6 @@ static bool counts(const struct block *block, size_t row, size_t column, bool do
     return true;
 }
 
-/* Which cells are values */
-
 /* Where rows have names, a line such as "% share,4,5" is one of them. */
 static void drop_comments(struct block *block) {
     struct row *rows = block->rows, first = {0}, last = {0};
@@ -76,13 +74,13 @@ static void drop_comments(struct block *block) {
         first = first.count ? first : last;
     }
     block->quotes_mark_names = last.filled && !last.cells[last.filled - 1].quoted;
-    bool has_names =
-        block->asked.row_names || !(kind_at(block, &last, 0) & CELL_VALUE) || !*text_at(&first, 0);
+    block->has_names = block->asked.row_names ||
+                       (last.count > 1 && (kind_at(block, &last, 0) == CELL_NAME || !*text_at(&first, 0)));
     size_t kept = 0;
     for (size_t i = 0; i < block->bottom; i++) {
-        bool may_be_row = has_names && rows[i].count == last.count && last.count > 1 &&
-                          (block->separator != ' ' || strlen(text_at(&rows[i], 0)) > 1);
-        if (!rows[i].is_comment || (may_be_row && !(kinds_in(block, i, i + 1, 1, last.count) & CELL_NAME)))
+        bool is_named = block->has_names && (block->separator != ' ' || strlen(text_at(&rows[i], 0)) > 1);
+        if (!rows[i].is_comment || (is_named && rows[i].count == last.count &&
+                                    !(kinds_in(block, i, i + 1, 1, last.count) & CELL_NAME)))
             rows[kept++] = rows[i];
     }
     block->bottom = kept;
@@ -90,21 +88,21 @@ static void drop_comments(struct block *block) {
 
 /* Leading rows with no value are titles and headings. Below a heading, "x,," is a row of empty cells. */
 static void find_top(struct block *block) {
-    bool is_below_heading = false;
+    size_t named = 0; /* columns, by the rows so far */
     for (size_t i = 0; i < block->bottom; i++) {
         const struct row *row = &block->rows[i];
-        int first = kind_at(block, row, 0), rest = kinds_in(block, i, i + 1, 1, row->count);
-        if (block->asked.has_heading ? row->line > block->asked.heading : (first | rest) & CELL_VALUE)
+        int kinds = kinds_in(block, i, i + 1, 0, row->count);
+        if (block->asked.has_heading ? row->line > block->asked.heading : kinds & CELL_VALUE)
             break;
-        bool is_title = first == CELL_NAME || (block->top && !row->filled && row->count > 1);
-        if (block->asked.has_heading || rest & CELL_NAME ||
-            (is_title && (!is_below_heading || row->count == 1)))
+        bool has_gaps = row->filled < named && named <= row->count;
+        bool is_spacer = named == 1 && !row->filled && row->count > 1;
+        if (block->asked.has_heading || (kinds & CELL_NAME && !has_gaps) || is_spacer)
             block->top = i + 1;
-        is_below_heading = is_below_heading || rest & CELL_NAME;
+        named = kinds & CELL_NAME && row->filled > named ? row->filled : named;
     }
 }
 
-/* Empty cells to the right of every value and name are a spreadsheet's margin; so then are its empty rows. */
+/* Empty cells right of every value and name are a margin. With one, or with row names, so is an empty row. */
 static void find_right(struct block *block) {
     const struct row *above = block->top ? &block->rows[block->top - 1] : &(struct row){0};
     size_t narrowest = SIZE_MAX, kept = block->top;
@@ -112,17 +110,17 @@ static void find_right(struct block *block) {
         block->right = row->filled > block->right ? row->filled : block->right;
         narrowest = row->count < narrowest ? row->count : narrowest;
     }
-    if (above->filled > block->right && above->filled <= narrowest)
-        block->right = above->filled;
+    block->right = above->filled > block->right && above->filled <= narrowest ? above->filled : block->right;
     bool lacks_corner =
-        above->count + 1 == block->right && (above->count > 1 || (above->count && above->cells->quoted));
+        above->count + 1 == block->right && (above->count > 1 || (above->filled && above->cells->quoted));
     block->heading = above->filled && (above->filled >= block->right || lacks_corner) ? above : NULL;
-    if (narrowest > block->right && !block->heading && block->asked.empty == EMPTY_FILLED)
+    block->top_is_known = block->heading || block->asked.has_heading;
+    bool has_margin = narrowest > block->right, keeps = block->asked.empty == EMPTY_FILLED;
+    if (has_margin && !block->heading && keeps)
         block->right = narrowest;
-    if (narrowest > block->right && !block->heading && !block->asked.empty)
-        matrix_file_note(block->file, "skipped empty cells on the right; --empty %s=nan keeps them",
-                         block->asked.operand);
-    bool skips = block->asked.empty ? block->asked.empty == EMPTY_SKIPPED : narrowest > block->right;
+    if (has_margin && !block->heading && !block->asked.empty)
+        NOTE(block, "skipped empty cells on the right; --empty %s=nan keeps them", block->asked.operand);
+    bool skips = block->asked.empty == EMPTY_SKIPPED || (!keeps && (block->has_names || has_margin));
     for (size_t i = block->top; i < block->bottom; i++)
         if (block->rows[i].filled || !skips)
             block->rows[kept++] = block->rows[i];
@@ -135,36 +133,31 @@ static jm_status check_widths(const struct block *block) {
         widest++;
     for (const struct row *row = first; row < block->rows + block->bottom; row++)
         if (row->count < block->right)
-            return REFUSE(block, "line %zu has %zu of the %zu cells that line %zu has; the file may %s",
-                          row->line, row->count, block->right, widest->line,
-                          row == first ? "need --heading" : "be truncated, or need --decimal");
+            return REFUSE(block, "line %zu has %zu of line %zu's %zu cells%s", row->line, row->count,
+                          widest->line, block->right,
+                          row == first ? " (see --heading and --decimal)" : "; the file may be truncated");
     return JM_OK;
 }
 
-/* A comma between digits may be a decimal mark, or set off thousands, unless a heading names both sides. */
+/* A comma between digits may be a decimal mark, or set off thousands, unless a heading names the columns. */
 static jm_status check_commas(const struct block *block) {
     const char *x = block->asked.operand;
-    if (block->separator != ',' || block->asked.separator ||
-        (block->heading && block->heading->filled >= block->right))
-        return JM_OK;
     size_t names = block->top ? block->rows[block->top - 1].count : 0;
-    bool lacks_names = names && names < block->right && (names > 1 || block->right == 2),
-         all_join = block->right == 2;
+    if (block->separator != ',' || block->asked.separator || block->heading)
+        return JM_OK;
+    bool all_join = block->right == 2, lacks_names = names < block->right && names > (all_join ? 0 : 1);
     FOR_EACH_CELL (row, column, block, 1) {
         const char *before = text_at(row, column - 1), *text = text_at(row, column);
-        bool joins = isdigit(*text) && !row->cells[column].quoted && !row->cells[column - 1].quoted &&
-                     cell_is_whole(before);
+        bool joins = isdigit(*text) && cell_is_whole(before) && !row->cells[column - 1].quoted;
         all_join = all_join && joins && cell_is_whole(text);
         if (joins && (lacks_names || (*text == '0' && isdigit(text[1]))))
             return REFUSE(block,
-                          "line %zu: '%.20s,%.20s' may be two values (--separator %s=comma), or one with a "
-                          "decimal comma "
-                          "(--decimal %s=comma) or with thousands (--separator %s=blanks --decimal %s=point)",
+                          "line %zu: '%.20s,%.20s' may be two values (--separator %s=comma), or one "
+                          "(--decimal %s=comma; for thousands, --separator %s=blanks --decimal %s=point)",
                           row->line, before, text, x, x, x, x);
     }
     if (all_join)
-        matrix_file_note(block->file, "read 2 columns; for one with decimal commas, give --decimal %s=comma",
-                         x);
+        NOTE(block, "read 2 columns; for one with decimal commas, give --decimal %s=comma", x);
     return JM_OK;
 }
 
@@ -176,14 +169,13 @@ static bool is_unnamed(const struct block *block) {
     return block->heading && block->heading->filled == block->right;
 }
 
-/* An empty corner makes numbers a heading if it is above names, or before pandas's 0, 1, 2... */
+/* An empty corner makes numbers a heading if it is above names, or goes with pandas's 0, 1, 2... */
 static bool has_empty_corner(const struct block *block) {
     size_t top = block->top, left = block->left;
     if (top + 1 == block->bottom || left + 1 == block->right || *text_at(&block->rows[top], left))
         return false;
-    return side_kinds(block, top + 1) == CELL_NAME ||
-           (counts(block, top, left + 1, false, 0) &&
-            (counts(block, top + 1, left, true, 0) || all_have_decimals(block, top + 1, left + 1)));
+    int marks = counts(block, top, left + 1, false, 0) + counts(block, top + 1, left, true, 0);
+    return side_kinds(block, top + 1) == CELL_NAME || marks + all_have_decimals(block, top + 1, left + 1) > 1;
 }
 
 static jm_status find_row_names(struct block *block) {
@@ -197,51 +189,48 @@ static jm_status find_row_names(struct block *block) {
     bool may_be_index = block->left == margin && is_index && all_have_decimals(block, top, margin + 1);
     if (!may_be_index && !is_unnamed(block) && !(lacks_corner && block->left == margin))
         return JM_OK;
-    return REFUSE(block,
-                  "column %zu %s, so it may be row names (--row-names %s=%zu) or values (--row-names %s=%zu)",
-                  block->left + 1, may_be_index ? "counts from 0" : "has no heading", x, block->left + 1, x,
-                  block->left);
+    return REFUSE(block, "column %zu may be row names (--row-names %s=%zu) or values (--row-names %s=%zu)",
+                  block->left + 1, x, block->left + 1, x, block->left);
 }
 
 /* With no heading of names, the first row may be one of numbers, such as years. R would have quoted those. */
 static jm_status check_first_row(const struct block *block) {
     const char *x = block->asked.operand;
-    const struct row *row = &block->rows[block->top];
-    if (block->heading || block->asked.has_heading || block->top + 1 == block->bottom)
+    size_t top = block->top, left = block->left, line = block->rows[top].line;
+    if (block->top_is_known || top + 1 == block->bottom)
         return JM_OK;
-    const struct cell *corner = block->left ? &row->cells[block->left - 1] : &(struct cell){.text = ""};
-    bool is_named = *corner->text && !(cell_kind(corner->text) & CELL_NUMBER) &&
-                    !(corner->quoted && block->separator == ' ');
-    if (!is_named && !(counts(block, block->top, block->left, false, 0) &&
-                       all_have_decimals(block, block->top + 1, block->left)))
+    struct cell corner = left ? block->rows[top].cells[left - 1] : (struct cell){.text = ""};
+    bool is_named =
+        cell_kind(corner.text) & ~(CELL_EMPTY | CELL_NUMBER) && !(corner.quoted && block->separator == ' ');
+    if (!is_named && !(counts(block, top, left, false, 0) && all_have_decimals(block, top + 1, left)))
         return JM_OK;
-    return REFUSE(block, "line %zu may be a heading (--heading %s=%zu) or values (--heading %s=%zu)",
-                  row->line, x, row->line, x, row->line - 1);
+    return REFUSE(block, "line %zu may be a heading (--heading %s=%zu) or values (--heading %s=%zu)", line, x,
+                  line, x, line - 1);
 }
 
 static jm_status find_left(struct block *block) {
     bool has_margin =
-        block->heading || (block->asked.empty ? block->asked.empty == EMPTY_SKIPPED : block->top);
+        block->heading || block->asked.empty == EMPTY_SKIPPED || (block->top && !block->asked.empty);
     while (has_margin && block->left + 1 < block->right && !side_kinds(block, block->top) &&
            !(block->heading && *text_at(block->heading, block->left)))
         block->left++;
     size_t margin = block->left;
-    if (!block->heading && !block->asked.has_heading && has_empty_corner(block))
+    if (!block->top_is_known && has_empty_corner(block))
         block->heading = &block->rows[block->top++];
+    block->top_is_known = block->top_is_known || block->heading;
     jm_status status = block->asked.has_row_names ? JM_OK : find_row_names(block);
     block->left = block->asked.has_row_names ? block->asked.row_names : block->left;
     if (block->top)
-        matrix_file_note(block->file, "skipped the heading, to line %zu", block->rows[block->top - 1].line);
+        NOTE(block, "skipped the heading, to line %zu", block->rows[block->top - 1].line);
     if (block->left > margin)
-        matrix_file_note(block->file, "skipped the row names, to column %zu", block->left);
+        NOTE(block, "skipped the row names, to column %zu", block->left);
     return status;
 }
 
 static jm_status find_block(struct block *block) {
     drop_comments(block);
     find_top(block);
-    if (block->top < block->bottom)
-        find_right(block);
+    find_right(block);
     if (block->top == block->bottom || block->asked.row_names >= block->right)
         return REFUSE(block, "the file holds no numbers%s", block->top ? " below its heading" : "");
     jm_status status = check_widths(block);
@@ -249,8 +238,6 @@ static jm_status find_block(struct block *block) {
     status = status ? status : find_left(block);
     return status ? status : check_first_row(block);
 }
-
-/* The values */
 
 /* 1.234 and 1,234 could each mean two things, so the first cell that cannot speaks for the file. */
 static jm_status find_decimal_mark(const struct block *block, char *mark) {
@@ -266,40 +253,32 @@ static jm_status find_decimal_mark(const struct block *block, char *mark) {
     }
     *mark = '.';
     if (strchr(doubt, ','))
-        return REFUSE(block,
-                      "'%s' may have a decimal comma (--decimal %s=comma) or thousands (--decimal %s=point)",
-                      doubt, x, x);
+        return REFUSE(block, "'%s' is ambiguous: give --decimal %s=comma or --decimal %s=point", doubt, x, x);
     if (*doubt && block->separator == ';')
-        matrix_file_note(block->file, "read %s as a decimal; for thousands, give --decimal %s=comma", doubt,
-                         x);
+        NOTE(block, "read %s as a decimal; for thousands, give --decimal %s=comma", doubt, x);
     return JM_OK;
 }
 
 static jm_status bad_cell(const struct block *block, const struct row *row, size_t column) {
     const char *x = block->asked.operand, *text = text_at(row, column);
-    int kind = cell_kind(text);
+    int kind = cell_kind(text), side = side_kinds(block, block->top);
+    const char *hint = kind & CELL_NUMBER        ? " (see --decimal)"
+                       : strpbrk(text, " \t,;|") ? " (see --separator)"
+                                                 : "";
     jm_status status = REFUSE(block, "line %zu, column %zu: ", row->line, column + 1);
     if (kind == CELL_EMPTY)
-        status = REFUSE(block, "the cell %s%s; give --empty %s=nan or --empty %s=0",
-                        *text ? "says " : "is empty", text, x, x);
+        status = REFUSE(block, "the cell is %s; give --empty %s=nan or --empty %s=0", *text ? text : "empty",
+                        x, x);
     else
-        status = REFUSE(block, "'%.40s' is not a number%s", text,
-                        kind & CELL_NUMBER        ? " with the file's decimal mark (see --decimal)"
-                        : strpbrk(text, " \t,;|") ? " (see --separator)"
-                                                  : "");
-    if (!row->filled || (!block->heading && !side_kinds(block, block->top)))
+        status = REFUSE(block, "'%.40s' is not a number%s", text, hint);
+    if (!row->filled || (!block->heading && !side))
         return REFUSE(block, ", or --empty %s=skip to leave out the %s", x, row->filled ? "column" : "row");
-    if (row == block->rows + block->top && !block->heading && block->top + 1 < block->bottom)
+    bool has_value = kinds_in(block, block->top, block->top + 1, 0, block->right) & CELL_VALUE;
+    if (row == block->rows + block->top && (!block->heading || !has_value))
         status = REFUSE(block, "; if the line is a heading, give --heading %s=%zu", x, row->line);
-    if (column == block->left && column + 1 < block->right)
+    if (column == block->left && column + 1 < block->right && (!column || !(side & CELL_NUMBER)))
         status = REFUSE(block, "; if the column names the rows, give --row-names %s=%zu", x, column + 1);
     return status;
-}
-
-/* Above a number, TRUE may be a heading. */
-static bool may_be_heading(const struct block *block, const struct row *row, size_t column) {
-    bool is_first = row == block->rows + block->top && !block->heading && !block->asked.has_heading;
-    return is_first && kinds_in(block, block->top, block->bottom, column, column + 1) & CELL_NUMBER;
 }
 
 static jm_status read_values(const struct block *block, char mark) {
@@ -314,7 +293,9 @@ static jm_status read_values(const struct block *block, char mark) {
         const char *text = text_at(row, column);
         jm_number *number = &file->cells[file->count++];
         int kind = cell_number(text, mark, number) ? 0 : cell_kind(text);
-        if (kind == CELL_TRUTH && !may_be_heading(block, row, column))
+        bool may_be_heading = kind == CELL_TRUTH && row == block->rows + block->top && !block->top_is_known &&
+                              kinds_in(block, block->top, block->bottom, column, column + 1) & CELL_NUMBER;
+        if (kind == CELL_TRUTH && !may_be_heading)
             *number = (jm_number){.kind = JM_INTEGER, .as.integer = tolower(*text) == 't'};
         else if (kind == CELL_EMPTY && block->asked.empty == EMPTY_FILLED)
             *number = block->asked.filling;
@@ -332,9 +313,9 @@ jm_status text_read(struct matrix_file *file, const char *text, const struct tex
     char mark = options->decimal_mark;
     *failure->text = '\0';
     bool is_split = table_split(&table, text, options);
-    struct block block = {
-        table.rows,   .bottom = table.row_count, .separator = table.separator, .asked = *options,
-        .file = file, .failure = failure};
+    struct block block = {table.rows, .bottom = table.row_count, .asked = *options, .file = file,
+                          .failure = failure};
+    block.separator = table.separator;
     jm_status status = is_split ? find_block(&block) : FAIL_NO_MEMORY(failure);
     status = status || mark ? status : find_decimal_mark(&block, &mark);
     status = status ? status : read_values(&block, mark);
