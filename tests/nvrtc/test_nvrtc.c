@@ -1,14 +1,17 @@
 /* Compiles the worker's kernels with the NVRTC that this program is linked with. Needs no GPU.
  *
- *   test_nvrtc_12              today's round: one case of each group
- *   test_nvrtc_12 ROUND        the round with this number
- *   test_nvrtc_12 all [ARCH]   every case, or every one for a GPU such as 86 */
+ *   test_nvrtc_12         today's round: one case of each group
+ *   test_nvrtc_12 ROUND   the round with this number
+ *   test_nvrtc_12 all     every case, on every core */
 #include <err.h>
+#include <limits.h>
 #include <nvrtc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "server/backends/cuda/compiler.h"
 #include "tests/nvrtc/cases.h"
@@ -77,28 +80,48 @@ static bool passes(const struct test_case *test) {
     return !fault;
 }
 
+/* Each group starts one further on, so that a round takes in many GPUs. Returns how many cases failed. */
+static int run_round(const struct test_case *cases, int count, long round) {
+    int failed = 0;
+    printf("round %ld\n", round);
+    for (int first = 0, size; first < count; first += size, round++) {
+        for (size = 1; first + size < count && strcmp(cases[first].group, cases[first + size].group) == 0;)
+            size++;
+        failed += !passes(&cases[first + round % size]);
+    }
+    return failed;
+}
+
+/* In processes, since an old NVRTC compiles for one thread at a time. Returns how many of them failed. */
+static int run_all(const struct test_case *cases, int count) {
+    long processes = sysconf(_SC_NPROCESSORS_ONLN);
+    int failed = 0;
+    fflush(stdout);
+    for (long first = 0; first < processes; first++) {
+        pid_t child = fork();
+        if (child < 0)
+            err(1, "fork");
+        for (long i = first; !child && i < count; i += processes)
+            failed += !passes(&cases[i]);
+        if (!child)
+            exit(failed > 0);
+    }
+    for (int status; wait(&status) > 0;)
+        failed += status != 0;
+    return failed;
+}
+
 int main(int argc, char **argv) {
     bool all = argc > 1 && strcmp(argv[1], "all") == 0;
     char *end = "";
-    long number = argc > 1 + all ? strtol(argv[1 + all], &end, 10) : all ? 0 : time(NULL) / DAY_SECONDS;
-    if (*end || number < 0 || argc > 2 + all)
-        errx(2, "give a round's number, or `all` and perhaps a GPU such as 86");
-    int major, minor, count, tried = 0, failed = 0;
+    long round = argc > 1 && !all ? strtol(argv[1], &end, 10) : time(NULL) / DAY_SECONDS;
+    if (*end || round < 0 || round > INT_MAX || argc > 2)
+        errx(2, "give a round's number, or `all`");
+    int major, minor, count;
     const struct test_case *cases = list_cases(&count);
     nvrtcVersion(&major, &minor);
-    printf(all ? "NVRTC %d.%d\n" : "NVRTC %d.%d, round %ld\n", major, minor, number);
-
-    /* Each group starts one further on, so that every round takes in every GPU. */
-    for (int first = 0, size, group = 0; first < count; first += size, group++) {
-        for (size = 1; first + size < count && strcmp(cases[first].group, cases[first + size].group) == 0;)
-            size++;
-        for (int i = 0; i < size; i++) {
-            if (all ? number && cases[first + i].arch != number : i != (number + group) % size)
-                continue;
-            tried++;
-            failed += !passes(&cases[first + i]);
-        }
-    }
-    printf("%d of %d cases tried, %d failed\n", tried, count, failed);
-    return failed || !tried;
+    printf("NVRTC %d.%d has %d cases\n", major, minor, count);
+    int failed = all ? run_all(cases, count) : run_round(cases, count, round);
+    puts(failed ? "FAILED" : "passed");
+    return failed > 0;
 }
