@@ -37,6 +37,7 @@ foreach(program routes programs fault failures)
 endforeach()
 
 jm_add_test(cuda_codegen SOURCES test_codegen.c LIBRARIES jm_cuda_families jm_expr)
+jm_add_test(cuda_letters SOURCES test_letters.c)
 jm_add_test(cuda_tiling SOURCES test_tiling.c LIBRARIES jm_cuda_families)
 jm_add_test(cuda_choices SOURCES test_choices.c ${PROJECT_SOURCE_DIR}/server/backends/cuda/backend.c
   LIBRARIES jm_cuda_backend jm_worker)
