@@ -105,6 +105,15 @@ def test_apply_output_takes_its_expression_type(jmctl, whole_numbers):
     assert_same(jmctl.apply("y = x + 1", x=np.array(2.0)), np.array(3.0))
 
 
+def test_new_outputs_hold_a_long_sum(jmctl):
+    a = np.full(40000, 255, "u1")
+    assert_same(jmctl.gemm(a=a, b=a), np.array(2601000000))
+    jmctl.submit("gemm", "--apply", "y = acc + 1", "-o", "y=y.npy", a=a, b=a)
+    assert_same(jmctl.load("y.npy"), np.array(2601000001))
+    assert_same(jmctl.gemm(a=a[:33025], b=a[:33025]), np.array(33025 * 255 * 255, "i4"))
+    assert_same(jmctl.gemm(a=a > 0, b=a > 0), np.array(40000, "i4"))
+
+
 def test_masks(jmctl):
     x = np.array([-1.0, 2.0])
     assert_same(jmctl.apply("y = x > 0", x=x), x > 0)

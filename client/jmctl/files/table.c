@@ -72,10 +72,10 @@ static bool take_cell(struct cursor *cursor, struct row *row) {
 static bool split(struct table *table, const char *text, char separator) {
     const char stops[] = {separator, '\r', '\n', separator == ' ' ? '\t' : '\0', '\0'};
     table_free(table);
-    *table = (struct table){.separator = separator,
-                            .rows = calloc(count_of("\r\n", text) + 1, sizeof *table->rows),
-                            .cells = calloc(count_of(stops, text) + 1, sizeof *table->cells),
-                            .text = strdup(text)};
+    *table = (struct table){.separator = separator};
+    table->rows = calloc(count_of("\r\n", text) + 1, sizeof *table->rows);
+    table->cells = calloc(count_of(stops, text) + 1, sizeof *table->cells);
+    table->text = strdup(text);
     if (!table->rows || !table->cells || !table->text)
         return false;
     struct cursor cursor = {table->text, 1, separator == '\t' ? " " : " \t", stops};

@@ -39,15 +39,19 @@ static jm_type promoted(jm_type x, jm_type y) {
     return *type;
 }
 
-/* Returns the sum's type. */
+/* Returns the sum's type, which is wide enough for its length. */
 static jm_type settle_product(struct task *task) {
     jm_type *a = &task->matrices[MATRIX_A].tensor.type, *b = &task->matrices[MATRIX_B].tensor.type;
+    const struct shape *shape = &task->matrices[MATRIX_A].shape;
+    int64_t terms = shape->rank ? shape->sizes[shape->rank - 1] : 0;
+    terms /=
+        (*a == JM_BOOL ? INT8_MAX : 1) * (*b == JM_BOOL ? INT8_MAX : 1); /* a mask adds less to the sum */
     /* 0 and 1 fit any type; two masks multiply to counts. */
     if (*a == JM_BOOL || *b == JM_BOOL)
         *a = *b = *a != JM_BOOL ? *a : *b != JM_BOOL ? *b : JM_U8;
     if (type_of_sum(*a, *b) == JM_TYPE_NONE)
         *a = *b = promoted(*a, *b);
-    jm_type sum = type_of_sum(*a, *b);
+    jm_type sum = sum_may_wrap(*a, *b, terms) ? JM_S64 : type_of_sum(*a, *b);
     struct matrix *d = find_matrix(task, "d");
     if (d && !d->tensor.type)
         d->tensor.type = type_is_integer(*a) || type_size(*a) == 1 ? sum : *a;
