@@ -98,6 +98,8 @@ void copy_out(const struct product *product, const struct matrix *result) {
 
 #define AVX2 __attribute__((target("avx2")))
 
+enum { NEAR_BYTES = 4 * CACHE_LINE };
+
 struct intake {
     const struct matrix *staged, *source;
     atomic_int *reach;
@@ -124,6 +126,8 @@ static inline AVX2 void stage_line(char *to, const char *from, int64_t bytes, bo
     int64_t done = 0;
     for (; done + CACHE_LINE <= bytes; done += CACHE_LINE) {
         _mm_prefetch(from + done + PAGE, _MM_HINT_T1);
+        _mm_prefetch(from + done + NEAR_BYTES,
+                     _MM_HINT_T0); /* the arithmetic leaves less room to read ahead */
         for (int i = 0; i < CACHE_LINE; i += (int)sizeof(__m256i))
             store_and_note(to + done + i, _mm256_loadu_si256((const __m256i *)(from + done + i)), narrow,
                            extremes);
