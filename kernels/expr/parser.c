@@ -73,6 +73,9 @@ static struct value source_value(struct parser *parser, enum ir_op op, jm_type e
 
 static struct value read_symbol(struct parser *parser, struct symbol *symbol, const struct token *use) {
     symbol->is_read = true;
+    if (symbol->is_assigned && !symbol->values[parser->compiler.width].node)
+        REFUSE(parser, use, "in 64 bits, '%.*s' has a signed value and one of 2^63 or more: cast one",
+               SPELLING(use));
     if (symbol->is_assigned)
         return symbol->values[parser->compiler.width];
     if (symbol->kind == SCALAR)
@@ -271,18 +274,23 @@ static void assign_operand(struct parser *parser, struct symbol *operand, const 
         operand->values[width] = value;
 }
 
-/* What it will be stored to is not yet known, so it is built in every width. */
+/* What it will be stored to is not yet known, so it is built in every width. A failure in a wide one counts
+ * only if that is read. The narrowest comes last, and leaves the lexer after the statement. */
 static void assign_temporary(struct parser *parser, const struct token *name, const struct token *sign,
                              const struct binary_operator *compound) {
     struct compiler *compiler = &parser->compiler;
     struct value values[WIDTH_COUNT];
+    struct failure ignored;
     const struct lexer start = compiler->lexer;
-    for (compiler->width = 0; compiler->width < WIDTH_COUNT; compiler->width++) {
+    for (int width = WIDTH_COUNT - 1; width >= 0; width--) {
+        compiler->width = width;
         compiler->lexer = start;
-        values[compiler->width] = parse_assigned(parser, name, sign, compound);
-        if (compiler->lexer.failed)
-            return;
+        compiler->lexer.failure = width == FOR_32_BITS ? start.failure : &ignored;
+        values[width] = parse_assigned(parser, name, sign, compound);
+        values[width] = compiler->lexer.failed ? no_value() : values[width];
     }
+    if (compiler->lexer.failed)
+        return;
     struct symbol *symbol = find_symbol(parser, name);
     if (!symbol && parser->temporary_count++ == MAX_TEMPORARIES) {
         REFUSE(parser, name, "a program may have at most %d temporaries", MAX_TEMPORARIES);

@@ -27,6 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                  .scalar_count = mentions(text, 's'),
                                  .acc = strstr(text, "acc") ? sums[types % 7] : JM_TYPE_NONE,
                                  .acc_is_zero = types % 11 == 0};
+    source.acc_may_wrap = source.acc == JM_S32 && types % 13 < 6;
     for (int i = 0; i < 3; i++)
         if (mentions(text, *operand_names[i]))
             operands[source.operand_count++] =

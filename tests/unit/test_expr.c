@@ -152,6 +152,9 @@ static void errors_name_the_cause_and_the_place(__attribute__((unused)) void **s
         {"y = 18446744073709551616", "does not fit in 64 bits"},
         {"y = 1 << 64", "does not fit in 64 bits"},
         {"y = x_s32 + k_u64", "no type holds both"},
+        {"t = -x_u32 * k_u64; out_u64 = t; out_f64 = t",
+         "2^63 or more: cast one\n  t = -x_u32 * k_u64; out_u64 = t; out_f64 = t\n"
+         "                                             ^"},
         {"y = min(1, 2, 3, 4)", "takes 2 arguments, not 4"},
         {"y = exp", "needs arguments"},
         {"y = x_f32(1)", "the operand 'x_f32' is not a function"},
