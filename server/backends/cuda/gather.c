@@ -1,5 +1,6 @@
 #include "server/backends/cuda/gather.h"
 
+#include <emmintrin.h>
 #include <string.h>
 
 #include "server/backends/cuda/bounce.h"
@@ -198,8 +199,8 @@ static void post_letter(const struct small_job *job, struct small_letter *letter
         uint32_t words[SMALL_PART_WORDS];
         memcpy(words, (const char *)job + i * sizeof words, sizeof words);
         struct small_part part = small_seal(words, (uint16_t)job->number);
-        for (int half = 0; half < 2; half++)
-            __atomic_store_n(&letter->parts[i].halves[half], part.halves[half], __ATOMIC_RELEASE);
+        *(volatile __m128i *)&letter->parts[i] =
+            _mm_set_epi64x((int64_t)part.halves[1], (int64_t)part.halves[0]);
     }
 }
 
