@@ -137,7 +137,7 @@ jm_status connection_open_queue(jm_connection *connection, const char *device, s
         return FAIL_ERRNO(thread_failure(), "making a queue's socket");
     line_open(line, pair[0], &connection->session.patience);
     Jm__OpenQueue open = JM__OPEN_QUEUE__INIT;
-    open.device = (char *)device;
+    open.device = (char *)(device ? device : "auto");
     Jm__Request request = JM__REQUEST__INIT;
     request.body_case = JM__REQUEST__BODY_OPEN_QUEUE;
     request.open_queue = &open;

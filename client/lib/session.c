@@ -104,41 +104,63 @@ void session_close(struct session *session) {
 }
 
 /* On a new connection, since the session's own may be waiting for a reply, or closed. The result is that of
- * the greeting. *reply is NULL unless the status followed soon, as it does not from a daemon that is
- * starting. */
-static jm_status ask_status(const struct session *session, uint64_t silence_ns, Jm__Reply **reply) {
+ * the greeting. *reply is NULL unless it followed soon, as it does not from a daemon that is starting. */
+static jm_status ask_anew(const struct session *session, uint64_t silence_ns, const Jm__Request *request,
+                          Jm__Reply__BodyCase expected, Jm__Reply **reply) {
     struct session newcomer;
     struct failure failure;
-    Jm__Request request = empty_request(JM__REQUEST__BODY_STATUS);
     *reply = NULL;
     jm_status status = session_open(&newcomer, session->address.sun_path, silence_ns, &failure);
     newcomer.patience.silence_ns = LOOK_NS;
     if (!status)
-        line_call(&newcomer.line, NULL, &request, -1, JM__REPLY__BODY_STATUS, reply, &failure);
+        line_call(&newcomer.line, NULL, request, -1, expected, reply, &failure);
     session_close(&newcomer);
     return status;
 }
 
+static jm_status ask_status(const struct session *session, uint64_t silence_ns, Jm__Reply **reply) {
+    Jm__Request request = empty_request(JM__REQUEST__BODY_STATUS);
+    return ask_anew(session, silence_ns, &request, JM__REPLY__BODY_STATUS, reply);
+}
+
 struct call {
     const struct session *session;
-    const char *device; /* on which it opens a queue, or NULL */
+    char *device; /* on which it opens a queue, or NULL */
 };
 
-/* A request may wait long for a device to start. If the device runs, it is its worker that is silent. */
+/* A status leaves out a device that has never started, but a query waits for it. */
+static bool is_found(struct call *call) {
+    Jm__Query query = JM__QUERY__INIT;
+    query.n_devices = 1;
+    query.devices = &call->device;
+    Jm__Request request = JM__REQUEST__INIT;
+    request.body_case = JM__REQUEST__BODY_QUERY;
+    request.query = &query;
+    Jm__Reply *reply;
+    ask_anew(call->session, LOOK_NS, &request, JM__REPLY__BODY_INVENTORY, &reply);
+    bool found = reply != NULL;
+    message_free(reply);
+    return found;
+}
+
+/* A request may wait long for a device to start. If the device runs, it is its worker that is silent.
+ * A status does not say which device `auto` or a UUID means, but that one runs if none is starting. */
 static bool is_under_way(void *subject) {
-    const struct call *call = subject;
+    struct call *call = subject;
     Jm__Reply *reply;
     jm_status status = ask_status(call->session, call->session->patience.silence_ns, &reply);
     if (!reply)
         return status == JM_OK || status == JM_ERROR_LIMIT;
-    bool runs = false;
+    bool runs = false, some_start = false;
     for (size_t i = 0; call->device && i < reply->status->n_devices; i++) {
         const Jm__DeviceStatus *device = reply->status->devices[i];
-        if (device->name && device->state && strcmp(device->name, call->device) == 0)
-            runs = strcmp(device->state, "running") == 0;
+        if (!device->name || !device->state)
+            continue;
+        runs |= strcmp(device->name, call->device) == 0 && strcmp(device->state, "running") == 0;
+        some_start |= strcmp(device->state, "starting") == 0 || strcmp(device->state, "restarting") == 0;
     }
     message_free(reply);
-    return !runs;
+    return !runs && (!call->device || some_start || !is_found(call));
 }
 
 jm_status session_call(struct session *session, const Jm__Request *request, int descriptor,

@@ -12,6 +12,7 @@
 #include <uv.h>
 
 #include "server/ledger.h"
+#include "server/supervisor/budget.h"
 
 static struct link children = LIST_OF(children);
 static sigset_t inherited_mask;
@@ -90,6 +91,8 @@ jm_status process_start_worker(struct process *process, const char *path, const 
     setpgid(0, 0);
     signal(SIGPIPE, SIG_IGN);
     sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
+    fcntl(budget_memfd, F_SETFD, 0);
+    fcntl(budget_watches, F_SETFD, 0);
     /* This takes all of 0, 1 and 2, so nothing that the worker opens or receives can land there. */
     close(STDIN_FILENO);
     if (open("/dev/null", O_RDONLY) == STDIN_FILENO && dup2(output, STDOUT_FILENO) >= 0 &&

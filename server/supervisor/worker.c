@@ -9,10 +9,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "server/supervisor/budget.h"
 #include "server/supervisor/cache.h"
 #include "server/supervisor/options.h"
 
 enum { TICKS_TO_HANG = 4, RETRY_MS = 5 };
+_Static_assert(BUDGET_HOLDERS >= KIND_DEVICES * KIND_COUNT, "each device has a bit in a claim");
 
 void worker_kill(struct worker *worker, const char *why) {
     if (!worker->why_killed)
@@ -186,6 +188,7 @@ static void destroy(struct worker *worker) {
 
 static void on_ended(void *owner, int status) {
     struct worker *worker = owner;
+    budget_let_go(worker->holder);
     /* Its last words may still be on their way. */
     while (relay_output(worker))
         continue;
@@ -208,10 +211,15 @@ static void on_ended(void *owner, int status) {
 
 static jm_status send_start(struct worker *worker, int index, Control__Ready *earlier, int ledger,
                             struct failure *failure) {
+    if (budget_open(failure))
+        return failure->code;
     Control__Start start = CONTROL__START__INIT;
     start.build = JM_RELEASE;
     start.index = index;
     start.earlier = earlier;
+    SET_FIELD(start, budget, budget_memfd);
+    SET_FIELD(start, watches, budget_watches);
+    SET_FIELD(start, holder, worker->holder);
     start.threads = options.threads;
     start.cache_folder = (char *)cache_folder();
     start.hang_ms = options.hang_ms;
@@ -269,6 +277,7 @@ struct worker *worker_start(const struct kind *kind, int index, Control__Ready *
     }
     *worker = (struct worker){
         .process = {.ended = on_ended, .owner = worker}, .events = events, .owner = owner, .output = -1};
+    worker->holder = (kind - kinds) * KIND_DEVICES + index;
     channel_open(&worker->control, -1, MAX_REPLY_BYTES);
     uv_timer_init(uv_default_loop(), &worker->timer);
     worker->timer.data = worker;

@@ -20,6 +20,7 @@ struct worker_events {
 struct worker {
     struct process process;
     const struct ledger *ledger;
+    uint32_t holder; /* its bit in the budget's claims */
     uint64_t pings, pongs;
     bool dismissed;            /* by worker_drain */
     char missing_library[256]; /* the loader's complaint, if the program could not be loaded */

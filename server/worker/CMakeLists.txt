@@ -6,6 +6,6 @@ add_library(jm_limits STATIC limits.c)
 target_link_libraries(jm_limits PUBLIC jm_server)
 
 add_library(jm_worker STATIC
-  account.c buffer.c chore.c dispatch.c intake.c kernel_table.c known_answer.c main.c orders.c own_job.c plan.c queue.c
+  account.c buffer.c chore.c claim.c dispatch.c intake.c kernel_table.c known_answer.c main.c orders.c own_job.c plan.c queue.c
   rates.c requests.c run.c sharing.c)
 target_link_libraries(jm_worker PUBLIC jm_server jm_validation jm_scheduler jm_limits)

@@ -106,8 +106,6 @@ jm_status account_check(const struct client *client, enum resource resource, uin
                         struct failure *failure) {
     static const char *const units[RESOURCE_END] = {[RESOURCE_DEVICE_MEMORY] = "bytes of device memory",
                                                     [RESOURCE_HOST_MEMORY] = "bytes of host memory",
-                                                    [RESOURCE_MACHINE_MEMORY] =
-                                                        "bytes of buffers in the machine's memory",
                                                     [RESOURCE_PLANS] = "bytes of plans",
                                                     [RESOURCE_BOOKKEEPING] = "bytes of tables",
                                                     [RESOURCE_QUEUES] = "queues",

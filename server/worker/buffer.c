@@ -40,7 +40,6 @@ static enum resource resource_of(const struct memory *memory) {
 static void charge(struct client *client, const struct memory *memory, int64_t count) {
     account_charge(client, RESOURCE_BUFFERS, count);
     account_charge(client, resource_of(memory), count * (int64_t)memory->size);
-    account_charge(client, RESOURCE_MACHINE_MEMORY, count * (int64_t)limits_buffer_bytes(&limits, memory));
 }
 
 static jm_status make_room_for_id(struct client *client, uint32_t id, struct failure *failure) {
@@ -99,6 +98,7 @@ static void release_memory(struct chore *chore) {
 /* Settles the account before any reply, so that the memory can be asked for again at once. */
 static void forget(struct buffer *buffer, const struct failure *failure) {
     charge(buffer->payer, &buffer->memory, -1);
+    claim_release(buffer->claim);
     client_release(buffer->payer);
     if (buffer->requester)
         queue_resume(buffer->requester, NULL, failure);
@@ -171,17 +171,20 @@ static jm_status create(struct queue *queue, uint32_t id, const struct memory *m
     if (memory->size > MAX_BUFFER_BYTES)
         return FAIL(failure, JM_ERROR_LIMIT, "%" PRIu64 " bytes is past a buffer's limit of 2^46",
                     memory->size);
-    if (account_check(client, RESOURCE_MACHINE_MEMORY, limits_buffer_bytes(&limits, memory), failure))
-        return JM_ERROR_LIMIT;
+    struct claim *claim;
+    if ((status = claim_take(client->user->uid, memory, memfd, &claim, failure)))
+        return status;
     struct buffer *buffer = malloc(sizeof *buffer);
     struct failure *outcome = calloc(1, sizeof *outcome);
     if (!buffer || !outcome) {
         free(buffer);
         free(outcome);
+        claim_release(claim);
         return FAIL_NO_MEMORY(failure);
     }
     *buffer = (struct buffer){.memory = *memory,
                               .payer = client_hold(client),
+                              .claim = claim,
                               .requester = queue_pause(queue),
                               .id = id,
                               .memfd = memfd,

@@ -4,6 +4,7 @@
 
 #include "server/worker/backend.h"
 #include "server/worker/chore.h"
+#include "server/worker/claim.h"
 
 struct queue;
 
@@ -12,6 +13,7 @@ struct buffer {
     int references;       /* ids, jobs in flight and shared descriptors */
     int writers;          /* jobs in flight */
     struct client *payer; /* who made it, even after that connection ends */
+    struct claim *claim;
 
     /* While its memory is acquired or released. */
     struct chore chore;

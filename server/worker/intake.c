@@ -19,7 +19,7 @@ static struct link announced_queues = LIST_OF(announced_queues);
 static int polled_count;
 
 jm_status intake_attach(struct queue *queue, int memfd, struct failure *failure) {
-    struct memory file;
+    struct memory file = {0};
     jm_status status = memfd_inspect(memfd, &file, failure);
     if (status)
         return status;
@@ -28,9 +28,13 @@ jm_status intake_attach(struct queue *queue, int memfd, struct failure *failure)
     if (file.size < sizeof(struct ring) || file.size > MAX_RING_FILE_BYTES || file.read_only)
         return FAIL(failure, JM_ERROR_INVALID, "a ring takes a writable memfd of %zu to %d bytes",
                     sizeof(struct ring), MAX_RING_FILE_BYTES);
+    if ((status = claim_take(queue->client->user->uid, &file, memfd, &queue->ring_claim, failure)))
+        return status;
     struct ring *ring = mmap(NULL, sizeof *ring, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
-    if (ring == MAP_FAILED)
+    if (ring == MAP_FAILED) {
+        claim_release(queue->ring_claim);
         return FAIL_ERRNO(failure, "mapping the ring");
+    }
     ring->worker = getpid();
     queue->ring = ring;
     intake_poll(queue);

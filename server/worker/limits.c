@@ -1,5 +1,6 @@
-/* Of the machine's memory, buffers may take 70%, scratch and queues a sixteenth each, and plans a
- * thirty-second. The CPU back end takes up to 5/64 for itself, and the rest is the system's. */
+/* Of the machine's memory, all devices' buffers may take 70%. The CPU's scratch and queues take a sixteenth
+ * each, and its plans a thirty-second; all GPUs of a kind together take a quarter as much. The CPU back end
+ * takes up to 5/64 for itself, and the rest is the system's. */
 #include "server/worker/limits.h"
 
 #include <sys/param.h>
@@ -24,8 +25,10 @@ static struct limit divide(const Control__Start *flags, uint64_t most_each, uint
     return (struct limit){MIN(most_each, share_of(flags, all)), all};
 }
 
-struct limits limits_choose(const Control__Start *flags, const struct device_facts *facts, uint64_t memory) {
+struct limits limits_choose(const Control__Start *flags, const struct device_facts *facts, uint64_t memory,
+                            uint32_t gpu_count) {
     uint64_t buffers = memory / 10 * 7;
+    uint64_t own = gpu_count ? memory / 4 / gpu_count : memory;
     /* A limit past the machine's memory can only be meant for sparse buffers. */
     bool counts_host_buffers = flags->host_memory <= memory;
     /* A flag gives a user more than the usual share, but adds nothing to the whole. */
@@ -35,15 +38,15 @@ struct limits limits_choose(const Control__Start *flags, const struct device_fac
     return (struct limits){
         .of = {[RESOURCE_DEVICE_MEMORY] = {flags->device_memory ? flags->device_memory : device, UNLIMITED},
                [RESOURCE_HOST_MEMORY] = {flags->host_memory ? flags->host_memory : UNLIMITED, UNLIMITED},
-               [RESOURCE_MACHINE_MEMORY] = {MAX(granted, share_of(flags, buffers)), buffers},
-               [RESOURCE_PLANS] = divide(flags, PLAN_BYTES, memory / 128 * 3),
-               [RESOURCE_BOOKKEEPING] = divide(flags, BOOKKEEPING_BYTES, memory / 128),
-               [RESOURCE_SCRATCH] = divide(flags, SCRATCH_BYTES, memory / 16),
-               [RESOURCE_QUEUES] = divide(flags, flags->queues, memory / 16 / QUEUE_BYTES),
+               [RESOURCE_PLANS] = divide(flags, PLAN_BYTES, own / 128 * 3),
+               [RESOURCE_BOOKKEEPING] = divide(flags, BOOKKEEPING_BYTES, own / 128),
+               [RESOURCE_SCRATCH] = divide(flags, SCRATCH_BYTES, (facts->shares_memory ? own : memory) / 16),
+               [RESOURCE_QUEUES] = divide(flags, flags->queues, own / 16 / QUEUE_BYTES),
                [RESOURCE_BUFFERS] = {flags->buffers, UNLIMITED},
                [RESOURCE_JOBS] = {flags->jobs, UNLIMITED},
                [RESOURCE_COMPILES] = {flags->compiles, UNLIMITED},
                [RESOURCE_MEMORY_CHORES] = {MEMORY_CHORES, UNLIMITED}},
+        .machine_memory = {MAX(granted, share_of(flags, buffers)), buffers},
         .counts_device_buffers = facts->shares_memory,
         .counts_host_buffers = counts_host_buffers};
 }

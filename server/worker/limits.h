@@ -8,10 +8,9 @@
 enum resource {
     RESOURCE_DEVICE_MEMORY,
     RESOURCE_HOST_MEMORY,
-    RESOURCE_MACHINE_MEMORY, /* buffers of either kind that lie in it */
-    RESOURCE_PLANS,          /* the memory of plans that are ready to run */
-    RESOURCE_BOOKKEEPING,    /* the memory of kept jobs' descriptions, and of tables */
-    RESOURCE_SCRATCH,        /* the back end's, for jobs that have started */
+    RESOURCE_PLANS,       /* the memory of plans that are ready to run */
+    RESOURCE_BOOKKEEPING, /* the memory of kept jobs' descriptions, and of tables */
+    RESOURCE_SCRATCH,     /* the back end's, for jobs that have started */
     RESOURCE_QUEUES,
     RESOURCE_BUFFERS,
     RESOURCE_JOBS,
@@ -24,13 +23,16 @@ struct limits {
     struct limit {
         uint64_t each, all;
     } of[RESOURCE_END];
+    struct limit machine_memory; /* for buffers of either kind that lie in it, on all devices together */
     bool counts_device_buffers, counts_host_buffers; /* as the machine's memory */
 };
 
-/* A pure function of the daemon's flags, the device, and the memory that the daemon may use. */
-struct limits limits_choose(const Control__Start *flags, const struct device_facts *facts, uint64_t memory);
+/* A pure function of the daemon's flags, the device, and the memory that the daemon may use. `gpu_count` is
+ * how many of its kind there are, or 0 for the CPU. */
+struct limits limits_choose(const Control__Start *flags, const struct device_facts *facts, uint64_t memory,
+                            uint32_t gpu_count);
 
-/* What a buffer takes of RESOURCE_MACHINE_MEMORY. */
+/* What a buffer takes of the machine's memory. */
 uint64_t limits_buffer_bytes(const struct limits *limits, const struct memory *buffer);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "proto/cgroup.h"
 #include "server/log.h"
+#include "server/worker/claim.h"
 #include "server/worker/dispatch.h"
 #include "server/worker/kernel_table.h"
 #include "server/worker/known_answer.h"
@@ -36,6 +37,11 @@ static jm_status open_accounts(const Control__Start *start, int ledger_memfd, st
         return FAIL_ERRNO(failure, "mapping the ledger");
     close(ledger_memfd);
     accounts_open(ledger);
+    struct budget *budget = mmap(NULL, sizeof *budget, PROT_READ | PROT_WRITE, MAP_SHARED, start->budget, 0);
+    if (budget == MAP_FAILED)
+        return FAIL_ERRNO(failure, "mapping the memory budget");
+    close(start->budget);
+    claims_open(budget, start->watches, start->holder, start->admits_many);
     return JM_OK;
 }
 
@@ -49,7 +55,8 @@ static jm_status open_device(const Control__Start *start, Control__Ready *ready,
     jm_status status = backend.open(&settings, &facts, failure);
     if (status || (status = table_open(&facts, device_name, failure)))
         return status;
-    limits = limits_choose(start, &facts, usable_memory());
+    limits = limits_choose(start, &facts, usable_memory(),
+                           strcmp(backend.kind, "cpu") == 0 ? 0 : ready->device_count);
     status = prove_kernels(&facts, failure);
     if (!(ready->device = table_describe()))
         return FAIL_NO_MEMORY(failure);

@@ -5,6 +5,7 @@
 
 #include "server/discard.h"
 #include "server/log.h"
+#include "server/worker/claim.h"
 #include "server/worker/intake.h"
 #include "server/worker/plan.h"
 #include "server/worker/requests.h"
@@ -26,6 +27,7 @@ void queue_release(struct queue *queue) {
     if (queue->ring) {
         queue->ring->is_closed = true;
         munmap(queue->ring, sizeof *queue->ring);
+        claim_release(queue->ring_claim);
     }
     discard_descriptor(queue->watcher);
     /* Only now, since a hang-up tells the client that its operands are no longer touched. */

@@ -41,6 +41,7 @@ struct queue {
     int run_count;
     struct share share;
     struct link blocked, unreviewed;
+    struct claim *ring_claim;
 };
 
 /* Takes the socket; if the queue cannot be opened, says why there and hangs up. */

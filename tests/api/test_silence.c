@@ -89,9 +89,18 @@ static void every_call_gives_up_and_can_be_repeated(void **state) {
 static void a_stopped_worker_is_silence_though_the_supervisor_answers(void **state) {
     (void)state;
     jm_queue *other;
+    jm_inventory *inventory;
     open_with(SILENCE_MS);
+    assert_answers(jm_query(connection, "cpu:0", &inventory), JM_OK);
     stop_process(daemon_pids.worker);
-    assert_fails(jm_queue_open(connection, "cpu:0", &other), JM_PENDING, "does not answer");
+    const char *names[] = {"cpu:0", NULL, "auto", jm_inventory_device(inventory, 0)->uuid};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        jm_connection *own;
+        assert_answers(jm_connect_bounded(NULL, SILENCE_MS, &own), JM_OK);
+        assert_fails(jm_queue_open(own, names[i], &other), JM_PENDING, "does not answer");
+        jm_disconnect(own);
+    }
+    jm_inventory_free(inventory);
 }
 
 static void a_job_that_was_sent_has_a_ticket(void **state) {

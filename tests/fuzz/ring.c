@@ -101,8 +101,10 @@ static void set_up_worker(void) {
     Control__Start flags = CONTROL__START__INIT;
     flags.host_memory = flags.queues = flags.buffers = 1 << 20;
     flags.jobs = JOB_LIMIT;
-    limits = limits_choose(&flags, &facts, 1 << 30);
+    limits = limits_choose(&flags, &facts, 1 << 30, 0);
     accounts_open(&ledger);
+    static struct budget budget = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    claims_open(&budget, -1, 0, false);
     REQUIRE(!dispatch_open(&failure) && !table_open(&facts, "fuzz:0", &failure));
     chores_open();
     int our_end;

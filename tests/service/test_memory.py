@@ -1,13 +1,15 @@
 """What a daemon with no flags lets clients take of the machine's memory. No test touches what it is given."""
 
 import mmap
+import os
+import signal
 import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from daemons import wait_until
+from daemons import BUILD, wait_until
 from wire import Connection, Refused, Request, memfd
 from work import SHARED, Product, connect_as_nobody, needs_root, operand, process_fact
 
@@ -48,6 +50,94 @@ def test_a_shared_daemon_keeps_part_of_the_budget_from_any_one_user(start_daemon
     assert 0.5 * memory < greedy <= 0.525 * memory and "for a user" in refusal
     rest, refusal = take_all(second, ["device", "host"], memory)
     assert 0.68 * memory < greedy + rest <= 0.7 * memory and "for all users" in refusal
+
+
+def test_all_devices_share_the_budget(start_daemon, tmp_path):
+    for kind in "cpu", "cuda":
+        (tmp_path / f"jm-worker-{kind}").symlink_to(BUILD / "lib/jm/jm-worker-cpu")
+    client = Connection(start_daemon("--worker-dir", tmp_path, "--devices", "cpu,cuda", sparse=False).socket)
+    first, second = client.open_queue("cpu:0"), client.open_queue("cuda:0")
+    memory = client.query("cpu:0")[0].memory
+    with memfd(memory // 2) as both:
+        first.call(both, map_buffer={"id": 1})
+        second.call(both, map_buffer={"id": 1})
+    taken, _ = take_all(second, ["host", "device"], memory)
+    assert 0.18 * memory < taken <= 0.2 * memory
+    assert take_all(first, ["host"], memory)[0] == 0
+    first.call(free_buffer={"id": 1})
+    assert take_all(first, ["host"], memory)[0] == 0
+    second.call(free_buffer={"id": 1})
+    assert take_all(first, ["host"], memory)[0] > 0.48 * memory
+
+
+def test_a_file_counts_once_and_until_it_is_closed(start_daemon):
+    """Pages that a worker touched first stay charged to its cgroup for as long as their file exists."""
+    client = Connection(start_daemon(sparse=False).socket)
+    queue, half = client.open_queue(), client.query("cpu:0")[0].memory // 2
+
+    def assert_is_full():
+        with pytest.raises(Refused, match="the machine's memory"):
+            queue.call(allocate_buffer={"id": 3, "size": half})
+
+    with memfd(4096) as kept:
+        queue.call(kept, map_buffer={"id": 1})
+        kept.truncate(half)
+        for again in 2, 4:
+            queue.call(kept, map_buffer={"id": again})
+        assert_is_full()
+        for each in 1, 2, 4:
+            queue.call(free_buffer={"id": each})
+        assert_is_full()
+        queue = replace_worker(client)
+        assert_is_full()
+    queue.call(allocate_buffer={"id": 3, "size": half})
+    replace_worker(client).call(allocate_buffer={"id": 3, "size": half})
+
+
+def replace_worker(client):
+    worker = client.device().pid
+    os.kill(worker, signal.SIGKILL)
+    wait_until(lambda: client.device().pid not in (0, worker))
+    return client.open_queue()
+
+
+def test_a_ring_counts_until_it_is_closed(start_daemon):
+    client = Connection(start_daemon(sparse=False).socket)
+    queue, memory = client.open_queue(), client.query("cpu:0")[0].memory
+    rest = {"id": 1, "size": memory // 10 * 7 - Ring.BYTES}
+    with memfd(Ring.BYTES) as kept:
+        queue.call(kept, attach_ring={})
+        queue = replace_worker(client)
+        with pytest.raises(Refused, match="the machine's memory"):
+            queue.call(allocate_buffer=rest)
+    queue.call(allocate_buffer=rest)
+
+
+def test_more_files_may_be_closed_at_once_than_inotify_has_events(start_daemon):
+    count = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 10
+    if count > 20000:
+        pytest.skip("this system queues too many events")
+    client = Connection(start_daemon("--max-buffers", count, sparse=False).socket)
+    queue, whole = client.open_queue(), client.query("cpu:0")[0].memory // 10 * 7 - 8192
+    for number in range(1, count):
+        with memfd(1) as file:
+            queue.call(file, map_buffer={"id": number})
+    with memfd(1) as kept:
+        queue.call(kept, map_buffer={"id": count})
+        queue = replace_worker(client)
+        with pytest.raises(Refused, match="8193 are taken"):
+            queue.call(allocate_buffer={"id": 1, "size": whole})
+    queue.call(allocate_buffer={"id": 1, "size": whole})
+
+
+@needs_root
+def test_a_shared_daemon_refuses_a_file_that_it_cannot_watch(start_daemon):
+    unprivileged = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    queue = Connection(start_daemon(*SHARED, launcher=unprivileged).socket).open_queue()
+    with memfd(4096) as file, pytest.raises(Refused, match="inotify"):
+        os.fchmod(file.fileno(), 0)
+        queue.call(file, map_buffer={"id": 1})
+    Product(queue).check()
 
 
 class Ring:
