@@ -8,6 +8,7 @@
 #include "client/jmctl/files/number.h"
 
 #define MINUS_SIGN "\xe2\x88\x92"
+#define NOT_AVAILABLE "#N/A|#N/B|#N/D|#NV" /* in a spreadsheet's several languages */
 #define NARROW_NO_BREAK_SPACE "\xe2\x80\xaf"
 
 static const char *after(const char *prefix, const char *text) {
@@ -76,7 +77,7 @@ enum cell_kind cell_kind(const char *text) {
         return cell_is_whole(text) ? CELL_WHOLE : isnan(number_real(&number)) ? CELL_NAN : CELL_DECIMAL;
     if (matches("@(true|false)", text))
         return CELL_TRUTH;
-    if (!*text || matches("@(n/a|#n/a|<na>|null|none)", text))
+    if (!*text || matches("@(n/a|<na>|null|none|" NOT_AVAILABLE ")", text))
         return CELL_EMPTY;
     if (*text == '#' || matches("[12][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]*", text))
         return *text != '#' || starts_comment(text) ? CELL_NAME : CELL_OTHER;
@@ -91,8 +92,10 @@ bool cell_is_whole(const char *text) {
 }
 
 bool starts_comment(const char *text) {
-    const char *word = text + strspn(text, "#"), *end = word + strspn(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ/0");
-    bool is_error =
-        word == text + 1 && end > word && (*end == '!' || *end == '?' || after("N/A", word) == end);
-    return word > text && !is_error && !(word - text > 2 && *word && strchr(",;\t", *word));
+    size_t hashes = strspn(text, "#"), length = strcspn(text, ",; \t\r\n");
+    char word[24] = "";
+    if (hashes != 1)
+        return hashes && !(hashes > 2 && text[hashes] && strchr(",;\t", text[hashes]));
+    memcpy(word, text, length < sizeof word ? length : 0);
+    return fnmatch("@(#+([!a-z!?])[!?]|" NOT_AVAILABLE ")", word, FNM_EXTMATCH) != 0;
 }

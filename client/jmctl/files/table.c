@@ -85,7 +85,7 @@ static bool split(struct table *table, const char *text, char separator) {
         while (take_cell(&cursor, &row))
             continue;
         cells += row.count;
-        if (row.count)
+        if (row.count || table->row_count)
             table->rows[table->row_count++] = row;
     }
     return true;

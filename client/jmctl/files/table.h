@@ -9,7 +9,7 @@ struct cell {
     bool quoted;
 };
 
-/* Any line that is not blank. */
+/* A line. A blank one has no cells, and is never the first. */
 struct row {
     size_t line;
     struct cell *cells;

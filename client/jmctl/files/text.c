@@ -66,6 +66,28 @@ static bool counts(const struct block *block, size_t row, size_t column, bool do
     return true;
 }
 
+/* A spreadsheet saves an empty cell of a lone column as a blank line. */
+static void drop_blank_lines(struct block *block) {
+    static struct cell empty = {.text = ""};
+    struct row *rows = block->rows;
+    size_t first = SIZE_MAX, last = 0, widest = 0, kept = 0;
+    for (size_t i = 0; i < block->bottom; i++) {
+        if (rows[i].is_comment || !rows[i].count || rows[i].line <= block->asked.heading)
+            continue;
+        first = first > i && (block->asked.has_heading || cell_kind(rows[i].cells->text) != CELL_NAME)
+                    ? i
+                    : first;
+        widest = i >= first && rows[i].count > widest ? rows[i].count : widest;
+        last = i;
+    }
+    for (size_t i = 0; i < block->bottom; i++)
+        if (rows[i].count)
+            rows[kept++] = rows[i];
+        else if (widest == 1 && first < i && i < last)
+            rows[kept++] = (struct row){rows[i].line, &empty, .count = 1};
+    block->bottom = kept;
+}
+
 /* Where rows have names, a line such as "% share,4,5" is one of them. */
 static void drop_comments(struct block *block) {
     struct row *rows = block->rows, first = {0}, last = {0};
@@ -131,11 +153,14 @@ static jm_status check_widths(const struct block *block) {
     const struct row *first = &block->rows[block->top], *widest = first;
     while (widest->count < block->right)
         widest++;
+    const char *cause = block->separator == ',' && block->right == 2 && !block->asked.separator
+                            ? "; the file may be truncated, or be one column (see --decimal)"
+                            : "; the file may be truncated";
     for (const struct row *row = first; row < block->rows + block->bottom; row++)
         if (row->count < block->right)
             return REFUSE(block, "line %zu has %zu of line %zu's %zu cells%s", row->line, row->count,
                           widest->line, block->right,
-                          row == first ? " (see --heading and --decimal)" : "; the file may be truncated");
+                          row == first ? " (see --heading and --decimal)" : cause);
     return JM_OK;
 }
 
@@ -228,6 +253,7 @@ static jm_status find_left(struct block *block) {
 }
 
 static jm_status find_block(struct block *block) {
+    drop_blank_lines(block);
     drop_comments(block);
     find_top(block);
     find_right(block);
@@ -276,7 +302,10 @@ static jm_status bad_cell(const struct block *block, const struct row *row, size
     bool has_value = kinds_in(block, block->top, block->top + 1, 0, block->right) & CELL_VALUE;
     if (row == block->rows + block->top && (!block->heading || !has_value))
         status = REFUSE(block, "; if the line is a heading, give --heading %s=%zu", x, row->line);
-    if (column == block->left && column + 1 < block->right && (!column || !(side & CELL_NUMBER)))
+    bool may_name_rows = column == block->left
+                             ? !column || !(side & CELL_NUMBER)
+                             : kinds_in(block, block->top, block->bottom, column, column + 1) == CELL_NAME;
+    if (may_name_rows && column + 1 < block->right)
         status = REFUSE(block, "; if the column names the rows, give --row-names %s=%zu", x, column + 1);
     return status;
 }
