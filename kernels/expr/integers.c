@@ -61,6 +61,13 @@ static bool outgrows_s32(const struct compiler *compiler, enum ir_op op, const s
                                  (values[1].unsigned_size == 2 && is_large_factor(compiler, values[0])));
 }
 
+/* As abs(x), div(x, 3) and x % 7 of a u8 or a u16 are no larger than x, and not negative. */
+static bool shrinks_unsigned(enum ir_op op, const struct value *values, int count) {
+    return (op == IR_ABS || op == IR_DIVIDE || op == IR_MODULO) && values[0].unsigned_size &&
+           (values[count - 1].unsigned_size ||
+            (values[count - 1].is_weak && value_fits(values[count - 1], JM_U32)));
+}
+
 jm_type integer_type(struct compiler *compiler, enum ir_op op, const struct value *values, int count) {
     /* A mask beside a 64-bit integer is a pattern of bits, whatever its sign: x & ~15 must not saturate x. */
     if (op >= IR_AND && op <= IR_XOR && values[0].is_weak != values[1].is_weak) {
@@ -73,6 +80,8 @@ jm_type integer_type(struct compiler *compiler, enum ir_op op, const struct valu
     for (int i = 0; op == IR_SUBTRACT && compiler->width != FOR_U64 && i < count; i++)
         if (!values[0].is_weak && !values[1].is_weak && value_type(compiler, values[i]) == JM_S64)
             return JM_S64;
+    if (type == JM_S32 && shrinks_unsigned(op, values, count))
+        return type;
     if (type == JM_S32)
         return outgrows_s32(compiler, op, values) || (compiler->width != FOR_32_BITS && may_overflow(op))
                    ? JM_S64
@@ -95,6 +104,17 @@ static int common_unsigned_size(const struct value *values, int count) {
     return size;
 }
 
+/* A literal that x | 256 or max(x, 300) passes on may need more bits than x has. */
+static int size_with_literals(const struct compiler *compiler, int size, const struct value *values,
+                              int count) {
+    for (int i = 0; size && i < count; i++) {
+        const struct ir_node *node = &compiler->builder.nodes[values[i].node];
+        if (values[i].is_weak && node->op == IR_CONSTANT && node->value.s64 > UINT8_MAX)
+            size = node->value.s64 > UINT16_MAX ? 0 : 2;
+    }
+    return size;
+}
+
 struct value integer_result(const struct compiler *compiler, enum ir_op op, node_id node,
                             const struct value *values, int count) {
     jm_type type = compiler->builder.nodes[node].type;
@@ -106,8 +126,10 @@ struct value integer_result(const struct compiler *compiler, enum ir_op op, node
     }
     bool keeps_bits = op == IR_MIN || op == IR_MAX || op == IR_SELECT || (op >= IR_AND && op <= IR_XOR);
     struct value result = strong_value(node, all_truths && keeps_bits ? JM_BOOL : type);
-    if (type == JM_S32 && (keeps_bits || op == IR_SHIFT_RIGHT))
+    if (type == JM_S32 && (keeps_bits || op == IR_SHIFT_RIGHT || shrinks_unsigned(op, values, count)))
         result.unsigned_size = common_unsigned_size(values, count);
+    if (keeps_bits && op != IR_AND && op != IR_MIN)
+        result.unsigned_size = size_with_literals(compiler, result.unsigned_size, values, count);
     if (result.unsigned_size && compiler->width == FOR_U64)
         result.fits |= FITS_U64;
     if (type_size(type) < 8)
