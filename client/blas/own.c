@@ -49,9 +49,22 @@ static int pick_object(struct dl_phdr_info *info, size_t size, void *argument) {
     return picked;
 }
 
+/* Whether it is in this library or in another copy, which would pass the call back. */
 static bool is_ours(const void *function) {
-    Dl_info theirs, ours;
-    return dladdr(function, &theirs) && dladdr(bindings, &ours) && theirs.dli_fbase == ours.dli_fbase;
+    Dl_info info;
+    struct link_map *object;
+    if (!dladdr1(function, &info, (void **)&object, RTLD_DL_LINKMAP))
+        return false;
+    uintptr_t strings = 0, name = 0, base = (uintptr_t)info.dli_fbase;
+    for (const ElfW(Dyn) *entry = object->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
+        if (entry->d_tag == DT_STRTAB)
+            strings = entry->d_un.d_ptr;
+        if (entry->d_tag == DT_SONAME)
+            name = entry->d_un.d_val;
+    }
+    /* The loader leaves an offset in a section that is read-only, as libjmblas's is not. */
+    return name && strings > base &&
+           strcmp((const char *)info.dli_fbase + (strings - base) + name, "libjmblas.so") == 0;
 }
 
 /* Looks in a library and those it needs. One that has the symbol is kept loaded. */
@@ -78,12 +91,11 @@ static void *find_anywhere(const char *symbol) {
 
 static struct binding find(const char *symbol, uintptr_t caller) {
     void *function = dlsym(RTLD_NEXT, symbol);
-    if (function)
+    if (function && !is_ours(function))
         return (struct binding){.end = UINTPTR_MAX, .function = function};
     /* Python and R load their BLAS privately, so only the caller's own libraries lead to it. */
     struct object object = {.address = caller, .start = caller, .end = caller + 1};
-    if (dl_iterate_phdr(pick_object, &object))
-        function = find_in(object.path, RTLD_NOLOAD, symbol);
+    function = dl_iterate_phdr(pick_object, &object) ? find_in(object.path, RTLD_NOLOAD, symbol) : NULL;
     return (struct binding){object.start, object.end,
                             .function = function ? function : find_anywhere(symbol)};
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 
@@ -59,6 +60,21 @@ def test_plain_names_may_take_64_bit_integers(daemon, settings, route):
     done = python(WIDE_CALLS.format(blas=need(WIDE_BLAS)), preloaded(daemon.socket, **settings))
     names = ["sgemm", "dgemm", "dsyrk", "cherk", "zherk"] if route else []
     assert routes(done.stderr) == {(name, route): 2 for name in names}
+
+
+@pytest.mark.parametrize("settings, route", [({}, "own BLAS: too small"), ({"JM_BLAS_MIN": "0"}, FORCED)])
+def test_a_second_copy_is_not_taken_for_the_programs_blas(daemon, tmp_path, settings, route):
+    need(SYSTEM_LIBRARIES / "libblas.so.3")
+    copy = shutil.copy(LIBRARY, tmp_path / "copy.so")
+    script = """
+from ctypes import *
+check(9, 9, 9, np.float32)  # NumPy's BLAS is private, and no BLAS with plain names is loaded
+one, x, y = byref(c_int(1)), c_double(3), c_double(0)
+CDLL(None).dgemm_(b"N", b"N", one, one, one, byref(x), byref(x), one, byref(x), one, byref(y), byref(y), one)
+assert y.value == 27
+"""
+    done = python(script, preloaded(daemon.socket, LD_PRELOAD=f"{LIBRARY} {copy}", **settings))
+    assert routes(done.stderr) == {("sgemm", route): 1, ("dgemm", route): 1}
 
 
 def test_numpy_sees_an_offloaded_overflow(daemon):
