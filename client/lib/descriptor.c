@@ -74,7 +74,7 @@ static bool make_room(int number) {
 
 static struct descriptor record(int number) {
     struct stat file;
-    if ((number = above_standard(number)) < 0)
+    if (number < 0)
         return (struct descriptor){0};
     if (!make_room(number) || fstat(number, &file) < 0) {
         close(number);
@@ -84,15 +84,37 @@ static struct descriptor record(int number) {
     return (struct descriptor){number, last_serial};
 }
 
-/* The system call that makes descriptors stands between this and end_making. */
-static unsigned begin_making(void) {
+/* A system call that makes one descriptor or two. On failure it leaves them at -1. */
+typedef void maker(const void *argument, int numbers[2]);
+
+static bool is_standard(int number) {
+    return number >= 0 && number < FIRST_FREE_DESCRIPTOR;
+}
+
+/* Another thread may free a standard number after the filling. Whatever lands there may have been printed to
+ * already, so it is dropped. */
+static void make_numbers(maker *call, const void *argument, int numbers[2]) {
+    unsigned filled = 0;
+    for (int tries = 0; tries < MOST_TRIES; tries++) {
+        filled |= standard_fill();
+        call(argument, numbers);
+        if (!is_standard(numbers[0]) && !is_standard(numbers[1]))
+            break;
+        for (int i = 0; i < 2 && numbers[i] >= 0; i++) {
+            close(numbers[i]);
+            numbers[i] = -1;
+        }
+        errno = EBUSY;
+    }
+    standard_vacate(filled);
+}
+
+static bool make(maker *call, const void *argument, struct descriptor *made, int count) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_for_fork);
     lock_records();
-    return standard_fill();
-}
-
-static bool end_making(unsigned filled, const int *numbers, struct descriptor *made, int count) {
+    int numbers[2] = {-1, -1};
+    make_numbers(call, argument, numbers);
     bool has_all = true;
     for (int i = 0; i < count; i++) {
         made[i] = record(numbers[i]);
@@ -100,43 +122,53 @@ static bool end_making(unsigned filled, const int *numbers, struct descriptor *m
     }
     for (int i = 0; i < count && !has_all; i++)
         close_if_ours(made[i]);
-    standard_vacate(filled);
     unlock_records();
     return has_all;
 }
 
+static void make_socket(const void *unused, int numbers[2]) {
+    (void)unused;
+    numbers[0] = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+static void make_socket_pair(const void *unused, int numbers[2]) {
+    (void)unused;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, numbers) < 0)
+        numbers[0] = numbers[1] = -1;
+}
+
+static void make_pipe(const void *unused, int numbers[2]) {
+    (void)unused;
+    if (pipe2(numbers, O_CLOEXEC) < 0)
+        numbers[0] = numbers[1] = -1;
+}
+
+static void make_memfd(const void *name, int numbers[2]) {
+    numbers[0] = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+}
+
+static void make_copy(const void *original, int numbers[2]) {
+    numbers[0] = fcntl(*(const int *)original, F_DUPFD_CLOEXEC, FIRST_FREE_DESCRIPTOR);
+}
+
 bool descriptor_socket(struct descriptor *made) {
-    unsigned filled = begin_making();
-    int number = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    return end_making(filled, &number, made, 1);
+    return make(make_socket, NULL, made, 1);
 }
 
 bool descriptor_socket_pair(struct descriptor made[2]) {
-    unsigned filled = begin_making();
-    int numbers[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, numbers) < 0)
-        numbers[0] = numbers[1] = -1;
-    return end_making(filled, numbers, made, 2);
+    return make(make_socket_pair, NULL, made, 2);
 }
 
 bool descriptor_pipe(struct descriptor made[2]) {
-    unsigned filled = begin_making();
-    int numbers[2];
-    if (pipe2(numbers, O_CLOEXEC) < 0)
-        numbers[0] = numbers[1] = -1;
-    return end_making(filled, numbers, made, 2);
+    return make(make_pipe, NULL, made, 2);
 }
 
 bool descriptor_memfd(const char *name, struct descriptor *made) {
-    unsigned filled = begin_making();
-    int number = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    return end_making(filled, &number, made, 1);
+    return make(make_memfd, name, made, 1);
 }
 
 bool descriptor_copy(int original, struct descriptor *made) {
-    unsigned filled = begin_making();
-    int number = fcntl(original, F_DUPFD_CLOEXEC, FIRST_FREE_DESCRIPTOR);
-    return end_making(filled, &number, made, 1);
+    return make(make_copy, &original, made, 1);
 }
 
 bool descriptor_is_ours(struct descriptor descriptor) {

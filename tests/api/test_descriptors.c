@@ -4,7 +4,9 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -61,6 +63,33 @@ static void none_is_standard_even_for_a_moment(void **state) {
     assert_int_equal(error, 0);
     assert_int_equal(round, ROUNDS);
     assert_int_equal(lines_written, 0);
+}
+
+static bool frees_number_0;
+
+/* Plays one thread that closes a descriptor at the worst moment, and another that prints to it. */
+int memfd_create(const char *name, unsigned flags) {
+    if (frees_number_0)
+        close(0);
+    frees_number_0 = false;
+    int number = (int)syscall(SYS_memfd_create, name, flags);
+    lines_written += number == 0 && write(0, "noise", 5) > 0;
+    return number;
+}
+
+static void a_buffer_that_was_standard_for_a_moment_is_not_used(void **state) {
+    jm_buffer *buffer;
+    assert_ok(jm_connect(NULL, &connection));
+    int saved = dup(0);
+    lines_written = 0;
+    frees_number_0 = true;
+    assert_ok(jm_buffer_host(connection, 8, &buffer));
+    assert_int_equal(fcntl(0, F_GETFD), -1);
+    dup2(saved, 0);
+    close(saved);
+    assert_int_equal(lines_written, 1);
+    assert_int_equal(*(uint64_t *)jm_buffer_data(buffer), 0);
+    client_close(state);
 }
 
 /* Gives every number from 3 to a socket that has one byte waiting, and returns the socket's other end. */
@@ -154,7 +183,9 @@ static void without_its_socket_a_wait_still_lasts_until_the_worker_lets_go(void 
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(none_is_standard_even_for_a_moment), cmocka_unit_test(reused_numbers_are_left_alone),
+        cmocka_unit_test(none_is_standard_even_for_a_moment),
+        cmocka_unit_test(a_buffer_that_was_standard_for_a_moment_is_not_used),
+        cmocka_unit_test(reused_numbers_are_left_alone),
         cmocka_unit_test(a_new_connection_outlives_the_old_ones_end),
         cmocka_unit_test(without_its_socket_a_wait_still_lasts_until_the_worker_lets_go)};
     return cmocka_run_group_tests(tests, NULL, NULL);

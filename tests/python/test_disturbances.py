@@ -33,6 +33,23 @@ os._exit(0)
     assert python("-c", script) == "False 4.0 4.0 False\n"
 
 
+def test_memory_that_was_standard_for_a_moment_is_not_used(python):
+    script = """
+import os, jm, numpy as np
+
+def at_the_worst_moment(*arguments):
+    os.memfd_create = memfd_create
+    os.close(0)
+    number = memfd_create(*arguments)
+    print(os.write(0, b"noise"))
+    return number
+
+memfd_create, os.memfd_create = os.memfd_create, at_the_worst_moment
+print(np.asarray(jm.zeros(1)), os.path.lexists("/proc/self/fd/0"))
+"""
+    assert python("-c", script) == "5\n[0.] False\n"
+
+
 def test_closed_descriptors_are_left_to_the_program(python, tmp_path):
     script = f"""
 import gc, os, jm, numpy as np

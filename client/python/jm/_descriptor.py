@@ -24,6 +24,16 @@ def standard_filled() -> Iterator[None]:
         yield
 
 
+def new_memfd() -> int:
+    """Another thread may free a low number at any moment, and a memfd that lands there may be printed to."""
+    while True:
+        with standard_filled():
+            number = os.memfd_create("jm", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        if number >= _FIRST_FREE:
+            return number
+        os.close(number)
+
+
 def _file_at(number: int) -> tuple[int, int] | None:
     try:
         status = os.fstat(number)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._descriptor import Descriptor, standard_filled
+from ._descriptor import Descriptor, new_memfd
 from ._library import Error, Handle, answered, check, lib
 from ._session import borrow_lane
 
@@ -105,8 +105,7 @@ def allocate(size: int, location: str) -> Memory:
         with borrow_lane(location) as lane:
             buffer = Handle(lane.connection, lib.jm_buffer_free, lib.jm_buffer_device, lane.queue, size)
         return Memory(size, lane.device, None, buffer)
-    with standard_filled():
-        memory = Memory(size, HOST, os.memfd_create("jm", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+    memory = Memory(size, HOST, new_memfd())
     descriptor = memory.share()
     os.ftruncate(descriptor, size)
     fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
