@@ -26,6 +26,8 @@ T = np.array([True, False, True, False])
         ("y = max(m, x > 1e-3)", T | (X > 0)),
         ("y = x < 0 ? m : x > 1 ? !m : x == 0", np.array([True, True, False, True])),
         ("t = x >= 0\ny = t; y ^= m;", (X >= 0) ^ T),
+        ("y = clamp(x > 0, m, +m)", T),
+        *((f"y = {name}(m)", T) for name in ("real", "conj", "floor", "ceil", "trunc", "round", "rint")),
         ("y = x >> 1", X >> 1),
         ("y = ~x", ~X),
         ("y = !x + 1", (X == 0) + 1),
@@ -50,6 +52,16 @@ def test_a_mask_selects_elements(jm, device):
     assert_array_equal(X[mask], [1, 3])
     assert_array_equal(np.asarray(doubled), 2 * X, strict=True)
     assert_array_equal(np.asarray(jm.array(M, device=device)), T, strict=True)
+
+
+@pytest.mark.parametrize("device", ["host", "auto"])
+@pytest.mark.parametrize("on", [True, False, np.True_])
+def test_a_single_truth_value_is_a_bool_too(jm, device, on):
+    x = jm.array(X, device=device)
+    assert_array_equal(np.asarray(jm.apply("y = x > 0 & on", x=x, on=on)), (X > 0) & on, strict=True)
+    assert_array_equal(np.asarray(jm.apply("y = ~on ? x : 0", x=x, on=on)), X * (not on), strict=True)
+    assert np.asarray(jm.matmul(x, x, apply="d = on ? acc : 1", on=on)) == (14 if on else 1)
+    assert np.asarray(jm.matmul(x, x, alpha=on)) == 14 * on
 
 
 def test_a_store_to_bool_writes_zero_or_one(jm):

@@ -26,7 +26,9 @@ class _Arguments:
         self.written: tuple[str, ...] = ()
         for name, value in values.items():
             number = value.item() if isinstance(value, np.generic) else value
-            if isinstance(number, (int, float, complex)):
+            # The language has no scalar of type bool, so True goes as an array, unless it scales a product.
+            is_truth = isinstance(number, bool) and name not in ("alpha", "beta")
+            if isinstance(number, (int, float, complex)) and not is_truth:
                 self.scalars[name] = number
             elif value is not None:
                 self.views[name] = view_of(value)

@@ -22,7 +22,7 @@ _REAL_CONSTANTS = frozenset(["inf", "nan", "pi"])
 _OPERAND = re.compile(r"(?<![\w.])[\w.]+(?![\w.]|\s*\()", re.ASCII)
 _INNERMOST = re.compile(r"(\w*)\(([^()]*)\)", re.ASCII)
 _PREDICATES = frozenset(["bool", "isnan", "isinf", "isfinite", "signbit"])
-_KEEP_TRUTH = frozenset(["", "min", "max"])
+_KEEP_TRUTH = frozenset(["", *"min max clamp real conj floor ceil trunc round rint nearbyint".split()])
 _MOST_NESTING = 200
 
 
@@ -68,7 +68,7 @@ def _is_truth(sketch: str) -> bool:
         return all(_is_truth(branch.rpartition("?")[2]) for branch in sketch.split(":"))
     if "&&" in sketch or "||" in sketch:
         return True
-    return all(re.search(r"[<>=]|^~*(#|![-+!~]*[#$])$", part) for part in re.split("[&^|]", sketch))
+    return all(re.search(r"[<>=]|^[+~]*(#|![-+!~]*[#$])$", part) for part in re.split("[&^|]", sketch))
 
 
 def _sketch_call(call: re.Match[str]) -> str:
