@@ -45,6 +45,23 @@ def test_a_bounded_connection_waits_out_the_first_scan(machine):
     assert status == 0
 
 
+@pytest.mark.skipif(bool(os.environ.get("JM_SANITIZE")), reason="a plain Python cannot load this libjm")
+def test_a_gpu_that_no_status_lists_yet_is_not_silence(machine):
+    machine.install("cuda", count=1, broken=[0])
+    machine.hold("cuda")
+    assert names(machine.start("--start-timeout", 12).status().devices) == ["cpu:0"]
+    libjm, connection = ctypes.CDLL(str(BUILD / "lib/libjm.so")), ctypes.c_void_p()
+    libjm.jm_error.restype = ctypes.c_char_p
+    assert libjm.jm_connect_bounded(machine.daemon.socket.encode(), 1000, ctypes.byref(connection)) == 0
+    release = threading.Timer(2.5, machine.let_go)
+    release.start()
+    libjm.jm_queue_open(connection, b"cuda:0", ctypes.byref(ctypes.c_void_p()))
+    error = libjm.jm_error()
+    release.join()
+    libjm.jm_disconnect(connection)
+    assert b"the driver is too old" in error
+
+
 def test_the_list_and_auto_wait_for_a_slow_gpu(machine):
     machine.install("cuda", count=1)
     machine.hold("cuda")
