@@ -163,6 +163,7 @@ static node_id before_rounding(struct compiler *compiler, struct value value, jm
 }
 
 struct value cast_value(struct compiler *compiler, struct value value, jm_type element) {
+    value.unsigned_size = strong_value(value.node, element).unsigned_size; /* s32(x & 15) has 32 bits */
     if (!value.is_weak && value.element == element && value_type(compiler, value) == widened(element))
         return type_size(element) == 8 ? strong_value(value.node, element) : value;
     node_id node = before_rounding(compiler, value, element);
