@@ -127,16 +127,6 @@ jm_status parse_pairs(const char *option, const char *example, char *list, void 
     return status;
 }
 
-const char *bytes_text(uint64_t bytes, char text[QUANTITY_TEXT]) {
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    double amount = (double)bytes;
-    int unit = 0;
-    for (; amount >= 1023.95; unit++)
-        amount /= 1024;
-    snprintf(text, QUANTITY_TEXT, "%.*f %s", unit ? 1 : 0, amount, units[unit]);
-    return text;
-}
-
 const char *seconds_text(double seconds, char text[QUANTITY_TEXT]) {
     if (seconds >= 1 || seconds == 0)
         snprintf(text, QUANTITY_TEXT, "%.*f s", seconds ? 2 : 0, seconds);

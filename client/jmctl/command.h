@@ -6,6 +6,7 @@
 #include <jansson.h>
 
 #include "proto/failure.h"
+#include "proto/quantity.h"
 #include "proto/types.h"
 
 enum exit_status { EXIT_DONE, EXIT_FAILED, EXIT_BAD_INPUT, EXIT_NO_DAEMON };
@@ -67,9 +68,7 @@ jm_status parse_pairs(const char *option, const char *example, char *list, void 
                                         struct failure *),
                       struct failure *failure);
 
-/* These write a quantity with a unit that suits it, such as 1.5 GiB or 12.3 ms, and return `text`. */
-enum { QUANTITY_TEXT = 32 };
-const char *bytes_text(uint64_t bytes, char text[QUANTITY_TEXT]);
+/* Writes a time with a unit that suits it, such as 12.3 ms, and returns `text`. */
 const char *seconds_text(double seconds, char text[QUANTITY_TEXT]);
 
 #endif

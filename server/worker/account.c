@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "proto/quantity.h"
+
 struct share all_users;
 struct link connected_clients = LIST_OF(connected_clients);
 struct limits limits;
@@ -102,27 +104,43 @@ uint64_t account_room(const struct client *client, enum resource resource) {
     return MIN(own_room(client, resource), room_below(limits.of[resource].all, held_by_all[resource]));
 }
 
+static const struct wording {
+    bool is_size;
+    const char *unit, *flag;
+} wordings[RESOURCE_END] = {
+    [RESOURCE_DEVICE_MEMORY] = {true, "of device memory", " (jmd --max-device-memory)"},
+    [RESOURCE_HOST_MEMORY] = {true, "of host memory", " (jmd --max-host-memory)"},
+    [RESOURCE_PLANS] = {true, "of plans", ""},
+    [RESOURCE_BOOKKEEPING] = {true, "of tables", ""},
+    [RESOURCE_QUEUES] = {false, "queues", " (jmd --max-queues, within a share of the machine's memory)"},
+    [RESOURCE_BUFFERS] = {false, "buffers", " (jmd --max-buffers)"},
+    [RESOURCE_JOBS] = {false, "jobs in flight", " (jmd --max-jobs)"}};
+
+static const char *amount_text(const struct wording *wording, uint64_t amount, char text[QUANTITY_TEXT]) {
+    if (wording->is_size)
+        return bytes_text(amount, text);
+    snprintf(text, QUANTITY_TEXT, "%" PRIu64, amount);
+    return text;
+}
+
 jm_status account_check(const struct client *client, enum resource resource, uint64_t amount,
                         struct failure *failure) {
-    static const char *const units[RESOURCE_END] = {[RESOURCE_DEVICE_MEMORY] = "bytes of device memory",
-                                                    [RESOURCE_HOST_MEMORY] = "bytes of host memory",
-                                                    [RESOURCE_PLANS] = "bytes of plans",
-                                                    [RESOURCE_BOOKKEEPING] = "bytes of tables",
-                                                    [RESOURCE_QUEUES] = "queues",
-                                                    [RESOURCE_BUFFERS] = "buffers",
-                                                    [RESOURCE_JOBS] = "jobs in flight"};
     if (amount <= account_room(client, resource))
         return JM_OK;
     const struct limit *limit = &limits.of[resource];
+    const struct wording *wording = &wordings[resource];
+    char most[QUANTITY_TEXT], held[QUANTITY_TEXT], asked[QUANTITY_TEXT];
+    amount_text(wording, amount, asked);
     if (amount <= own_room(client, resource))
-        return FAIL(failure, JM_ERROR_LIMIT,
-                    "the limit for all users on this device is %" PRIu64 " %s; they have %" PRIu64
-                    ", and user %u asked for %" PRIu64 " more",
-                    limit->all, units[resource], held_by_all[resource], client->user->uid, amount);
+        return FAIL(
+            failure, JM_ERROR_LIMIT,
+            "the limit for all users on this device is %s %s; they have %s, and user %u asked for %s more",
+            amount_text(wording, limit->all, most), wording->unit,
+            amount_text(wording, held_by_all[resource], held), client->user->uid, asked);
     return FAIL(failure, resource == RESOURCE_JOBS ? JM_ERROR_BUSY : JM_ERROR_LIMIT,
-                "the limit for a user on this device is %" PRIu64 " %s; user %u has %" PRIu64
-                " and asked for %" PRIu64 " more",
-                limit->each, units[resource], client->user->uid, client->user->held[resource], amount);
+                "the limit for a user on this device is %s %s; user %u has %s and asked for %s more%s",
+                amount_text(wording, limit->each, most), wording->unit, client->user->uid,
+                amount_text(wording, client->user->held[resource], held), asked, wording->flag);
 }
 
 struct user *account_crowder(const struct client *client, enum resource resource, uint64_t amount) {

@@ -1,7 +1,6 @@
 #include "server/worker/claim.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +8,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "proto/quantity.h"
 #include "server/worker/account.h"
 
 static struct budget *budget;
@@ -118,15 +118,27 @@ static struct survey survey(uint32_t uid, uint64_t inode) {
     return found;
 }
 
-static jm_status admit(const struct survey *found, uint32_t uid, uint64_t bytes, struct failure *failure) {
+static jm_status admit(const struct survey *found, uint32_t uid, const struct memory *memory, uint64_t bytes,
+                       struct failure *failure) {
     const struct limit *limit = &limits.machine_memory;
-    bool is_own = found->own_bytes + bytes > limit->each;
-    if (is_own || found->all_bytes + bytes > limit->all)
+    char most[QUANTITY_TEXT], held[QUANTITY_TEXT], asked[QUANTITY_TEXT];
+    if (found->all_bytes + bytes > limit->all)
         return FAIL(failure, JM_ERROR_LIMIT,
-                    "the limit for %s is %" PRIu64 " bytes of buffers in the machine's memory; %" PRIu64
-                    " are taken, and user %u asked for %" PRIu64 " more",
-                    is_own ? "a user" : "all users", is_own ? limit->each : limit->all,
-                    is_own ? found->own_bytes : found->all_bytes, uid, bytes);
+                    "the memory budget for all users is %s, 70%% of the machine's memory or of the daemon's "
+                    "cgroup's; "
+                    "they have %s, and user %u asked for %s more%s",
+                    bytes_text(limit->all, most), bytes_text(found->all_bytes, held), uid,
+                    bytes_text(bytes, asked),
+                    memory->on_device || !limits.counts_host_buffers
+                        ? ""
+                        : " (jmd --max-host-memory, if set above that memory, leaves host buffers out of the "
+                          "budget)");
+    if (found->own_bytes + bytes > limit->each)
+        return FAIL(failure, JM_ERROR_LIMIT,
+                    "the share of the memory budget for a user is %s; user %u has %s and asked for %s more "
+                    "(jmd --max-%s-memory)",
+                    bytes_text(limit->each, most), uid, bytes_text(found->own_bytes, held),
+                    bytes_text(bytes, asked), memory->on_device ? "device" : "host");
     if (!found->same && (!found->vacant || found->own_claims >= most_claims_each))
         return FAIL(failure, JM_ERROR_LIMIT,
                     "the daemon can keep track of no more buffers and queues; user %u has %u", uid,
@@ -142,7 +154,7 @@ static jm_status take(uint32_t uid, const struct memory *memory, int memfd, stru
     struct claim *claim = found.same ? found.same : found.vacant;
     /* Whoever maps a file that has grown pays for all of it. */
     if (!found.same || bytes > claim->bytes) {
-        if (admit(&found, uid, bytes, failure))
+        if (admit(&found, uid, memory, bytes, failure))
             return JM_ERROR_LIMIT;
         claim->inode = inode;
         claim->bytes = bytes;

@@ -36,6 +36,8 @@ def test_buffers_share_one_budget_below_the_machines_memory(start_daemon, kinds)
     taken, refusal = take_all(product.queue, kinds, memory)
     assert 0.68 * memory < taken <= 0.7 * memory
     assert refusal.startswith("LIMIT") and "the machine's memory" in refusal
+    assert f"budget for all users is {memory * 0.7 / 2**30:.1f} GiB" in refusal or not 2**31 < memory < 2**40
+    assert kinds != ["host"] or "--max-host-memory" in refusal
     product.check()
     product.queue.call(free_buffer={"id": 100})
     product.queue.call(allocate_buffer={"id": 100, "size": memory // 128})
@@ -125,7 +127,7 @@ def test_more_files_may_be_closed_at_once_than_inotify_has_events(start_daemon):
     with memfd(1) as kept:
         queue.call(kept, map_buffer={"id": count})
         queue = replace_worker(client)
-        with pytest.raises(Refused, match="8193 are taken"):
+        with pytest.raises(Refused, match="they have 8.0 KiB"):
             queue.call(allocate_buffer={"id": 1, "size": whole})
     queue.call(allocate_buffer={"id": 1, "size": whole})
 

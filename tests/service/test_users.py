@@ -40,10 +40,13 @@ def test_connections_are_limited(start_daemon):
 def test_memory_is_limited_across_a_users_connections(start_daemon):
     daemon = start_daemon("--max-host-memory", "1M", "--max-device-memory", "1.5MiB")
     first, second = (Connection(daemon.socket).open_queue() for _ in range(2))
-    with memfd(1 << 45) as sparse, pytest.raises(Refused, match="LIMIT.*1048576 bytes of host memory"):
+    with (
+        memfd(1 << 45) as sparse,
+        pytest.raises(Refused, match="LIMIT.*1.0 MiB of host.*32.0 TiB.*--max-host-memory"),
+    ):
         first.call(sparse, map_buffer={"id": 1})
     first.call(allocate_buffer={"id": 1, "size": 1 << 20})
-    with pytest.raises(Refused, match="LIMIT.*1572864 bytes of device memory"):
+    with pytest.raises(Refused, match="LIMIT.*1.5 MiB of device memory.*--max-device-memory"):
         second.call(allocate_buffer={"id": 1, "size": 1 << 20})
     first.call(free_buffer={"id": 1})
     second.call(allocate_buffer={"id": 1, "size": 1 << 20})
