@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "jm.h"
-
 static bool has_option(const struct syntax *syntax, int option) {
     for (const struct option *known = syntax->options; known->name; known++)
         if (known->val == option)
@@ -55,7 +53,11 @@ int finish(jm_status status, const struct failure *failure) {
 }
 
 jm_status from_libjm(jm_status status, struct failure *failure) {
-    return status ? FAIL(failure, status, "%s", jm_error()) : JM_OK;
+    return status ? FAIL(failure, unless_silent(status), "%s", jm_error()) : JM_OK;
+}
+
+jm_status connect_to_daemon(jm_connection **connection, struct failure *failure) {
+    return opening_status(from_libjm(jm_connect_bounded(NULL, SILENCE_MS, connection), failure));
 }
 
 jm_status print_json(json_t *value, struct failure *failure) {

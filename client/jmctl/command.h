@@ -5,6 +5,7 @@
 #include <getopt.h>
 #include <jansson.h>
 
+#include "jm.h"
 #include "proto/failure.h"
 #include "proto/quantity.h"
 #include "proto/types.h"
@@ -39,13 +40,23 @@ jm_status parse_arguments(const struct syntax *syntax, int argc, char **argv, vo
 /* Prints the failure, if there is one, and returns the exit status for it. */
 int finish(jm_status status, const struct failure *failure);
 
+/* Longer than the supervisor takes to replace a worker that hangs. */
+enum { SILENCE_MS = 15000 };
+
 /* Passes a libjm result through, copying its sentence. */
 jm_status from_libjm(jm_status status, struct failure *failure);
 
-/* For the result of connecting: a daemon that does not admit this user is as good as none. */
-static inline jm_status opening_status(jm_status status) {
-    return status == JM_ERROR_DENIED ? JM_ERROR_NO_DAEMON : status;
+/* A silent daemon is as good as none. */
+static inline jm_status unless_silent(jm_status status) {
+    return status == JM_PENDING ? JM_ERROR_NO_DAEMON : status;
 }
+
+/* For the result of connecting: so is a daemon that does not admit this user. */
+static inline jm_status opening_status(jm_status status) {
+    return status == JM_ERROR_DENIED ? JM_ERROR_NO_DAEMON : unless_silent(status);
+}
+
+jm_status connect_to_daemon(jm_connection **connection, struct failure *failure);
 
 /* Prints the value on one line and releases it. NULL stands for a failure to build it. */
 jm_status print_json(json_t *value, struct failure *failure);

@@ -47,7 +47,7 @@ int selftest_command(int argc, char **argv) {
     struct failure failure;
     jm_status status = parse_arguments(&syntax, argc, argv, &device, &failure);
     if (!status)
-        status = opening_status(from_libjm(jm_connect(NULL, &connection), &failure));
+        status = connect_to_daemon(&connection, &failure);
     if (status)
         return finish(status, &failure);
     status = from_libjm(jm_query(connection, device, &inventory), &failure);

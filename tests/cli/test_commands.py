@@ -5,6 +5,8 @@ import re
 import resource
 import signal
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
@@ -90,6 +92,36 @@ def test_watch_refreshes_until_interrupted(alone):
 def test_rescan(alone):
     assert "cpu:0" in alone("rescan").stdout
     alone.submit(*SMALL, "--check")
+
+
+def test_a_stopped_daemon_is_none_and_ctrl_c_still_works(alone, start_daemon):
+    daemon = start_daemon()
+    alone.env = daemon.env
+    long_job = ["submit", "gemm", "--random", "1024x1024:1024x1024", "--repeat", 100000]
+    running = [alone.start(*long_job) for _ in range(2)]
+    others, pids = [], []
+    try:
+        while sum(client["jobs"]["done"] > 0 for client in alone.json("status")["clients"]) < 2:
+            assert all(process.poll() is None for process in running)
+        pids = [daemon.process.pid, alone.json("status")["devices"][0]["pid"]]
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        commands = [long_job, long_job, ["status"], ["query"], ["rescan"], ["selftest"]]
+        others = [alone.start(*command) for command in commands]
+        status = Path(f"/proc/{others[0].pid}/status")
+        while not int(re.search(r"SigCgt:\s*(\w+)", status.read_text())[1], 16) >> signal.SIGINT - 1 & 1:
+            assert others[0].poll() is None
+            time.sleep(0.01)
+        for process in (running[0], others[0]):
+            process.send_signal(signal.SIGINT)
+            assert "cancelled" in process.communicate(timeout=60)[1] and process.returncode == 1
+        for process in running[1:] + others[1:]:
+            assert "does not answer" in process.communicate(timeout=60)[1] and process.returncode == 3
+    finally:
+        for process in running + others:
+            process.kill()
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
 
 
 def test_progress_and_ctrl_c(alone):

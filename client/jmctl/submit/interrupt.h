@@ -4,8 +4,12 @@
 
 #include <stdbool.h>
 
-/* A second signal of the same kind still ends the process. */
-void interrupts_catch(void);
+/* From here on, a Ctrl-C that is not caught ends the process at once, as a failure. */
+void interrupts_start(void);
+
+/* The process ends likewise `grace_seconds` after a signal, unless that is 0. A second signal of the same
+ * kind kills it. */
+void interrupts_catch(unsigned grace_seconds);
 void interrupts_release(void);
 bool interrupted(void);
 

@@ -6,7 +6,7 @@
 #include "client/jmctl/submit/task.h"
 #include "proto/clock.h"
 
-enum { POLL_MS = 100 };
+enum { POLL_MS = 100, POLLS_PER_LOOK = 10, CANCEL_SECONDS = 2 };
 #define PROGRESS_DELAY (500 * MILLISECOND)
 
 struct progress {
@@ -27,13 +27,34 @@ static void show_progress(struct progress *progress, double share_of_run, uint64
     progress->next_time = now + POLL_MS * MILLISECOND;
 }
 
+static bool daemon_is_silent(const struct task *task) {
+    jm_inventory *inventory = NULL;
+    jm_status status = jm_query(task->connection, jm_queue_device(task->queue), &inventory);
+    jm_inventory_free(inventory);
+    return status == JM_PENDING;
+}
+
+/* At the user's limit on jobs, it waits for as long as the daemon answers. */
+static jm_status submit(const struct task *task, const jm_job *job, jm_ticket *ticket,
+                        struct failure *failure) {
+    jm_status status;
+    while ((status = jm_submit(task->queue, job, ticket)) == JM_PENDING && !daemon_is_silent(task))
+        continue;
+    return from_libjm(status, failure);
+}
+
 /* A job that was accepted has failed, whatever its code: the arguments were not to blame. */
-static jm_status await(jm_queue *queue, jm_ticket ticket, struct progress *progress, jm_report *report,
-                       struct failure *failure) {
+static jm_status await(const struct task *task, jm_ticket ticket, struct progress *progress,
+                       jm_report *report, struct failure *failure) {
+    jm_queue *queue = task->queue;
     jm_status status;
     *report = (jm_report){.struct_size = sizeof *report};
-    while ((status = jm_wait(queue, ticket, POLL_MS, report)) == JM_PENDING && !interrupted())
+    for (unsigned polls = 1;
+         (status = jm_wait(queue, ticket, POLL_MS, report)) == JM_PENDING && !interrupted(); polls++) {
         show_progress(progress, report->progress, now_ns());
+        if (polls % POLLS_PER_LOOK == 0 && daemon_is_silent(task))
+            return from_libjm(JM_PENDING, failure);
+    }
     if (status == JM_PENDING && jm_cancel(queue, ticket) == JM_OK)
         jm_wait(queue, ticket, -1, NULL);
     if (interrupted())
@@ -52,8 +73,8 @@ static jm_status copy_buffer(struct task *task, jm_buffer *to, jm_buffer *from, 
                   .operand_count = 2};
     jm_ticket ticket;
     jm_report report;
-    jm_status status = from_libjm(jm_submit(task->queue, &job, &ticket), failure);
-    return status ? status : await(task->queue, ticket, &(struct progress){0}, &report, failure);
+    jm_status status = submit(task, &job, &ticket, failure);
+    return status ? status : await(task, ticket, &(struct progress){0}, &report, failure);
 }
 
 /* Gives every operand a device buffer, or none if they do not all fit. */
@@ -102,9 +123,9 @@ static jm_status run_once(struct task *task, const jm_job *job, struct progress 
     jm_ticket ticket;
     jm_report *report = &task->report;
     uint64_t start = now_ns();
-    jm_status status = from_libjm(jm_submit(task->queue, job, &ticket), failure);
+    jm_status status = submit(task, job, &ticket, failure);
     if (!status)
-        status = await(task->queue, ticket, progress, report, failure);
+        status = await(task, ticket, progress, report, failure);
     uint64_t end = now_ns();
     *run = (struct run){(double)(end - start) / SECOND, report->queue_seconds, report->copy_seconds,
                         report->compute_seconds};
@@ -160,7 +181,7 @@ jm_status run_job(struct task *task, struct failure *failure) {
     struct run *runs = calloc(count, sizeof *runs);
     if (!runs)
         return FAIL_NO_MEMORY(failure);
-    interrupts_catch();
+    interrupts_catch(CANCEL_SECONDS);
     status = run_all(task, runs, count, failure);
     interrupts_release();
     if (!status)

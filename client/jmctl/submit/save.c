@@ -195,7 +195,7 @@ jm_status save_outputs(const struct task *task, struct failure *failure) {
     /* These would end the process with its temporary files still there. */
     signal(SIGXFSZ, SIG_IGN);
     void (*on_broken_pipe)(int) = signal(SIGPIPE, SIG_IGN);
-    interrupts_catch();
+    interrupts_catch(0);
     for (int i = 0; !status && i < outputs.count; i++)
         status = write_output(&outputs.items[i], failure);
     for (int i = 0; !status && i < outputs.count; i++)

@@ -1,6 +1,7 @@
 /* jmctl submit */
 #include <string.h>
 
+#include "client/jmctl/submit/interrupt.h"
 #include "client/jmctl/submit/task.h"
 
 /* All that can be refused without the daemon. */
@@ -16,7 +17,7 @@ static jm_status prepare(struct task *task, int argc, char **argv, struct failur
 }
 
 static jm_status execute(struct task *task, struct failure *failure) {
-    jm_status status = opening_status(from_libjm(jm_connect(NULL, &task->connection), failure));
+    jm_status status = connect_to_daemon(&task->connection, failure);
     if (!status)
         status = from_libjm(jm_queue_open(task->connection, task->device, &task->queue), failure);
     if (!status)
@@ -73,6 +74,7 @@ static jm_status conclude(struct task *task, struct failure *failure) {
 int submit_command(int argc, char **argv) {
     struct task task = {0};
     struct failure failure;
+    interrupts_start();
     jm_status status = prepare(&task, argc, argv, &failure);
     if (!status)
         status = execute(&task, &failure);
