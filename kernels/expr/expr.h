@@ -25,7 +25,7 @@ struct expr_source {
     int scalar_count;
     jm_type acc;       /* the sum's type; JM_TYPE_NONE when there is no product */
     bool acc_is_zero;  /* K is 0: acc becomes a constant */
-    bool acc_may_wrap; /* it is an s32 that may overflow: what is stored to a wider type reads it as an s64 */
+    bool acc_may_wrap; /* it is an s32 that may overflow: what goes to any other type reads it as an s64 */
 };
 
 /* Also checks the names: each is well formed, given once, and used; and some operand is written. */

@@ -118,8 +118,10 @@ static int size_with_literals(const struct compiler *compiler, int size, const s
 struct value integer_result(const struct compiler *compiler, enum ir_op op, node_id node,
                             const struct value *values, int count) {
     jm_type type = compiler->builder.nodes[node].type;
-    bool all_truths = true, all_narrow = true;
+    bool all_truths = true, all_narrow = true, holds_wide_sum = false;
     for (int i = 0; i < count; i++) {
+        holds_wide_sum |=
+            !values[i].is_weak && values[i].element == JM_S32 && value_type(compiler, values[i]) == JM_S64;
         all_truths &= values[i].element == JM_BOOL;
         all_narrow &=
             values[i].is_weak ? value_fits(values[i], JM_S32) : widened(values[i].element) == JM_S32;
@@ -141,7 +143,7 @@ struct value integer_result(const struct compiler *compiler, enum ir_op op, node
         result.fits = FITS_U63;
     if (op == IR_MULTIPLY && values[0].unsigned_size && values[1].unsigned_size)
         result = (struct value){.node = node, .element = JM_U32, .fits = FITS_U63};
-    else if (all_narrow && compiler->width == FOR_U32)
+    else if (all_narrow && (compiler->width == FOR_U32 || (compiler->width == FOR_32_BITS && holds_wide_sum)))
         result.element = JM_S32; /* a real beside it needs no f64 */
     return result;
 }

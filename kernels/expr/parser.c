@@ -25,6 +25,7 @@ struct parser {
     const struct expr_source *source;
     int depth, symbol_count, temporary_count;
     bool acc_is_read;
+    bool goes_to_s32; /* what is being parsed is stored or cast to one */
     struct symbol symbols[MAX_GIVEN_OPERANDS + JM_MAX_SCALARS + MAX_TEMPORARIES];
 };
 
@@ -94,7 +95,7 @@ static struct value read_acc(struct parser *parser) {
     parser->acc_is_read = true;
     if (source->acc_is_zero)
         return zero_value(&parser->compiler, source->acc);
-    bool is_wide = source->acc_may_wrap && parser->compiler.width != FOR_32_BITS;
+    bool is_wide = source->acc_may_wrap && !parser->goes_to_s32;
     struct value acc = source_value(parser, IR_ACC, is_wide ? JM_S64 : source->acc, 0);
     acc.element = source->acc;
     return acc;
@@ -154,8 +155,11 @@ static struct value parse_call(struct parser *parser, const struct token *name) 
     struct value arguments[MAX_ARGUMENTS];
     int count = 0;
     enum width outer = parser->compiler.width;
-    if (cast_named(name))
+    bool went_to_s32 = parser->goes_to_s32;
+    if (cast_named(name)) {
         parser->compiler.width = width_for(cast_named(name));
+        parser->goes_to_s32 = cast_named(name) == JM_S32;
+    }
     if (!token_is(&lexer->token, ")"))
         do {
             struct value argument = parse_expression(parser);
@@ -165,6 +169,7 @@ static struct value parse_call(struct parser *parser, const struct token *name) 
         } while (lexer_accept(lexer, ","));
     expect(parser, ")", "',' or ')'");
     parser->compiler.width = outer;
+    parser->goes_to_s32 = went_to_s32;
     parser->compiler.subject = *name;
     return lexer->failed ? no_value() : call_function(&parser->compiler, arguments, count);
 }
@@ -262,6 +267,7 @@ static void assign_operand(struct parser *parser, struct symbol *operand, const 
     struct compiler *compiler = &parser->compiler;
     jm_type element = parser->source->operands[operand->index].type;
     compiler->width = width_for(element);
+    parser->goes_to_s32 = element == JM_S32;
     struct value value = parse_assigned(parser, name, sign, compound);
     if (compiler->lexer.failed)
         return;
@@ -282,6 +288,7 @@ static void assign_temporary(struct parser *parser, const struct token *name, co
     struct value values[WIDTH_COUNT];
     struct failure ignored;
     const struct lexer start = compiler->lexer;
+    parser->goes_to_s32 = false;
     for (int width = WIDTH_COUNT - 1; width >= 0; width--) {
         compiler->width = width;
         compiler->lexer = start;

@@ -108,7 +108,8 @@ static jm_status compile(const struct check_job *job, struct compiled *compiled,
             source.acc = type_of_sum(job->tensors[compiled->a].type, job->tensors[compiled->b].type);
         if (source.acc == JM_TYPE_NONE)
             return FAIL(failure, JM_ERROR_INVALID, "the product lacks an a and a b that can be multiplied");
-        source.acc_may_wrap = source.acc == JM_S32; /* whatever K is: the daemon's limit is under test */
+        source.acc_may_wrap = sum_may_wrap(job->tensors[compiled->a].type, job->tensors[compiled->b].type,
+                                           size_of(&job->tensors[compiled->a], 0));
         operands[compiled->a].name = operands[compiled->b].name = NULL;
         compiled->reads_factors = size_of(&job->tensors[compiled->a], 0) > 0;
     }

@@ -91,6 +91,15 @@ def test_long_sums_of_bytes_are_as_wide_as_d(multiply, a, b, most, stored_to):
         assert multiply(a, b, k, "d", "--type", f"d={stored_to}") == [a * b * k]
 
 
+def test_long_sums_of_bytes_wrap_only_into_s32(multiply):
+    assert multiply(255, 255, 40000, "d", "--type", "d=f32", "--check") == [np.float32(2601000000)]
+    program = "d = acc > 0; t = acc; y = t >> 24; z = (acc + 128) * f32(0.1); w = s32(acc)"
+    results = multiply(
+        255, 255, 40000, "dyzw", "--apply", program, "--type", "d=bool,y=u8,z=f32,w=f64", "--check"
+    )
+    assert results == [True, 155, np.float32(2601000128) * np.float32(0.1), 2601000000 - 2**32]
+
+
 def test_each_store_reads_the_sum_in_its_own_width(multiply):
     results = multiply(255, 255, 40000, "dy", "--apply", "d = acc; y = acc", "--type", "d=s64,y=s32")
     assert results == [2601000000, 2601000000 - 2**32]
