@@ -1,6 +1,8 @@
+import bz2
 import gzip
 import io
 import json
+import lzma
 import os
 import resource
 import stat
@@ -102,6 +104,9 @@ BAD_FILES = {
     "truncated: it holds 4 of its 6": zipped("a.npy", npy(MATRIX)[:-9]),
     "damaged or truncated": npz(p=MATRIX)[:-30],
     "damaged: it is truncated": gzip.compress(b"1 2\n3 4\n")[:-4],
+    "compressed with bzip2": bz2.compress(b"1 2"),
+    "xz or zstd; unpack it": lzma.compress(b"1 2"),
+    "SciPy sparse matrix": npz(format=b"csr", shape=(2, 3), data=MATRIX),
     "compressed twice": gzip.compress(gzip.compress(b"1")),
     "expands to over 16 MiB": gzip.compress(b"0 " * (1 << 20)) * 500,
     "over 100 times its size": gzip.compress(with_header({"w": tensor(offsets=(1 << 40, (1 << 40) + 48))}))
@@ -229,17 +234,36 @@ def test_safetensors_types_are_read_and_written(jmctl, name):
     )
 
 
+def test_saving_several_tensors_in_one_file(jmctl):
+    for scale in 1, 2:
+        outputs = "-o", "p=two.safetensors:first", "-o", "q=two.safetensors"
+        jmctl.submit("apply", "p = x > 0; q = s*x", *outputs, x=MATRIX, s=scale)
+    np.testing.assert_array_equal(jmctl.apply("y = x", "x=two.safetensors:first"), MATRIX > 0, strict=True)
+    np.testing.assert_array_equal(jmctl.apply("y = x", "x=two.safetensors:q"), 2 * MATRIX)
+    outputs = "-o", "p=new.safetensors:q", "-o", "q=new.safetensors"
+    assert "saves both" in jmctl.refusal("apply", "p = x; q = x", *outputs, x=MATRIX)
+
+
+def test_gzipped_savetxt_of_mostly_zeros(jmctl):
+    np.savetxt(jmctl.folder / "eye.gz", np.eye(900))
+    np.testing.assert_array_equal(jmctl.apply("y = x", "x=eye.gz"), np.eye(900))
+
+
 def test_saving_a_named_tensor_loses_no_other(jmctl):
     for scale in 1, 2:
         jmctl.submit("apply", "y = s*x", "-o", 'y=y.safetensors:é"w', x=MATRIX, s=scale)
     np.testing.assert_array_equal(jmctl.apply("y = x", 'x=y.safetensors:é"w'), 2 * MATRIX)
     (jmctl.folder / "m.safetensors").write_bytes(safetensors({"v": MATRIX, "w": MATRIX}))
-    for destination in "y.safetensors:w", "m.safetensors:w":
+    for destination in "y.safetensors:w", "m.safetensors:w", "m.safetensors":
         assert "would be lost" in jmctl.refusal("apply", "y = x", "-o", f"y={destination}", x=MATRIX)
 
 
 @pytest.mark.parametrize(
-    "name, message", [("y.safetensors", "has no c128"), ("y.csv.gz", "only reads"), ("y.npz", "only reads")]
+    "name, message",
+    [
+        ("y.safetensors", "has no c128"),
+        *((name, "does not write") for name in ("y.csv.gz", "y.npz", "y.xlsx", "y.mat")),
+    ],
 )
 def test_formats_that_cannot_be_written(offline, name, message):
     assert message in offline.refusal("apply", "y = x", "-o", f"y={name}", x=MATRIX * 1j)

@@ -125,6 +125,8 @@ def test_two_readings_are_refused_until_a_flag_chooses(jmctl, text):
 NOTES = {
     "x=input: skipped the heading, to line 1; skipped the row names, to column 1": SAVED_TEXTS["write.csv"],
     "read 2 columns; for one with decimal commas, give --decimal x=comma": "1,5\r\n2,25\r\n",
+    "read line 1 as values; for a heading, give --heading x=1": "0\n5\n6\n7\n",
+    "read column 1 as values; for an index, give --row-names x=1": "id,a\n0,7\n1,9\n",
     "for thousands, give --decimal x=comma": "1.234;5\n",
     "on the right; --empty x=nan keeps them": "1.5,2,\n3,4,\n",
 }
@@ -173,6 +175,9 @@ BAD_TEXTS = {
     "line 2, column 2: '#DIV/0!'": "1\t2\n3\t#DIV/0!\n",
     "line 2, column 1: '#REF!'": "1\t2\n#REF!\t3\n",
     "line 2, column 1: '#": "1;2\n#¡VALOR!;3\n",
+    "'#VALUE!' is a spreadsheet's error; mend the cell there\n": "1,2\n#VALUE!,1\n3,4\n",
+    "is not a number (save numbers without spaces or %": "a,b\n5%,10%\n",
+    "a table may need both": "id,0,1\n0,1,2\n1,3,4\n",
     "or be one column (see --decimal)": "size\n1,5\n2\n",
     "line 1, column 2: 'TRUE'": "1,TRUE\n2,3.5\n",
     "'2.5' is not a number (see --decimal)": "1,5;2.5\n",

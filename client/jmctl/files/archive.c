@@ -61,6 +61,14 @@ static ssize_t read_member(struct archive *archive, char *bytes, size_t size) {
     return got < 0 ? damaged(archive, zip_file_strerror(archive->member)) : got;
 }
 
+/* The zeros that pad savetxt's 0.000000000000000000e+00 make no cells, and gzip's own limit bounds them. */
+static size_t count_padding(const char *bytes, size_t size) {
+    size_t count = 0;
+    for (size_t i = 1; i < size; i++)
+        count += bytes[i] == '0' && (bytes[i - 1] == '0' || bytes[i - 1] == '.' || bytes[i - 1] == '+');
+    return count;
+}
+
 static ssize_t read_archive(void *cookie, char *bytes, size_t size) {
     struct archive *archive = cookie;
     struct matrix_file *file = archive->file;
@@ -73,7 +81,8 @@ static ssize_t read_archive(void *cookie, char *bytes, size_t size) {
     if (file->damage.code)
         return -1;
     ssize_t got = archive->zip ? read_member(archive, bytes, size) : read_gzip(archive, bytes, size);
-    archive->unpacked_bytes += got > 0 ? got : 0;
+    if (got > 0)
+        archive->unpacked_bytes += got - (archive->zip || file->count ? 0 : count_padding(bytes, got));
     return got;
 }
 
@@ -147,6 +156,8 @@ static jm_status open_zip(struct archive *archive, struct failure *failure) {
 }
 
 static jm_status find_member(zip_t *zip, const char *wanted, zip_int64_t *index, struct failure *failure) {
+    if (!wanted && zip_name_locate(zip, "format.npy", 0) >= 0 && zip_name_locate(zip, "shape.npy", 0) >= 0)
+        return BAD_INPUT(failure, "it is a SciPy sparse matrix; save it with scipy.io.mmwrite");
     struct member_choice choice = {.wanted = wanted};
     for (zip_int64_t i = 0; i < zip_get_num_entries(zip, 0); i++) {
         const char *name = zip_get_name(zip, i, 0), *ending = name ? strrchr(name, '.') : NULL;

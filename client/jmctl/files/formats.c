@@ -1,5 +1,6 @@
 #include "client/jmctl/files/formats.h"
 
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,8 +22,8 @@ static bool starts_with(const char *prefix, const char *bytes) {
 }
 
 static jm_status find_format(struct matrix_file *file, enum format *format, struct failure *failure) {
-    char start[SAFETENSORS_START] = "";
-    size_t count = fread(start, 1, sizeof start, file->stream);
+    char start[SAFETENSORS_START + 1] = "";
+    size_t count = fread(start, 1, SAFETENSORS_START, file->stream);
     if (ferror(file->stream))
         return matrix_file_error(file, failure);
     if (!count)
@@ -30,6 +31,8 @@ static jm_status find_format(struct matrix_file *file, enum format *format, stru
     while (count) /* a pipe cannot be rewound, but glibc takes back any number of bytes */
         if (ungetc((unsigned char)start[--count], file->stream) == EOF)
             return FAIL_NO_MEMORY(failure);
+    if (fnmatch("@(BZh[1-9]1AY&S|\3757zXZ|\\(\265/\375)*", start, FNM_EXTMATCH) == 0)
+        return BAD_INPUT(failure, "it is compressed with bzip2, xz or zstd; unpack it first, or use gzip");
     bool is_zip = starts_with(ZIP_MAGIC, start) || starts_with(EMPTY_ZIP_MAGIC, start);
     *format = safetensors_starts(start)        ? SAFETENSORS
               : starts_with(NPY_MAGIC, start)  ? NPY

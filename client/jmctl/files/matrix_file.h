@@ -25,6 +25,7 @@ struct matrix_file {
     struct shape shape;
     uint64_t count;    /* of values */
     bool column_major; /* the first index varies fastest */
+    size_t tensors;    /* in a safetensors file, once its header is read */
     char note[512];    /* what was skipped, or "" */
 
     FILE *stream;

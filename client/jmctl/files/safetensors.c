@@ -67,7 +67,8 @@ static jm_status take_tensor(json_t *tensor, uint64_t data, struct matrix_file *
     return status;
 }
 
-static jm_status pick_tensor(json_t *header, const char *member, json_t **picked, struct failure *failure) {
+static jm_status pick_tensor(struct matrix_file *file, json_t *header, const char *member, json_t **picked,
+                             struct failure *failure) {
     struct member_choice choice = {.wanted = member};
     const char *name;
     json_t *tensor;
@@ -75,6 +76,7 @@ static jm_status pick_tensor(json_t *header, const char *member, json_t **picked
         if (strcmp(name, "__metadata__") != 0 && member_offer(&choice, name, strlen(name)))
             *picked = tensor;
     }
+    file->tensors = choice.count;
     return member_settle(&choice, failure);
 }
 
@@ -91,7 +93,8 @@ jm_status safetensors_read_header(struct matrix_file *file, const char *member, 
     json_t *header = status ? NULL : json_loadb(text, length, JSON_REJECT_DUPLICATES, &error), *tensor = NULL;
     free(text);
     if (!status)
-        status = header ? pick_tensor(header, member, &tensor, failure) : damaged_header(error.text, failure);
+        status = header ? pick_tensor(file, header, member, &tensor, failure)
+                        : damaged_header(error.text, failure);
     if (!status)
         status = take_tensor(tensor, sizeof length + length, file, failure);
     json_decref(header);
@@ -102,17 +105,28 @@ jm_type safetensors_stored_type(jm_type type) {
     return type == JM_C32 ? JM_C64 : dtypes[type] ? type : JM_TYPE_NONE;
 }
 
-bool safetensors_write_header(FILE *stream, const char *name, jm_type type, const struct shape *shape) {
-    jm_type stored = safetensors_stored_type(type);
+/* `end` is where the values so far end. */
+static json_t *describe(const struct saved_tensor *tensor, json_int_t *end) {
+    jm_type stored = safetensors_stored_type(tensor->type);
     json_t *sizes = json_array();
-    json_int_t bytes = type_size(stored);
-    bool built = true;
-    for (uint32_t i = 0; i < shape->rank; i++) {
-        built = built && json_array_append_new(sizes, json_integer(shape->sizes[i])) == 0;
-        bytes *= shape->sizes[i];
+    json_int_t begin = *end, bytes = type_size(stored);
+    for (uint32_t i = 0; i < tensor->shape->rank; i++) {
+        if (json_array_append_new(sizes, json_integer(tensor->shape->sizes[i])) < 0) {
+            json_decref(sizes);
+            return NULL;
+        }
+        bytes *= tensor->shape->sizes[i];
     }
-    json_t *header = json_pack("{s{ss so s[iI]}}", name, "dtype", dtypes[stored], "shape", sizes,
-                               "data_offsets", 0, bytes);
+    *end += bytes;
+    return json_pack("{ss so s[II]}", "dtype", dtypes[stored], "shape", sizes, "data_offsets", begin, *end);
+}
+
+bool safetensors_write_header(FILE *stream, const struct saved_tensor *tensors, int count) {
+    json_t *header = json_object();
+    json_int_t end = 0;
+    bool built = true;
+    for (int i = 0; built && i < count; i++)
+        built = json_object_set_new(header, tensors[i].name, describe(&tensors[i], &end)) == 0;
     char *text = built ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
     if (!text)

@@ -15,8 +15,14 @@ jm_status safetensors_read_header(struct matrix_file *file, const char *member, 
 /* The type itself, a wider one if the format lacks it, or JM_TYPE_NONE if it has no wider one. */
 jm_type safetensors_stored_type(jm_type type);
 
-/* For a file of one tensor, whose values of safetensors_stored_type(type) must follow.
- * False if the name is not UTF-8, or memory runs out. */
-bool safetensors_write_header(FILE *stream, const char *name, jm_type type, const struct shape *shape);
+struct saved_tensor {
+    const char *name;
+    jm_type type;
+    const struct shape *shape;
+};
+
+/* Each tensor's values of safetensors_stored_type(type) must follow.
+ * False if a name is not UTF-8, or memory runs out. */
+bool safetensors_write_header(FILE *stream, const struct saved_tensor *tensors, int count);
 
 #endif

@@ -212,6 +212,10 @@ static jm_status find_row_names(struct block *block) {
     while (block->left + 1 < block->right && side_kinds(block, top) == CELL_NAME)
         block->left++;
     bool may_be_index = block->left == margin && is_index && all_have_decimals(block, top, margin + 1);
+    if (block->left == margin && is_index && block->heading && top + 1 < block->bottom &&
+        margin + 1 < block->right)
+        NOTE(block, "read column %zu as values; for an index, give --row-names %s=%zu", margin + 1, x,
+             margin + 1);
     if (!may_be_index && !is_unnamed(block) && !(lacks_corner && block->left == margin))
         return JM_OK;
     return REFUSE(block, "column %zu may be row names (--row-names %s=%zu) or values (--row-names %s=%zu)",
@@ -227,7 +231,10 @@ static jm_status check_first_row(const struct block *block) {
     struct cell corner = left ? block->rows[top].cells[left - 1] : (struct cell){.text = ""};
     bool is_named =
         cell_kind(corner.text) & ~(CELL_EMPTY | CELL_NUMBER) && !(corner.quoted && block->separator == ' ');
-    if (!is_named && !(counts(block, top, left, false, 0) && all_have_decimals(block, top + 1, left)))
+    bool is_count = counts(block, top, left, false, 0);
+    if (is_count)
+        NOTE(block, "read line %zu as values; for a heading, give --heading %s=%zu", line, x, line);
+    if (!is_named && !(is_count && all_have_decimals(block, top + 1, left)))
         return JM_OK;
     return REFUSE(block, "line %zu may be a heading (--heading %s=%zu) or values (--heading %s=%zu)", line, x,
                   line, x, line - 1);
@@ -288,10 +295,15 @@ static jm_status find_decimal_mark(const struct block *block, char *mark) {
 static jm_status bad_cell(const struct block *block, const struct row *row, size_t column) {
     const char *x = block->asked.operand, *text = text_at(row, column);
     int kind = cell_kind(text), side = side_kinds(block, block->top);
+    bool is_formatted = kind == CELL_OTHER && strpbrk(text, DIGITS) &&
+                        (strchr(text, '%') || (strchr(text, ' ') && !strpbrk(text, "\t;|")));
     const char *hint = kind & CELL_NUMBER        ? " (see --decimal)"
+                       : is_formatted            ? " (save numbers without spaces or %, or see --separator)"
                        : strpbrk(text, " \t,;|") ? " (see --separator)"
                                                  : "";
     jm_status status = REFUSE(block, "line %zu, column %zu: ", row->line, column + 1);
+    if (kind == CELL_OTHER && *text == '#')
+        return REFUSE(block, "'%.40s' is a spreadsheet's error; mend the cell there", text);
     if (kind == CELL_EMPTY)
         status = REFUSE(block, "the cell is %s; give --empty %s=nan or --empty %s=0", *text ? text : "empty",
                         x, x);
@@ -300,13 +312,16 @@ static jm_status bad_cell(const struct block *block, const struct row *row, size
     if (!row->filled || (!block->heading && !side))
         return REFUSE(block, ", or --empty %s=skip to leave out the %s", x, row->filled ? "column" : "row");
     bool has_value = kinds_in(block, block->top, block->top + 1, 0, block->right) & CELL_VALUE;
-    if (row == block->rows + block->top && (!block->heading || !has_value))
+    bool may_be_heading =
+        row == block->rows + block->top && block->top + 1 < block->bottom && (!block->heading || !has_value);
+    if (may_be_heading)
         status = REFUSE(block, "; if the line is a heading, give --heading %s=%zu", x, row->line);
     bool may_name_rows = column == block->left
                              ? !column || !(side & CELL_NUMBER)
                              : kinds_in(block, block->top, block->bottom, column, column + 1) == CELL_NAME;
     if (may_name_rows && column + 1 < block->right)
-        status = REFUSE(block, "; if the column names the rows, give --row-names %s=%zu", x, column + 1);
+        status = REFUSE(block, "; if the column names the rows, give --row-names %s=%zu%s", x, column + 1,
+                        may_be_heading ? "; a table may need both" : "");
     return status;
 }
 

@@ -106,11 +106,19 @@ static jm_status find_outputs(const struct task *task, struct outputs *outputs, 
         if (task->json && output->mixes_with_report)
             return BAD_ARGUMENT(failure, "-o %s=%s and --json would both go to standard output", matrix->name,
                                 ESCAPED(matrix->destination));
-        for (const struct output *other = outputs->items; other < output && !output->is_stream; other++)
-            if (strcmp(other->path, output->path) == 0)
-                return BAD_ARGUMENT(failure, "-o saves both %s and %s as %s", other->matrix->name,
-                                    matrix->name, ESCAPED(matrix->destination));
+        struct output *other = outputs->items;
+        while (other < output && (output->is_stream || strcmp(other->path, output->path) != 0))
+            other++;
+        if (other < output && !target_join(&other->target, &output->target))
+            return BAD_ARGUMENT(failure, "-o saves both %s and %s as %s", other->matrix->name, matrix->name,
+                                ESCAPED(matrix->destination));
+        outputs->count -= other < output;
     }
+    for (const struct output *output = outputs->items; output < outputs->items + outputs->count; output++)
+        if (target_loses_tensors(&output->target))
+            return BAD_ARGUMENT(failure,
+                                "-o %s=%s: what else the file holds would be lost; save to a new file",
+                                output->matrix->name, ESCAPED(output->matrix->destination));
     return JM_OK;
 }
 
@@ -149,7 +157,7 @@ static jm_status write_output(struct output *output, struct failure *failure) {
     if (!stream)
         return blame(output, JM_ERROR_SYSTEM, failure);
     jm_status status = JM_OK;
-    if (!target_write(&output->target, output->matrix, stream))
+    if (!target_write(&output->target, stream))
         status = FAIL_NO_MEMORY(failure);
     else if (interrupted())
         status = FAIL(failure, JM_ERROR_CANCELLED, "cancelled");

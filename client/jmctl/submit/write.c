@@ -20,27 +20,22 @@ static bool ends_in(const char *path, const char *ending) {
     return dot && strcasecmp(dot, ending) == 0;
 }
 
-static bool opens(const char *source) {
-    struct matrix_file file;
-    struct failure ignored;
-    bool opened = !matrix_file_open(&file, source, &(struct text_options){.operand = ""}, &ignored);
-    matrix_file_close(&file);
-    return opened;
+/* Those of other programs' formats, which must not get .npy contents. */
+static bool has_foreign_ending(const char *path) {
+    static const char *const endings[] = {".gz",   ".bz2", ".xz",  ".zst", ".zip", ".npz",  ".mtx",
+                                          ".xlsx", ".xls", ".ods", ".mat", ".h5",  ".hdf5", ".parquet",
+                                          ".json", ".pt",  ".pth", ".pkl", ".rds"};
+    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
+        if (ends_in(path, endings[i]))
+            return true;
+    return strcasestr(path, ".npz:");
 }
 
-/* FILE:NAME looks as if it would leave the file's other tensors alone, so it must not lose them. */
-static jm_status check_tensor_name(const struct target *target, const char *destination,
-                                   struct failure *failure) {
-    json_t *name = json_string(target->tensor_name);
-    bool valid = name && *target->tensor_name && strcmp(target->tensor_name, "__metadata__") != 0;
+static jm_status check_tensor_name(const char *text, struct failure *failure) {
+    json_t *name = json_string(text);
+    bool valid = name && *text && strcmp(text, "__metadata__") != 0;
     json_decref(name);
-    if (!valid)
-        return BAD_ARGUMENT(failure, "a tensor cannot have that name");
-    struct stat facts;
-    bool has_contents = stat(target->path, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_size;
-    if (has_contents && !(opens(target->path) && opens(destination)))
-        return BAD_ARGUMENT(failure, "what else the file holds would be lost; save to a new file");
-    return JM_OK;
+    return valid ? JM_OK : BAD_ARGUMENT(failure, "a tensor cannot have that name");
 }
 
 jm_status target_choose(struct target *target, const struct matrix *matrix, struct failure *failure) {
@@ -48,18 +43,18 @@ jm_status target_choose(struct target *target, const struct matrix *matrix, stru
     size_t length = named ? named - path + strlen(SAFETENSORS) : strlen(path);
     if (length >= sizeof target->path)
         return BAD_ARGUMENT(failure, "the path is too long");
-    *target = (struct target){0};
+    *target = (struct target){.was_named = named != NULL, .contents = {{.matrix = matrix}}, .count = 1};
     memcpy(target->path, path, length);
     if (ends_in(target->path, SAFETENSORS)) {
-        target->tensor_name = named ? path + length + 1 : matrix->name;
+        target->contents->tensor_name = named ? path + length + 1 : matrix->name;
         if (!safetensors_stored_type(matrix->tensor.type))
             return BAD_ARGUMENT(failure, "safetensors has no %s; save it as .npy, or give --type %s=c64",
                                 type_name(matrix->tensor.type), matrix->name);
-        return named ? check_tensor_name(target, path, failure) : JM_OK;
+        return check_tensor_name(target->contents->tensor_name, failure);
     }
-    if (ends_in(path, ".gz") || ends_in(path, ".npz") || ends_in(path, ".mtx") || strcasestr(path, ".npz:"))
+    if (has_foreign_ending(path))
         return BAD_ARGUMENT(
-            failure, "jmctl only reads that format; it writes .npy, .safetensors, .txt, .csv and .tsv");
+            failure, "jmctl does not write that format; it writes .npy, .safetensors, .txt, .csv and .tsv");
     target->separator = ends_in(path, ".csv")   ? ','
                         : ends_in(path, ".tsv") ? '\t'
                         : ends_in(path, ".txt") ? ' '
@@ -69,6 +64,43 @@ jm_status target_choose(struct target *target, const struct matrix *matrix, stru
         return BAD_ARGUMENT(failure, "%s is %s, but text holds only 2 dimensions; save it as .npy",
                             matrix->name, shape_text(&matrix->shape, shape));
     return JM_OK;
+}
+
+static int stored_size(const struct content *content) {
+    return type_size(safetensors_stored_type(content->matrix->tensor.type));
+}
+
+bool target_join(struct target *target, const struct target *other) {
+    const struct content *added = other->contents;
+    for (const struct content *held = target->contents; held < target->contents + target->count; held++)
+        if (!held->tensor_name || !added->tensor_name || strcmp(held->tensor_name, added->tensor_name) == 0)
+            return false;
+    int place = target->count++; /* the widest come first, so that all are aligned */
+    for (; place && stored_size(&target->contents[place - 1]) < stored_size(added); place--)
+        target->contents[place] = target->contents[place - 1];
+    target->contents[place] = *added;
+    target->was_named |= other->was_named;
+    return true;
+}
+
+/* FILE:NAME looks as if it would leave the rest alone. FILE alone may replace anything but several tensors.
+ */
+bool target_loses_tensors(const struct target *target) {
+    struct stat facts;
+    if (!target->contents->tensor_name || stat(target->path, &facts) < 0 || !S_ISREG(facts.st_mode) ||
+        !facts.st_size)
+        return false;
+    size_t held = 0, replaced = 0;
+    for (int i = 0; i < target->count; i++) {
+        char source[2 * PATH_MAX];
+        struct matrix_file file;
+        struct failure ignored;
+        snprintf(source, sizeof source, "%s:%s", target->path, target->contents[i].tensor_name);
+        replaced += !matrix_file_open(&file, source, &(struct text_options){.operand = ""}, &ignored);
+        held = file.tensors;
+        matrix_file_close(&file);
+    }
+    return target->was_named ? !held || replaced < held : held > 1 && replaced < held;
 }
 
 static bool may_go_on(FILE *stream) {
@@ -103,17 +135,27 @@ static void write_text(FILE *stream, const struct matrix *matrix, char separator
                 i % columns ? separator : '\n');
 }
 
-bool target_write(const struct target *target, const struct matrix *matrix, FILE *stream) {
-    jm_type type = matrix->tensor.type;
+static bool write_tensors(FILE *stream, const struct content *contents, int count) {
+    struct saved_tensor tensors[MAX_MATRICES] = {0};
+    for (int i = 0; i < count; i++)
+        tensors[i] = (struct saved_tensor){contents[i].tensor_name, contents[i].matrix->tensor.type,
+                                           &contents[i].matrix->shape};
+    if (!safetensors_write_header(stream, tensors, count))
+        return false;
+    for (int i = 0; i < count; i++)
+        write_values(stream, contents[i].matrix, safetensors_stored_type(tensors[i].type));
+    return true;
+}
+
+bool target_write(const struct target *target, FILE *stream) {
+    const struct matrix *matrix = target->contents->matrix;
+    if (target->contents->tensor_name)
+        return write_tensors(stream, target->contents, target->count);
     if (target->separator) {
         write_text(stream, matrix, target->separator);
-    } else if (target->tensor_name) {
-        if (!safetensors_write_header(stream, target->tensor_name, type, &matrix->shape))
-            return false;
-        write_values(stream, matrix, safetensors_stored_type(type));
     } else {
-        npy_write_header(stream, type, &matrix->shape);
-        write_values(stream, matrix, npy_stored_type(type));
+        npy_write_header(stream, matrix->tensor.type, &matrix->shape);
+        write_values(stream, matrix, npy_stored_type(matrix->tensor.type));
     }
     return true;
 }
