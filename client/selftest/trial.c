@@ -214,9 +214,9 @@ static void choose_options(struct trial *trial, const struct target *target, str
     add_view(trial, "b", kernel->b, true, false);
 }
 
-/* Past what 32 bits can sum, into a wider output, and at times into a narrow one beside it. */
+/* Past what 32 bits can sum, into an output that is not s32, and at times into an s32 beside it. */
 static void make_long_sum(struct trial *trial, struct dice *dice, const jm_device_info *device) {
-    static const jm_type wide[] = {JM_S64, JM_S64, JM_U64, JM_U32, JM_F64};
+    static const jm_type wide[] = {JM_S64, JM_S64, JM_U64, JM_U32, JM_F64, JM_F32, JM_BF16};
     trial->job = (jm_job){.struct_size = sizeof trial->job, .kind = JM_GEMM, .kernel = trial->job.kernel};
     add_view(trial, "d", ANY_OF(dice, wide), false, true);
     if (one_in(dice, 4)) {

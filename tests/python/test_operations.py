@@ -202,3 +202,9 @@ SQUARE = np.ones((2, 2))
 def test_bad_arguments_are_named(jm, b, keywords, kind, words):
     with pytest.raises(jm.Error if kind == "jm" else kind, match=words):
         jm.matmul(SQUARE, b, **keywords)
+
+
+@pytest.mark.parametrize(("terms", "dtype"), [(33025, np.int32), (33026, np.int64)])
+def test_a_new_sum_of_bytes_does_not_wrap(jm, terms, dtype):
+    a = np.full((1, terms), 255, np.uint8)
+    assert_array_equal(jm.matmul(a, a.T), np.array([[255 * 255 * terms]], dtype), strict=True)

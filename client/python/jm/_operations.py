@@ -13,7 +13,7 @@ from ._array import Array, array, view_of, zeros
 from ._library import APPLY, GEMM
 from ._memory import device_of
 from ._program import masks_in, names_in, widest_kind
-from ._types import product_types
+from ._types import product_types, sum_may_wrap
 
 
 class _Arguments:
@@ -119,6 +119,8 @@ def matmul(
     left, right = view_of(a), view_of(b)
     left_type, right_type, result_type = product_types(left.dtype, right.dtype)
     shape = _product_shape(left, right)
+    if result_type == np.int32 and sum_may_wrap(left_type, right_type, left.shape[-1]):
+        result_type = np.dtype(np.int64)
     arguments.views.update(a=_converted(left, left_type), b=_converted(right, right_type))
     arguments.given.update(a=a, b=b)
     new = arguments.bind_outputs("d = acc" if apply is None else apply, out, always="d")

@@ -30,6 +30,11 @@ def type_code(dtype: np.dtype[Any]) -> int:
     return TYPES.index(_NAMES[dtype.name])
 
 
+def sum_may_wrap(a: np.dtype[Any], b: np.dtype[Any], terms: int) -> bool:
+    """Whether so many products of these 8-bit integers can overflow an int32."""
+    return terms * (255 if a.kind == "u" else 128) * (255 if b.kind == "u" else 128) >= 2**31
+
+
 @cache
 def product_types(a: np.dtype[Any], b: np.dtype[Any]) -> tuple[np.dtype[Any], np.dtype[Any], np.dtype[Any]]:
     """The types to which a and b must first be converted, and the result's. A product of masks counts."""
