@@ -2,19 +2,19 @@ include(Embed.cmake)
 
 # The families' host code, which needs no device code to be built.
 add_library(jm_cuda_families STATIC
-  apply.c
-  blocking.c
-  codegen.c
-  driver.c
-  families.c
-  general.c
-  shallow.c
-  speeds.c
-  stacks.c
-  tiled.c
-  tiled_launch.c
-  tiny.c
-  unaligned.c
+  host/apply.c
+  host/blocking.c
+  host/codegen.c
+  host/driver.c
+  host/families.c
+  host/general.c
+  host/shallow.c
+  host/speeds.c
+  host/operand_layout.c
+  host/tiled.c
+  host/tiled_launch.c
+  host/tiny.c
+  host/unaligned.c
 )
 target_include_directories(jm_cuda_families SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(jm_cuda_families PUBLIC jm_types CUDA::cudart m)
@@ -35,6 +35,6 @@ get_directory_property(images JM_CUDA_IMAGES)
 add_library(jm_cuda_images STATIC)
 jm_embed(jm_cuda_images embedded_images ${CMAKE_CURRENT_BINARY_DIR} .fatbin ${images})
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} *.cu *.cuh *.h)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} device/* abi/*)
 add_library(jm_cuda_sources STATIC)
 jm_embed(jm_cuda_sources embedded_sources ${PROJECT_SOURCE_DIR} "" ${sources} proto/jm_types.h)

@@ -33,7 +33,7 @@ function(jm_choose_cuda_archs)
 endfunction()
 jm_choose_cuda_archs()
 
-# Compiles NAME.cu in each version given, oldest first. A plain number such as 75 gives PTX, which serves that
+# Compiles device/NAME.cu in each version given, oldest first. A plain number such as 75 gives PTX, which serves that
 # GPU and later ones; 90a serves Hopper alone. Each of jm_cuda_archs gets the newest that serves it, as machine code.
 function(jm_add_cuda_kernels name)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
@@ -58,15 +58,15 @@ function(jm_add_cuda_kernels name)
   add_custom_command(
     OUTPUT ${image}
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++17 -Xfatbin=-compress-all ${flags}
-      -I${PROJECT_SOURCE_DIR} -MD -MF ${image}.d -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu
-    DEPENDS ${name}.cu
+      -I${PROJECT_SOURCE_DIR} -MD -MF ${image}.d -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/device/${name}.cu
+    DEPENDS device/${name}.cu
     DEPFILE ${image}.d)
   set_property(DIRECTORY APPEND PROPERTY JM_CUDA_IMAGES ${name})
 endfunction()
 
 # Adds to the target a `struct embedded` array that holds FOLDER/NAME followed by SUFFIX for each name.
 function(jm_embed target array folder suffix)
-  set(text "#include \"kernels/cuda/embedded.h\"\n")
+  set(text "#include \"kernels/cuda/host/embedded.h\"\n")
   foreach(name ${ARGN})
     string(MAKE_C_IDENTIFIER ${array}_${name} symbol)
     list(APPEND paths ${folder}/${name}${suffix})

@@ -7,13 +7,13 @@
 
 #include "proto/cgroup.h"
 #include "server/log.h"
-#include "server/worker/claim.h"
-#include "server/worker/dispatch.h"
-#include "server/worker/kernel_table.h"
-#include "server/worker/known_answer.h"
-#include "server/worker/orders.h"
-#include "server/worker/rates.h"
-#include "server/worker/run.h"
+#include "server/worker/event_loop.h"
+#include "server/worker/ipc/control.h"
+#include "server/worker/memory/claim.h"
+#include "server/worker/plan/kernel_table.h"
+#include "server/worker/schedule/run.h"
+#include "server/worker/startup/known_answer.h"
+#include "server/worker/startup/rates.h"
 
 static char device_name[32];
 static struct device_facts facts;
@@ -70,10 +70,10 @@ static jm_status open_device(const Control__Start *start, Control__Ready *ready,
 }
 
 static void close_device(void) {
-    orders_close_all();
+    control_close_all();
     uv_run(uv_default_loop(), UV_RUN_NOWAIT);
     runs_advance();
-    while (!chores_are_done()) {
+    while (!background_are_done()) {
         uv_run(uv_default_loop(), UV_RUN_NOWAIT);
         runs_advance();
         nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
@@ -90,7 +90,7 @@ int main(void) {
     struct failure failure;
     const Control__Start *start;
     int ledger_memfd;
-    if (orders_await_start(&start, &ledger_memfd, &failure)) {
+    if (control_await_start(&start, &ledger_memfd, &failure)) {
         if (failure.code != JM_ERROR_NO_DAEMON)
             log_line(LOG_ERR, "%s", failure.text);
         return 2;
@@ -100,17 +100,17 @@ int main(void) {
 
     Control__Ready ready = CONTROL__READY__INIT;
     jm_status status = open_accounts(start, ledger_memfd, &failure);
-    if (!status && !(status = dispatch_open(&failure))) {
-        chores_open();
+    if (!status && !(status = loop_open(&failure))) {
+        background_open();
         status = open_device(start, &ready, &failure);
     }
     ready.error = status ? failure.text : NULL;
-    orders_report_ready(&ready);
+    control_report_ready(&ready);
     if (status)
         _exit(0); /* the report has the cause; another status would be logged as a second failure */
-    if (orders_follow(&failure))
+    if (control_follow(&failure))
         device_lost("%s", failure.text);
-    dispatch_run();
+    loop_run();
     close_device();
     return 0;
 }

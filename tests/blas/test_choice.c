@@ -6,11 +6,11 @@
 
 #include <cmocka.h>
 
-#include "client/blas/choice.h"
-#include "client/blas/crew.h"
-#include "client/blas/link.h"
-#include "client/blas/own.h"
-#include "client/blas/settings.h"
+#include "client/blas/interpose/own.h"
+#include "client/blas/level3/choice.h"
+#include "client/blas/runtime/copy_threads.h"
+#include "client/blas/runtime/link.h"
+#include "client/blas/runtime/settings.h"
 #include "proto/clock.h"
 
 struct machine {
@@ -44,7 +44,7 @@ void own_product(struct origin origin, const struct product *product) {
     work(product, machine.core_rate);
 }
 
-int crew_size(void) {
+int copy_threads_size(void) {
     return machine.cores;
 }
 

@@ -2,7 +2,7 @@ if(NOT JM_CUDA)
   return()
 endif()
 
-jm_add_test(cuda_cache SOURCES test_cache.c ${PROJECT_SOURCE_DIR}/server/backends/cuda/cache.c)
+jm_add_test(cuda_cache SOURCES test_cache.c ${PROJECT_SOURCE_DIR}/server/backends/cuda/jit/cache.c)
 
 add_library(cuda_trial STATIC trial.c)
 target_link_libraries(cuda_trial PUBLIC jm jm_reference PkgConfig::CMOCKA)

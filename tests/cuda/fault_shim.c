@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "kernels/cuda/driver.h"
+#include "kernels/cuda/host/driver.h"
 
 static const char kernel[] =
     ".version 7.0\n.target sm_75\n.address_size 64\n"

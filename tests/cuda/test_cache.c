@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "server/backends/cuda/cache.h"
+#include "server/backends/cuda/jit/cache.h"
 #include "tests/unit/cmocka.h"
 
 enum { ENTRIES_THAT_FIT = 3 };

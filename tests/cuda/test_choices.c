@@ -8,9 +8,9 @@
 
 #include <cmocka.h>
 
-#include "kernels/cuda/embedded.h"
+#include "kernels/cuda/host/embedded.h"
 #include "server/backends/cuda/device.h"
-#include "server/worker/kernel_table.h"
+#include "server/worker/plan/kernel_table.h"
 #include "tests/cuda/paired_shapes.h"
 
 /* Choosing loads and runs nothing. */

@@ -1,7 +1,7 @@
 /* The code that is generated for programs. Needs no GPU. */
 #include <stdlib.h>
 
-#include "kernels/cuda/codegen.h"
+#include "kernels/cuda/host/codegen.h"
 #include "kernels/expr/expr.h"
 #include "tests/unit/cmocka.h"
 

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "kernels/cuda/small.h"
+#include "kernels/cuda/abi/small.h"
 
 static const uint32_t samples[][SMALL_PART_WORDS] = {
     {0, 0, 0}, {~0U, ~0U, ~0U}, {0x01234567, 0x89abcdef, 0xfedc7654}};

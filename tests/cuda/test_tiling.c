@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "kernels/cuda/blocking.h"
+#include "kernels/cuda/host/blocking.h"
 
 static const struct gpu H100 = {90, 132, HOPPER_SHARED_BYTES, 50 << 20, 2, 1.98e9, 3.35e12, 1, 45e9};
 

@@ -1,6 +1,6 @@
 /* Jobs are drawn field by field, so that most get deep into validation. What it accepts must be safe. */
 #include "proto/channel.h"
-#include "server/worker/form.h"
+#include "server/worker/plan/description.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/promises.h"
 

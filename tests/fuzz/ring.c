@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "server/worker/buffer.h"
-#include "server/worker/dispatch.h"
-#include "server/worker/intake.h"
-#include "server/worker/kernel_table.h"
-#include "server/worker/plan.h"
-#include "server/worker/run.h"
+#include "server/worker/event_loop.h"
+#include "server/worker/ipc/ring_server.h"
+#include "server/worker/memory/buffer.h"
+#include "server/worker/plan/kernel_table.h"
+#include "server/worker/plan/plan.h"
+#include "server/worker/schedule/run.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/promises.h"
 
@@ -105,14 +105,14 @@ static void set_up_worker(void) {
     accounts_open(&ledger);
     static struct budget budget = {.lock = PTHREAD_MUTEX_INITIALIZER};
     claims_open(&budget, -1, 0, false);
-    REQUIRE(!dispatch_open(&failure) && !table_open(&facts, "fuzz:0", &failure));
-    chores_open();
+    REQUIRE(!loop_open(&failure) && !table_open(&facts, "fuzz:0", &failure));
+    background_open();
     int our_end;
     struct queue *queue = open_queue(&our_end);
     for (uint32_t id = 1; id <= 3; id++) {
         int file = sealed_file(BUFFER_BYTES, id == 3 ? F_SEAL_WRITE : 0);
         REQUIRE(buffer_map(queue, id, file, &failure) == JM_PENDING);
-        while (!chores_are_done())
+        while (!background_are_done())
             uv_run(uv_default_loop(), UV_RUN_ONCE);
     }
 }
@@ -172,11 +172,11 @@ static void act(struct input *input, struct queue *queue, uint64_t *ticket) {
         uint64_t word = take(input, 2) % (sizeof(struct ring) / sizeof(uint64_t));
         ((uint64_t *)queue->ring)[word] = take_number(input);
     } else if (action == 4) {
-        intake_catch_up(queue);
+        ring_server_catch_up(queue);
     } else if (action == 5) {
         run_cancel(queue, take(input, 1), &failure);
     } else {
-        intake_gather();
+        ring_server_gather();
         runs_advance();
     }
     REQUIRE(queue->run_count <= QUEUE_DEPTH);
@@ -198,7 +198,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
     int our_end, ring_file = sealed_file(sizeof(struct ring), 0);
     struct queue *queue = open_queue(&our_end);
-    REQUIRE(!intake_attach(queue, ring_file, &failure));
+    REQUIRE(!ring_server_attach(queue, ring_file, &failure));
     keep_plan(queue, 0, JM__JOB__KIND__GEMM, NULL, 4);
     keep_plan(queue, 1, JM__JOB__KIND__GEMM, NULL, -8);
     keep_plan(queue, 2, JM__JOB__KIND__APPLY, "d = alpha*a + b", 8);

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cuda/codegen.h"
-#include "kernels/cuda/small.h"
-#include "kernels/cuda/speeds.h"
-#include "server/backends/cuda/compiler.h"
-#include "server/worker/form.h"
+#include "kernels/cuda/abi/small.h"
+#include "kernels/cuda/host/codegen.h"
+#include "kernels/cuda/host/speeds.h"
+#include "server/backends/cuda/jit/compiler.h"
+#include "server/worker/plan/description.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 

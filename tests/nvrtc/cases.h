@@ -2,7 +2,7 @@
 #ifndef JM_TESTS_NVRTC_CASES_H
 #define JM_TESTS_NVRTC_CASES_H
 
-#include "kernels/cuda/family.h"
+#include "kernels/cuda/host/family.h"
 
 struct test_case {
     char group[96]; /* an engine, plain or fused; or an apply program */

@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "server/backends/cuda/compiler.h"
+#include "server/backends/cuda/jit/compiler.h"
 #include "tests/nvrtc/cases.h"
 
 enum { DAY_SECONDS = 24 * 60 * 60, MOST_OPTIONS = 32, MOST_ARCHS = 64 };

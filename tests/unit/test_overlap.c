@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "proto/extent.h"
-#include "server/worker/overlap.h"
+#include "server/worker/plan/overlap.h"
 #include "tests/unit/cmocka.h"
 
 enum { ARENA = 1 << 14, TRIALS = 20000 };

@@ -2,8 +2,10 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/kernels/cuda ${PROJECT_BINARY_DIR}/kernel
 
 # Without the compiled kernels, so that tests which need no GPU build quickly.
 add_library(jm_cuda_backend STATIC
-  bounce.c cache.c compiler.c cut.c device.c direct.c feeder.c gather.c gather_plan.c memory.c modules.c plan.c
-  pool.c scratch.c transfer.c)
+  cut.c device.c memory.c plan.c pool.c
+  jit/cache.c jit/compiler.c jit/modules.c
+  routes/bounce.c routes/direct.c routes/feeder.c routes/gather.c routes/gather_plan.c routes/scratch.c
+  routes/transfer.c)
 target_link_libraries(jm_cuda_backend PUBLIC jm_cuda_families jm_cuda_sources jm_expr CUDA::nvrtc Threads::Threads)
 
 jm_add_worker(cuda backend.c)
@@ -13,6 +15,6 @@ if(JM_CUDA_DEVICE_CODE)
 else()
   # The simulated driver never looks inside an image, so each file's source stands in for it.
   get_directory_property(images DIRECTORY ${PROJECT_SOURCE_DIR}/kernels/cuda JM_CUDA_IMAGES)
-  jm_embed(jm-worker-cuda embedded_images ${PROJECT_SOURCE_DIR}/kernels/cuda .cu ${images})
+  jm_embed(jm-worker-cuda embedded_images ${PROJECT_SOURCE_DIR}/kernels/cuda/device .cu ${images})
 endif()
 set_property(TARGET jm-worker-cuda PROPERTY INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})

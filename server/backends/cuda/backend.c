@@ -3,12 +3,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "server/backends/cuda/direct.h"
-#include "server/backends/cuda/feeder.h"
-#include "server/backends/cuda/gather.h"
 #include "server/backends/cuda/memory.h"
 #include "server/backends/cuda/pool.h"
-#include "server/backends/cuda/scratch.h"
+#include "server/backends/cuda/routes/direct.h"
+#include "server/backends/cuda/routes/feeder.h"
+#include "server/backends/cuda/routes/gather.h"
+#include "server/backends/cuda/routes/scratch.h"
 
 /* What a job costs on each route beyond the device's own time, next to a gathered one. */
 #define LAUNCH_SECONDS 3e-6

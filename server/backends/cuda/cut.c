@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "server/backends/cuda/device.h"
-#include "server/backends/cuda/direct.h"
-#include "server/backends/cuda/feeder.h"
+#include "server/backends/cuda/routes/direct.h"
+#include "server/backends/cuda/routes/feeder.h"
 
 #define PIECE_SECONDS 1.5e-3
 #define REPACKING_PIECE_SECONDS 2.5e-3 /* each piece repeats the repacking */

@@ -3,7 +3,7 @@
 #ifndef JM_SERVER_BACKENDS_CUDA_CUT_H
 #define JM_SERVER_BACKENDS_CUDA_CUT_H
 
-#include "kernels/cuda/family.h"
+#include "kernels/cuda/host/family.h"
 
 /* Batch dimensions come first. Pieces are visited in this order too, k changing fastest. */
 enum { AXIS_M = MAX_BATCH_RANK, AXIS_N, AXIS_K, AXIS_COUNT };

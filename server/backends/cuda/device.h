@@ -4,8 +4,8 @@
 
 #include <cuda_runtime_api.h>
 
-#include "kernels/cuda/small.h"
-#include "kernels/cuda/speeds.h"
+#include "kernels/cuda/abi/small.h"
+#include "kernels/cuda/host/speeds.h"
 #include "server/worker/backend.h"
 
 #define MIB (UINT64_C(1) << 20)

@@ -2,10 +2,10 @@
 #ifndef JM_SERVER_BACKENDS_CUDA_PLAN_H
 #define JM_SERVER_BACKENDS_CUDA_PLAN_H
 
-#include "kernels/cuda/codegen.h"
+#include "kernels/cuda/host/codegen.h"
 #include "server/backends/cuda/cut.h"
-#include "server/backends/cuda/gather_plan.h"
-#include "server/backends/cuda/modules.h"
+#include "server/backends/cuda/jit/modules.h"
+#include "server/backends/cuda/routes/gather_plan.h"
 
 enum route {
     ROUTE_DIRECT,   /* the dispatch thread launches each piece */

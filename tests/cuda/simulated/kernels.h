@@ -2,8 +2,8 @@
 #ifndef JM_TESTS_CUDA_SIMULATED_KERNELS_H
 #define JM_TESTS_CUDA_SIMULATED_KERNELS_H
 
-#include "kernels/cuda/job.h"
-#include "kernels/cuda/small.h"
+#include "kernels/cuda/abi/job.h"
+#include "kernels/cuda/abi/small.h"
 
 void simulate_product(const struct device_job *job);
 void simulate_copy(const struct device_job *job, uint32_t target);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cuda/driver.h"
+#include "kernels/cuda/host/driver.h"
 #include "tests/cuda/simulated/simulated.h"
 
 static const char machine_code[] = ELFMAG;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cuda/apply.h"
+#include "kernels/cuda/abi/apply.h"
 #include "kernels/reference/elements.h"
 #include "proto/clock.h"
 #include "tests/cuda/simulated/kernels.h"

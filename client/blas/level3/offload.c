@@ -1,0 +1,288 @@
+#include "client/blas/level3/offload.h"
+
+#include "client/blas/interpose/own.h"
+#include "client/blas/level3/copy.h"
+#include "client/blas/level3/exceptions.h"
+#include "client/blas/runtime/environment.h"
+#include "client/blas/runtime/link.h"
+
+enum {
+    LINE_ALIGNMENT = 128,     /* bytes; suits every device's fastest loads */
+    PANELS_WANTED = 16,       /* the first's upload and the last's download overlap nothing */
+    PANEL_GRAIN = 256,        /* columns; a whole number of any kernel's tiles */
+    SMALLEST_PIECE = 4 << 20, /* bytes; less does not repay a job */
+};
+
+/* A matrix in a jm buffer. Its data is set only in staging. */
+struct placed {
+    jm_buffer *buffer;
+    int64_t offset;
+    struct matrix matrix;
+};
+
+struct lane {
+    jm_ticket ticket;     /* of its unfinished job, or 0 */
+    struct range columns; /* of that job's panel; none for an upload */
+    struct matrix result;
+};
+
+struct pipeline {
+    struct origin origin;
+    struct product block;
+    struct placed resident; /* the block's a; it has no buffer if a goes with the only panel */
+    struct lane lanes[LANES];
+    int next_lane;
+    struct audit audit;
+};
+
+/* Layout */
+
+static int64_t round_up(int64_t value, int64_t multiple) {
+    return (value + multiple - 1) / multiple * multiple;
+}
+
+static int64_t padded_bytes(int64_t elements, jm_type type) {
+    return round_up(larger(1, elements) * type_size(type), LINE_ALIGNMENT);
+}
+
+static int64_t footprint(const struct matrix *matrix) {
+    return line_count(matrix) * padded_bytes(line_length(matrix), matrix->type);
+}
+
+static struct placed place(jm_buffer *buffer, int64_t offset, struct matrix like) {
+    char *base = jm_buffer_data(buffer);
+    like.data = base ? base + offset : NULL;
+    like.pitch = padded_bytes(line_length(&like), like.type) / type_size(like.type);
+    return (struct placed){buffer, offset, like};
+}
+
+static struct placed stage(struct pipeline *pipeline, jm_buffer *staging, int64_t offset,
+                           const struct matrix *source) {
+    struct placed staged = place(staging, offset, *source);
+    pipeline->audit.reach = (int)larger(pipeline->audit.reach, copy_in(&staged.matrix, source));
+    return staged;
+}
+
+static struct placed placed_rows(struct placed placed, struct range rows) {
+    placed.offset += byte_offset(&placed.matrix, rows.start, 0);
+    placed.matrix.rows = rows.count;
+    return placed;
+}
+
+static struct placed flipped_if(bool flip, struct placed placed) {
+    if (flip)
+        placed.matrix = transposed(placed.matrix);
+    return placed;
+}
+
+static jm_operand operand(const char *name, struct placed placed) {
+    const struct matrix *matrix = &placed.matrix;
+    jm_tensor tensor =
+        jm_matrix(placed.buffer, (uint64_t)placed.offset, matrix->type, matrix->rows, matrix->columns);
+    tensor.strides[0] = matrix->by_rows ? matrix->pitch : 1;
+    tensor.strides[1] = matrix->by_rows ? 1 : matrix->pitch;
+    return (jm_operand){name, tensor};
+}
+
+/* The rows that a panel has in the block's part of c. */
+static struct range panel_rows(const struct product *block, struct range columns) {
+    int64_t start = block->part == PART_LOWER ? columns.start : 0;
+    int64_t end = block->part == PART_UPPER ? columns.start + columns.count : block->c.rows;
+    return (struct range){start, end - start};
+}
+
+/* Finishing */
+
+/* Brings a panel of c up to date: from `result`, or if that is NULL with the program's own BLAS. */
+static void settle(struct pipeline *pipeline, struct range columns, const struct matrix *result) {
+    const struct product *block = &pipeline->block;
+    struct range rows = panel_rows(block, columns), parts[2] = {rows};
+    if (result && columns.count && !audit_panel(&pipeline->audit, rows, columns, result))
+        result = NULL;
+    if (block->part != PART_ALL) { /* the square on the diagonal, and the rectangle beside it */
+        parts[0] = columns;
+        parts[1].start = block->part == PART_UPPER ? 0 : columns.start + columns.count;
+        parts[1].count = rows.count - columns.count;
+    }
+    for (int i = 0; i < 2 && parts[i].count && columns.count; i++) {
+        struct product part = product_block(*block, parts[i], columns);
+        if (result) {
+            struct range within = {parts[i].start - rows.start, parts[i].count};
+            struct matrix values = submatrix(*result, within, (struct range){0, columns.count});
+            copy_out(&part, &values);
+        } else {
+            own_product(pipeline->origin, &part);
+        }
+    }
+}
+
+/* Waits for the next lane's job, and returns that lane. */
+static int take_lane(struct pipeline *pipeline) {
+    int index = pipeline->next_lane;
+    pipeline->next_lane = (index + 1) % LANES;
+    struct lane *lane = &pipeline->lanes[index];
+    if (lane->ticket) {
+        jm_queue *queue = link_queue(index);
+        bool succeeded = queue && link_check(jm_wait(queue, lane->ticket, -1, NULL));
+        settle(pipeline, lane->columns, succeeded ? &lane->result : NULL);
+    }
+    *lane = (struct lane){0};
+    return index;
+}
+
+static void drain(struct pipeline *pipeline) {
+    for (int i = 0; i < LANES; i++)
+        take_lane(pipeline);
+}
+
+/* Starting */
+
+static bool submit(struct pipeline *pipeline, int lane, jm_job job) {
+    job.struct_size = sizeof job;
+    jm_ticket ticket;
+    if (!link_check(jm_submit(link_queue(lane), &job, &ticket)))
+        return false;
+    pipeline->lanes[lane].ticket = ticket;
+    return true;
+}
+
+static void upload_a(struct pipeline *pipeline, int64_t piece_bytes) {
+    const struct matrix *a = &pipeline->block.a;
+    jm_buffer *buffer = link_resident(footprint(a));
+    if (!buffer)
+        return;
+    pipeline->resident = place(buffer, 0, *a);
+    struct matrix from = a->by_rows ? *a : transposed(*a);
+    struct placed to = flipped_if(!a->by_rows, pipeline->resident);
+    int64_t step = larger(1, piece_bytes / padded_bytes(from.columns, from.type));
+    for (int64_t row = 0; row < from.rows; row += step) {
+        struct range rows = {row, smaller(step, from.rows - row)};
+        struct matrix piece = submatrix(from, rows, (struct range){0, from.columns});
+        int lane = take_lane(pipeline);
+        jm_buffer *staging = link_staging(lane, piece_bytes);
+        if (!staging)
+            break;
+        jm_operand operands[] = {operand("x", stage(pipeline, staging, 0, &piece)),
+                                 operand("y", placed_rows(to, rows))};
+        submit(pipeline, lane,
+               (jm_job){.kind = JM_APPLY, .program = "y = x", .operands = operands, .operand_count = 2});
+    }
+    drain(pipeline);
+}
+
+/* Kernels are at their best on a result that is stored by rows. */
+static bool submit_product(struct pipeline *pipeline, int lane, struct placed a, struct placed b,
+                           struct placed d) {
+    bool flip = !d.matrix.by_rows;
+    struct placed left = flipped_if(flip, flip ? b : a), right = flipped_if(flip, flip ? a : b);
+    jm_operand operands[] = {operand("a", left), operand("b", right), operand("d", flipped_if(flip, d))};
+    double complex alpha = pipeline->block.alpha;
+    jm_scalar scalar = {"alpha", {cimag(alpha) != 0 ? JM_COMPLEX : JM_REAL, {creal(alpha)}, cimag(alpha)}};
+    return submit(pipeline, lane,
+                  (jm_job){.kind = JM_GEMM,
+                           .operands = operands,
+                           .operand_count = 3,
+                           .scalars = &scalar,
+                           .scalar_count = 1,
+                           .conjugate_a = left.matrix.conjugate,
+                           .conjugate_b = right.matrix.conjugate});
+}
+
+/* A lane holds a panel's result, then its b, then a if that is not resident. */
+static bool start_panel(struct pipeline *pipeline, struct range columns, int64_t piece_bytes) {
+    int lane = take_lane(pipeline);
+    jm_buffer *staging = link_staging(lane, piece_bytes);
+    if (!staging)
+        return false;
+    struct range rows = panel_rows(&pipeline->block, columns);
+    struct product panel = product_block(pipeline->block, rows, columns);
+    struct placed d = place(staging, 0, panel.c), a, b;
+    bool resident = pipeline->resident.buffer;
+    if (resident && pipeline->block.part != PART_ALL) {
+        b = flipped_if(true, placed_rows(pipeline->resident, columns));
+        b.matrix.conjugate = panel.b.conjugate;
+    } else {
+        b = stage(pipeline, staging, footprint(&panel.c), &panel.b);
+    }
+    a = resident ? placed_rows(pipeline->resident, rows)
+                 : stage(pipeline, staging, footprint(&panel.c) + footprint(&panel.b), &panel.a);
+    pipeline->lanes[lane] = (struct lane){.columns = columns, .result = d.matrix};
+    return submit_product(pipeline, lane, a, b, d);
+}
+
+/* Cutting */
+
+static int64_t panel_bytes(const struct product *block, int64_t width) {
+    struct matrix b = block->b, c = block->c;
+    b.columns = c.columns = width;
+    return footprint(&b) + footprint(&c);
+}
+
+static int64_t panel_width(const struct product *block) {
+    int64_t width = round_up(larger(1, block->c.columns / PANELS_WANTED), PANEL_GRAIN);
+    while (width < block->c.columns && panel_bytes(block, width) < SMALLEST_PIECE)
+        width *= 2;
+    while (width > 1 && panel_bytes(block, width) > link_staging_limit())
+        width /= 2;
+    return smaller(width, block->c.columns);
+}
+
+static void run_block(struct origin origin, struct product block) {
+    struct pipeline pipeline = {.origin = origin, .block = block, .audit.block = &block};
+    int64_t width = panel_width(&block), piece_bytes = panel_bytes(&block, width);
+    int64_t bytes_with_a = piece_bytes + footprint(&block.a);
+    if (width == block.c.columns && bytes_with_a <= link_staging_limit())
+        piece_bytes = bytes_with_a;
+    else
+        upload_a(&pipeline, piece_bytes);
+    struct range columns = {0};
+    do {
+        columns.count = smaller(width, block.c.columns - columns.start);
+        if (!start_panel(&pipeline, columns, piece_bytes))
+            settle(&pipeline, columns, NULL);
+        columns.start += columns.count;
+    } while (columns.start < block.c.columns);
+    drain(&pipeline);
+    audit_end(&pipeline.audit);
+}
+
+/* Halves the product until its a fits on the device, and a line of each operand in a lane. */
+static void cut(struct origin origin, struct product product, int64_t longest) {
+    int64_t m = product.c.rows, n = product.c.columns, k = product.a.columns;
+    if (link_has_failed()) {
+        own_product(origin, &product);
+    } else if (k > longest) {
+        struct product first = product, second = product;
+        first.a.columns = first.b.rows = round_up(k / 2, LINE_ALIGNMENT);
+        struct range rest = {first.a.columns, k - first.a.columns};
+        second.a = submatrix(product.a, (struct range){0, m}, rest);
+        second.b = submatrix(product.b, rest, (struct range){0, n});
+        second.beta = 1;
+        cut(origin, first, longest);
+        cut(origin, second, longest);
+    } else if (m > longest) {
+        struct range top = {0, m / 2}, bottom = {m / 2, m - m / 2}, all = {0, n};
+        bool whole = product.part == PART_ALL;
+        cut(origin, product_block(product, top, whole ? all : top), longest);
+        cut(origin, product_block(product, bottom, whole ? all : bottom), longest);
+        if (product.part == PART_UPPER)
+            cut(origin, product_block(product, top, bottom), longest);
+        if (product.part == PART_LOWER)
+            cut(origin, product_block(product, bottom, top), longest);
+    } else {
+        run_block(origin, product);
+    }
+}
+
+unsigned offload(struct origin origin, const struct product *product) {
+    int64_t elements = link_resident_limit() / type_size(product->c.type);
+    int64_t longest = 0;
+    for (int64_t side = LINE_ALIGNMENT; side * side <= elements; side += LINE_ALIGNMENT)
+        longest = side;
+    exceptions_take();
+    if (product->beta == 0)
+        fault_in(&product->c);
+    bool a_is_larger = product->c.rows > product->c.columns;
+    cut(origin, a_is_larger ? product_transposed(*product) : *product, longest);
+    return exceptions_take();
+}

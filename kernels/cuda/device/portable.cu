@@ -1,0 +1,317 @@
+// The tiled product for every GPU from sm_75: a block of two rows of warps takes one unit of work, copying
+// tiles into a ring of swizzled stages. An Engine gives:
+//
+//     WIDTH                                   of a tile
+//     sums                                    the warp's Sums
+//     load<OPERATION>(operands, a, b, slice)  takes a quarter of a stage, from the warp's rows and columns
+//     add<OPERATION>(operands, slice)         adds their product to the sums
+//     run(operation, loop)                    calls loop.multiply<OPERATION>(engine) for that operation
+#include "kernels/cuda/device/dmma.cuh"
+#include "kernels/cuda/device/finish.cuh"
+#include "kernels/cuda/device/mma.cuh"
+
+constexpr int STAGES = PORTABLE_STAGES(__CUDA_ARCH__ / 10);
+constexpr int SLICES = 4, WORDS_IN_LINE = STEP_BYTES / 16;
+template <int OPERATION> constexpr bool IS_B_TRANSPOSED = OPERATION < OPERATION_TF32 &&OPERATION &FLAG_B;
+
+// Copies a 16-byte word, or else writes zeros.
+INLINE void copy_word(u32 to, const char *from, bool is_inside) {
+#if HAS_AMPERE
+    asm volatile("{ .reg .pred outside; setp.eq.b32 outside, %2, 0;"
+                 "cp.async.cg.shared.global [%0], [%1], 16, outside; }" ::"r"(to),
+                 "l"(from), "r"(u32(is_inside))
+                 : "memory");
+#else
+    *static_cast<uint4 *>(__cvta_shared_to_generic(to)) =
+        is_inside ? *reinterpret_cast<const uint4 *>(from) : uint4{};
+#endif
+}
+
+INLINE void end_copies() {
+#if HAS_AMPERE
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int PENDING> INLINE void await_copies() {
+#if HAS_AMPERE
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+    __syncthreads();
+}
+
+// A thread's share of a factor's tiles: one word of every few lines. A transposed tile has 16-bit elements,
+// in boxes of 64 x 64 with a line for each K. Lines are whole words, and all that lies past an edge is zero.
+template <int EXTENT, int THREADS, bool TRANSPOSED> struct Copier {
+    static constexpr int BOX = STEP_BYTES / 2, WORDS = TRANSPOSED ? EXTENT / 8 : WORDS_IN_LINE;
+    static constexpr int LINES_AT_ONCE = THREADS / WORDS, COPIES = EXTENT * WORDS_IN_LINE / THREADS;
+
+    const char *from;
+    s64 pitch;
+    u32 to;
+    s32 lines_left, bytes_left; // from this thread's next word
+
+    // The tile starts at `first` of `size` rows or columns, and takes the bytes of K from `start` to `end`.
+    INLINE Copier(const stack &stack, u32 matrix, u32 first, u32 size, u32 start, u32 end, u32 tile)
+        : pitch(stack.pitch * LINES_AT_ONCE) {
+        u32 line = threadIdx.x / WORDS, byte = threadIdx.x % WORDS * 16;
+        to = tile + swizzled(byte / STEP_BYTES * BOX + line, byte % STEP_BYTES);
+        line += TRANSPOSED ? start / 2 : first;
+        s64 offset = byte + (TRANSPOSED ? s64(first) * 2 : start);
+        from = stack.data + matrix * stack.matrix_pitch + line * stack.pitch + offset;
+        lines_left = (TRANSPOSED ? end / 2 : size) - line;
+        bytes_left = TRANSPOSED ? min(size - first, EXTENT) * 2 - byte : end - start - byte;
+    }
+
+    // Every slice must be copied, in order.
+    INLINE void copy(u32 stage_offset, int slice) {
+        s32 lines = bytes_left > 0 ? lines_left : 0;
+#pragma unroll
+        for (int i = slice * COPIES / SLICES; i < (slice + 1) * COPIES / SLICES; i++) {
+            copy_word(to + stage_offset + i * LINES_AT_ONCE * STEP_BYTES, from, i * LINES_AT_ONCE < lines);
+            from += TRANSPOSED || i + 1 < COPIES ? pitch : STEP_BYTES - (COPIES - 1) * pitch;
+            asm("" : "+l"(from)); // or the compiler keeps an address for each copy, and runs out of registers
+        }
+        if (slice == SLICES - 1)
+            (TRANSPOSED ? lines_left : bytes_left) -= TRANSPOSED ? BOX : STEP_BYTES;
+    }
+};
+
+template <class Engine> struct Loop {
+    using Sums = decltype(Engine::sums);
+    static constexpr int HEIGHT = 2 * Sums::ROWS, WIDTH = Engine::WIDTH, THREADS = PORTABLE_THREADS(WIDTH);
+    static constexpr int A_BYTES = HEIGHT * STEP_BYTES, STAGE_BYTES = A_BYTES + WIDTH * STEP_BYTES;
+
+    const struct tiling &tiling;
+    const device_job &job;
+    struct span span;
+    struct corner corner;
+    u32 shared;
+
+    static INLINE u32 warp_row() {
+        return threadIdx.x / 32 % 2 * Sums::ROWS;
+    }
+    static INLINE u32 warp_col() {
+        return threadIdx.x / 64 * Sums::COLS;
+    }
+
+    template <int EXTENT, bool TRANSPOSED> INLINE auto copier(int view, u32 first, u32 size, u32 tile) const {
+        const stack &stack = tiling.stacks[view];
+        return Copier<EXTENT, THREADS, TRANSPOSED>(
+            stack, batch_place(tiling, job, corner.batch, stack.batch_steps), first, size,
+            span.first_step * STEP_BYTES, min((span.first_step + span.steps) * STEP_BYTES, tiling.depth),
+            tile);
+    }
+
+    // The copies are spread among the multiplications, and each slice is loaded during the one before it.
+    template <int OPERATION> INLINE void multiply(Engine &engine) {
+        auto a = copier<HEIGHT, false>(VIEW_A, corner.row, tiling.rows, shared);
+        auto b = copier<WIDTH, IS_B_TRANSPOSED<OPERATION>>(VIEW_B, corner.col, tiling.cols, shared + A_BYTES);
+        auto copy = [&](u32 stage_offset, int slice) {
+            a.copy(stage_offset, slice);
+            b.copy(stage_offset, slice);
+            if (slice == SLICES - 1)
+                end_copies();
+        };
+        u32 filled = 0, used = 0;
+#pragma unroll 1
+        for (; filled < (STAGES - 1) * STAGE_BYTES; filled += STAGE_BYTES)
+#pragma unroll
+            for (int slice = 0; slice < SLICES; slice++)
+                copy(filled, slice);
+        typename Engine::Slice slices[2];
+        auto load = [&](int slice) {
+            engine.template load<OPERATION>(slices[slice % 2], shared + used + warp_row() * STEP_BYTES,
+                                            shared + used + A_BYTES + warp_col() * STEP_BYTES, slice);
+        };
+        await_copies<STAGES - 2>();
+        load(0);
+#pragma unroll 1
+        for (u32 step = 0; step < span.steps; step++) {
+#pragma unroll
+            for (int slice = 0; slice < SLICES; slice++) {
+                if (slice + 1 < SLICES)
+                    load(slice + 1);
+                copy(filled, slice);
+                if (slice + 1 == SLICES) {
+                    filled = used;
+                    used = used + STAGE_BYTES < STAGES * STAGE_BYTES ? used + STAGE_BYTES : 0;
+                    await_copies<STAGES - 2>();
+                    load(0);
+                }
+                engine.template add<OPERATION>(slices[slice % 2], slice);
+            }
+        }
+        await_copies<0>(); // the stages become the warps' staging
+    }
+};
+
+// The instruction would truncate.
+template <int OPERATION> INLINE void round_operands(u32 (&words)[4]) {
+#if HAS_AMPERE
+    if constexpr (OPERATION == OPERATION_TF32)
+#pragma unroll
+        for (u32 &word : words)
+            asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(bit_cast<f32>(word)));
+#endif
+}
+
+template <class T, int N> struct Mma {
+    static constexpr int WIDTH = N;
+    using Sums = ::Sums<T, 4, 8>;
+    Sums sums;
+
+    struct Slice {
+        u32 a[Sums::DOWN][4], b[Sums::ACROSS / 2][4];
+    };
+
+    template <int OPERATION> static INLINE void load(Slice &operands, u32 a, u32 b, int slice) {
+        constexpr bool TRANSPOSED = IS_B_TRANSPOSED<OPERATION>;
+        u32 lane = lane_index();
+        a += swizzled(lane % 16, lane / 16 * 16);
+        b += TRANSPOSED ? swizzled(lane % 16, lane / 16 * 16)
+                        : swizzled(lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16);
+#pragma unroll
+        for (int i = 0; i < Sums::DOWN; i++) {
+            constexpr int SIXTEEN_LINES = 16 * STEP_BYTES;
+            load_matrices<false>(operands.a[i], (a ^ slice * 32) + i * SIXTEEN_LINES);
+            load_matrices<TRANSPOSED>(operands.b[i], TRANSPOSED ? (b ^ i * 32) + slice * SIXTEEN_LINES
+                                                                : (b ^ slice * 32) + i * SIXTEEN_LINES);
+        }
+    }
+
+    template <int OPERATION> INLINE void add(Slice &operands, int) {
+#pragma unroll
+        for (int i = 0; i < Sums::DOWN; i++) {
+            round_operands<OPERATION>(operands.a[i]);
+            round_operands<OPERATION>(operands.b[i]);
+        }
+        // Back and forth, so that neighbouring instructions always share an operand.
+#pragma unroll
+        for (int i = 0; i < Sums::DOWN; i++)
+#pragma unroll
+            for (int step = 0; step < Sums::ACROSS; step++) {
+                int j = i % 2 ? Sums::ACROSS - 1 - step : step;
+                mma<OPERATION - IS_B_TRANSPOSED<OPERATION> * FLAG_B>(&sums.at[i][4 * j], operands.a[i],
+                                                                     &operands.b[j / 2][j % 2 * 2]);
+            }
+    }
+
+    INLINE void run(u32 operation, Loop<Mma> &loop) {
+        auto multiply = [&](auto known) { loop.template multiply<known.VALUE>(*this); };
+        if constexpr (IS_INTEGER<T>)
+            dispatch<WITH_FLAGS(OPERATION_INT8)>(operation, multiply);
+        else if constexpr (HAS_AMPERE)
+            dispatch<OPERATION_BF16, OPERATION_BF16 + FLAG_B, OPERATION_F16, OPERATION_F16 + FLAG_B,
+                     OPERATION_TF32>(operation, multiply);
+        else
+            dispatch<OPERATION_F16, OPERATION_F16 + FLAG_B>(operation, multiply);
+    }
+};
+
+template <class T, int N> struct Dmma {
+    static constexpr int WIDTH = N;
+    Sums<T, N / 32, N / 16> sums;
+
+    using Slice = DmmaSlice<decltype(sums)>;
+
+    template <int> static INLINE void load(Slice &operands, u32 a, u32 b, int slice) {
+        operands.load(TileReader<T, false>(a, 0, 0), TileReader<T, false>(b, 0, 0), slice);
+    }
+
+    template <int> INLINE void add(const Slice &operands, int) {
+        if constexpr (HAS_AMPERE)
+            operands.template add_to<false>(sums);
+    }
+
+    INLINE void run(u32, Loop<Dmma> &loop) {
+        loop.template multiply<OPERATION_F64>(*this);
+    }
+};
+
+// f32 on the ordinary units, with the sums laid out as the matrix instructions have them.
+template <class T, int N> struct Ffma {
+    static constexpr int WIDTH = N;
+    using Sums = ::Sums<T, N / 32, N / 16>;
+    Sums sums;
+
+    static INLINE Run<T, 4> read(u32 address) {
+        return *static_cast<const Run<T, 4> *>(__cvta_shared_to_generic(address));
+    }
+
+    // There are no registers for loading ahead.
+    struct Slice {
+        u32 a, b;
+    };
+
+    template <int> static INLINE void load(Slice &operands, u32 a, u32 b, int) {
+        operands = {a, b};
+    }
+
+    template <int> INLINE void add(const Slice &operands, int slice) {
+        u32 lane = lane_index(), a = operands.a, b = operands.b;
+#pragma unroll 1
+        for (u32 byte = slice * 32; byte < slice * 32 + 32; byte += 16) {
+            Run<T, 4> from_a[2 * Sums::DOWN];
+#pragma unroll
+            for (int i = 0; i < 2 * Sums::DOWN; i++)
+                from_a[i] = read(a + i * 8 * STEP_BYTES + swizzled(lane / 4, byte));
+#pragma unroll
+            for (int j = 0; j < 2 * Sums::ACROSS; j++) {
+                Run<T, 4> from_b = read(b + j / 2 * 8 * STEP_BYTES + swizzled(lane % 4 * 2 + j % 2, byte));
+#pragma unroll
+                for (int k = 0; k < 4; k++)
+#pragma unroll
+                    for (int i = 0; i < 2 * Sums::DOWN; i++) {
+                        T &sum = sums.at[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2];
+                        sum = fma(from_a[i].at[k], from_b.at[k], sum);
+                    }
+            }
+        }
+        if (slice == SLICES - 1)
+            __syncthreads(); // the next copies go to this stage
+    }
+
+    INLINE void run(u32, Loop<Ffma> &loop) {
+        loop.template multiply<OPERATION_F32>(*this);
+    }
+};
+
+template <class Sum, class Engine, u32 ACCESS = ACCESS_DOWN, int OPERATION = ANY_OPERATION>
+INLINE void portable_product(const tiling &tiling, const device_job &job) {
+    extern __shared__ __align__(1024) char shared[];
+    span span = span_at(&tiling, blockIdx.x);
+    corner corner = corner_of(&tiling, span.tile);
+    Loop<Engine> loop = {tiling, job, span, corner, shared_address(shared)};
+    corner.row += loop.warp_row();
+    corner.col += loop.warp_col();
+    Engine engine;
+    engine.sums.clear();
+    engine.run(OPERATION == ANY_OPERATION ? int(tiling.operation) : OPERATION, loop);
+
+    u32 warp = threadIdx.x / 32, slot = (span.tile - tiling.whole_tiles) * (loop.THREADS / 32) + warp;
+    if (corner.row >= tiling.rows || corner.col >= tiling.cols)
+        return;
+    if (blockIdx.x >= tiling.whole_tiles && !join_parts(engine.sums, tiling, slot, span.part))
+        return;
+    finish_sums<Sum, ACCESS>(engine.sums, tiling, job, corner, shared + warp * STAGING_BYTES);
+}
+
+#define ENTRY(name, Sum, Engine, T, width, ...)                                                          \
+    extern "C" __global__ void __launch_bounds__(PORTABLE_THREADS(width), 256 / PORTABLE_THREADS(width)) \
+        name(const __grid_constant__ struct tiling tiling, const __grid_constant__ device_job job) {     \
+        portable_product<Sum, Engine<T, width>, ##__VA_ARGS__>(tiling, job);                             \
+    }
+
+#ifndef __CUDACC_RTC__
+ENTRY(Mma_f32_128, f32, Mma, f32, 128)
+ENTRY(Mma_c64_128, c64, Mma, f32, 128)
+ENTRY(Mma_s32_128, s32, Mma, s32, 128)
+ENTRY(Ffma_f32_128, f32, Ffma, f32, 128)
+ENTRY(Ffma_c64_128, c64, Ffma, f32, 128)
+#if HAS_AMPERE
+ENTRY(Mma_f32_256, f32, Mma, f32, 256)
+ENTRY(Dmma_f64_64, f64, Dmma, f64, 64)
+ENTRY(Dmma_c128_64, c128, Dmma, f64, 64)
+#endif
+#endif

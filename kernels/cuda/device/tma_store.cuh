@@ -1,0 +1,192 @@
+// Hopper's way out for d = alpha*acc, where d's rows are contiguous. A warp's sums leave in loads of two
+// boxes, each 16 rows of 128 bytes. A load is packed into registers, then staged in shared memory, then sent:
+// by TMA or, if d is not aligned for that, row by row. The last two loads can wait, and move on while the
+// warp multiplies its next tile.
+#pragma once
+
+#include "kernels/cuda/device/sums.cuh"
+#include "kernels/cuda/device/tma.cuh"
+
+// The multiplications are in the assembly, or the compiler would do them all before it needs any.
+template <class To, bool SCALES, class T> INLINE u32 pack_word(const T *sums, T alpha) {
+#define PACK(type)                                                                             \
+    if constexpr (SCALES)                                                                      \
+        asm volatile("{ .reg .f32 low, high; mul.rn.f32 low, %1, %3; mul.rn.f32 high, %2, %3;" \
+                     "cvt.rn." type "x2.f32 %0, high, low; }"                                  \
+                     : "=r"(word)                                                              \
+                     : "f"(sums[0]), "f"(sums[1]), "f"(alpha));                                \
+    else                                                                                       \
+        asm volatile("cvt.rn." type "x2.f32 %0, %2, %1;" : "=r"(word) : "f"(sums[0]), "f"(sums[1]))
+    u32 word;
+    if constexpr (IS_INTEGER<To>)
+        asm volatile("mul.lo.s32 %0, %1, %2;" : "=r"(word) : "r"(sums[0]), "r"(alpha));
+    else if constexpr (IS_SAME<To, f32>)
+        asm volatile("mul.rn.f32 %0, %1, %2;" : "=r"(word) : "f"(sums[0]), "f"(alpha));
+    else if constexpr (IS_SAME<To, bf16>) {
+        PACK("bf16");
+    } else {
+        PACK("f16");
+    }
+    return word;
+#undef PACK
+}
+
+// Addresses made from this are worked out where they are used, not kept in registers throughout.
+INLINE u32 fresh_lane_index() {
+    u32 lane;
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane;
+}
+
+template <class Sums> struct Outlet {
+    using T = typename Sums::Type;
+    static constexpr int BOXES = STAGING_BYTES / BOX_BYTES, BOX_WORDS = BOX_BYTES / 4 / 32;
+
+    const TensorMap &map;
+    const struct tiling &tiling;
+    u32 staging;
+    bool is_packed = false, is_staged = false;
+    u32 matrix = 0, row = 0, col = 0, end = 0; // of what is yet to be sent
+    u32 words[BOXES * BOX_WORDS] = {};
+
+    INLINE u32 box_cols() const {
+        return tiling.stacks[VIEW_D].step_elements;
+    }
+    INLINE bool is_narrow() const {
+        return !IS_INTEGER<T> && box_cols() == STEP_BYTES / 2;
+    }
+    INLINE bool is_busy() const {
+        return is_packed || is_staged;
+    }
+
+    template <class To, bool SCALES, int FIRST> INLINE void pack_from(const Sums &sums, T alpha) {
+#pragma unroll
+        for (int i = 0, sum = FIRST; i < BOXES * BOX_WORDS; i++, sum += 4 / sizeof(To))
+            words[i] = sum < Sums::COLS / 2 ? pack_word<To, SCALES>(&sums.at[0][sum], alpha) : 0;
+    }
+
+    // Registers can only be indexed by constants.
+    template <class To, int LOAD = 0> INLINE void pack(const Sums &sums, T alpha, u32 load) {
+        constexpr int SUMS = BOXES * BOX_WORDS * 4 / sizeof(To);
+        if constexpr ((LOAD + 1) * SUMS < Sums::COLS / 2) {
+            if (load != LOAD)
+                return pack<To, LOAD + 1>(sums, alpha, load);
+        }
+        if (sizeof(To) == 2 && alpha == 1)
+            pack_from<To, false, LOAD * SUMS>(sums, alpha);
+        else
+            pack_from<To, true, LOAD * SUMS>(sums, alpha);
+    }
+
+    INLINE void stage() const {
+        u32 lane = fresh_lane_index();
+        await_stores();
+        __syncwarp();
+        if (is_narrow()) {
+#pragma unroll
+            for (int i = 0; i < BOXES * BOX_WORDS; i += 4)
+                asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                                 staging + swizzled(lane % 16, i % BOX_WORDS * 8 + lane / 16 * 16) +
+                                 i / BOX_WORDS * BOX_BYTES),
+                             "r"(words[i]), "r"(words[i + 1]), "r"(words[i + 2]), "r"(words[i + 3])
+                             : "memory");
+        } else {
+#pragma unroll
+            for (int i = 0; i < BOXES * BOX_WORDS; i += 2)
+                asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(
+                                 staging + swizzled(lane / 4, i % BOX_WORDS / 4 * 32 + lane % 4 * 8) +
+                                 i % 4 * 4 * STEP_BYTES + i / BOX_WORDS * BOX_BYTES),
+                             "r"(words[i]), "r"(words[i + 1])
+                             : "memory");
+        }
+    }
+
+    // Each row goes out whole before the next, so that the parts of a sector reach the cache together.
+    template <class Word> INLINE void copy_rows() const {
+        constexpr int AT_ONCE = sizeof(Word), SPAN = 32 * sizeof(Word), WORDS = BOXES * STEP_BYTES / SPAN;
+        const stack &d = tiling.stacks[VIEW_D];
+        u32 size = is_narrow() ? 2 : 4, byte = fresh_lane_index() * sizeof(Word);
+        u32 bytes = (end - col) * size, rows = min(tiling.rows - row, BOX_ROWS);
+        char *to = d.data + matrix * d.matrix_pitch + row * d.pitch + u64(col) * size + byte;
+#pragma unroll 1
+        for (u32 top = 0; top < rows; top += AT_ONCE) {
+            Word copies[AT_ONCE][WORDS];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++)
+#pragma unroll
+                for (int j = 0; j < WORDS; j++)
+                    copies[i][j] = *static_cast<Word *>(
+                        __cvta_shared_to_generic(staging + swizzled(top + i, byte + j * SPAN % STEP_BYTES) +
+                                                 j * SPAN / STEP_BYTES * BOX_BYTES));
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++, to += d.pitch)
+#pragma unroll
+                for (int j = 0; j < WORDS; j++)
+                    if (top + i < rows && byte + j * SPAN < bytes)
+                        *reinterpret_cast<Word *>(to + j * SPAN) = copies[i][j];
+        }
+    }
+
+    INLINE void send() {
+        if (tiling.outlet == OUTLET_TMA) {
+            publish_shared();
+            __syncwarp();
+            if (is_elected()) {
+#pragma unroll
+                for (int box = 0; box < BOXES; box++)
+                    if (col + box * box_cols() < end)
+                        store_box(map, col + box * box_cols(), row, matrix, staging + box * BOX_BYTES);
+                commit_stores();
+            }
+        } else {
+            __syncwarp();
+            if (!IS_INTEGER<T> && tiling.outlet == OUTLET_HALF_WORDS)
+                copy_rows<u16>();
+            else
+                copy_rows<u32>();
+        }
+        col += BOXES * box_cols();
+    }
+
+    // Moves one load on by one stage.
+    INLINE void advance() {
+        if (is_staged) {
+            send();
+        } else {
+            stage();
+            is_packed = false;
+        }
+        is_staged = !is_staged;
+    }
+
+    // The zeros tell the compiler that the registers are free.
+    INLINE void drain() {
+#pragma unroll 1
+        while (is_busy())
+            advance();
+#pragma unroll
+        for (u32 &word : words)
+            word = 0;
+    }
+
+    // The outlet must be drained.
+    INLINE void take(const Sums &sums, const device_job &job, const corner &corner) {
+        T alpha = bit_cast<T>(job.scalars[0]);
+        matrix = batch_place(tiling, job, corner.batch, tiling.stacks[VIEW_D].batch_steps);
+        row = corner.row;
+        col = corner.col;
+        end = min(col + Sums::COLS, tiling.cols);
+#pragma unroll 1
+        for (u32 load = 0; corner.col + load * BOXES * box_cols() < end; load++) {
+#pragma unroll 1
+            while (is_packed)
+                advance();
+            if (!is_narrow())
+                pack<T>(sums, alpha, load);
+            else if constexpr (!IS_INTEGER<T>)
+                job.views[VIEW_D].type == JM_BF16 ? pack<bf16>(sums, alpha, load)
+                                                  : pack<f16>(sums, alpha, load);
+            is_packed = true;
+        }
+    }
+};

@@ -1,0 +1,238 @@
+#include "kernels/cuda/host/codegen.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A longer program is a function of its own, not a copy for each element of a run. */
+enum { MOST_INLINED_NODES = 96 };
+
+/* Each digit stands for an argument. */
+static const char *const patterns[IR_LOWERED_END] = {[IR_NEGATE] = "op_negate(0)",
+                                                     [IR_ABS] = "op_abs(0)",
+                                                     [IR_ADD] = "op_add(0, 1)",
+                                                     [IR_SUBTRACT] = "op_subtract(0, 1)",
+                                                     [IR_MULTIPLY] = "multiply(0, 1)",
+                                                     [IR_DIVIDE] = "op_divide(0, 1)",
+                                                     [IR_MIN] = "op_min(0, 1)",
+                                                     [IR_MAX] = "op_max(0, 1)",
+                                                     [IR_MODULO] = "op_modulo(0, 1)",
+                                                     [IR_NOT] = "~0",
+                                                     [IR_AND] = "0 & 1",
+                                                     [IR_OR] = "0 | 1",
+                                                     [IR_XOR] = "0 ^ 1",
+                                                     [IR_SHIFT_LEFT] = "op_shift_left(0, 1)",
+                                                     [IR_SHIFT_RIGHT] = "op_shift_right(0, 1)",
+                                                     [IR_EQUAL] = "0 == 1",
+                                                     [IR_NOT_EQUAL] = "0 != 1",
+                                                     [IR_LESS] = "0 < 1",
+                                                     [IR_LESS_EQUAL] = "0 <= 1",
+                                                     [IR_SELECT] = "0 ? 1 : 2",
+                                                     [IR_SIGMOID] = "op_sigmoid(0)",
+                                                     [IR_SILU] = "op_silu(0)",
+                                                     [IR_GELU] = "op_gelu(0)",
+                                                     [IR_GELU_TANH] = "op_gelu_tanh(0)",
+                                                     [IR_ROUND_TO_TF32] = "op_round_to_tf32(0)",
+#define ARGUMENTS_1 "(0)"
+#define ARGUMENTS_2 "(0, 1)"
+#define ARGUMENTS_3 "(0, 1, 2)"
+#define MATH_PATTERN(name, arguments) [IR_##name] = #name ARGUMENTS_##arguments,
+                                                     IR_MATH_OPS(MATH_PATTERN)
+#undef MATH_PATTERN
+};
+
+struct writer {
+    FILE *out;
+    const struct problem *problem;
+    bool transposed;
+    struct generated *generated;
+};
+
+static void write_pattern(FILE *out, const struct ir_node *node) {
+    bool in_name = false; /* a digit there is only a digit, as in log10 */
+    for (const char *c = patterns[node->op]; *c; c++) {
+        in_name = isalpha(*c) || (in_name && isdigit(*c));
+        if (isdigit(*c) && !in_name)
+            fprintf(out, "v%d", node->arguments[*c - '0']);
+        else
+            fputc(tolower(*c), out);
+    }
+}
+
+/* The node's place among the job's scalars, or -1 if they are all taken. */
+static int scalar_place(const struct writer *writer, const struct ir_node *node) {
+    const struct ir_node *nodes = writer->problem->program->nodes;
+    struct generated *generated = writer->generated;
+    for (int i = 0; i < generated->scalar_count; i++) {
+        const struct ir_node *known = &nodes[generated->scalar_nodes[i]];
+        if (known->index == node->index && known->part == node->part && known->type == node->type &&
+            known->value.u32 == node->value.u32)
+            return i;
+    }
+    if (generated->scalar_count == JOB_SCALARS)
+        return -1;
+    generated->scalar_nodes[generated->scalar_count] = (uint16_t)(node - nodes);
+    return generated->scalar_count++;
+}
+
+static const char *member(jm_type type, int part) {
+    return !type_is_complex(type) ? "" : part ? ".im" : ".re";
+}
+
+static void write_value(const struct writer *writer, const struct ir_node *node) {
+    FILE *out = writer->out;
+    const struct problem *problem = writer->problem;
+    switch (node->op) {
+    case IR_CONSTANT:
+        fprintf(out, "bit_cast<%s>(u64(0x%" PRIx64 "u))", type_name(node->type), node->value.u64);
+        break;
+    case IR_SCALAR:
+        fprintf(out, "bit_cast<%s>(job.scalars[%d])", type_name(node->type), scalar_place(writer, node));
+        break;
+    case IR_LOAD:
+        fprintf(out, "widen(in%d%s)", node->index, member(problem->operands[node->index].type, node->part));
+        break;
+    case IR_ACC:
+        fprintf(out, "acc%s", member(problem->sum_type, node->part));
+        break;
+    case IR_ROW:
+    case IR_COL:
+        fputs((node->op == IR_ROW) != writer->transposed ? "job.first_row + row" : "job.first_col + col",
+              out);
+        break;
+    case IR_BATCH:
+        fputs("job.first_batch + batch", out);
+        break;
+    case IR_CONVERT:
+        fprintf(out, "widen(convert<%s>(v%d))", type_name(node->index), node->arguments[0]);
+        break;
+    default:
+        write_pattern(out, node);
+    }
+}
+
+static void write_node(const struct writer *writer, const struct ir_node *node) {
+    if (node->op == IR_STORE) {
+        jm_type type = writer->problem->operands[node->index].type;
+        fprintf(writer->out, "        result.out%d%s = convert<%s>(v%d);\n", node->index,
+                member(type, node->part), type_name(type_part(type)), node->arguments[0]);
+        return;
+    }
+    fprintf(writer->out, "        const %s v%td = ", type_name(node->type),
+            node - writer->problem->program->nodes);
+    write_value(writer, node);
+    fputs(";\n", writer->out);
+}
+
+/* Writes `pattern` for each operand of the mask, with its index for # and its type for @. */
+static void write_each(const struct writer *writer, uint32_t mask, const char *pattern) {
+    for (int i = 0; i < writer->problem->operand_count; i++)
+        for (const char *c = pattern; *c && mask >> i & 1; c++) {
+            if (*c == '#')
+                fprintf(writer->out, "%d", i);
+            else if (*c == '@')
+                fputs(type_name(writer->problem->operands[i].type), writer->out);
+            else
+                fputc(*c, writer->out);
+        }
+}
+
+static void write_element(const struct writer *writer) {
+    const struct ir_program *program = writer->problem->program;
+    fputs("    struct Result {\n", writer->out);
+    write_each(writer, program->written, "        @ out#;\n");
+    fprintf(writer->out,
+            "    };\n"
+            "    template <class Sum>\n"
+            "    static %s Result element(const device_job &job, s64 batch, s64 row, s64 col, Sum acc",
+            program->node_count <= MOST_INLINED_NODES ? "INLINE" : "__device__ __noinline__");
+    write_each(writer, program->read, ", @ in#");
+    fputs(") {\n        Result result = {};\n", writer->out);
+    for (uint32_t i = 0; i < program->node_count; i++)
+        write_node(writer, &program->nodes[i]);
+    fputs("        return result;\n    }\n", writer->out);
+}
+
+static void write_load(const struct writer *writer) {
+    uint32_t read = writer->problem->program->read;
+    fputs("    template <class Sum, int W> struct Inputs {\n", writer->out);
+    write_each(writer, read, "        Run<@, W> in#;\n");
+    fputs("    };\n"
+          "    template <class At, class Sum, int W>\n"
+          "    static INLINE void load(const At &at, Inputs<Sum, W> &in) {\n",
+          writer->out);
+    write_each(writer, read, "        in.in# = at.template load<@, W>(#);\n");
+    fputs("    }\n", writer->out);
+}
+
+static void write_store(const struct writer *writer) {
+    const struct ir_program *program = writer->problem->program;
+    fputs("    template <class At, class Sum, int W>\n"
+          "    static INLINE void store(const At &at, const Inputs<Sum, W> &in, const Run<Sum, W> &sums) {\n",
+          writer->out);
+    write_each(writer, program->written, "        Run<@, W> out#;\n");
+    fputs("#pragma unroll\n"
+          "        for (int i = 0; i < W; i++) {\n"
+          "            Result result = element(at.job, at.batch, at.row_of(i), at.col_of(i), sums.at[i]",
+          writer->out);
+    write_each(writer, program->read, ", in.in#.at[i]");
+    fputs(");\n", writer->out);
+    write_each(writer, program->written, "            out#.at[i] = result.out#;\n");
+    fputs("        }\n", writer->out);
+    write_each(writer, program->written, "        at.store(#, out#);\n");
+    fputs("    }\n", writer->out);
+}
+
+jm_status generate_program(const struct problem *problem, bool transposed, struct generated *generated,
+                           struct failure *failure) {
+    const struct ir_program *program = problem->program;
+    struct writer writer = {NULL, problem, transposed, generated};
+    *generated = (struct generated){0};
+    for (uint32_t i = 0; i < program->node_count; i++)
+        if (program->nodes[i].op == IR_SCALAR && scalar_place(&writer, &program->nodes[i]) < 0)
+            return FAIL(failure, JM_ERROR_UNSUPPORTED,
+                        "the program uses its scalars in more than %d ways, counting each type apart",
+                        JOB_SCALARS);
+
+    size_t length;
+    writer.out = open_memstream(&generated->text, &length);
+    if (!writer.out)
+        return FAIL_NO_MEMORY(failure);
+    fprintf(writer.out,
+            "struct Program {\n"
+            "    static constexpr bool IS_BUILT_IN = false;\n"
+            "    static constexpr u32 VIEWS_USED = 0x%x;\n",
+            program->read | program->written);
+    write_element(&writer);
+    write_load(&writer);
+    write_store(&writer);
+    fputs("};\n", writer.out);
+
+    bool failed = ferror(writer.out);
+    if (fclose(writer.out) == 0 && !failed && generated->text)
+        return JM_OK;
+    free(generated->text);
+    generated->text = NULL;
+    return FAIL_NO_MEMORY(failure);
+}
+
+/* A remainder takes a step for each bit between its arguments' exponents, and a slice must stay short anyway.
+ */
+static int node_cycles(const struct ir_node *node) {
+    if (node->op == IR_FMOD || node->op == IR_REMAINDER)
+        return node->type == JM_F64 ? 1500 : 300;
+    if (node->op == IR_TGAMMA || node->op == IR_LGAMMA || node->op == IR_POW)
+        return 100;
+    return node->op >= IR_SIGMOID || node->op == IR_DIVIDE || node->op == IR_MODULO ? 25 : 1;
+}
+
+double program_cycles(const struct ir_program *program, const struct gpu *gpu) {
+    double cycles = 0;
+    for (uint32_t i = 0; i < program->node_count; i++) {
+        const struct ir_node *node = &program->nodes[i];
+        int weight = type_size(node->type) < 8 ? 1 : node->type == JM_F64 ? gpu->f64_slowdown : 3;
+        cycles += weight * node_cycles(node);
+    }
+    return cycles;
+}

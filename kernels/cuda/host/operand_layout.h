@@ -1,0 +1,49 @@
+/* Presents a product's operands to a tiled kernel: as they lie if it can read them so, and else repacked. */
+#ifndef JM_KERNELS_CUDA_HOST_OPERAND_LAYOUT_H
+#define JM_KERNELS_CUDA_HOST_OPERAND_LAYOUT_H
+
+#include "kernels/cuda/abi/tiling.h"
+#include "kernels/cuda/host/family.h"
+
+/* The real elements that an engine reads. */
+struct format {
+    uint8_t size;        /* in bytes; a split element takes 8 */
+    bool split, widened; /* see enum repack_mode */
+    bool whole_words;    /* each line must be a multiple of 16 bytes long */
+    bool any_layout[2];  /* a's, or b's, need not be contiguous along K */
+};
+
+enum layout { LAYOUT_ALONG_K, LAYOUT_TRANSPOSED, LAYOUT_REPACKED };
+
+/* How many reals make one element: 2 if the product is complex. */
+static inline int reals_of(const struct problem *problem) {
+    return type_is_complex(problem->sum_type) ? 2 : 1;
+}
+
+/* In bytes, as the engine sees K. */
+int64_t depth_of(const struct problem *problem, struct format format);
+
+/* How many different matrices an operand has. */
+int64_t matrices_of(const struct problem *problem, int slot);
+
+/* Those of its elements, counting each broadcast one once. */
+double distinct_bytes(const struct problem *problem, int slot);
+
+/* `slot` is SLOT_A or SLOT_B. If the answer is to repack, `why` gets a phrase that follows the name. */
+enum layout layout_of(const struct problem *problem, int slot, struct format format, const char **why);
+
+uint64_t repacked_bytes(const struct problem *problem, int slot, struct format format);
+
+/* How a kernel that has an Outlet would store the result, and the stack that it would use but for its data.
+ */
+enum outlet outlet_of(const struct problem *problem, struct stack *stack);
+
+/* Describes a and b, and launches `function` to repack them into `workspace` if the layouts say so. */
+CUresult stacks_prepare(const struct launch *launch, struct format format, const uint8_t layouts[2],
+                        CUfunction function, char *workspace, struct tiling *tiling);
+
+/* Launches a kernel that calls await_earlier_kernels(). */
+CUresult launch_overlapped(const struct launch *launch, CUfunction function, unsigned blocks,
+                           unsigned threads, unsigned cluster, unsigned shared_bytes, void **parameters);
+
+#endif

@@ -1,0 +1,24 @@
+/* NVRTC, over the sources inside the worker. Needs no GPU. */
+#ifndef JM_SERVER_BACKENDS_CUDA_JIT_COMPILER_H
+#define JM_SERVER_BACKENDS_CUDA_JIT_COMPILER_H
+
+#include "kernels/cuda/host/family.h"
+
+struct compilation {
+    const struct entry *entry;
+    const char *program; /* generated text, or NULL for the built-in epilogue */
+    int operand_count;
+    int arch;
+};
+
+/* That of NVRTC or of the built-in kernels, as CUDA_VERSION counts. */
+int oldest_toolkit(void);
+
+/* A text that differs whenever the compiled image could. Release it with free(). NULL if out of memory. */
+char *compilation_key(const struct compilation *compilation);
+
+/* Gives machine code, or PTX for a GPU that is newer than NVRTC. Takes from a tenth of a second to several.
+ * Release the image with free(). */
+jm_status compile(const struct compilation *compilation, char **image, size_t *size, struct failure *failure);
+
+#endif

@@ -1,0 +1,39 @@
+/* The worker's side of the rings: which are polled, reading their entries, and announcing a job's end. */
+#ifndef JM_SERVER_WORKER_IPC_RING_SERVER_H
+#define JM_SERVER_WORKER_IPC_RING_SERVER_H
+
+#include "server/worker/ipc/queue.h"
+
+struct outcome {
+    uint64_t ticket;
+    jm_status status;
+    const char *cause;
+    uint64_t queue_ns, copy_ns, compute_ns;
+};
+
+jm_status ring_server_attach(struct queue *queue, int memfd, struct failure *failure);
+
+/* Starts or stops polling the queue's ring, if it has one. */
+void ring_server_poll(struct queue *queue);
+void ring_server_stop(struct queue *queue);
+
+/* Takes what the polled rings hold, and stops polling those long unused. Returns whether it took any. */
+bool ring_server_gather(void);
+
+/* Takes every entry, whatever the user's limit: a request that was sent after them must come after them.
+ * False if some are left for the next call, since they name evicted plans. */
+bool ring_server_catch_up(struct queue *queue);
+bool ring_server_catch_up_all(struct client *client);
+
+/* Before sleeping. False if an entry came meanwhile. */
+bool ring_server_stop_all(void);
+
+/* Tells the client, through its ring or its socket. */
+void ring_server_announce(struct queue *queue, const struct outcome *outcome);
+
+/* Must follow announcements. It is cheaper a little later, once their stores have drained. */
+void ring_server_wake_sleepers(void);
+
+void ring_server_show_progress(struct queue *queue, uint64_t ticket, float progress);
+
+#endif

@@ -1,0 +1,184 @@
+#include "server/worker/memory/account.h"
+
+#include <inttypes.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "proto/quantity.h"
+
+struct share all_users;
+struct link connected_clients = LIST_OF(connected_clients);
+struct limits limits;
+
+static struct link users = LIST_OF(users);
+static uint64_t held_by_all[RESOURCE_END];
+static struct ledger *ledger;
+
+/* A connection's slot in the ledger goes to another as soon as it ends. */
+static struct usage usage_of_the_departed;
+
+void accounts_open(struct ledger *shared_ledger) {
+    share_init(&all_users, NULL);
+    ledger = shared_ledger;
+}
+
+static struct user *user_join(uint32_t uid) {
+    FOR_EACH (link, &users) {
+        struct user *user = OWNER(link, struct user, link);
+        if (user->uid == uid) {
+            user->client_count++;
+            return user;
+        }
+    }
+    struct user *user = calloc(1, sizeof *user);
+    if (!user)
+        return NULL;
+    user->uid = uid;
+    user->client_count = 1;
+    list_init(&user->ready_plans);
+    share_init(&user->share, &all_users);
+    list_append(&users, &user->link);
+    return user;
+}
+
+struct client *client_find(uint64_t connection) {
+    for (struct link *link = connected_clients.previous; link != &connected_clients; link = link->previous)
+        if (OWNER(link, struct client, link)->connection == connection)
+            return OWNER(link, struct client, link);
+    return NULL;
+}
+
+struct client *client_connect(const Control__Open *identity) {
+    struct client *client = calloc(1, sizeof *client);
+    if (!client || !(client->user = user_join(identity->uid))) {
+        free(client);
+        return NULL;
+    }
+    client->connection = identity->connection;
+    client->references = 1;
+    list_init(&client->queues);
+    list_append(&connected_clients, &client->link);
+
+    struct usage *usage = client->usage = &ledger->clients[identity->slot % LEDGER_SLOTS];
+    for (int outcome = 0; outcome < STATUS_END; outcome++)
+        usage->jobs[outcome] = 0;
+    usage->jobs_in_flight = usage->device_memory = usage->host_memory = usage->device_ns = 0;
+    usage->connection = identity->connection;
+    return client;
+}
+
+void client_disconnect(struct client *client) {
+    list_remove(&client->link);
+    client->usage = &usage_of_the_departed;
+    client_release(client);
+}
+
+struct client *client_hold(struct client *client) {
+    client->references++;
+    return client;
+}
+
+void client_release(struct client *client) {
+    if (--client->references)
+        return;
+    if (--client->user->client_count == 0) {
+        list_remove(&client->user->link);
+        free(client->user);
+    }
+    free(client);
+    /* Otherwise the heap would stay as large as the busiest moment made it. */
+    if (list_is_empty(&users))
+        malloc_trim(0);
+}
+
+static uint64_t room_below(uint64_t limit, uint64_t held) {
+    return held < limit ? limit - held : 0;
+}
+
+static uint64_t own_room(const struct client *client, enum resource resource) {
+    return room_below(limits.of[resource].each, client->user->held[resource]);
+}
+
+uint64_t account_room(const struct client *client, enum resource resource) {
+    return MIN(own_room(client, resource), room_below(limits.of[resource].all, held_by_all[resource]));
+}
+
+static const struct wording {
+    bool is_size;
+    const char *unit, *flag;
+} wordings[RESOURCE_END] = {
+    [RESOURCE_DEVICE_MEMORY] = {true, "of device memory", " (jmd --max-device-memory)"},
+    [RESOURCE_HOST_MEMORY] = {true, "of host memory", " (jmd --max-host-memory)"},
+    [RESOURCE_PLANS] = {true, "of plans", ""},
+    [RESOURCE_BOOKKEEPING] = {true, "of tables", ""},
+    [RESOURCE_QUEUES] = {false, "queues", " (jmd --max-queues, within a share of the machine's memory)"},
+    [RESOURCE_BUFFERS] = {false, "buffers", " (jmd --max-buffers)"},
+    [RESOURCE_JOBS] = {false, "jobs in flight", " (jmd --max-jobs)"}};
+
+static const char *amount_text(const struct wording *wording, uint64_t amount, char text[QUANTITY_TEXT]) {
+    if (wording->is_size)
+        return bytes_text(amount, text);
+    snprintf(text, QUANTITY_TEXT, "%" PRIu64, amount);
+    return text;
+}
+
+jm_status account_check(const struct client *client, enum resource resource, uint64_t amount,
+                        struct failure *failure) {
+    if (amount <= account_room(client, resource))
+        return JM_OK;
+    const struct limit *limit = &limits.of[resource];
+    const struct wording *wording = &wordings[resource];
+    char most[QUANTITY_TEXT], held[QUANTITY_TEXT], asked[QUANTITY_TEXT];
+    amount_text(wording, amount, asked);
+    if (amount <= own_room(client, resource))
+        return FAIL(
+            failure, JM_ERROR_LIMIT,
+            "the limit for all users on this device is %s %s; they have %s, and user %u asked for %s more",
+            amount_text(wording, limit->all, most), wording->unit,
+            amount_text(wording, held_by_all[resource], held), client->user->uid, asked);
+    return FAIL(failure, resource == RESOURCE_JOBS ? JM_ERROR_BUSY : JM_ERROR_LIMIT,
+                "the limit for a user on this device is %s %s; user %u has %s and asked for %s more%s",
+                amount_text(wording, limit->each, most), wording->unit, client->user->uid,
+                amount_text(wording, client->user->held[resource], held), asked, wording->flag);
+}
+
+struct user *account_crowder(const struct client *client, enum resource resource, uint64_t amount) {
+    struct user *crowder = client->user;
+    if (amount > own_room(client, resource))
+        return crowder;
+    FOR_EACH (link, &users) {
+        if (OWNER(link, struct user, link)->held[resource] > crowder->held[resource])
+            crowder = OWNER(link, struct user, link);
+    }
+    return crowder;
+}
+
+/* This thread alone writes the ledger, so it needs no locked instruction. */
+static void add(_Atomic uint64_t *count, uint64_t amount) {
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + amount,
+                          memory_order_relaxed);
+}
+
+static void record(struct usage *usage, enum resource resource, int64_t amount) {
+    if (resource == RESOURCE_JOBS)
+        add(&usage->jobs_in_flight, amount);
+    else if (resource == RESOURCE_DEVICE_MEMORY)
+        add(&usage->device_memory, amount);
+    else if (resource == RESOURCE_HOST_MEMORY)
+        add(&usage->host_memory, amount);
+}
+
+void account_charge(struct client *client, enum resource resource, int64_t amount) {
+    client->user->held[resource] += amount;
+    held_by_all[resource] += amount;
+    record(client->usage, resource, amount);
+    record(&ledger->total, resource, amount);
+}
+
+void account_job(struct client *client, jm_status outcome, uint64_t device_ns) {
+    add(&client->usage->jobs[outcome], 1);
+    add(&client->usage->device_ns, device_ns);
+    add(&ledger->total.jobs[outcome], 1);
+    add(&ledger->total.device_ns, device_ns);
+}

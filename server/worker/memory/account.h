@@ -1,0 +1,58 @@
+/* Users and their connections: what each holds, against the limits and in the ledger. */
+#ifndef JM_SERVER_WORKER_MEMORY_ACCOUNT_H
+#define JM_SERVER_WORKER_MEMORY_ACCOUNT_H
+
+#include "proto/failure.h"
+#include "server/ledger.h"
+#include "server/worker/memory/limits.h"
+#include "server/worker/schedule/scheduler.h"
+
+struct user {
+    struct link link;
+    uint32_t uid;
+    int client_count;
+    uint64_t held[RESOURCE_END];
+    struct link ready_plans; /* kept ones that could be evicted, the next victim first */
+    struct share share;
+};
+
+/* One connection's presence on this device. It lasts until the last thing charged to it is gone. */
+struct client {
+    struct link link; /* among the connected */
+    uint64_t connection;
+    int references;
+    struct user *user;
+    struct usage *usage;
+    struct link queues;
+    struct buffer **buffers; /* by id */
+    uint32_t buffer_capacity;
+};
+
+extern struct share all_users;
+extern struct link connected_clients;
+extern struct limits limits; /* set before any client connects */
+
+void accounts_open(struct ledger *ledger);
+
+struct client *client_find(uint64_t connection);
+
+/* NULL without memory. The connection holds the first reference, until client_disconnect. */
+struct client *client_connect(const Control__Open *identity);
+void client_disconnect(struct client *client);
+struct client *client_hold(struct client *client);
+void client_release(struct client *client);
+
+/* How much more the client's user may take. */
+uint64_t account_room(const struct client *client, enum resource resource);
+jm_status account_check(const struct client *client, enum resource resource, uint64_t amount,
+                        struct failure *failure);
+
+/* Who should give way for `amount` more: the client's user at their own limit, else whoever holds most. */
+struct user *account_crowder(const struct client *client, enum resource resource, uint64_t amount);
+
+/* Checks nothing. A negative amount gives back. */
+void account_charge(struct client *client, enum resource resource, int64_t amount);
+
+void account_job(struct client *client, jm_status outcome, uint64_t device_ns);
+
+#endif

@@ -1,0 +1,236 @@
+#include "server/worker/memory/buffer.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "server/worker/ipc/queue.h"
+
+jm_status memfd_inspect(int memfd, struct memory *memory, struct failure *failure) {
+    /* Seals first: only memory files have them, and asking any other file could block. */
+    int seals = fcntl(memfd, F_GET_SEALS);
+    if (seals < 0)
+        return FAIL(failure, JM_ERROR_INVALID, "the descriptor is not a memfd");
+    if (!(seals & F_SEAL_SHRINK))
+        return FAIL(failure, JM_ERROR_INVALID, "the memfd is not sealed against shrinking (F_SEAL_SHRINK)");
+    struct statfs system;
+    struct stat file;
+    if (fstatfs(memfd, &system) < 0 || fstat(memfd, &file) < 0)
+        return FAIL_ERRNO(failure, "examining the memfd");
+    if (system.f_type != TMPFS_MAGIC)
+        return FAIL(failure, JM_ERROR_INVALID,
+                    "the memfd is a hugetlb one, whose pages can run out under a job");
+    memory->size = file.st_size;
+    memory->identity = file.st_ino;
+    memory->read_only =
+        seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE) || (fcntl(memfd, F_GETFL) & O_ACCMODE) == O_RDONLY;
+    return JM_OK;
+}
+
+static enum resource resource_of(const struct memory *memory) {
+    return memory->on_device ? RESOURCE_DEVICE_MEMORY : RESOURCE_HOST_MEMORY;
+}
+
+/* `count` is 1, or -1 to give back. */
+static void charge(struct client *client, const struct memory *memory, int64_t count) {
+    account_charge(client, RESOURCE_BUFFERS, count);
+    account_charge(client, resource_of(memory), count * (int64_t)memory->size);
+}
+
+static jm_status make_room_for_id(struct client *client, uint32_t id, struct failure *failure) {
+    if (id == 0 || id > MAX_BUFFER_ID)
+        return FAIL(failure, JM_ERROR_INVALID, "the id %u is outside 1 to %d", id, MAX_BUFFER_ID);
+    if (buffer_find(client, id))
+        return FAIL(failure, JM_ERROR_INVALID, "the id is already in use");
+    if (id < client->buffer_capacity)
+        return JM_OK;
+    uint32_t capacity = 2U << (31 - __builtin_clz(id | 15));
+    size_t added = (capacity - client->buffer_capacity) * sizeof *client->buffers;
+    if (account_check(client, RESOURCE_BOOKKEEPING, added, failure))
+        return JM_ERROR_LIMIT;
+    struct buffer **buffers = realloc(client->buffers, capacity * sizeof *buffers);
+    if (!buffers)
+        return FAIL_NO_MEMORY(failure);
+    memset(buffers + client->buffer_capacity, 0, added);
+    account_charge(client, RESOURCE_BOOKKEEPING, (int64_t)added);
+    client->buffers = buffers;
+    client->buffer_capacity = capacity;
+    return JM_OK;
+}
+
+jm_status buffer_name(struct client *client, uint32_t id, struct buffer *buffer, struct failure *failure) {
+    jm_status status = make_room_for_id(client, id, failure);
+    if (status)
+        return status;
+    client->buffers[id] = buffer;
+    buffer->references++;
+    return JM_OK;
+}
+
+jm_status buffer_require(const struct client *client, uint32_t id, struct buffer **buffer,
+                         struct failure *failure) {
+    *buffer = buffer_find(client, id);
+    return *buffer ? JM_OK
+                   : FAIL(failure, JM_ERROR_NOT_FOUND, "this connection has no such buffer on this device");
+}
+
+/* Until munmap has dropped all the pages, no other thread can map memory. So they go a few at a time. */
+static void unmap(const struct memory *memory) {
+    enum { AT_ONCE = 32 << 20 };
+    for (uint64_t done = 0; done + AT_ONCE < memory->size; done += AT_ONCE)
+        madvise(memory->address + done, AT_ONCE, MADV_DONTNEED);
+    munmap(memory->address, memory->size);
+}
+
+static void release_memory(struct background_work *chore) {
+    struct memory *memory = &OWNER(chore, struct buffer, chore)->memory;
+    if (memory->size)
+        backend.release(memory);
+    if (memory->size && !memory->on_device)
+        unmap(memory);
+}
+
+/* Settles the account before any reply, so that the memory can be asked for again at once. */
+static void forget(struct buffer *buffer, const struct failure *failure) {
+    charge(buffer->payer, &buffer->memory, -1);
+    claim_release(buffer->claim);
+    client_release(buffer->payer);
+    if (buffer->requester)
+        queue_resume(buffer->requester, NULL, failure);
+    free(buffer->failure);
+    free(buffer);
+}
+
+static void on_released(struct background_work *chore) {
+    struct buffer *buffer = OWNER(chore, struct buffer, chore);
+    forget(buffer, buffer->failure);
+}
+
+static void start_release(struct buffer *buffer) {
+    background_start(&buffer->chore, buffer->payer, RESOURCE_MEMORY_CHORES, release_memory, on_released);
+}
+
+void buffer_release(struct buffer *buffer) {
+    if (--buffer->references == 0)
+        start_release(buffer);
+}
+
+static jm_status map_and_acquire(struct memory *memory, int memfd, struct failure *failure) {
+    memory->address = mmap(NULL, memory->size, memory->read_only ? PROT_READ : PROT_READ | PROT_WRITE,
+                           MAP_SHARED | MAP_NORESERVE, memfd, 0);
+    if (memory->address == MAP_FAILED)
+        return FAIL_ERRNO(failure, "mapping the memfd");
+    madvise(memory->address, memory->size, MADV_DONTDUMP);
+    jm_status status = backend.acquire(memory, failure);
+    if (status)
+        munmap(memory->address, memory->size);
+    return status;
+}
+
+static void acquire_memory(struct background_work *chore) {
+    struct buffer *buffer = OWNER(chore, struct buffer, chore);
+    struct memory *memory = &buffer->memory;
+    jm_status status = JM_OK;
+    if (memory->size)
+        status = memory->on_device ? backend.acquire(memory, buffer->failure)
+                                   : map_and_acquire(memory, buffer->memfd, buffer->failure);
+    buffer->failure->code = status;
+    if (buffer->memfd >= 0)
+        close(buffer->memfd);
+}
+
+static void on_acquired(struct background_work *chore) {
+    struct buffer *buffer = OWNER(chore, struct buffer, chore);
+    if (buffer->failure->code) {
+        forget(buffer, buffer->failure);
+        return;
+    }
+    /* Meanwhile the connection may have ended, or another of its queues may have taken the id. */
+    if (!is_listed(&buffer->payer->link) || buffer_name(buffer->payer, buffer->id, buffer, buffer->failure)) {
+        start_release(buffer);
+        return;
+    }
+    free(buffer->failure);
+    buffer->failure = NULL;
+    queue_resume(buffer->requester, &buffer->memory, NULL);
+    buffer->requester = NULL;
+}
+
+static jm_status create(struct queue *queue, uint32_t id, const struct memory *memory, int memfd,
+                        struct failure *failure) {
+    struct client *client = queue->client;
+    jm_status status = make_room_for_id(client, id, failure);
+    if (status || (status = account_check(client, RESOURCE_BUFFERS, 1, failure)) ||
+        (status = account_check(client, resource_of(memory), memory->size, failure)))
+        return status;
+    if (memory->size > MAX_BUFFER_BYTES)
+        return FAIL(failure, JM_ERROR_LIMIT, "%" PRIu64 " bytes is past a buffer's limit of 2^46",
+                    memory->size);
+    struct claim *claim;
+    if ((status = claim_take(client->user->uid, memory, memfd, &claim, failure)))
+        return status;
+    struct buffer *buffer = malloc(sizeof *buffer);
+    struct failure *outcome = calloc(1, sizeof *outcome);
+    if (!buffer || !outcome) {
+        free(buffer);
+        free(outcome);
+        claim_release(claim);
+        return FAIL_NO_MEMORY(failure);
+    }
+    *buffer = (struct buffer){.memory = *memory,
+                              .payer = client_hold(client),
+                              .claim = claim,
+                              .requester = queue_pause(queue),
+                              .id = id,
+                              .memfd = memfd,
+                              .failure = outcome};
+    charge(client, memory, 1);
+    background_start(&buffer->chore, client, RESOURCE_MEMORY_CHORES, acquire_memory, on_acquired);
+    return JM_PENDING;
+}
+
+jm_status buffer_map(struct queue *queue, uint32_t id, int memfd, struct failure *failure) {
+    struct memory memory = {.version = memory_next_version()};
+    jm_status status = memfd_inspect(memfd, &memory, failure);
+    return status ? status : create(queue, id, &memory, memfd, failure);
+}
+
+jm_status buffer_allocate(struct queue *queue, uint32_t id, uint64_t size, struct failure *failure) {
+    uint64_t version = memory_next_version();
+    /* Counting down from the top keeps these identities clear of inode numbers. */
+    struct memory memory = {.size = size, .on_device = true, .identity = ~version, .version = version};
+    return create(queue, id, &memory, -1, failure);
+}
+
+jm_status buffer_free(struct queue *queue, uint32_t id, struct failure *failure) {
+    struct buffer *buffer;
+    if (buffer_require(queue->client, id, &buffer, failure))
+        return JM_ERROR_NOT_FOUND;
+    queue->client->buffers[id] = NULL;
+    bool is_last = buffer->references == 1;
+    if (is_last)
+        buffer->requester = queue_pause(queue);
+    buffer_release(buffer);
+    return is_last ? JM_PENDING : JM_OK;
+}
+
+void buffers_free_all(struct client *client) {
+    for (uint32_t id = 0; id < client->buffer_capacity; id++)
+        if (client->buffers[id])
+            buffer_release(client->buffers[id]);
+    account_charge(client, RESOURCE_BOOKKEEPING,
+                   -(int64_t)(client->buffer_capacity * sizeof *client->buffers));
+    free(client->buffers);
+    client->buffers = NULL;
+    client->buffer_capacity = 0;
+}
+
+uint64_t memory_next_version(void) {
+    static uint64_t latest;
+    return ++latest;
+}

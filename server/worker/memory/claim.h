@@ -1,0 +1,17 @@
+/* This worker's claims on the budget of the whole daemon. */
+#ifndef JM_SERVER_WORKER_MEMORY_CLAIM_H
+#define JM_SERVER_WORKER_MEMORY_CLAIM_H
+
+#include "proto/failure.h"
+#include "server/budget.h"
+#include "server/worker/backend.h"
+
+/* `watches` is the daemon's inotify instance, or -1. A shared daemon refuses a file that it cannot watch. */
+void claims_open(struct budget *budget, int watches, uint32_t holder, bool admits_many);
+
+/* `memfd` is -1 for a device buffer. A file counts once, however many devices and connections map it. */
+jm_status claim_take(uint32_t uid, const struct memory *memory, int memfd, struct claim **claim,
+                     struct failure *failure);
+void claim_release(struct claim *claim);
+
+#endif

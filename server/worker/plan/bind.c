@@ -1,0 +1,133 @@
+/* The checks on where a job's operands lie, made again for every run. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "server/worker/plan/description.h"
+#include "server/worker/plan/overlap.h"
+
+#define INVALID(...) FAIL(failure, JM_ERROR_INVALID, __VA_ARGS__)
+
+static void add_dimension(struct footprint *view, int64_t size, int64_t stride) {
+    view->sizes[view->rank] = size;
+    view->strides[view->rank++] = stride;
+}
+
+static struct footprint footprint_of(const struct problem *problem, int slot, uint64_t offset) {
+    const struct operand *operand = &problem->operands[slot];
+    struct footprint view = {.start = (int64_t)offset, .element_size = type_size(operand->type)};
+    int64_t rows = problem->is_product && slot == SLOT_B ? problem->k : problem->m;
+    int64_t columns = problem->is_product && slot == SLOT_A ? problem->k : problem->n;
+    for (int i = 0; i < problem->batch_rank; i++)
+        add_dimension(&view, problem->batch_sizes[i], operand->batch_strides[i]);
+    add_dimension(&view, (rows - 1) / operand->packed_rows + 1, operand->row_stride);
+    add_dimension(&view, columns, operand->col_stride);
+    add_dimension(&view, operand->packed_rows, 1);
+    return view;
+}
+
+jm_status form_check_outputs(const struct form *form, struct failure *failure) {
+    int budget = OVERLAP_BUDGET;
+    for (int i = 0; i < form->operand_count && !form->is_empty; i++) {
+        const struct operand_rule *rule = &form->operands[i];
+        if (!rule->written)
+            continue;
+        struct footprint view = footprint_of(&form->problem, rule->slot, 0);
+        enum overlap found = overlap_within(&view, &budget);
+        if (found != DISJOINT)
+            return INVALID("operand '%s' is written, but %s itself", rule->name,
+                           found == OVERLAPPING ? "overlaps" : "its strides may make it overlap");
+    }
+    return JM_OK;
+}
+
+jm_status binding_check_buffer(const struct binding *binding, int index, const char *name,
+                               struct failure *failure) {
+    if (binding->memory[index])
+        return JM_OK;
+    return FAIL(failure, JM_ERROR_NOT_FOUND,
+                "operand '%s' names buffer %u, which this connection does not have "
+                "on this device",
+                name, binding->buffer_ids[index]);
+}
+
+static jm_status check_operand(const struct operand_rule *rule, const struct memory *memory, uint64_t offset,
+                               struct failure *failure) {
+    if (!extent_fits(rule->extent, offset, memory->size))
+        return INVALID("operand '%s' reaches outside its buffer of %" PRIu64 " bytes: it needs bytes %" PRId64
+                       " to %" PRId64 " from its offset, %" PRIu64,
+                       rule->name, memory->size, rule->extent.low, rule->extent.high, offset);
+    int alignment = alignment_class(offset, rule->element_size);
+    if (alignment == 0)
+        return INVALID("operand '%s' has the offset %" PRIu64 ", which is not a multiple of its elements' %d "
+                       "bytes",
+                       rule->name, offset, rule->element_size);
+    if (alignment != rule->alignment || memory->on_device != rule->on_device)
+        return INVALID("operand '%s' differs from its plan in alignment or in its kind of buffer",
+                       rule->name);
+    if (rule->written && memory->read_only)
+        return INVALID("operand '%s' is written, but its buffer is read-only", rule->name);
+    return JM_OK;
+}
+
+static bool is_same_view(const struct footprint *one, const struct footprint *other) {
+    return one->start == other->start && one->element_size == other->element_size &&
+           memcmp(one->sizes, other->sizes, sizeof one->sizes) == 0 &&
+           memcmp(one->strides, other->strides, sizeof one->strides) == 0;
+}
+
+static jm_status check_pair(const struct form *form, const struct binding *binding, int written, int other,
+                            int *budget, struct failure *failure) {
+    const struct operand_rule *output = &form->operands[written], *rule = &form->operands[other];
+    if (other == written || rule->slot == UNUSED_SLOT ||
+        binding->memory[written]->identity != binding->memory[other]->identity ||
+        !extents_meet(output->extent, binding->offsets[written], rule->extent, binding->offsets[other]))
+        return JM_OK;
+    struct footprint target = footprint_of(&form->problem, output->slot, binding->offsets[written]);
+    struct footprint view = footprint_of(&form->problem, rule->slot, binding->offsets[other]);
+    bool is_factor = form->problem.is_product && rule->slot <= SLOT_B;
+    if (!is_factor && !rule->written && is_same_view(&target, &view))
+        return JM_OK;
+    enum overlap found = overlap_between(&target, &view, budget);
+    if (found == DISJOINT)
+        return JM_OK;
+    return INVALID(
+        "operand '%s' is written, but %s operand '%s'; only an element-wise input that is the very "
+        "same view may share its memory",
+        output->name, found == OVERLAPPING ? "overlaps" : "may overlap", rule->name);
+}
+
+static jm_status bind_scalars(const struct form *form, const struct binding *binding, jm_number *scalars,
+                              struct failure *failure) {
+    if (form->has_default_program)
+        scalars[SCALAR_ALPHA] = scalars[SCALAR_BETA] = (jm_number){.kind = JM_INTEGER, .as.integer = 1};
+    for (int i = 0; i < form->scalar_count; i++) {
+        const struct scalar_rule *rule = &form->scalars[i];
+        const jm_number *value = &binding->scalars[i];
+        if (number_class_of(value) != rule->class ||
+            (form->has_default_program && number_is_zero(value) != rule->is_zero))
+            return INVALID("scalar number %d differs from its plan in kind, or in being zero", i + 1);
+        if (rule->slot != UNUSED_SLOT)
+            scalars[rule->slot] = *value;
+    }
+    return JM_OK;
+}
+
+jm_status form_bind(const struct form *form, const struct binding *binding, struct task *task,
+                    struct failure *failure) {
+    for (int i = 0; i < form->operand_count; i++) {
+        const struct operand_rule *rule = &form->operands[i];
+        jm_status status = binding_check_buffer(binding, i, rule->name, failure);
+        if (status || (status = check_operand(rule, binding->memory[i], binding->offsets[i], failure)))
+            return status;
+        if (rule->slot != UNUSED_SLOT && !form->is_empty) {
+            task->memory[rule->slot] = binding->memory[i];
+            task->arguments.data[rule->slot] = binding->memory[i]->address + binding->offsets[i];
+        }
+    }
+    int budget = OVERLAP_BUDGET;
+    for (int written = 0; written < form->operand_count && !form->is_empty; written++)
+        for (int other = 0; other < form->operand_count && form->operands[written].written; other++)
+            if (check_pair(form, binding, written, other, &budget, failure))
+                return JM_ERROR_INVALID;
+    return bind_scalars(form, binding, task->arguments.scalars, failure);
+}

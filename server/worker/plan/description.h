@@ -1,0 +1,72 @@
+/* Validation, the one wall between clients. A job's description is checked once and becomes a form; each
+ * run's buffers, offsets and scalars are then checked against that form. */
+#ifndef JM_SERVER_WORKER_PLAN_DESCRIPTION_H
+#define JM_SERVER_WORKER_PLAN_DESCRIPTION_H
+
+#include "kernels/expr/expr.h"
+#include "proto/extent.h"
+#include "proto/jm.pb-c.h"
+#include "server/worker/backend.h"
+
+enum { UNUSED_SLOT = -1 };
+
+struct operand_rule {
+    char name[EXPR_MAX_NAME + 1];
+    struct extent extent;
+    int8_t slot; /* in the problem */
+    uint8_t element_size, alignment;
+    bool on_device, written;
+};
+
+struct scalar_rule {
+    int8_t slot;
+    uint8_t class; /* enum number_class */
+    bool is_zero;  /* matters to the default program alone */
+};
+
+/* The rules are in the job's order. */
+struct form {
+    struct problem problem;
+    bool is_empty; /* there is nothing to compute, and the problem is not filled in */
+    bool has_default_program;
+    jm_type a, b; /* even if K or alpha is 0, which leaves the problem no product */
+    jm_precision precision;
+    uint32_t tile[3];
+    int operand_count, scalar_count;
+    struct scalar_rule scalars[JM_MAX_SCALARS];
+    struct operand_rule operands[];
+};
+
+/* What one run gives, in the job's order. */
+struct binding {
+    struct memory *memory[MAX_SLOTS]; /* NULL: the buffer is unknown */
+    uint32_t buffer_ids[MAX_SLOTS];
+    uint64_t offsets[MAX_SLOTS];
+    jm_number scalars[JM_MAX_SCALARS];
+};
+
+/* Fills in all but `memory`, which the caller then looks up. */
+jm_status binding_read(const Jm__Job *job, struct binding *binding, struct failure *failure);
+
+/* For a job that has passed message_check_known. */
+jm_status form_build(const Jm__Job *job, const struct binding *binding, struct form **form,
+                     struct failure *failure);
+void form_free(struct form *form);
+size_t form_bytes(const struct form *form);
+
+/* Checks bounds, alignment, writability and overlap, and sets the task's memory and arguments. */
+jm_status form_bind(const struct form *form, const struct binding *binding, struct task *task,
+                    struct failure *failure);
+
+/* For form.c alone. */
+
+jm_status binding_check_buffer(const struct binding *binding, int index, const char *name,
+                               struct failure *failure);
+
+/* Sets the problem's sizes and strides from operands whose slots are settled. `a` and `b` may be NULL. */
+jm_status form_lay_out(struct form *form, const Jm__Job *job, const Jm__Operand *a, const Jm__Operand *b,
+                       struct failure *failure);
+
+jm_status form_check_outputs(const struct form *form, struct failure *failure);
+
+#endif

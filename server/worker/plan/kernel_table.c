@@ -1,0 +1,256 @@
+#include "server/worker/plan/kernel_table.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LIST_TEXT = 640 };
+
+static const struct device_facts *device;
+static const char *device_name;
+static const Jm__Inventory *inventory;
+
+/* For each kernel: its entry in the query's answer, and room for its combinations. */
+static struct row {
+    char *withdrawn;
+    Jm__Kernel described;
+    Jm__Combination combinations[2];
+} * rows;
+
+jm_status table_open(const struct device_facts *facts, const char *name, struct failure *failure) {
+    device = facts;
+    device_name = name;
+    rows = calloc(facts->kernel_count + 1, sizeof *rows);
+    return rows ? JM_OK : FAIL_NO_MEMORY(failure);
+}
+
+void table_withdraw(const struct kernel *kernel, const char *why) {
+    char *copy = strdup(why);
+    rows[kernel - device->kernels].withdrawn = copy ? copy : "it failed its known-answer test";
+}
+
+void table_set_inventory(const Jm__Inventory *devices) {
+    inventory = devices;
+}
+
+static bool has_tile(const struct kernel *kernel) {
+    return kernel->shapes.msize || kernel->shapes.max_msize;
+}
+
+/* Adds an item to a comma-separated list, once. */
+static void list_add(char list[LIST_TEXT], const char *item) {
+    size_t length = strlen(item);
+    for (const char *found = list; (found = strstr(found, item)); found++)
+        if ((found == list || found[-1] == ' ') && (found[length] == ',' || !found[length]))
+            return;
+    size_t used = strlen(list);
+    snprintf(list + used, LIST_TEXT - used, "%s%s", used ? ", " : "", item);
+}
+
+/* What a kernel must offer. */
+struct need {
+    jm_type a, b;
+    jm_precision precision;
+    const uint32_t *tile; /* or NULL */
+    const char *name;     /* or NULL */
+};
+
+static bool takes_types(const struct kernel *kernel, const struct need *need) {
+    return kernel->a == need->a && kernel->b == need->b &&
+           (!kernel->precision || kernel->precision == need->precision);
+}
+
+static bool meets(int index, const struct need *need) {
+    const struct kernel *kernel = &device->kernels[index];
+    return takes_types(kernel, need) && !rows[index].withdrawn &&
+           (!need->name || strcmp(kernel->name, need->name) == 0) &&
+           (!need->tile || shapes_allow(&kernel->shapes, need->tile[0], need->tile[1], need->tile[2]));
+}
+
+static bool is_met(const struct need *need) {
+    for (int i = 0; i < device->kernel_count; i++)
+        if (meets(i, need))
+            return true;
+    return false;
+}
+
+static jm_status name_other_devices(const struct need *need, struct failure *failure) {
+    char names[LIST_TEXT] = "";
+    for (size_t i = 0; inventory && i < inventory->n_devices; i++) {
+        const Jm__Device *other = inventory->devices[i];
+        for (size_t j = 0; j < other->n_kernels && strcmp(other->name, device_name) != 0; j++) {
+            const Jm__Kernel *kernel = other->kernels[j];
+            bool same_types = kernel->has_a ? (jm_type)kernel->a == need->a && (jm_type)kernel->b == need->b
+                                            : need->a == JM_TYPE_NONE;
+            if (same_types && !kernel->withdrawn)
+                list_add(names, other->name);
+        }
+    }
+    return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s; %s%s", failure->text,
+                *names ? "these devices can: " : "no other device here can", names);
+}
+
+static jm_status explain_unmet(const struct need *need, struct failure *failure) {
+    char job[64] = "apply jobs", names[LIST_TEXT] = "", tiles[LIST_TEXT] = "", tile[SHAPES_TEXT];
+    if (need->a)
+        snprintf(job, sizeof job, "%s x %s%s%s", type_name(need->a), type_name(need->b),
+                 need->precision ? " at precision " : "",
+                 need->precision ? precision_name(need->precision) : "");
+    const char *withdrawn = NULL;
+    for (int i = 0; i < device->kernel_count; i++) {
+        const struct kernel *kernel = &device->kernels[i];
+        bool is_named = !need->name || strcmp(kernel->name, need->name) == 0;
+        if (!takes_types(kernel, need))
+            continue;
+        if (rows[i].withdrawn) {
+            withdrawn = is_named ? rows[i].withdrawn : withdrawn;
+            continue;
+        }
+        list_add(names, kernel->name);
+        if (is_named && has_tile(kernel))
+            list_add(tiles, shapes_text(&kernel->shapes, tile));
+    }
+    struct need untiled = {need->a, need->b, need->precision, NULL, need->name};
+    if (need->tile && is_met(&untiled))
+        return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s has no %ux%ux%u tile for %s%s%s; it has %s",
+                    device_name, need->tile[0], need->tile[1], need->tile[2], job,
+                    need->name ? " in the kernel " : "", need->name ? need->name : "",
+                    *tiles ? tiles : "none");
+    if (*names && !withdrawn)
+        return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s has no kernel '%.63s' for %s; it has %s", device_name,
+                    need->name, job, names);
+    failure_set(failure, JM_ERROR_UNSUPPORTED, "%s cannot run %s%s%s", device_name, job,
+                withdrawn ? ": the kernel is withdrawn, as " : "", withdrawn ? withdrawn : "");
+    return name_other_devices(need, failure);
+}
+
+/* A kernel that would have been preferred says why it was passed over: that is why the job takes this path.
+ */
+static jm_status choose_quickest(const struct need *need, const struct problem *problem,
+                                 const struct kernel **chosen, char reason[REASON_TEXT],
+                                 struct failure *failure) {
+    const struct kernel *passed_over = NULL;
+    char objection[REASON_TEXT] = "", phrase[REASON_TEXT];
+    double quickest = 0;
+    for (int i = 0; i < device->kernel_count; i++) {
+        if (!meets(i, need))
+            continue;
+        *phrase = '\0';
+        double seconds = backend.estimate(&device->kernels[i], problem, phrase);
+        if (seconds < 0 && !passed_over) {
+            passed_over = &device->kernels[i];
+            memcpy(objection, phrase, REASON_TEXT);
+        } else if (seconds >= 0 && (!*chosen || seconds < quickest)) {
+            *chosen = &device->kernels[i];
+            quickest = seconds;
+            memcpy(reason, phrase, REASON_TEXT);
+        }
+    }
+    if (!*chosen) {
+        failure_set(failure, JM_ERROR_UNSUPPORTED, "%s cannot run this job with %s: %s", device_name,
+                    passed_over ? passed_over->name : "any kernel", objection);
+        return need->name || need->tile ? JM_ERROR_UNSUPPORTED : name_other_devices(need, failure);
+    }
+    size_t used = strlen(reason);
+    if (passed_over && passed_over < *chosen)
+        snprintf(reason + used, REASON_TEXT - used, "; not %s: %.200s", passed_over->name, objection);
+    else if (need->name)
+        snprintf(reason + used, REASON_TEXT - used, "; named by the job");
+    return JM_OK;
+}
+
+jm_status table_choose(const struct form *form, const char *name, const struct kernel **kernel,
+                       char reason[REASON_TEXT], struct failure *failure) {
+    *kernel = NULL;
+    struct need need = {form->a, form->b, form->precision, form->tile[0] ? form->tile : NULL, name};
+    if (!is_met(&need))
+        return explain_unmet(&need, failure);
+    if (form->is_empty) {
+        snprintf(reason, REASON_TEXT, "the output is empty");
+        return JM_OK;
+    }
+    if (!form->problem.is_product)
+        need = (struct need){.name = form->a ? NULL : name};
+    if (!is_met(&need))
+        return explain_unmet(&need, failure);
+    return choose_quickest(&need, &form->problem, kernel, reason, failure);
+}
+
+static void add_combination(Jm__Device *described, const struct kernel *kernel, jm_type result,
+                            Jm__Combination *combination) {
+    jm__combination__init(combination);
+    SET_FIELD(*combination, a, (Jm__Type)kernel->a);
+    SET_FIELD(*combination, b, (Jm__Type)kernel->b);
+    SET_FIELD(*combination, c, (Jm__Type)result);
+    SET_FIELD(*combination, d, (Jm__Type)result);
+    SET_FIELD(*combination, precision, (Jm__Precision)kernel->precision);
+    SET_FIELD(*combination, msize, kernel->shapes.msize);
+    SET_FIELD(*combination, nsize, kernel->shapes.nsize);
+    SET_FIELD(*combination, ksize, kernel->shapes.ksize);
+    SET_FIELD(*combination, max_msize, kernel->shapes.max_msize);
+    SET_FIELD(*combination, max_nsize, kernel->shapes.max_nsize);
+    SET_FIELD(*combination, max_ksize, kernel->shapes.max_ksize);
+    described->combinations[described->n_combinations++] = combination;
+}
+
+static bool is_listed_earlier(int index) {
+    const struct kernel *kernel = &device->kernels[index];
+    for (int i = 0; i < index; i++) {
+        const struct kernel *earlier = &device->kernels[i];
+        if (!rows[i].withdrawn && earlier->a == kernel->a && earlier->b == kernel->b &&
+            earlier->precision == kernel->precision &&
+            memcmp(&earlier->shapes, &kernel->shapes, sizeof kernel->shapes) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void describe_kernel(Jm__Device *described, int index) {
+    const struct kernel *kernel = &device->kernels[index];
+    struct row *row = &rows[index];
+    jm__kernel__init(&row->described);
+    row->described.name = (char *)kernel->name;
+    row->described.withdrawn = row->withdrawn;
+    described->kernels[described->n_kernels++] = &row->described;
+    if (!kernel->a)
+        return;
+    SET_FIELD(row->described, a, (Jm__Type)kernel->a);
+    SET_FIELD(row->described, b, (Jm__Type)kernel->b);
+    SET_FIELD(row->described, precision, (Jm__Precision)kernel->precision);
+    if (row->withdrawn || !has_tile(kernel) || is_listed_earlier(index))
+        return;
+    add_combination(described, kernel, type_of_sum(kernel->a, kernel->b), &row->combinations[0]);
+    /* A program can store any type; this one is listed too because it is these products' default. */
+    if (type_is_real(kernel->a) && type_size(kernel->a) == 2)
+        add_combination(described, kernel, kernel->a, &row->combinations[1]);
+}
+
+Jm__Device *table_describe(void) {
+    static Jm__Device described;
+    static Jm__BlockIo block_io = JM__BLOCK_IO__INIT;
+    SET_FIELD(block_io, load, device->block_io.load != 0);
+    SET_FIELD(block_io, store, device->block_io.store != 0);
+    SET_FIELD(block_io, prefetch, device->block_io.prefetch != 0);
+    SET_FIELD(block_io, base_alignment, device->block_io.base_alignment);
+    SET_FIELD(block_io, pitch_alignment, device->block_io.pitch_alignment);
+    SET_FIELD(block_io, width_alignment, device->block_io.width_alignment);
+    SET_FIELD(block_io, min_width, device->block_io.min_width);
+    SET_FIELD(block_io, max_pitch, device->block_io.max_pitch);
+
+    jm__device__init(&described);
+    described.name = (char *)device_name;
+    described.uuid = (char *)device->uuid;
+    described.model = (char *)device->model;
+    described.arch = (char *)device->arch;
+    described.engine = (char *)device->engine;
+    described.note = (char *)device->note;
+    described.block_io = &block_io;
+    SET_FIELD(described, memory, device->memory);
+    described.kernels = calloc(device->kernel_count + 1, sizeof *described.kernels);
+    described.combinations = calloc(2 * device->kernel_count + 1, sizeof *described.combinations);
+    if (!described.kernels || !described.combinations)
+        return NULL;
+    for (int i = 0; i < device->kernel_count; i++)
+        describe_kernel(&described, i);
+    return &described;
+}

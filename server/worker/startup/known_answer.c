@@ -1,0 +1,177 @@
+/* The jobs hold integers from -3 to 3, which every element type and every sum keeps exactly. */
+#include "server/worker/startup/known_answer.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "server/log.h"
+#include "server/worker/plan/kernel_table.h"
+#include "server/worker/startup/own_job.h"
+
+enum { MAX_SIDE = 128, REGION_BYTES = MAX_SIDE * MAX_SIDE * 16, ARENA_BYTES = 3 * REGION_BYTES };
+
+/* A kernel is tried on the first of these that it accepts. */
+static const struct trial {
+    int64_t m, n, k; /* k is 0 for an apply job */
+    bool b_by_columns;
+    const char *program;
+    int factor; /* what the program multiplies by */
+} trials[] = {
+    {24, 48, 80, true, NULL, 1}, {24, 48, 80, false, NULL, 1},       {128, 128, 128, true, NULL, 1},
+    {1, 48, 80, true, NULL, 1},  {1, 48, 80, false, NULL, 1},        {48, 1, 80, true, NULL, 1},
+    {8, 8, 8, false, NULL, 1},   {24, 48, 0, false, "d = a + a", 2}, {24, 48, 0, false, "d = a", 1}};
+
+static const struct device_facts *device;
+static struct memory host_arena = {.size = ARENA_BYTES, .identity = 1};
+static struct memory device_arena = {.size = ARENA_BYTES, .identity = 2, .on_device = true};
+
+static void add_matrix(struct own_job *job, char *name, struct memory *memory, int region, jm_type type,
+                       int64_t rows, int64_t columns, bool by_columns) {
+    own_job_add(job, name, memory, (uint64_t)region * REGION_BYTES, type, rows, columns, by_columns);
+}
+
+static jm_status copy_arena(struct memory *to, struct memory *from, struct failure *failure) {
+    struct own_job job;
+    own_job_copy(&job, to, from, ARENA_BYTES);
+    return own_job_run(&job, NULL, failure);
+}
+
+/* Not for complex types, nor for a value that a float type would have to round. */
+static uint64_t encode(jm_type type, int64_t value) {
+    static const int fraction_bits[] = {
+        [JM_F64] = 52, [JM_F32] = 23, [JM_F16] = 10, [JM_BF16] = 7, [JM_E4M3] = 3, [JM_E5M2] = 2};
+    if (type_is_integer(type) || value == 0)
+        return (uint64_t)value;
+    int width = 8 * type_size(type), fraction = fraction_bits[type];
+    uint64_t magnitude = llabs(value), bias = (1U << (width - fraction - 2)) - 1;
+    int exponent = 63 - __builtin_clzll(magnitude);
+    return (uint64_t)(value < 0) << (width - 1) |
+           (((bias + exponent - 1) << fraction) + (magnitude << (fraction - exponent)));
+}
+
+static int sample(jm_type type, int region, int64_t element, int part) {
+    if (part && !type_is_complex(type))
+        return 0;
+    uint32_t hash = (uint32_t)(element * 8 + region * 2 + part + 1) * 2654435761U;
+    hash = (hash ^ hash >> 15) * 2246822519U >> 16;
+    return type_is_unsigned(type) ? (int)(hash % 4) : (int)(hash % 7) - 3;
+}
+
+static char *place_of(jm_type type, int region, int64_t element, int part) {
+    return host_arena.address + region * REGION_BYTES + element * type_size(type) +
+           part * type_size(type_part(type));
+}
+
+/* The values as plain integers, for working out the answer. */
+static int8_t samples[2][MAX_SIDE * MAX_SIDE][2];
+
+static void fill(jm_type type, int region, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        for (int part = 0; part < 2; part++) {
+            samples[region][i][part] = (int8_t)sample(type, region, i, part);
+            uint64_t bits = encode(type_part(type), samples[region][i][part]);
+            if (part == 0 || type_is_complex(type))
+                memcpy(place_of(type, region, i, part), &bits, type_size(type_part(type)));
+        }
+}
+
+static int answer(const struct trial *trial, int64_t row, int64_t column, int part) {
+    if (trial->program)
+        return trial->factor * samples[0][row * trial->n + column][0];
+    int sum = 0;
+    for (int64_t i = 0; i < trial->k; i++) {
+        const int8_t *a = samples[0][row * trial->k + i];
+        const int8_t *b = samples[1][trial->b_by_columns ? column * trial->k + i : i * trial->n + column];
+        sum += part ? a[0] * b[1] + a[1] * b[0] : a[0] * b[0] - a[1] * b[1];
+    }
+    return sum;
+}
+
+static jm_status compare(const struct trial *trial, jm_type type, struct failure *failure) {
+    int size = type_size(type_part(type));
+    uint64_t negative_zero = type_is_integer(type) ? 0 : UINT64_C(1) << (8 * size - 1);
+    for (int64_t i = 0; i < trial->m * trial->n; i++)
+        for (int part = 0; part <= type_is_complex(type); part++) {
+            uint64_t found = 0,
+                     wanted = encode(type_part(type), answer(trial, i / trial->n, i % trial->n, part));
+            memcpy(&found, place_of(type, 2, i, part), size);
+            found = found == negative_zero ? 0 : found;
+            if (memcmp(&found, &wanted, size) != 0)
+                return FAIL(failure, JM_ERROR_SYSTEM, "element %d, %d of the result is wrong",
+                            (int)(i / trial->n), (int)(i % trial->n));
+        }
+    return JM_OK;
+}
+
+static jm_status attempt(const struct kernel *kernel, const struct trial *trial, struct memory *arena,
+                         struct failure *failure) {
+    struct own_job job = {.job = JM__JOB__INIT};
+    job.job.kind = kernel->a ? JM__JOB__KIND__GEMM : JM__JOB__KIND__APPLY;
+    job.job.program = (char *)trial->program;
+    job.job.precision = (Jm__Precision)kernel->precision;
+    jm_type a = kernel->a ? kernel->a : JM_F32, d = kernel->a ? type_of_sum(a, kernel->b) : JM_F32;
+    int64_t a_columns = kernel->a ? trial->k : trial->n;
+    add_matrix(&job, "a", arena, 0, a, trial->m, a_columns, false);
+    fill(a, 0, trial->m * a_columns);
+    if (kernel->a) {
+        add_matrix(&job, "b", arena, 1, kernel->b, trial->k, trial->n, trial->b_by_columns);
+        fill(kernel->b, 1, trial->k * trial->n);
+    }
+    add_matrix(&job, "d", arena, 2, d, trial->m, trial->n, false);
+    memset(place_of(d, 2, 0, 0), 0x7f, trial->m * trial->n * type_size(d));
+
+    jm_status status = arena->on_device ? copy_arena(arena, &host_arena, failure) : JM_OK;
+    if (!status)
+        status = own_job_run(&job, kernel, failure);
+    if (!status && arena->on_device)
+        status = copy_arena(&host_arena, arena, failure);
+    return status ? status : compare(trial, d, failure);
+}
+
+static jm_status prove(const struct kernel *kernel, struct failure *failure) {
+    for (int on_device = 0; on_device < 2; on_device++)
+        for (size_t i = 0; i < sizeof trials / sizeof *trials; i++) {
+            if ((trials[i].program == NULL) != (kernel->a != JM_TYPE_NONE))
+                continue;
+            jm_status status = attempt(kernel, &trials[i], on_device ? &device_arena : &host_arena, failure);
+            if (status != JM_PENDING)
+                return status;
+        }
+    return FAIL(failure, JM_ERROR_UNSUPPORTED, "it takes none of the test's jobs");
+}
+
+static jm_status prove_each(struct failure *failure) {
+    int proven = 0;
+    failure_set(failure, JM_ERROR_UNSUPPORTED, "there is no kernel for it");
+    for (const struct kernel *kernel = device->kernels; kernel < device->kernels + device->kernel_count;
+         kernel++) {
+        if (prove(kernel, failure) == JM_OK) {
+            proven++;
+            continue;
+        }
+        failure_set(failure, JM_ERROR_UNSUPPORTED, "it failed its known-answer test: %.200s", failure->text);
+        log_line(LOG_WARNING, "withdrew kernel %s (%s x %s): %s", kernel->name, type_name(kernel->a),
+                 type_name(kernel->b), failure->text);
+        table_withdraw(kernel, failure->text);
+    }
+    return proven ? JM_OK
+                  : FAIL(failure, JM_ERROR_UNSUPPORTED, "the device takes no jobs: %s", failure->text);
+}
+
+jm_status prove_kernels(const struct device_facts *facts, struct failure *failure) {
+    device = facts;
+    host_arena.address = mmap(NULL, ARENA_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (host_arena.address == MAP_FAILED)
+        return FAIL_ERRNO(failure, "mapping memory for the known-answer tests");
+    jm_status status = backend.acquire(&host_arena, failure);
+    if (!status) {
+        if (!(status = backend.acquire(&device_arena, failure))) {
+            status = prove_each(failure);
+            backend.release(&device_arena);
+        }
+        backend.release(&host_arena);
+    }
+    munmap(host_arena.address, ARENA_BYTES);
+    return status;
+}
