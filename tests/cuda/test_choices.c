@@ -96,13 +96,13 @@ struct pick {
 
 static struct pick pick_named(const struct card *card, const struct problem *problem, const char *name) {
     install(card);
-    struct form form = {
+    struct description description = {
         .problem = *problem, .a = problem->operands[SLOT_A].type, .b = problem->operands[SLOT_B].type};
     const struct kernel *kernel;
     struct failure failure;
     struct pick pick;
     char unused[REASON_TEXT];
-    assert_int_equal(table_choose(&form, name, &kernel, pick.reason, &failure), JM_OK);
+    assert_int_equal(table_choose(&description, name, &kernel, pick.reason, &failure), JM_OK);
     pick.kernel = kernel->name;
     pick.seconds = backend.estimate(kernel, problem, unused);
     return pick;

@@ -70,19 +70,20 @@ static void draw_scalar(struct input *input, Jm__Scalar *scalar) {
 static void validate(const Jm__Job *job) {
     struct binding binding;
     struct failure failure = {0};
-    struct form *form = NULL;
+    struct description *description = NULL;
     struct task task = {0};
     jm_status status = binding_read(job, &binding, &failure);
     for (size_t i = 0; !status && i < job->n_operands; i++)
         binding.memory[i] =
             binding.buffer_ids[i] < sizeof buffers / sizeof *buffers ? &buffers[binding.buffer_ids[i]] : NULL;
-    if (status || form_build(job, &binding, &form, &failure) || form_bind(form, &binding, &task, &failure)) {
+    if (status || description_build(job, &binding, &description, &failure) ||
+        description_bind(description, &binding, &task, &failure)) {
         REQUIRE(failure.code && *failure.text);
-    } else if (!form->is_empty) {
-        task.problem = &form->problem;
+    } else if (!description->is_empty) {
+        task.problem = &description->problem;
         require_promises(&task);
     }
-    form_free(form);
+    description_free(description);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -102,9 +102,9 @@ static void add_entry(const struct entry *entry, int arch, const struct problem 
 
 /* Returns false if the kernel does not take the job on some GPU that has it. */
 static bool add_job(const struct family *family, const struct gpu_kernel *row, const struct job *job) {
-    struct form *form;
+    struct description *description;
     struct failure failure;
-    if (form_build(&job->job, &job->binding, &form, &failure))
+    if (description_build(&job->job, &job->binding, &description, &failure))
         errx(1, "%s: %s", row->name, failure.text);
     bool is_taken = true;
     for (int i = 0; i < COUNT(gpus); i++) {
@@ -114,11 +114,11 @@ static bool add_job(const struct family *family, const struct gpu_kernel *row, c
             continue;
         struct choice choice = {0};
         char reason[CHOICE_REASON];
-        is_taken &= family->choose(row, &gpu, &form->problem, &choice, reason);
+        is_taken &= family->choose(row, &gpu, &description->problem, &choice, reason);
         for (int j = 0; j < choice.entry_count; j++)
-            add_entry(&choice.entries[j], gpu.arch, &form->problem, job->job.program);
+            add_entry(&choice.entries[j], gpu.arch, &description->problem, job->job.program);
     }
-    form_free(form);
+    description_free(description);
     return is_taken;
 }
 

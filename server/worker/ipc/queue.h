@@ -32,7 +32,7 @@ struct queue {
 
     struct plan **plans;
     uint32_t last_plan, likely_plan; /* ids */
-    uint32_t uncharged_bytes;        /* of its kept plans' descriptions */
+    uint32_t uncharged_bytes;        /* of its kept plans' messages */
 
     /* Its jobs (run.c). */
     struct link runs;     /* unfinished, in order */

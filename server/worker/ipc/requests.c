@@ -14,8 +14,8 @@ static void send_accepted(struct queue *queue, const struct plan *plan, const ch
     accepted.reason = (char *)reason;
     SET_FIELD(accepted, kept, kept);
     SET_FIELD(accepted, written, 0);
-    for (int i = 0; i < plan->form->operand_count; i++)
-        accepted.written |= (uint32_t)plan->form->operands[i].written << i;
+    for (int i = 0; i < plan->description->operand_count; i++)
+        accepted.written |= (uint32_t)plan->description->operands[i].written << i;
     Jm__Reply reply = JM__REPLY__INIT;
     reply.body_case = JM__REPLY__BODY_ACCEPTED;
     reply.accepted = &accepted;

@@ -65,16 +65,17 @@ static jm_number_kind kind_of(enum number_class class) {
     return class == NUMBER_U64 ? JM_UNSIGNED : JM_INTEGER;
 }
 
-static void read_binding(const struct form *form, struct ring_entry *entry, struct binding *binding) {
+static void read_binding(const struct description *description, struct ring_entry *entry,
+                         struct binding *binding) {
     _Atomic uint64_t *word = entry->words;
-    for (int i = 0; i < form->operand_count; i++) {
+    for (int i = 0; i < description->operand_count; i++) {
         uint64_t place = read_once(word++);
         binding->buffer_ids[i] = (uint32_t)(place >> OFFSET_BITS);
         binding->offsets[i] = place & ((UINT64_C(1) << OFFSET_BITS) - 1);
     }
-    for (int i = 0; i < form->scalar_count; i++) {
+    for (int i = 0; i < description->scalar_count; i++) {
         jm_number *number = &binding->scalars[i];
-        number->kind = kind_of(form->scalars[i].class);
+        number->kind = kind_of(description->scalars[i].class);
         number->as.unsigned_integer = read_once(word++);
         uint64_t imag = read_once(word++);
         memcpy(&number->imag, &imag, sizeof imag);
@@ -99,18 +100,18 @@ static bool take_entry(struct queue *queue, bool *may_restore) {
     struct failure failure;
     uint64_t id = read_once(&entry->plan);
     struct plan *plan = plan_find(queue, id);
-    if (plan && !plan->form) {
+    if (plan && !plan->description) {
         if (!*may_restore)
             return false;
         *may_restore = false;
     }
     if (!plan) {
         failure_set(&failure, JM_ERROR_NOT_FOUND, "the ring names plan %" PRIu64 ", which is unset", id);
-    } else if (plan->form || plan_restore(plan, &failure) == JM_OK) {
+    } else if (plan->description || plan_restore(plan, &failure) == JM_OK) {
         plan_note_run(queue, id);
         struct binding binding;
-        read_binding(plan->form, entry, &binding);
-        binding_look_up(&binding, plan->form->operand_count, queue->client);
+        read_binding(plan->description, entry, &binding);
+        binding_look_up(&binding, plan->description->operand_count, queue->client);
         if (run_add(queue, plan, &binding, read_once(&entry->failures_seen), &failure) == JM_OK)
             return true;
     }

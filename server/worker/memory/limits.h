@@ -9,7 +9,7 @@ enum resource {
     RESOURCE_DEVICE_MEMORY,
     RESOURCE_HOST_MEMORY,
     RESOURCE_PLANS,       /* the memory of plans that are ready to run */
-    RESOURCE_BOOKKEEPING, /* the memory of kept jobs' descriptions, and of tables */
+    RESOURCE_BOOKKEEPING, /* the memory of kept jobs' messages, and of tables */
     RESOURCE_SCRATCH,     /* the back end's, for jobs that have started */
     RESOURCE_QUEUES,
     RESOURCE_BUFFERS,

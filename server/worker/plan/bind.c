@@ -25,13 +25,13 @@ static struct footprint footprint_of(const struct problem *problem, int slot, ui
     return view;
 }
 
-jm_status form_check_outputs(const struct form *form, struct failure *failure) {
+jm_status description_check_outputs(const struct description *description, struct failure *failure) {
     int budget = OVERLAP_BUDGET;
-    for (int i = 0; i < form->operand_count && !form->is_empty; i++) {
-        const struct operand_rule *rule = &form->operands[i];
+    for (int i = 0; i < description->operand_count && !description->is_empty; i++) {
+        const struct operand_rule *rule = &description->operands[i];
         if (!rule->written)
             continue;
-        struct footprint view = footprint_of(&form->problem, rule->slot, 0);
+        struct footprint view = footprint_of(&description->problem, rule->slot, 0);
         enum overlap found = overlap_within(&view, &budget);
         if (found != DISJOINT)
             return INVALID("operand '%s' is written, but %s itself", rule->name,
@@ -75,16 +75,17 @@ static bool is_same_view(const struct footprint *one, const struct footprint *ot
            memcmp(one->strides, other->strides, sizeof one->strides) == 0;
 }
 
-static jm_status check_pair(const struct form *form, const struct binding *binding, int written, int other,
-                            int *budget, struct failure *failure) {
-    const struct operand_rule *output = &form->operands[written], *rule = &form->operands[other];
+static jm_status check_pair(const struct description *description, const struct binding *binding, int written,
+                            int other, int *budget, struct failure *failure) {
+    const struct operand_rule *output = &description->operands[written],
+                              *rule = &description->operands[other];
     if (other == written || rule->slot == UNUSED_SLOT ||
         binding->memory[written]->identity != binding->memory[other]->identity ||
         !extents_meet(output->extent, binding->offsets[written], rule->extent, binding->offsets[other]))
         return JM_OK;
-    struct footprint target = footprint_of(&form->problem, output->slot, binding->offsets[written]);
-    struct footprint view = footprint_of(&form->problem, rule->slot, binding->offsets[other]);
-    bool is_factor = form->problem.is_product && rule->slot <= SLOT_B;
+    struct footprint target = footprint_of(&description->problem, output->slot, binding->offsets[written]);
+    struct footprint view = footprint_of(&description->problem, rule->slot, binding->offsets[other]);
+    bool is_factor = description->problem.is_product && rule->slot <= SLOT_B;
     if (!is_factor && !rule->written && is_same_view(&target, &view))
         return JM_OK;
     enum overlap found = overlap_between(&target, &view, budget);
@@ -96,15 +97,15 @@ static jm_status check_pair(const struct form *form, const struct binding *bindi
         output->name, found == OVERLAPPING ? "overlaps" : "may overlap", rule->name);
 }
 
-static jm_status bind_scalars(const struct form *form, const struct binding *binding, jm_number *scalars,
-                              struct failure *failure) {
-    if (form->has_default_program)
+static jm_status bind_scalars(const struct description *description, const struct binding *binding,
+                              jm_number *scalars, struct failure *failure) {
+    if (description->has_default_program)
         scalars[SCALAR_ALPHA] = scalars[SCALAR_BETA] = (jm_number){.kind = JM_INTEGER, .as.integer = 1};
-    for (int i = 0; i < form->scalar_count; i++) {
-        const struct scalar_rule *rule = &form->scalars[i];
+    for (int i = 0; i < description->scalar_count; i++) {
+        const struct scalar_rule *rule = &description->scalars[i];
         const jm_number *value = &binding->scalars[i];
         if (number_class_of(value) != rule->class ||
-            (form->has_default_program && number_is_zero(value) != rule->is_zero))
+            (description->has_default_program && number_is_zero(value) != rule->is_zero))
             return INVALID("scalar number %d differs from its plan in kind, or in being zero", i + 1);
         if (rule->slot != UNUSED_SLOT)
             scalars[rule->slot] = *value;
@@ -112,22 +113,23 @@ static jm_status bind_scalars(const struct form *form, const struct binding *bin
     return JM_OK;
 }
 
-jm_status form_bind(const struct form *form, const struct binding *binding, struct task *task,
-                    struct failure *failure) {
-    for (int i = 0; i < form->operand_count; i++) {
-        const struct operand_rule *rule = &form->operands[i];
+jm_status description_bind(const struct description *description, const struct binding *binding,
+                           struct task *task, struct failure *failure) {
+    for (int i = 0; i < description->operand_count; i++) {
+        const struct operand_rule *rule = &description->operands[i];
         jm_status status = binding_check_buffer(binding, i, rule->name, failure);
         if (status || (status = check_operand(rule, binding->memory[i], binding->offsets[i], failure)))
             return status;
-        if (rule->slot != UNUSED_SLOT && !form->is_empty) {
+        if (rule->slot != UNUSED_SLOT && !description->is_empty) {
             task->memory[rule->slot] = binding->memory[i];
             task->arguments.data[rule->slot] = binding->memory[i]->address + binding->offsets[i];
         }
     }
     int budget = OVERLAP_BUDGET;
-    for (int written = 0; written < form->operand_count && !form->is_empty; written++)
-        for (int other = 0; other < form->operand_count && form->operands[written].written; other++)
-            if (check_pair(form, binding, written, other, &budget, failure))
+    for (int written = 0; written < description->operand_count && !description->is_empty; written++)
+        for (int other = 0; other < description->operand_count && description->operands[written].written;
+             other++)
+            if (check_pair(description, binding, written, other, &budget, failure))
                 return JM_ERROR_INVALID;
-    return bind_scalars(form, binding, task->arguments.scalars, failure);
+    return bind_scalars(description, binding, task->arguments.scalars, failure);
 }

@@ -1,4 +1,4 @@
-/* From a job's description to its form: names, types, and the program. */
+/* From a job's message to its description: names, types, and the program. */
 #include "server/worker/plan/description.h"
 
 #include <inttypes.h>
@@ -109,17 +109,17 @@ static jm_status describe_operand(const Jm__Operand *operand, struct operand_rul
     return JM_OK;
 }
 
-static jm_status describe_values(struct form *form, const Jm__Job *job, const struct binding *binding,
-                                 struct failure *failure) {
-    for (int i = 0; i < form->operand_count; i++) {
-        jm_status status = describe_operand(job->operands[i], &form->operands[i], failure);
-        if (status || (status = binding_check_buffer(binding, i, form->operands[i].name, failure)))
+static jm_status describe_values(struct description *description, const Jm__Job *job,
+                                 const struct binding *binding, struct failure *failure) {
+    for (int i = 0; i < description->operand_count; i++) {
+        jm_status status = describe_operand(job->operands[i], &description->operands[i], failure);
+        if (status || (status = binding_check_buffer(binding, i, description->operands[i].name, failure)))
             return status;
-        form->operands[i].on_device = binding->memory[i]->on_device;
+        description->operands[i].on_device = binding->memory[i]->on_device;
     }
-    for (int i = 0; i < form->scalar_count; i++)
-        form->scalars[i] = (struct scalar_rule){UNUSED_SLOT, number_class_of(&binding->scalars[i]),
-                                                number_is_zero(&binding->scalars[i])};
+    for (int i = 0; i < description->scalar_count; i++)
+        description->scalars[i] = (struct scalar_rule){UNUSED_SLOT, number_class_of(&binding->scalars[i]),
+                                                       number_is_zero(&binding->scalars[i])};
     return JM_OK;
 }
 
@@ -137,64 +137,66 @@ static int find_scalar(const Jm__Job *job, const char *name) {
     return -1;
 }
 
-static jm_status read_product(struct form *form, const Jm__Job *job, const Jm__Operand *a,
+static jm_status read_product(struct description *description, const Jm__Job *job, const Jm__Operand *a,
                               const Jm__Operand *b, struct failure *failure) {
     if (a->n_sizes < 2 || b->n_sizes < 2)
         return INVALID("operand '%s' needs at least 2 dimensions, rows and columns",
                        a->n_sizes < 2 ? "a" : "b");
-    struct problem *problem = &form->problem;
-    form->a = (jm_type)a->type;
-    form->b = (jm_type)b->type;
-    form->precision = (jm_precision)job->precision;
-    problem->sum_type = type_of_sum(form->a, form->b);
-    if (form->a == JM_BOOL || form->b == JM_BOOL)
+    struct problem *problem = &description->problem;
+    description->a = (jm_type)a->type;
+    description->b = (jm_type)b->type;
+    description->precision = (jm_precision)job->precision;
+    problem->sum_type = type_of_sum(description->a, description->b);
+    if (description->a == JM_BOOL || description->b == JM_BOOL)
         return INVALID("operand '%s' is bool, which cannot be multiplied: convert it to u8",
-                       form->a == JM_BOOL ? "a" : "b");
+                       description->a == JM_BOOL ? "a" : "b");
     if (!problem->sum_type)
         return INVALID(
             "operands 'a' (%s) and 'b' (%s) cannot be multiplied: they need one type, or two 8-bit "
             "integers, or two 8-bit floats",
-            type_name(form->a), type_name(form->b));
-    if (form->precision && type_part(form->a) != JM_F32)
+            type_name(description->a), type_name(description->b));
+    if (description->precision && type_part(description->a) != JM_F32)
         return INVALID("precision %s is for f32 and c64, but operand 'a' is %s",
-                       precision_name(form->precision), type_name(form->a));
+                       precision_name(description->precision), type_name(description->a));
     if (job->n_tile && (job->n_tile != 3 || !job->tile[0] || !job->tile[1] || !job->tile[2]))
         return INVALID("a tile needs three sizes above zero: m, n and k");
     for (size_t i = 0; i < job->n_tile; i++)
-        form->tile[i] = job->tile[i];
+        description->tile[i] = job->tile[i];
     problem->is_product = a->sizes[a->n_sizes - 1] > 0;
     return JM_OK;
 }
 
-static void give_slot(struct form *form, const Jm__Job *job, int index, bool is_named,
+static void give_slot(struct description *description, const Jm__Job *job, int index, bool is_named,
                       struct program_source *program) {
     int slot = program->source.operand_count++;
-    form->operands[index].slot = slot;
-    program->operands[slot] = (struct expr_operand){is_named ? form->operands[index].name : NULL,
+    description->operands[index].slot = slot;
+    program->operands[slot] = (struct expr_operand){is_named ? description->operands[index].name : NULL,
                                                     (jm_type)job->operands[index]->type};
 }
 
-static void give_product_slots(struct form *form, const Jm__Job *job, struct program_source *program) {
-    if (!form->problem.is_product)
+static void give_product_slots(struct description *description, const Jm__Job *job,
+                               struct program_source *program) {
+    if (!description->problem.is_product)
         return;
-    give_slot(form, job, find_operand(job, "a"), false, program);
-    give_slot(form, job, find_operand(job, "b"), false, program);
+    give_slot(description, job, find_operand(job, "a"), false, program);
+    give_slot(description, job, find_operand(job, "b"), false, program);
 }
 
-static void use_own_program(struct form *form, const Jm__Job *job, struct program_source *program) {
+static void use_own_program(struct description *description, const Jm__Job *job,
+                            struct program_source *program) {
     program->source.text = job->program;
-    program->source.acc = form->problem.sum_type;
-    program->source.acc_is_zero = form->a && !form->problem.is_product;
-    give_product_slots(form, job, program);
-    for (int i = 0; i < form->operand_count; i++)
-        if (!form->a ||
-            (strcmp(form->operands[i].name, "a") != 0 && strcmp(form->operands[i].name, "b") != 0))
-            give_slot(form, job, i, true, program);
-    for (int i = 0; i < form->scalar_count; i++) {
-        form->scalars[i].slot = i;
-        program->scalars[i] = (struct expr_scalar){job->scalars[i]->name, form->scalars[i].class};
+    program->source.acc = description->problem.sum_type;
+    program->source.acc_is_zero = description->a && !description->problem.is_product;
+    give_product_slots(description, job, program);
+    for (int i = 0; i < description->operand_count; i++)
+        if (!description->a || (strcmp(description->operands[i].name, "a") != 0 &&
+                                strcmp(description->operands[i].name, "b") != 0))
+            give_slot(description, job, i, true, program);
+    for (int i = 0; i < description->scalar_count; i++) {
+        description->scalars[i].slot = i;
+        program->scalars[i] = (struct expr_scalar){job->scalars[i]->name, description->scalars[i].class};
     }
-    program->source.scalar_count = form->scalar_count;
+    program->source.scalar_count = description->scalar_count;
 }
 
 static jm_status check_default_names(const Jm__Job *job, struct failure *failure) {
@@ -214,44 +216,45 @@ static jm_status check_default_names(const Jm__Job *job, struct failure *failure
 }
 
 /* Returns whether the term that this scalar multiplies counts. An absent scalar is 1. */
-static bool give_factor(struct form *form, const Jm__Job *job, const char *name, int slot, bool has_term,
-                        struct program_source *program) {
+static bool give_factor(struct description *description, const Jm__Job *job, const char *name, int slot,
+                        bool has_term, struct program_source *program) {
     int index = find_scalar(job, name);
-    if (!has_term || (index >= 0 && form->scalars[index].is_zero))
+    if (!has_term || (index >= 0 && description->scalars[index].is_zero))
         return false;
     program->scalars[slot] =
-        (struct expr_scalar){name, index < 0 ? NUMBER_NATURAL : form->scalars[index].class};
+        (struct expr_scalar){name, index < 0 ? NUMBER_NATURAL : description->scalars[index].class};
     if (index >= 0)
-        form->scalars[index].slot = slot;
+        description->scalars[index].slot = slot;
     return true;
 }
 
 /* BLAS's rules: a term whose factor is 0 is left out, and its operands are never read. */
-static jm_status use_default_program(struct form *form, const Jm__Job *job, struct program_source *program,
-                                     struct failure *failure) {
+static jm_status use_default_program(struct description *description, const Jm__Job *job,
+                                     struct program_source *program, struct failure *failure) {
     if (check_default_names(job, failure))
         return JM_ERROR_INVALID;
     int c = find_operand(job, "c"), beta = find_scalar(job, "beta");
-    if (c < 0 && beta >= 0 && !form->scalars[beta].is_zero)
+    if (c < 0 && beta >= 0 && !description->scalars[beta].is_zero)
         return INVALID("beta is not 0, but the operand 'c' is not given");
-    bool multiplies = give_factor(form, job, "alpha", SCALAR_ALPHA, form->problem.is_product, program);
-    bool adds = give_factor(form, job, "beta", SCALAR_BETA, c >= 0, program);
+    bool multiplies =
+        give_factor(description, job, "alpha", SCALAR_ALPHA, description->problem.is_product, program);
+    bool adds = give_factor(description, job, "beta", SCALAR_BETA, c >= 0, program);
     static const char *const texts[2][2] = {{"d = 0", "d = beta*c"},
                                             {"d = alpha*acc", "d = alpha*acc + beta*c"}};
-    form->has_default_program = true;
-    form->problem.is_product = multiplies;
+    description->has_default_program = true;
+    description->problem.is_product = multiplies;
     program->source.text = texts[multiplies][adds];
     /* With no multiplication to widen, an s32 sum can go to a wider d by the shortcut. */
-    if (multiplies && !adds && form->problem.sum_type == JM_S32 && find_scalar(job, "alpha") < 0) {
+    if (multiplies && !adds && description->problem.sum_type == JM_S32 && find_scalar(job, "alpha") < 0) {
         program->source.text = "d = acc";
         program->scalars[SCALAR_ALPHA].name = NULL;
     }
-    program->source.acc = multiplies ? form->problem.sum_type : JM_TYPE_NONE;
+    program->source.acc = multiplies ? description->problem.sum_type : JM_TYPE_NONE;
     program->source.scalar_count = 2;
-    give_product_slots(form, job, program);
-    give_slot(form, job, find_operand(job, "d"), true, program);
+    give_product_slots(description, job, program);
+    give_slot(description, job, find_operand(job, "d"), true, program);
     if (adds)
-        give_slot(form, job, c, true, program);
+        give_slot(description, job, c, true, program);
     return JM_OK;
 }
 
@@ -267,17 +270,17 @@ static bool multiplies_in(const struct ir_program *ir, jm_type type) {
     return true;
 }
 
-static enum shortcut find_shortcut(const struct form *form, const struct program_source *program,
-                                   const struct ir_program *ir) {
+static enum shortcut find_shortcut(const struct description *description,
+                                   const struct program_source *program, const struct ir_program *ir) {
     const struct expr_operand *operands = program->operands;
     int count = program->source.operand_count;
-    if (!form->problem.is_product) {
+    if (!description->problem.is_product) {
         bool copies = count == 2 && ir->node_count == 2 && ir->nodes[0].op == IR_LOAD &&
                       ir->read != ir->written && operands[0].type == operands[1].type;
         return copies ? SHORTCUT_COPY : SHORTCUT_NONE;
     }
-    jm_type sum = form->problem.sum_type;
-    if (!form->has_default_program || ir->nodes[ir->node_count - 1].type != sum)
+    jm_type sum = description->problem.sum_type;
+    if (!description->has_default_program || ir->nodes[ir->node_count - 1].type != sum)
         return SHORTCUT_NONE;
     if (operands[SLOT_D].type == JM_BOOL || operands[SLOT_C].type == JM_BOOL)
         return SHORTCUT_NONE;
@@ -287,16 +290,17 @@ static enum shortcut find_shortcut(const struct form *form, const struct program
     return is_alike ? SHORTCUT_SCALE_ADD : SHORTCUT_NONE;
 }
 
-static jm_status compile(struct form *form, struct program_source *program, struct failure *failure) {
+static jm_status compile(struct description *description, struct program_source *program,
+                         struct failure *failure) {
     struct ir_program *typed, *lowered;
     program->source.operands = program->operands;
     program->source.scalars = program->scalars;
     jm_status status = expr_compile(&program->source, &typed, failure);
     if (status)
         return status;
-    struct problem *problem = &form->problem;
+    struct problem *problem = &description->problem;
     problem->sum_type = expr_sum_type(typed, problem->sum_type);
-    problem->shortcut = find_shortcut(form, program, typed);
+    problem->shortcut = find_shortcut(description, program, typed);
     status = ir_lower(typed, &lowered, failure);
     free(typed);
     if (status)
@@ -304,27 +308,28 @@ static jm_status compile(struct form *form, struct program_source *program, stru
     problem->program = lowered;
     problem->operand_count = program->source.operand_count;
     problem->scalar_count = program->source.scalar_count;
-    for (struct operand_rule *rule = form->operands; rule < form->operands + form->operand_count; rule++)
+    for (struct operand_rule *rule = description->operands;
+         rule < description->operands + description->operand_count; rule++)
         rule->written = rule->slot != UNUSED_SLOT && lowered->written >> rule->slot & 1;
     return JM_OK;
 }
 
-static void set_product_options(struct form *form, const Jm__Job *job) {
-    struct problem *problem = &form->problem;
+static void set_product_options(struct description *description, const Jm__Job *job) {
+    struct problem *problem = &description->problem;
     if (!problem->is_product) {
         problem->sum_type = JM_TYPE_NONE;
         return;
     }
-    problem->conjugate_a = job->conjugate_a && type_is_complex(form->a);
-    problem->conjugate_b = job->conjugate_b && type_is_complex(form->b);
-    problem->tile_m = form->tile[0];
-    problem->tile_n = form->tile[1];
-    problem->tile_k = form->tile[2];
+    problem->conjugate_a = job->conjugate_a && type_is_complex(description->a);
+    problem->conjugate_b = job->conjugate_b && type_is_complex(description->b);
+    problem->tile_m = description->tile[0];
+    problem->tile_n = description->tile[1];
+    problem->tile_k = description->tile[2];
 }
 
-static jm_status fill_in(struct form *form, const Jm__Job *job, const struct binding *binding,
+static jm_status fill_in(struct description *description, const Jm__Job *job, const struct binding *binding,
                          struct failure *failure) {
-    jm_status status = describe_values(form, job, binding, failure);
+    jm_status status = describe_values(description, job, binding, failure);
     if (status)
         return status;
     const Jm__Operand *a = NULL, *b = NULL;
@@ -334,7 +339,7 @@ static jm_status fill_in(struct form *form, const Jm__Job *job, const struct bin
             return INVALID("a product needs the operand '%s'", a_index < 0 ? "a" : "b");
         a = job->operands[a_index];
         b = job->operands[b_index];
-        if (read_product(form, job, a, b, failure))
+        if (read_product(description, job, a, b, failure))
             return JM_ERROR_INVALID;
     } else if (!job->program) {
         return INVALID("an apply job needs a program");
@@ -343,39 +348,39 @@ static jm_status fill_in(struct form *form, const Jm__Job *job, const struct bin
     }
 
     struct program_source program = {0};
-    program.source.acc_may_wrap = a && sum_may_wrap(form->a, form->b, a->sizes[a->n_sizes - 1]);
+    program.source.acc_may_wrap = a && sum_may_wrap(description->a, description->b, a->sizes[a->n_sizes - 1]);
     if (job->program)
-        use_own_program(form, job, &program);
+        use_own_program(description, job, &program);
     else
-        status = use_default_program(form, job, &program, failure);
-    if (status || (status = compile(form, &program, failure)) ||
-        (status = form_lay_out(form, job, a, b, failure)))
+        status = use_default_program(description, job, &program, failure);
+    if (status || (status = compile(description, &program, failure)) ||
+        (status = description_lay_out(description, job, a, b, failure)))
         return status;
-    set_product_options(form, job);
-    return form_check_outputs(form, failure);
+    set_product_options(description, job);
+    return description_check_outputs(description, failure);
 }
 
-jm_status form_build(const Jm__Job *job, const struct binding *binding, struct form **form,
-                     struct failure *failure) {
-    *form = calloc(1, sizeof **form + job->n_operands * sizeof(struct operand_rule));
-    if (!*form)
+jm_status description_build(const Jm__Job *job, const struct binding *binding,
+                            struct description **description, struct failure *failure) {
+    *description = calloc(1, sizeof **description + job->n_operands * sizeof(struct operand_rule));
+    if (!*description)
         return FAIL_NO_MEMORY(failure);
-    (*form)->operand_count = (int)job->n_operands;
-    (*form)->scalar_count = (int)job->n_scalars;
-    jm_status status = fill_in(*form, job, binding, failure);
+    (*description)->operand_count = (int)job->n_operands;
+    (*description)->scalar_count = (int)job->n_scalars;
+    jm_status status = fill_in(*description, job, binding, failure);
     if (status) {
-        form_free(*form);
-        *form = NULL;
+        description_free(*description);
+        *description = NULL;
     }
     return status;
 }
 
-void form_free(struct form *form) {
-    if (form)
-        free((void *)form->problem.program);
-    free(form);
+void description_free(struct description *description) {
+    if (description)
+        free((void *)description->problem.program);
+    free(description);
 }
 
-size_t form_bytes(const struct form *form) {
-    return malloc_usable_size((void *)form) + malloc_usable_size((void *)form->problem.program);
+size_t description_bytes(const struct description *description) {
+    return malloc_usable_size((void *)description) + malloc_usable_size((void *)description->problem.program);
 }

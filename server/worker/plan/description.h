@@ -1,5 +1,5 @@
-/* Validation, the one wall between clients. A job's description is checked once and becomes a form; each
- * run's buffers, offsets and scalars are then checked against that form. */
+/* Validation, the one wall between clients. A job's message is checked once and becomes a description; each
+ * run's buffers, offsets and scalars are then checked against that description. */
 #ifndef JM_SERVER_WORKER_PLAN_DESCRIPTION_H
 #define JM_SERVER_WORKER_PLAN_DESCRIPTION_H
 
@@ -25,7 +25,7 @@ struct scalar_rule {
 };
 
 /* The rules are in the job's order. */
-struct form {
+struct description {
     struct problem problem;
     bool is_empty; /* there is nothing to compute, and the problem is not filled in */
     bool has_default_program;
@@ -49,24 +49,24 @@ struct binding {
 jm_status binding_read(const Jm__Job *job, struct binding *binding, struct failure *failure);
 
 /* For a job that has passed message_check_known. */
-jm_status form_build(const Jm__Job *job, const struct binding *binding, struct form **form,
-                     struct failure *failure);
-void form_free(struct form *form);
-size_t form_bytes(const struct form *form);
+jm_status description_build(const Jm__Job *job, const struct binding *binding,
+                            struct description **description, struct failure *failure);
+void description_free(struct description *description);
+size_t description_bytes(const struct description *description);
 
 /* Checks bounds, alignment, writability and overlap, and sets the task's memory and arguments. */
-jm_status form_bind(const struct form *form, const struct binding *binding, struct task *task,
-                    struct failure *failure);
+jm_status description_bind(const struct description *description, const struct binding *binding,
+                           struct task *task, struct failure *failure);
 
-/* For form.c alone. */
+/* For description.c alone. */
 
 jm_status binding_check_buffer(const struct binding *binding, int index, const char *name,
                                struct failure *failure);
 
 /* Sets the problem's sizes and strides from operands whose slots are settled. `a` and `b` may be NULL. */
-jm_status form_lay_out(struct form *form, const Jm__Job *job, const Jm__Operand *a, const Jm__Operand *b,
-                       struct failure *failure);
+jm_status description_lay_out(struct description *description, const Jm__Job *job, const Jm__Operand *a,
+                              const Jm__Operand *b, struct failure *failure);
 
-jm_status form_check_outputs(const struct form *form, struct failure *failure);
+jm_status description_check_outputs(const struct description *description, struct failure *failure);
 
 #endif

@@ -159,21 +159,22 @@ static jm_status choose_quickest(const struct need *need, const struct problem *
     return JM_OK;
 }
 
-jm_status table_choose(const struct form *form, const char *name, const struct kernel **kernel,
+jm_status table_choose(const struct description *description, const char *name, const struct kernel **kernel,
                        char reason[REASON_TEXT], struct failure *failure) {
     *kernel = NULL;
-    struct need need = {form->a, form->b, form->precision, form->tile[0] ? form->tile : NULL, name};
+    struct need need = {description->a, description->b, description->precision,
+                        description->tile[0] ? description->tile : NULL, name};
     if (!is_met(&need))
         return explain_unmet(&need, failure);
-    if (form->is_empty) {
+    if (description->is_empty) {
         snprintf(reason, REASON_TEXT, "the output is empty");
         return JM_OK;
     }
-    if (!form->problem.is_product)
-        need = (struct need){.name = form->a ? NULL : name};
+    if (!description->problem.is_product)
+        need = (struct need){.name = description->a ? NULL : name};
     if (!is_met(&need))
         return explain_unmet(&need, failure);
-    return choose_quickest(&need, &form->problem, kernel, reason, failure);
+    return choose_quickest(&need, &description->problem, kernel, reason, failure);
 }
 
 static void add_combination(Jm__Device *described, const struct kernel *kernel, jm_type result,

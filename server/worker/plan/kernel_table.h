@@ -13,7 +13,7 @@ void table_withdraw(const struct kernel *kernel, const char *why);
 void table_set_inventory(const Jm__Inventory *inventory);
 
 /* Sets *kernel to NULL for an empty job. `name` is the kernel that the job asks for, or NULL. */
-jm_status table_choose(const struct form *form, const char *name, const struct kernel **kernel,
+jm_status table_choose(const struct description *description, const char *name, const struct kernel **kernel,
                        char reason[REASON_TEXT], struct failure *failure);
 
 /* Call it once, after any withdrawals. NULL without memory. */

@@ -8,7 +8,7 @@
 
 enum { CACHE_LINE = 64 };
 
-/* Every queue may keep this much of descriptions, whatever its user's other queues have taken. */
+/* Every queue may keep this much of messages, whatever its user's other queues have taken. */
 enum { ALLOWANCE_BYTES = 32 << 10 };
 
 /* Eviction spares this many plans that were used lately before it takes one all the same. */
@@ -29,10 +29,10 @@ static void evict(struct plan *plan) {
         backend.forget(plan->prepared);
     charge(plan, -plan->charged_bytes);
     list_remove(&plan->ready);
-    form_free(plan->form);
+    description_free(plan->description);
     free(plan->failure);
     plan->prepared = NULL;
-    plan->form = NULL;
+    plan->description = NULL;
     plan->failure = NULL;
 }
 
@@ -63,17 +63,17 @@ static jm_status make_room(const struct client *client, uint64_t bytes, struct f
 }
 
 static uint32_t kept_bytes(const struct plan *plan) {
-    return sizeof *plan + plan->description_bytes;
+    return sizeof *plan + plan->message_bytes;
 }
 
 static void destroy(struct plan *plan) {
     evict(plan);
     if (plan->is_uncharged)
         plan->queue->uncharged_bytes -= kept_bytes(plan);
-    else if (plan->description)
+    else if (plan->message)
         account_charge(plan->queue->client, RESOURCE_BOOKKEEPING, -(int64_t)kept_bytes(plan));
     queue_release(plan->queue);
-    free(plan->description);
+    free(plan->message);
     free(plan);
 }
 
@@ -85,7 +85,7 @@ void plan_release(struct plan *plan) {
 static void compile(struct background_work *chore) {
     struct plan *plan = OWNER(chore, struct plan, chore);
     plan->failure->code =
-        backend.prepare(plan->kernel, &plan->form->problem, true, &plan->prepared, plan->failure);
+        backend.prepare(plan->kernel, &plan->description->problem, true, &plan->prepared, plan->failure);
 }
 
 static void on_compiled(struct background_work *chore) {
@@ -102,16 +102,17 @@ static void on_compiled(struct background_work *chore) {
         destroy(plan);
 }
 
-/* For a plan that has just got its form. What the back end will take is not known beforehand, so one plan
- * may pass the limit by that much. */
+/* For a plan that has just got its description. What the back end will take is not known beforehand, so one
+ * plan may pass the limit by that much. */
 static jm_status prepare(struct plan *plan, struct failure *failure) {
-    size_t bytes = sizeof *plan + form_bytes(plan->form);
+    size_t bytes = sizeof *plan + description_bytes(plan->description);
     if (make_room(plan->queue->client, bytes, failure))
         return JM_ERROR_LIMIT;
     charge(plan, (int64_t)bytes);
     if (!plan->kernel)
         return JM_OK;
-    jm_status status = backend.prepare(plan->kernel, &plan->form->problem, false, &plan->prepared, failure);
+    jm_status status =
+        backend.prepare(plan->kernel, &plan->description->problem, false, &plan->prepared, failure);
     if (status == JM_OK)
         charge_prepared(plan);
     if (status != JM_PENDING)
@@ -131,33 +132,33 @@ jm_status plan_create(struct queue *queue, const Jm__Job *job, const struct bind
     plan->references = 1;
     plan->queue = queue_hold(queue);
     struct task trial;
-    jm_status status = form_build(job, binding, &plan->form, failure);
-    if (status || (status = form_bind(plan->form, binding, &trial, failure)) ||
-        (status = table_choose(plan->form, job->kernel, &plan->kernel, reason, failure)) ||
+    jm_status status = description_build(job, binding, &plan->description, failure);
+    if (status || (status = description_bind(plan->description, binding, &trial, failure)) ||
+        (status = table_choose(plan->description, job->kernel, &plan->kernel, reason, failure)) ||
         (status = prepare(plan, failure))) {
         destroy(plan);
         return status;
     }
-    plan->written = plan->form->problem.program->written;
+    plan->written = plan->description->problem.program->written;
     *created = plan;
     return JM_OK;
 }
 
-/* The job's own buffers may be gone, and a form needs only to know their kinds. */
-static jm_status rebuild_form(struct plan *plan, const Jm__Job *job, struct failure *failure) {
+/* The job's own buffers may be gone, and a description needs only to know their kinds. */
+static jm_status describe_again(struct plan *plan, const Jm__Job *job, struct failure *failure) {
     static struct memory kinds[] = {{.on_device = false}, {.on_device = true}};
     struct binding binding;
     for (size_t i = 0; i < job->n_operands; i++)
         binding.memory[i] = &kinds[plan->on_device >> i & 1];
     jm_status status = binding_read(job, &binding, failure);
-    return status ? status : form_build(job, &binding, &plan->form, failure);
+    return status ? status : description_build(job, &binding, &plan->description, failure);
 }
 
 jm_status plan_restore(struct plan *plan, struct failure *failure) {
-    Jm__Job *job = jm__job__unpack(NULL, plan->description_bytes, plan->description);
+    Jm__Job *job = jm__job__unpack(NULL, plan->message_bytes, plan->message);
     if (!job)
         return FAIL_NO_MEMORY(failure);
-    jm_status status = rebuild_form(plan, job, failure);
+    jm_status status = describe_again(plan, job, failure);
     jm__job__free_unpacked(job, NULL);
     if (status || (status = prepare(plan, failure)))
         evict(plan);
@@ -166,18 +167,18 @@ jm_status plan_restore(struct plan *plan, struct failure *failure) {
     return status;
 }
 
-static bool describe(struct plan *plan, const Jm__Job *job) {
+static bool keep_message(struct plan *plan, const Jm__Job *job) {
     struct queue *queue = plan->queue;
-    plan->description_bytes = jm__job__get_packed_size(job);
+    plan->message_bytes = jm__job__get_packed_size(job);
     bool is_free = queue->uncharged_bytes + kept_bytes(plan) <= ALLOWANCE_BYTES;
     /* The last quarter is for the tables of buffers, which cannot be done without. */
     uint64_t needed = kept_bytes(plan) + limits.of[RESOURCE_BOOKKEEPING].each / 4;
     if ((!is_free && account_room(queue->client, RESOURCE_BOOKKEEPING) < needed) ||
-        !(plan->description = malloc(plan->description_bytes)))
+        !(plan->message = malloc(plan->message_bytes)))
         return false;
-    jm__job__pack(job, plan->description);
-    for (int i = 0; i < plan->form->operand_count; i++)
-        plan->on_device |= (uint32_t)plan->form->operands[i].on_device << i;
+    jm__job__pack(job, plan->message);
+    for (int i = 0; i < plan->description->operand_count; i++)
+        plan->on_device |= (uint32_t)plan->description->operands[i].on_device << i;
     plan->is_uncharged = is_free;
     if (is_free)
         queue->uncharged_bytes += kept_bytes(plan);
@@ -199,7 +200,7 @@ bool plan_keep(struct plan *plan, uint32_t id, const Jm__Job *job) {
     if (!queue->plans && !(queue->plans = calloc(MAX_PLANS, sizeof *queue->plans)))
         return false;
     drop(queue, id);
-    if (!describe(plan, job))
+    if (!keep_message(plan, job))
         return false;
     queue->plans[id] = plan;
     plan->references++;
@@ -218,11 +219,12 @@ static void prefetch(const void *start, size_t size) {
 }
 
 static void prefetch_state(const struct plan *plan) {
-    const struct form *form = plan->form;
-    if (!form)
+    const struct description *description = plan->description;
+    if (!description)
         return;
-    prefetch(&form->is_empty, (const char *)&form->operands[SLOT_D + 1] - (const char *)&form->is_empty);
-    __builtin_prefetch(&form->problem.operand_count);
+    prefetch(&description->is_empty,
+             (const char *)&description->operands[SLOT_D + 1] - (const char *)&description->is_empty);
+    __builtin_prefetch(&description->problem.operand_count);
     if (!plan->is_compiling)
         prefetch(plan->prepared, PREPARED_HOT_BYTES);
 }

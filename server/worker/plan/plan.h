@@ -1,5 +1,5 @@
 /* A job validated, given a kernel and prepared once, for any number of runs on one queue.
- * To make room, an idle plan is evicted: only the job's description stays, from which it is made again. */
+ * To make room, an idle plan is evicted: only the job's message stays, from which it is made again. */
 #ifndef JM_SERVER_WORKER_PLAN_PLAN_H
 #define JM_SERVER_WORKER_PLAN_PLAN_H
 
@@ -11,23 +11,23 @@ struct queue;
 struct plan {
     int references; /* the queue's table and the runs in flight */
     bool is_compiling;
-    bool was_used;               /* since eviction last passed it over */
-    uint32_t written;            /* the program's, kept at hand */
-    uint32_t successor;          /* an id */
-    struct form *form;           /* NULL while it is evicted */
-    const struct kernel *kernel; /* NULL if there is nothing to compute */
+    bool was_used;                   /* since eviction last passed it over */
+    uint32_t written;                /* the program's, kept at hand */
+    uint32_t successor;              /* an id */
+    struct description *description; /* NULL while it is evicted */
+    const struct kernel *kernel;     /* NULL if there is nothing to compute */
     void *prepared;
     struct failure *failure; /* set while it compiles, and afterwards if that failed */
     struct queue *queue;
     struct background_work chore;
-    int64_t charged_bytes; /* for the form and the back end's state */
+    int64_t charged_bytes; /* for the description and the back end's state */
 
     /* Of a kept plan. */
     struct link ready; /* among its user's ready_plans */
-    uint8_t *description;
-    uint32_t description_bytes;
+    uint8_t *message;  /* the job as it came, packed */
+    uint32_t message_bytes;
     uint32_t on_device; /* bit i: the job's operand i */
-    bool is_uncharged;  /* the description is within its queue's allowance */
+    bool is_uncharged;  /* the message is within its queue's allowance */
 };
 
 /* Checks the whole job, with this binding, and starts any compile. */

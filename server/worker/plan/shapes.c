@@ -149,20 +149,20 @@ static void place_operand(const Jm__Operand *given, const struct operand_rule *r
         axes[ROWS].strides[rule->slot] = 1;
 }
 
-jm_status form_lay_out(struct form *form, const Jm__Job *job, const Jm__Operand *a, const Jm__Operand *b,
-                       struct failure *failure) {
+jm_status description_lay_out(struct description *description, const Jm__Job *job, const Jm__Operand *a,
+                              const Jm__Operand *b, struct failure *failure) {
     int first_written = 0;
-    while (!form->operands[first_written].written)
+    while (!description->operands[first_written].written)
         first_written++;
     const Jm__Operand *output = job->operands[first_written];
     if (a && check_product(a, b, output, failure))
         return JM_ERROR_INVALID;
-    for (int i = 0; i < form->operand_count; i++)
+    for (int i = 0; i < description->operand_count; i++)
         if (!(a && (job->operands[i] == a || job->operands[i] == b)) &&
-            check_element_wise(job->operands[i], form->operands[i].written, output, failure))
+            check_element_wise(job->operands[i], description->operands[i].written, output, failure))
             return JM_ERROR_INVALID;
-    form->is_empty = form->operands[first_written].extent.high == 0;
-    if (form->is_empty)
+    description->is_empty = description->operands[first_written].extent.high == 0;
+    if (description->is_empty)
         return JM_OK;
 
     struct axis axes[JM_MAX_RANK] = {0};
@@ -173,11 +173,11 @@ jm_status form_lay_out(struct form *form, const Jm__Job *job, const Jm__Operand 
             return FAIL(failure, JM_ERROR_INVALID, "operand '%s' is written, but overlaps itself",
                         output->name);
     }
-    struct problem *problem = &form->problem;
-    for (int i = 0; i < form->operand_count; i++)
-        if (form->operands[i].slot != UNUSED_SLOT)
-            place_operand(job->operands[i], &form->operands[i], &problem->operands[form->operands[i].slot],
-                          axes);
+    struct problem *problem = &description->problem;
+    for (int i = 0; i < description->operand_count; i++)
+        if (description->operands[i].slot != UNUSED_SLOT)
+            place_operand(job->operands[i], &description->operands[i],
+                          &problem->operands[description->operands[i].slot], axes);
     problem->k = a && problem->is_product ? size_along(a, COLUMNS) : 0;
     set_dimensions(problem, axes);
     return JM_OK;

@@ -97,14 +97,14 @@ jm_status run_add(struct queue *queue, struct plan *plan, const struct binding *
         return FAIL_NO_MEMORY(failure);
     memset(run, 0, offsetof(struct run, task.memory));
     struct task *task = &run->task;
-    jm_status status = form_bind(plan->form, binding, task, failure);
+    jm_status status = description_bind(plan->description, binding, task, failure);
     if (status) {
         free(run);
         return status;
     }
     run->plan = plan;
     plan->references++;
-    task->problem = &plan->form->problem;
+    task->problem = &plan->description->problem;
     task->kernel = plan->kernel;
     run->is_exhausted = !task->kernel;
     for (int slot = 0; task->kernel && slot < task->problem->operand_count; slot++) {

@@ -60,25 +60,26 @@ static uint64_t run_to_end(struct run *run, struct failure *failure) {
 }
 
 jm_status own_job_run(struct own_job *job, const struct kernel *kernel, struct failure *failure) {
-    struct form *form;
+    struct description *description;
     struct run run = {0};
     char reason[REASON_TEXT];
-    jm_status status = form_build(&job->job, &job->binding, &form, failure);
+    jm_status status = description_build(&job->job, &job->binding, &description, failure);
     if (!status)
-        status = form_bind(form, &job->binding, &run.task, failure);
+        status = description_bind(description, &job->binding, &run.task, failure);
     if (!status && !kernel)
-        status = table_choose(form, NULL, &kernel, reason, failure);
-    else if (!status && backend.estimate(kernel, &form->problem, reason) < 0)
+        status = table_choose(description, NULL, &kernel, reason, failure);
+    else if (!status && backend.estimate(kernel, &description->problem, reason) < 0)
         status = JM_PENDING;
-    if (!status && !(status = backend.prepare(kernel, &form->problem, true, &run.task.prepared, failure))) {
+    if (!status &&
+        !(status = backend.prepare(kernel, &description->problem, true, &run.task.prepared, failure))) {
         for (size_t i = 0; i < job->job.n_operands; i++)
             job->binding.memory[i]->version = memory_next_version();
-        run.task.problem = &form->problem;
+        run.task.problem = &description->problem;
         run.task.kernel = kernel;
         job->run_ns = run_to_end(&run, failure);
         backend.forget(run.task.prepared);
         status = run.status;
     }
-    form_free(form);
+    description_free(description);
     return status;
 }
