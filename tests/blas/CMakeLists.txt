@@ -7,7 +7,7 @@ if(JM_TEST_BLAS)
   set_target_properties(test_blas_exceptions PROPERTIES ENABLE_EXPORTS ON)
 endif()
 
-jm_add_test(blas_choice SOURCES test_choice.c ${PROJECT_SOURCE_DIR}/client/blas/level3/choice.c LIBRARIES jm_types m)
+jm_add_test(blas_choice SOURCES test_choice.c ${PROJECT_SOURCE_DIR}/client/blas/interpose/choice.c LIBRARIES jm_types m)
 target_include_directories(test_blas_choice PRIVATE ${PROJECT_SOURCE_DIR}/client/include)
 target_link_options(test_blas_choice PRIVATE -Wl,--wrap=clock_gettime)
 

@@ -6,8 +6,8 @@
 
 #include <cmocka.h>
 
+#include "client/blas/interpose/choice.h"
 #include "client/blas/interpose/own.h"
-#include "client/blas/level3/choice.h"
 #include "client/blas/runtime/copy_threads.h"
 #include "client/blas/runtime/link.h"
 #include "client/blas/runtime/settings.h"

@@ -1,5 +1,5 @@
 /* The floating-point flags and traps of offloaded calls, with the least staging so that there are many
- * panels. */
+ * slices. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -42,54 +42,55 @@ struct trial {
     int flags;
 };
 
-struct form {
+struct variant {
     gemm *function;
     bool narrow, pairs, a_by_rows;
     int m; /* libjmblas turns the product round if this exceeds N */
     int row, depth;
 };
 
-static const struct form plain = {dgemm_, false, false, false, M, ROW, DEPTH};
+static const struct variant plain = {dgemm_, false, false, false, M, ROW, DEPTH};
 static double a[2 * 2 * M * K], b[2 * K * N], c[2 * 2 * M * N];
 
-static void put(struct form form, void *array, int index, double value) {
-    for (int part = 0; part <= form.pairs; part++)
-        if (form.narrow)
-            ((float *)array)[(index << form.pairs) + part] = part ? 0 : (float)value;
+static void put(struct variant variant, void *array, int index, double value) {
+    for (int part = 0; part <= variant.pairs; part++)
+        if (variant.narrow)
+            ((float *)array)[(index << variant.pairs) + part] = part ? 0 : (float)value;
         else
-            ((double *)array)[(index << form.pairs) + part] = part ? 0 : value;
+            ((double *)array)[(index << variant.pairs) + part] = part ? 0 : value;
 }
 
-static int flags_from(struct form form, struct trial trial, int traps) {
-    int m = form.m, n = N, k = K;
+static int flags_from(struct variant variant, struct trial trial, int traps) {
+    int m = variant.m, n = N, k = K;
     double alpha[2], beta[2];
-    put(form, alpha, 0, trial.alpha);
-    put(form, beta, 0, trial.beta);
+    put(variant, alpha, 0, trial.alpha);
+    put(variant, beta, 0, trial.beta);
     for (int i = 0; i < m * k; i++)
-        put(form, a, i, trial.fill);
+        put(variant, a, i, trial.fill);
     for (int i = 0; i < k * n; i++)
-        put(form, b, i, trial.fill);
+        put(variant, b, i, trial.fill);
     for (int i = 0; i < m * n; i++)
-        put(form, c, i, trial.fill);
-    put(form, a, form.a_by_rows ? form.row * k + form.depth : form.depth * m + form.row, trial.a);
-    put(form, b, COLUMN * k + form.depth, trial.b);
-    put(form, c, COLUMN * m + form.row, trial.c);
+        put(variant, c, i, trial.fill);
+    put(variant, a, variant.a_by_rows ? variant.row * k + variant.depth : variant.depth * m + variant.row,
+        trial.a);
+    put(variant, b, COLUMN * k + variant.depth, trial.b);
+    put(variant, c, COLUMN * m + variant.row, trial.c);
     submitted = 0;
     feclearexcept(FE_ALL_EXCEPT);
     feenableexcept(traps);
-    form.function(form.a_by_rows ? "T" : "N", "N", &m, &n, &k, alpha, a, form.a_by_rows ? &k : &m, b, &k,
-                  beta, c, &m);
+    variant.function(variant.a_by_rows ? "T" : "N", "N", &m, &n, &k, alpha, a, variant.a_by_rows ? &k : &m, b,
+                     &k, beta, c, &m);
     int flags = fetestexcept(FE_ALL_EXCEPT);
     fedisableexcept(traps);
     return flags;
 }
 
-static void expect_flags(struct form form, const struct trial *trials, size_t count) {
+static void expect_flags(struct variant variant, const struct trial *trials, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        int flags = flags_from(form, trials[i], 0);
+        int flags = flags_from(variant, trials[i], 0);
         if (flags != trials[i].flags || !submitted)
             fail_msg("trial %zu, narrow %d, pairs %d, by rows %d, m %d: flags %#x after %d jobs", i,
-                     form.narrow, form.pairs, form.a_by_rows, form.m, flags, submitted);
+                     variant.narrow, variant.pairs, variant.a_by_rows, variant.m, flags, submitted);
     }
 }
 
@@ -98,11 +99,11 @@ static void flags_are_those_of_the_arithmetic(void **state) {
     static gemm *const functions[] = {dgemm_, sgemm_, zgemm_, cgemm_};
     for (int i = 0; i < 12; i++) {
         int layout = i / 4;
-        struct form form = {
+        struct variant variant = {
             functions[i % 4],  i & 1, i & 2, layout == 1, layout == 2 ? 2 * M : M, layout ? 5 + i : ROW,
             layout ? i : DEPTH};
-        double huge = form.narrow ? 0x1p100 : 0x1p800, tiny = 1 / huge,
-               denormal = form.narrow ? 0x1p-140 : 0x1p-1060;
+        double huge = variant.narrow ? 0x1p100 : 0x1p800, tiny = 1 / huge,
+               denormal = variant.narrow ? 0x1p-140 : 0x1p-1060;
         const struct trial trials[] = {
             {1, 1, 1, 1, 1, 1, 0},
             {0.1, 0.1, 1, 1, 0, 0.1, FE_INEXACT},
@@ -120,7 +121,7 @@ static void flags_are_those_of_the_arithmetic(void **state) {
             {tiny, 1, 0, tiny, 0, 0, UNDERFLOWED},
             {denormal, 1, 0, 1, 0, 0, 0},
         };
-        expect_flags(form, trials, sizeof trials / sizeof *trials);
+        expect_flags(variant, trials, sizeof trials / sizeof *trials);
     }
     /* In a complex product, an infinity also meets an imaginary 0. */
     const struct trial real[] = {{INFINITY, 1, 1, 1, 1, 1, 0},
@@ -132,14 +133,14 @@ static void flags_are_those_of_the_arithmetic(void **state) {
 static void every_place_in_a_short_line_counts(void **state) {
     (void)state;
     float x[20], one = 1, zero = 0, y[20], result;
-    for (int k = 1, unit = 1; k <= 20; k++)
+    for (int k = 1, single = 1; k <= 20; k++)
         for (int place = 0; place < k; place++) {
             for (int i = 0; i < k; i++) {
                 x[i] = i == place ? FLT_MAX : 0;
                 y[i] = 2;
             }
             feclearexcept(FE_ALL_EXCEPT);
-            sgemm_("T", "N", &unit, &unit, &k, &one, x, &k, y, &k, &zero, &result, &unit);
+            sgemm_("T", "N", &single, &single, &k, &one, x, &k, y, &k, &zero, &result, &single);
             assert_int_equal(fetestexcept(FE_ALL_EXCEPT), OVERFLOWED);
         }
 }

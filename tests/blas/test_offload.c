@@ -1,4 +1,4 @@
-/* libjmblas with offload forced and the least staging, so that small matrices are cut up in every way.
+/* libjmblas with offload forced and the least staging, so that small matrices are sliced in every way.
  * The entries are small integers, which makes each result exact, whatever the order of its sum. */
 #include <setjmp.h>
 #include <stdarg.h>

@@ -45,7 +45,7 @@ static bool read_matrix(const struct call *call, const void *data, int64_t pitch
     bool by_rows = (call->order == CBLAS_ROW_MAJOR) != (trans != AS_STORED);
     bool conjugate = trans == ADJOINT && type_is_complex(type);
     *matrix = (struct matrix){(char *)data, type, by_rows, conjugate, rows, columns, pitch};
-    return trans >= 0 && rows >= 0 && columns >= 0 && pitch >= larger(1, line_length(matrix));
+    return trans >= 0 && rows >= 0 && columns >= 0 && pitch >= MAX(1, line_length(matrix));
 }
 
 static bool read_triangle(const struct call *call, int trans, struct product *product) {

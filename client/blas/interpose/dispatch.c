@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "client/blas/interpose/choice.h"
 #include "client/blas/interpose/own.h"
-#include "client/blas/level3/choice.h"
 #include "client/blas/level3/offload.h"
 #include "client/blas/runtime/copy_threads.h"
 #include "client/blas/runtime/environment.h"
@@ -49,13 +49,17 @@ static enum route route_for(const struct call *call, unsigned environment, struc
     return settings.forced ? SENT_FORCED : choose(call->origin, product);
 }
 
+static void fall_back(const void *origin, const struct product *part) {
+    own_product(*(const struct origin *)origin, part);
+}
+
 /* Returns `wish` if the daemon did all the work. */
 static enum route run_on_daemon(struct origin origin, const struct product *product, enum route wish,
                                 unsigned *exceptions) {
     uint64_t started = now_ns();
     if (!link_acquire())
         return KEPT_NO_DAEMON;
-    *exceptions = offload(origin, product);
+    *exceptions = offload(product, (struct fallback){fall_back, &origin});
     bool failed = link_has_failed();
     if (link_release() && !failed)
         choice_learn(product, ON_DAEMON, started);

@@ -17,7 +17,7 @@ struct copy {
 
 /* Stores round the cache, which saves reading the destination. memcpy does so only for far longer runs. */
 static void stream(char *to, const char *from, size_t bytes) {
-    size_t done = (size_t)smaller((int64_t)(-(uintptr_t)to % CACHE_LINE), (int64_t)bytes);
+    size_t done = MIN(-(uintptr_t)to % CACHE_LINE, bytes);
     memcpy(to, from, done);
     for (; done + CACHE_LINE <= bytes; done += CACHE_LINE) {
         _mm_prefetch(from + done + PAGE, _MM_HINT_T1); /* the processor's own stops at each page's end */
@@ -87,7 +87,7 @@ static void copy_share(const void *argument, int share, int shares) {
 
 int shares_for(const struct matrix *matrix) {
     int64_t bytes = matrix->rows * matrix->columns * type_size(matrix->type);
-    return bytes ? (int)smaller(line_count(matrix), 1 + bytes / SHARE_BYTES) : 0;
+    return bytes ? (int)MIN(line_count(matrix), 1 + bytes / SHARE_BYTES) : 0;
 }
 
 void copy_out(const struct product *product, const struct matrix *result) {
@@ -100,7 +100,7 @@ void copy_out(const struct product *product, const struct matrix *result) {
 
 enum { NEAR_BYTES = 4 * CACHE_LINE };
 
-struct intake {
+struct copy_in_task {
     const struct matrix *staged, *source;
     atomic_int *reach;
 };
@@ -145,18 +145,18 @@ static inline AVX2 int reach_of(struct extremes extremes, bool narrow) {
     uint16_t least[PLACES], greatest[PLACES];
     memcpy(least, &extremes.least, sizeof least);
     memcpy(greatest, &extremes.greatest, sizeof greatest);
-    int step = narrow ? 2 : 4, fraction_bits = narrow ? 8 : 5,
+    int stride = narrow ? 2 : 4, fraction_bits = narrow ? 8 : 5,
         bias = (narrow ? FLT_MAX_EXP : DBL_MAX_EXP) - 1;
-    int64_t reach = 0;
-    for (int i = step - 1; i < PLACES; i += step)
-        reach = larger(reach,
-                       larger(bias - (least[i] >> fraction_bits), (greatest[i] >> fraction_bits) + 1 - bias));
-    return (int)reach;
+    int reach = 0;
+    for (int i = stride - 1; i < PLACES; i += stride)
+        reach =
+            MAX(reach, MAX(bias - (least[i] >> fraction_bits), (greatest[i] >> fraction_bits) + 1 - bias));
+    return reach;
 }
 
 static AVX2 void stage_share(const void *argument, int share, int shares) {
-    const struct intake *intake = argument;
-    const struct matrix *staged = intake->staged, *source = intake->source;
+    const struct copy_in_task *task = argument;
+    const struct matrix *staged = task->staged, *source = task->source;
     bool narrow = type_part(source->type) == JM_F32;
     int64_t lines = line_count(source), size = type_size(source->type);
     struct extremes extremes = {.least = _mm256_set1_epi16(-1)};
@@ -164,8 +164,8 @@ static AVX2 void stage_share(const void *argument, int share, int shares) {
         stage_line(staged->data + line * staged->pitch * size, source->data + line * source->pitch * size,
                    line_length(source) * size, narrow, &extremes);
     _mm_sfence();
-    int reach = reach_of(extremes, narrow), known = *intake->reach;
-    while (known < reach && !atomic_compare_exchange_weak(intake->reach, &known, reach))
+    int reach = reach_of(extremes, narrow), known = *task->reach;
+    while (known < reach && !atomic_compare_exchange_weak(task->reach, &known, reach))
         continue;
 }
 
@@ -175,7 +175,7 @@ int copy_in(const struct matrix *staged, const struct matrix *source) {
         return DBL_MAX_EXP;
     }
     atomic_int reach = 0;
-    copy_threads_run(stage_share, &(struct intake){staged, source, &reach}, shares_for(source));
+    copy_threads_run(stage_share, &(struct copy_in_task){staged, source, &reach}, shares_for(source));
     return reach;
 }
 
@@ -189,8 +189,8 @@ struct pages {
 static void fault_share(const void *argument, int share, int shares) {
     (void)shares;
     const struct pages *pages = argument;
-    int64_t start = (int64_t)share * HUGE_PAGE - pages->lead, end = smaller(start + HUGE_PAGE, pages->bytes);
-    start = larger(start, 0);
+    int64_t start = (int64_t)share * HUGE_PAGE - pages->lead, end = MIN(start + HUGE_PAGE, pages->bytes);
+    start = MAX(start, 0);
     madvise(pages->first + start, (size_t)(end - start), MADV_POPULATE_WRITE);
 }
 
@@ -201,5 +201,5 @@ void fault_in(const struct matrix *matrix) {
     int64_t offset = (int64_t)((uintptr_t)matrix->data % PAGE);
     char *first = matrix->data - offset;
     struct pages pages = {first, offset + bytes, (int64_t)((uintptr_t)first % HUGE_PAGE)};
-    copy_threads_run(fault_share, &pages, (int)((pages.lead + pages.bytes + HUGE_PAGE - 1) / HUGE_PAGE));
+    copy_threads_run(fault_share, &pages, (int)divide_up(pages.lead + pages.bytes, HUGE_PAGE));
 }

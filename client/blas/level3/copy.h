@@ -4,7 +4,7 @@
 
 #include "client/blas/level3/product.h"
 
-/* Into how many shares to cut a pass over the matrix; at most one for each line. */
+/* Into how many shares to divide a pass over the matrix; at most one for each line. */
 int shares_for(const struct matrix *matrix);
 
 /* Returns the values' reach: an r such that each but 0 lies from 2^-r to 2^r in magnitude. With a denormal,

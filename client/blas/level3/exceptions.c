@@ -17,8 +17,9 @@ struct format {
 
 static struct format format_of(bool narrow) {
     int fraction = (narrow ? FLT_MANT_DIG : DBL_MANT_DIG) - 1;
-    uint64_t unit = UINT64_C(1) << fraction, infinity = unit * (2 * (narrow ? FLT_MAX_EXP : DBL_MAX_EXP) - 1);
-    return (struct format){unit, infinity, infinity + unit / 2};
+    uint64_t least = UINT64_C(1) << fraction,
+             infinity = least * (2 * (narrow ? FLT_MAX_EXP : DBL_MAX_EXP) - 1);
+    return (struct format){least, infinity, infinity + least / 2};
 }
 
 static bool is_narrow(const struct matrix *matrix) {
@@ -64,10 +65,8 @@ static void survey_share(const void *argument, int share, int shares) {
             if (bits < floor)
                 continue;
             struct survey *row = &surveying->rows[first + (part.by_rows ? line : i >> pairs)];
-            if (bits > row->greatest)
-                row->greatest = bits;
-            if (-bits > row->minus_least)
-                row->minus_least = -bits;
+            row->greatest = MAX(row->greatest, bits);
+            row->minus_least = MAX(row->minus_least, -bits);
             if (bits > format.infinity && bits < format.quiet_nan) /* signalling */
                 exceptions_flag(INVALID);
         }
@@ -76,8 +75,7 @@ static void survey_share(const void *argument, int share, int shares) {
 
 /* A share reads some part of every column, and a short part is slow to read. */
 static void survey_rows(struct matrix matrix, uint64_t floor, struct survey *rows) {
-    int shares =
-        (int)smaller(shares_for(&matrix), matrix.by_rows ? matrix.rows : 1 + matrix.rows / SHORTEST_RUN);
+    int shares = (int)MIN(shares_for(&matrix), matrix.by_rows ? matrix.rows : 1 + matrix.rows / SHORTEST_RUN);
     copy_threads_run(survey_share, &(struct surveying){matrix, floor, rows}, shares);
 }
 
@@ -121,9 +119,7 @@ static void judge_share(const void *argument, int share, int shares) {
                 continue;
             uint64_t input = judging->alpha;
             if (judging->lines)
-                input =
-                    (uint64_t)larger((int64_t)input, larger((int64_t)judging->lines[line].greatest,
-                                                            (int64_t)judging->places[i >> pairs].greatest));
+                input = MAX(input, MAX(judging->lines[line].greatest, judging->places[i >> pairs].greatest));
             findings |= input < format.infinity ? OVERFLOW | INEXACT : 0;
             findings |= input <= format.infinity && bits > format.infinity ? INVALID : 0;
         }
@@ -150,7 +146,7 @@ static unsigned judge(const struct audit *audit, struct range rows, struct range
     return findings;
 }
 
-bool audit_panel(struct audit *audit, struct range rows, struct range columns, const struct matrix *values) {
+bool audit_slice(struct audit *audit, struct range rows, struct range columns, const struct matrix *values) {
     audit->has_results = true;
     if (is_tame(audit))
         return true;
@@ -191,7 +187,7 @@ static void multiply_least_terms(const struct product *block) {
     double alpha = fmax(fabs(creal(block->alpha)), fabs(cimag(block->alpha)));
     struct range rows = {0, block->c.rows}, columns = {0, block->c.columns};
     for (int64_t start = 0; start < block->a.columns; start += SURVEYED_AT_ONCE) {
-        struct range depth = {start, smaller(SURVEYED_AT_ONCE, block->a.columns - start)};
+        struct range depth = {start, MIN(SURVEYED_AT_ONCE, block->a.columns - start)};
         struct survey of_a[SURVEYED_AT_ONCE] = {0}, of_b[SURVEYED_AT_ONCE] = {0};
         survey_rows(transposed(submatrix(block->a, rows, depth)), 1, of_a);
         survey_rows(submatrix(block->b, depth, columns), 1, of_b);
@@ -205,7 +201,7 @@ static void multiply_least_terms(const struct product *block) {
 static void sum_first_terms(const struct product *block) {
     bool narrow = is_narrow(&block->a);
     double sum = 0;
-    for (int64_t i = 0; i < smaller(SAMPLED_TERMS, block->a.columns); i++) {
+    for (int64_t i = 0; i < MIN(SAMPLED_TERMS, block->a.columns); i++) {
         double x = real_at(block->a.data + byte_offset(&block->a, 0, i), narrow);
         double y = real_at(block->b.data + byte_offset(&block->b, i, 0), narrow);
         sum = rounded(sum + rounded(x * y, narrow), narrow);

@@ -13,7 +13,7 @@ struct audit {
 
 /* `values` is alpha*a*b for those rows and columns of the block. Sets the thread's flags for overflow and
  * invalid operations. Returns false if there is no memory to tell. */
-bool audit_panel(struct audit *audit, struct range rows, struct range columns, const struct matrix *values);
+bool audit_slice(struct audit *audit, struct range rows, struct range columns, const struct matrix *values);
 
 /* Sets those for underflow and rounding, and frees the audit's memory. */
 void audit_end(struct audit *audit);

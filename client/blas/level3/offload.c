@@ -1,6 +1,5 @@
 #include "client/blas/level3/offload.h"
 
-#include "client/blas/interpose/own.h"
 #include "client/blas/level3/copy.h"
 #include "client/blas/level3/exceptions.h"
 #include "client/blas/runtime/environment.h"
@@ -8,9 +7,9 @@
 
 enum {
     LINE_ALIGNMENT = 128,     /* bytes; suits every device's fastest loads */
-    PANELS_WANTED = 16,       /* the first's upload and the last's download overlap nothing */
-    PANEL_GRAIN = 256,        /* columns; a whole number of any kernel's tiles */
-    SMALLEST_PIECE = 4 << 20, /* bytes; less does not repay a job */
+    SLICES_WANTED = 16,       /* the first's upload and the last's download overlap nothing */
+    SLICE_GRAIN = 256,        /* columns; a whole number of any kernel's tiles */
+    SMALLEST_SLICE = 4 << 20, /* bytes; less does not repay a job */
 };
 
 /* A matrix in a jm buffer. Its data is set only in staging. */
@@ -22,14 +21,14 @@ struct placed {
 
 struct lane {
     jm_ticket ticket;     /* of its unfinished job, or 0 */
-    struct range columns; /* of that job's panel; none for an upload */
+    struct range columns; /* of that job's slice; none for an upload */
     struct matrix result;
 };
 
 struct pipeline {
-    struct origin origin;
+    struct fallback fallback;
     struct product block;
-    struct placed resident; /* the block's a; it has no buffer if a goes with the only panel */
+    struct placed resident; /* the block's a; it has no buffer if a goes with the only slice */
     struct lane lanes[LANES];
     int next_lane;
     struct audit audit;
@@ -37,12 +36,8 @@ struct pipeline {
 
 /* Layout */
 
-static int64_t round_up(int64_t value, int64_t multiple) {
-    return (value + multiple - 1) / multiple * multiple;
-}
-
 static int64_t padded_bytes(int64_t elements, jm_type type) {
-    return round_up(larger(1, elements) * type_size(type), LINE_ALIGNMENT);
+    return round_up(MAX(1, elements) * type_size(type), LINE_ALIGNMENT);
 }
 
 static int64_t footprint(const struct matrix *matrix) {
@@ -59,7 +54,8 @@ static struct placed place(jm_buffer *buffer, int64_t offset, struct matrix like
 static struct placed stage(struct pipeline *pipeline, jm_buffer *staging, int64_t offset,
                            const struct matrix *source) {
     struct placed staged = place(staging, offset, *source);
-    pipeline->audit.reach = (int)larger(pipeline->audit.reach, copy_in(&staged.matrix, source));
+    int reach = copy_in(&staged.matrix, source);
+    pipeline->audit.reach = MAX(pipeline->audit.reach, reach);
     return staged;
 }
 
@@ -84,8 +80,8 @@ static jm_operand operand(const char *name, struct placed placed) {
     return (jm_operand){name, tensor};
 }
 
-/* The rows that a panel has in the block's part of c. */
-static struct range panel_rows(const struct product *block, struct range columns) {
+/* The rows that a slice has in the block's part of c. */
+static struct range slice_rows(const struct product *block, struct range columns) {
     int64_t start = block->part == PART_LOWER ? columns.start : 0;
     int64_t end = block->part == PART_UPPER ? columns.start + columns.count : block->c.rows;
     return (struct range){start, end - start};
@@ -93,11 +89,11 @@ static struct range panel_rows(const struct product *block, struct range columns
 
 /* Finishing */
 
-/* Brings a panel of c up to date: from `result`, or if that is NULL with the program's own BLAS. */
+/* Brings a slice of c up to date: from `result`, or if that is NULL by the fallback. */
 static void settle(struct pipeline *pipeline, struct range columns, const struct matrix *result) {
     const struct product *block = &pipeline->block;
-    struct range rows = panel_rows(block, columns), parts[2] = {rows};
-    if (result && columns.count && !audit_panel(&pipeline->audit, rows, columns, result))
+    struct range rows = slice_rows(block, columns), parts[2] = {rows};
+    if (result && columns.count && !audit_slice(&pipeline->audit, rows, columns, result))
         result = NULL;
     if (block->part != PART_ALL) { /* the square on the diagonal, and the rectangle beside it */
         parts[0] = columns;
@@ -111,7 +107,7 @@ static void settle(struct pipeline *pipeline, struct range columns, const struct
             struct matrix values = submatrix(*result, within, (struct range){0, columns.count});
             copy_out(&part, &values);
         } else {
-            own_product(pipeline->origin, &part);
+            pipeline->fallback.multiply(pipeline->fallback.context, &part);
         }
     }
 }
@@ -146,7 +142,7 @@ static bool submit(struct pipeline *pipeline, int lane, jm_job job) {
     return true;
 }
 
-static void upload_a(struct pipeline *pipeline, int64_t piece_bytes) {
+static void upload_a(struct pipeline *pipeline, int64_t lane_bytes) {
     const struct matrix *a = &pipeline->block.a;
     jm_buffer *buffer = link_resident(footprint(a));
     if (!buffer)
@@ -154,15 +150,15 @@ static void upload_a(struct pipeline *pipeline, int64_t piece_bytes) {
     pipeline->resident = place(buffer, 0, *a);
     struct matrix from = a->by_rows ? *a : transposed(*a);
     struct placed to = flipped_if(!a->by_rows, pipeline->resident);
-    int64_t step = larger(1, piece_bytes / padded_bytes(from.columns, from.type));
+    int64_t step = MAX(1, lane_bytes / padded_bytes(from.columns, from.type));
     for (int64_t row = 0; row < from.rows; row += step) {
-        struct range rows = {row, smaller(step, from.rows - row)};
-        struct matrix piece = submatrix(from, rows, (struct range){0, from.columns});
+        struct range rows = {row, MIN(step, from.rows - row)};
+        struct matrix slice = submatrix(from, rows, (struct range){0, from.columns});
         int lane = take_lane(pipeline);
-        jm_buffer *staging = link_staging(lane, piece_bytes);
+        jm_buffer *staging = link_staging(lane, lane_bytes);
         if (!staging)
             break;
-        jm_operand operands[] = {operand("x", stage(pipeline, staging, 0, &piece)),
+        jm_operand operands[] = {operand("x", stage(pipeline, staging, 0, &slice)),
                                  operand("y", placed_rows(to, rows))};
         submit(pipeline, lane,
                (jm_job){.kind = JM_APPLY, .program = "y = x", .operands = operands, .operand_count = 2});
@@ -188,57 +184,57 @@ static bool submit_product(struct pipeline *pipeline, int lane, struct placed a,
                            .conjugate_b = right.matrix.conjugate});
 }
 
-/* A lane holds a panel's result, then its b, then a if that is not resident. */
-static bool start_panel(struct pipeline *pipeline, struct range columns, int64_t piece_bytes) {
+/* A lane holds a slice's result, then its b, then a if that is not resident. */
+static bool start_slice(struct pipeline *pipeline, struct range columns, int64_t lane_bytes) {
     int lane = take_lane(pipeline);
-    jm_buffer *staging = link_staging(lane, piece_bytes);
+    jm_buffer *staging = link_staging(lane, lane_bytes);
     if (!staging)
         return false;
-    struct range rows = panel_rows(&pipeline->block, columns);
-    struct product panel = product_block(pipeline->block, rows, columns);
-    struct placed d = place(staging, 0, panel.c), a, b;
+    struct range rows = slice_rows(&pipeline->block, columns);
+    struct product slice = product_block(pipeline->block, rows, columns);
+    struct placed d = place(staging, 0, slice.c), a, b;
     bool resident = pipeline->resident.buffer;
     if (resident && pipeline->block.part != PART_ALL) {
         b = flipped_if(true, placed_rows(pipeline->resident, columns));
-        b.matrix.conjugate = panel.b.conjugate;
+        b.matrix.conjugate = slice.b.conjugate;
     } else {
-        b = stage(pipeline, staging, footprint(&panel.c), &panel.b);
+        b = stage(pipeline, staging, footprint(&slice.c), &slice.b);
     }
     a = resident ? placed_rows(pipeline->resident, rows)
-                 : stage(pipeline, staging, footprint(&panel.c) + footprint(&panel.b), &panel.a);
+                 : stage(pipeline, staging, footprint(&slice.c) + footprint(&slice.b), &slice.a);
     pipeline->lanes[lane] = (struct lane){.columns = columns, .result = d.matrix};
     return submit_product(pipeline, lane, a, b, d);
 }
 
-/* Cutting */
+/* Slicing */
 
-static int64_t panel_bytes(const struct product *block, int64_t width) {
+static int64_t slice_bytes(const struct product *block, int64_t width) {
     struct matrix b = block->b, c = block->c;
     b.columns = c.columns = width;
     return footprint(&b) + footprint(&c);
 }
 
-static int64_t panel_width(const struct product *block) {
-    int64_t width = round_up(larger(1, block->c.columns / PANELS_WANTED), PANEL_GRAIN);
-    while (width < block->c.columns && panel_bytes(block, width) < SMALLEST_PIECE)
+static int64_t slice_width(const struct product *block) {
+    int64_t width = round_up(MAX(1, block->c.columns / SLICES_WANTED), SLICE_GRAIN);
+    while (width < block->c.columns && slice_bytes(block, width) < SMALLEST_SLICE)
         width *= 2;
-    while (width > 1 && panel_bytes(block, width) > link_staging_limit())
+    while (width > 1 && slice_bytes(block, width) > link_staging_limit())
         width /= 2;
-    return smaller(width, block->c.columns);
+    return MIN(width, block->c.columns);
 }
 
-static void run_block(struct origin origin, struct product block) {
-    struct pipeline pipeline = {.origin = origin, .block = block, .audit.block = &block};
-    int64_t width = panel_width(&block), piece_bytes = panel_bytes(&block, width);
-    int64_t bytes_with_a = piece_bytes + footprint(&block.a);
+static void run_block(struct fallback fallback, struct product block) {
+    struct pipeline pipeline = {.fallback = fallback, .block = block, .audit.block = &block};
+    int64_t width = slice_width(&block), lane_bytes = slice_bytes(&block, width);
+    int64_t bytes_with_a = lane_bytes + footprint(&block.a);
     if (width == block.c.columns && bytes_with_a <= link_staging_limit())
-        piece_bytes = bytes_with_a;
+        lane_bytes = bytes_with_a;
     else
-        upload_a(&pipeline, piece_bytes);
+        upload_a(&pipeline, lane_bytes);
     struct range columns = {0};
     do {
-        columns.count = smaller(width, block.c.columns - columns.start);
-        if (!start_panel(&pipeline, columns, piece_bytes))
+        columns.count = MIN(width, block.c.columns - columns.start);
+        if (!start_slice(&pipeline, columns, lane_bytes))
             settle(&pipeline, columns, NULL);
         columns.start += columns.count;
     } while (columns.start < block.c.columns);
@@ -247,10 +243,10 @@ static void run_block(struct origin origin, struct product block) {
 }
 
 /* Halves the product until its a fits on the device, and a line of each operand in a lane. */
-static void cut(struct origin origin, struct product product, int64_t longest) {
+static void run_blocks(struct fallback fallback, struct product product, int64_t longest) {
     int64_t m = product.c.rows, n = product.c.columns, k = product.a.columns;
     if (link_has_failed()) {
-        own_product(origin, &product);
+        fallback.multiply(fallback.context, &product);
     } else if (k > longest) {
         struct product first = product, second = product;
         first.a.columns = first.b.rows = round_up(k / 2, LINE_ALIGNMENT);
@@ -258,23 +254,23 @@ static void cut(struct origin origin, struct product product, int64_t longest) {
         second.a = submatrix(product.a, (struct range){0, m}, rest);
         second.b = submatrix(product.b, rest, (struct range){0, n});
         second.beta = 1;
-        cut(origin, first, longest);
-        cut(origin, second, longest);
+        run_blocks(fallback, first, longest);
+        run_blocks(fallback, second, longest);
     } else if (m > longest) {
         struct range top = {0, m / 2}, bottom = {m / 2, m - m / 2}, all = {0, n};
         bool whole = product.part == PART_ALL;
-        cut(origin, product_block(product, top, whole ? all : top), longest);
-        cut(origin, product_block(product, bottom, whole ? all : bottom), longest);
+        run_blocks(fallback, product_block(product, top, whole ? all : top), longest);
+        run_blocks(fallback, product_block(product, bottom, whole ? all : bottom), longest);
         if (product.part == PART_UPPER)
-            cut(origin, product_block(product, top, bottom), longest);
+            run_blocks(fallback, product_block(product, top, bottom), longest);
         if (product.part == PART_LOWER)
-            cut(origin, product_block(product, bottom, top), longest);
+            run_blocks(fallback, product_block(product, bottom, top), longest);
     } else {
-        run_block(origin, product);
+        run_block(fallback, product);
     }
 }
 
-unsigned offload(struct origin origin, const struct product *product) {
+unsigned offload(const struct product *product, struct fallback fallback) {
     int64_t elements = link_resident_limit() / type_size(product->c.type);
     int64_t longest = 0;
     for (int64_t side = LINE_ALIGNMENT; side * side <= elements; side += LINE_ALIGNMENT)
@@ -283,6 +279,6 @@ unsigned offload(struct origin origin, const struct product *product) {
     if (product->beta == 0)
         fault_in(&product->c);
     bool a_is_larger = product->c.rows > product->c.columns;
-    cut(origin, a_is_larger ? product_transposed(*product) : *product, longest);
+    run_blocks(fallback, a_is_larger ? product_transposed(*product) : *product, longest);
     return exceptions_take();
 }

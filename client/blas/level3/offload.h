@@ -1,15 +1,21 @@
 /* Runs a product on the daemon through bounded staging.
  *
- * The product is cut into blocks. A block's a is uploaded once and stays on the device; then its b and c
- * pass through the lanes in panels of columns. The daemon never sees the program's c: a panel reaches it,
- * together with beta, only once its job has succeeded. So any other panel can still be done from scratch. */
+ * The product is divided into blocks. A block's a is uploaded once and stays on the device; then its b and c
+ * pass through the lanes in slices of columns. The daemon never sees the program's c: a slice reaches it,
+ * together with beta, only once its job has succeeded. So any other slice can still be done from scratch. */
 #ifndef JM_BLAS_LEVEL3_OFFLOAD_H
 #define JM_BLAS_LEVEL3_OFFLOAD_H
 
-#include "client/blas/interpose/call.h"
+#include "client/blas/level3/product.h"
 
-/* The caller has acquired the link; if that fails, the program's own BLAS finishes the work.
+/* Does a part of the product in this process. */
+struct fallback {
+    void (*multiply)(const void *context, const struct product *part);
+    const void *context;
+};
+
+/* The caller has acquired the link; if that fails, the fallback finishes the work.
  * Returns the floating-point exceptions that the product gives rise to. */
-unsigned offload(struct origin origin, const struct product *product);
+unsigned offload(const struct product *product, struct fallback fallback);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include <complex.h>
 
+#include "proto/arithmetic.h"
 #include "proto/types.h"
 
 struct range {
@@ -26,14 +27,6 @@ struct product {
     enum part part; /* for a triangle, b is a's transpose */
     bool hermitian; /* c's diagonal is real */
 };
-
-static inline int64_t smaller(int64_t x, int64_t y) {
-    return x < y ? x : y;
-}
-
-static inline int64_t larger(int64_t x, int64_t y) {
-    return x > y ? x : y;
-}
 
 static inline int64_t line_count(const struct matrix *matrix) {
     return matrix->by_rows ? matrix->rows : matrix->columns;

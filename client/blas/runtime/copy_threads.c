@@ -10,6 +10,7 @@
 
 #include "client/blas/runtime/environment.h"
 #include "client/blas/runtime/settings.h"
+#include "proto/arithmetic.h"
 #include "proto/clock.h"
 
 /* More threads than this find no more memory bandwidth. */
@@ -19,7 +20,7 @@ enum { MOST_THREADS = 16 };
 #define LINGER_NS MILLISECOND
 #define LAST_SHARE_NS (200 * MICROSECOND)
 
-static struct crew {
+static struct copy_threads {
     sem_t wakes, finished;
     int helpers;
     atomic_int sleepers; /* for whom `wakes` has not been posted */
@@ -29,20 +30,19 @@ static struct crew {
     int shares;
     atomic_int unclaimed, unfinished;
     atomic_uint exceptions;
-} crew;
+} threads;
 
 int copy_threads_size(void) {
-    int cores = settings.cores - settings.cores / 8; /* the daemon needs some too */
-    return cores < MOST_THREADS ? cores : MOST_THREADS;
+    return MIN(settings.cores - settings.cores / 8, MOST_THREADS); /* the daemon needs some cores too */
 }
 
 static bool take_share(void) {
-    for (int left = crew.unclaimed; left > 0;)
-        if (atomic_compare_exchange_weak(&crew.unclaimed, &left, left - 1)) {
-            crew.task(crew.argument, crew.shares - left, crew.shares);
-            crew.exceptions |= exceptions_take();
-            if (--crew.unfinished == 0)
-                sem_post(&crew.finished);
+    for (int left = threads.unclaimed; left > 0;)
+        if (atomic_compare_exchange_weak(&threads.unclaimed, &left, left - 1)) {
+            threads.task(threads.argument, threads.shares - left, threads.shares);
+            threads.exceptions |= exceptions_take();
+            if (--threads.unfinished == 0)
+                sem_post(&threads.finished);
             return true;
         }
     return false;
@@ -58,21 +58,21 @@ static void *help(void *unused) {
                 active = now_ns();
             else
                 sched_yield();
-        crew.sleepers++;
-        sem_wait(&crew.wakes);
+        threads.sleepers++;
+        sem_wait(&threads.wakes);
     }
     return unused;
 }
 
 /* The program's signals go to its own threads. If a helper cannot start, the others do its part. */
-static void hire(int helpers) {
+static void start_helpers(int helpers) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    while (crew.helpers < helpers && pthread_create(&thread, NULL, help, NULL) == 0) {
+    while (threads.helpers < helpers && pthread_create(&thread, NULL, help, NULL) == 0) {
         pthread_detach(thread);
-        crew.helpers++;
+        threads.helpers++;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
@@ -80,27 +80,27 @@ static void hire(int helpers) {
 void copy_threads_run(copy_threads_task *task, const void *argument, int shares) {
     if (!shares)
         return;
-    crew.task = task;
-    crew.argument = argument;
-    crew.shares = shares;
-    crew.unfinished = shares;
-    crew.unclaimed = shares;
-    int wanted = (shares < copy_threads_size() ? shares : copy_threads_size()) - 1;
-    if (crew.helpers < wanted)
-        hire(wanted);
-    for (; crew.helpers - crew.sleepers < wanted && crew.sleepers > 0; crew.sleepers--)
-        sem_post(&crew.wakes);
+    threads.task = task;
+    threads.argument = argument;
+    threads.shares = shares;
+    threads.unfinished = shares;
+    threads.unclaimed = shares;
+    int wanted = MIN(shares, copy_threads_size()) - 1;
+    if (threads.helpers < wanted)
+        start_helpers(wanted);
+    for (; threads.helpers - threads.sleepers < wanted && threads.sleepers > 0; threads.sleepers--)
+        sem_post(&threads.wakes);
     while (take_share())
         continue;
-    for (uint64_t idle = now_ns(); crew.unfinished > 0 && now_ns() - idle < LAST_SHARE_NS;)
+    for (uint64_t idle = now_ns(); threads.unfinished > 0 && now_ns() - idle < LAST_SHARE_NS;)
         _mm_pause();
-    while (sem_wait(&crew.finished))
+    while (sem_wait(&threads.finished))
         continue;
-    exceptions_flag(atomic_exchange(&crew.exceptions, 0));
+    exceptions_flag(atomic_exchange(&threads.exceptions, 0));
 }
 
 void copy_threads_reset(void) {
-    crew = (struct crew){0};
-    sem_init(&crew.wakes, 0, 0);
-    sem_init(&crew.finished, 0, 0);
+    threads = (struct copy_threads){0};
+    sem_init(&threads.wakes, 0, 0);
+    sem_init(&threads.finished, 0, 0);
 }

@@ -1,15 +1,18 @@
 #include "client/blas/runtime/link.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
 #include "client/blas/runtime/settings.h"
-#include "client/blas/runtime/tally.h"
+#include "proto/arithmetic.h"
 #include "proto/clock.h"
 
 enum { SMALLEST_BUFFER = 64 << 10, RESIDENT_PER_STAGING = 4 };
 
 /* The program's BLAS takes over within 2 s of silence. A daemon that has been silent gets only a glance. */
 enum { SILENCE_MS = 1500, GLANCE_MS = 25 };
+
+struct link_latest link_latest;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t next_attempt;
@@ -27,7 +30,7 @@ bool link_check(jm_status status) {
     if (status && !state.failed) {
         state.failed = true;
         was_silent = status == JM_PENDING;
-        tally_error(jm_error());
+        snprintf(link_latest.error, sizeof link_latest.error, "%s", jm_error());
     }
     return !status;
 }
@@ -60,7 +63,7 @@ static void connect_to_daemon(void) {
         was_silent = false;
     }
     if (connect_within(SILENCE_MS))
-        tally_device(link_device()->name);
+        snprintf(link_latest.device, sizeof link_latest.device, "%s", link_device()->name);
 }
 
 bool link_acquire(void) {
@@ -110,7 +113,7 @@ static uint64_t outgrow(jm_buffer **buffer, int64_t bytes, int64_t limit) {
     int64_t size = SMALLEST_BUFFER;
     while (size < bytes)
         size *= 2;
-    return (uint64_t)smaller(size, limit);
+    return (uint64_t)MIN(size, limit);
 }
 
 jm_buffer *link_staging(int lane, int64_t bytes) {
@@ -131,4 +134,5 @@ jm_buffer *link_resident(int64_t bytes) {
 void link_forget(void) {
     pthread_mutex_init(&lock, NULL);
     state = (struct state){0};
+    link_latest = (struct link_latest){0};
 }

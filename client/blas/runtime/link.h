@@ -9,6 +9,9 @@
 /* A lane is a queue with its share of the staging. One is filled or emptied while the others run. */
 enum { LANES = 4 };
 
+/* For the log. It outlasts a connection. */
+extern struct link_latest { char device[64], error[512]; } link_latest;
+
 /* Connects if need be, and gives this thread sole use of the link. False if no daemon is available. */
 bool link_acquire(void);
 

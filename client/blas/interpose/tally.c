@@ -1,4 +1,4 @@
-#include "client/blas/runtime/tally.h"
+#include "client/blas/interpose/tally.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client/blas/runtime/environment.h"
+#include "client/blas/runtime/link.h"
 #include "client/blas/runtime/settings.h"
 
 static const char *const reasons[ROUTE_COUNT] = {
@@ -23,30 +24,17 @@ static const char *const reasons[ROUTE_COUNT] = {
     [KEPT_AFTER_FAILURE] = "the daemon failed during the call",
 };
 
-static struct {
-    struct total {
-        _Atomic uint64_t calls, flops;
-    } totals[ROUTINE_COUNT][ROUTE_COUNT];
-    char device[64], error[512];
-} tally;
+static struct total { _Atomic uint64_t calls, flops; } totals[ROUTINE_COUNT][ROUTE_COUNT];
 
 void tally_call(enum routine routine, enum route route, double flops) {
     if (!settings.log)
         return;
-    tally.totals[routine][route].calls++;
-    tally.totals[routine][route].flops += (uint64_t)flops;
-}
-
-void tally_device(const char *name) {
-    snprintf(tally.device, sizeof tally.device, "%s", name);
-}
-
-void tally_error(const char *sentence) {
-    snprintf(tally.error, sizeof tally.error, "%s", sentence);
+    totals[routine][route].calls++;
+    totals[routine][route].flops += (uint64_t)flops;
 }
 
 void tally_clear(void) {
-    memset(&tally, 0, sizeof tally);
+    memset(totals, 0, sizeof totals);
 }
 
 __attribute__((destructor)) static void print_tally(void) {
@@ -55,14 +43,14 @@ __attribute__((destructor)) static void print_tally(void) {
     unsigned environment = environment_swap(DEFAULT_ENVIRONMENT);
     for (int routine = 0; routine < ROUTINE_COUNT; routine++)
         for (int route = 0; route < ROUTE_COUNT; route++) {
-            const struct total *total = &tally.totals[routine][route];
+            const struct total *total = &totals[routine][route];
             uint64_t calls = total->calls;
             if (calls)
                 fprintf(stderr, "jmblas[%d]: %s: %" PRIu64 " call%s, %.3f Gflop, to %s: %s\n", getpid(),
                         routines[routine].name, calls, calls == 1 ? "" : "s", (double)total->flops * 1e-9,
-                        route <= SENT_FORCED ? tally.device : "own BLAS", reasons[route]);
+                        route <= SENT_FORCED ? link_latest.device : "own BLAS", reasons[route]);
         }
-    if (*tally.error)
-        fprintf(stderr, "jmblas[%d]: last error: %s\n", getpid(), tally.error);
+    if (*link_latest.error)
+        fprintf(stderr, "jmblas[%d]: last error: %s\n", getpid(), link_latest.error);
     environment_swap(environment);
 }

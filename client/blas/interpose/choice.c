@@ -1,4 +1,4 @@
-#include "client/blas/level3/choice.h"
+#include "client/blas/interpose/choice.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -98,8 +98,8 @@ static double probe_own_rate(struct origin origin, jm_type type) {
 
 static struct record *record_of(const struct product *product, enum place place) {
     double flops = fmax(1, product_flops(product));
-    int size = (int)smaller(ilogb(flops), SIZE_CLASSES - 1);
-    int shape = (int)smaller(ilogb(fmax(1, flops / fmax(1, product_bytes(product)))), SHAPE_CLASSES - 1);
+    int size = MIN(ilogb(flops), SIZE_CLASSES - 1);
+    int shape = MIN(ilogb(fmax(1, flops / fmax(1, product_bytes(product)))), SHAPE_CLASSES - 1);
     jm_type type = product->c.type;
     struct record *record = &records[type_part(type) == JM_F32][type_is_complex(type)][size][shape][place];
     if (now_ns() > record->expiry)

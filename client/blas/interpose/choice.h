@@ -1,8 +1,8 @@
 /* Decides whether the daemon would be faster: from estimates at first, then from the times of like calls. */
-#ifndef JM_BLAS_LEVEL3_CHOICE_H
-#define JM_BLAS_LEVEL3_CHOICE_H
+#ifndef JM_BLAS_INTERPOSE_CHOICE_H
+#define JM_BLAS_INTERPOSE_CHOICE_H
 
-#include "client/blas/runtime/tally.h"
+#include "client/blas/interpose/tally.h"
 
 enum place { IN_PROCESS, ON_DAEMON, PLACE_COUNT };
 

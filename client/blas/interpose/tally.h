@@ -1,6 +1,6 @@
 /* Where calls went and why, printed at exit if JM_BLAS_LOG is set. */
-#ifndef JM_BLAS_RUNTIME_TALLY_H
-#define JM_BLAS_RUNTIME_TALLY_H
+#ifndef JM_BLAS_INTERPOSE_TALLY_H
+#define JM_BLAS_INTERPOSE_TALLY_H
 
 #include "client/blas/interpose/call.h"
 
@@ -23,11 +23,6 @@ enum route {
 };
 
 void tally_call(enum routine routine, enum route route, double flops);
-
-/* The latest of each is kept. The caller holds the link's lock. */
-void tally_device(const char *name);
-void tally_error(const char *sentence);
-
 void tally_clear(void);
 
 #endif
