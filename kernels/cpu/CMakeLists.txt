@@ -6,7 +6,7 @@ set(avx2_sources vector/vnni.c)
 set(avx512_sources vector/vnni.c vector/bf16.c)
 
 add_library(jm_cpu_kernels STATIC
-  blocking.c direct.c interpreter.c interpreter_compile.c matrix.c pace.c pacing.c pack.c product.c work.c)
+  apply.c blocking.c direct.c driver.c interpreter.c interpreter_compile.c matrix.c pace.c pacing.c pack.c product.c)
 target_compile_options(jm_cpu_kernels PRIVATE -fno-strict-aliasing)
 target_link_libraries(jm_cpu_kernels PUBLIC jm_expr jm_types mvec m)
 

@@ -9,7 +9,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-enum { WORD = 4, PREFETCHES_PER_STEP = 2 };
+enum { WORD = 4, PREFETCHES_PER_ROUND = 2 };
 enum product { BF16, UNSIGNED_UNSIGNED, UNSIGNED_SIGNED, SIGNED_UNSIGNED, SIGNED_SIGNED };
 
 struct tile_config {
@@ -79,7 +79,7 @@ static void configure(const struct tile_product *tile) {
 
 /* a is used again for the next columns, so b and the sums are streamed past it, to leave it in L1. */
 INLINE void multiply_tiles(const struct tile_product *tile, enum product product, bool tall, bool wide) {
-    const ptrdiff_t a_pitch = tile->a_pitch, b_pitch = tile->b_pitch, step = tile->tile_words;
+    const ptrdiff_t a_pitch = tile->a_pitch, b_pitch = tile->b_pitch, depth = tile->tile_words;
     const ptrdiff_t right = (ptrdiff_t)tile->tile_columns * WORD, below = tile->tile_rows * a_pitch;
     if (tile->from)
         FOR_SUMS(TILE_STREAM, tile->from, tile->from_pitch);
@@ -88,7 +88,7 @@ INLINE void multiply_tiles(const struct tile_product *tile, enum product product
 
     const char *a = tile->a, *b = tile->b;
     const char *const *ahead = tile->ahead, *const *ahead_end = tile->ahead_end;
-    for (ptrdiff_t left = tile->words; left > 0; left -= step, a += step * WORD, b += step * b_pitch) {
+    for (ptrdiff_t left = tile->words; left > 0; left -= depth, a += depth * WORD, b += depth * b_pitch) {
         TILE_STREAM(6, b, b_pitch);
         TILE_LOAD(4, a, a_pitch);
         MULTIPLY(product, 0, 4, 6)
@@ -102,7 +102,7 @@ INLINE void multiply_tiles(const struct tile_product *tile, enum product product
         }
         if (tall && wide)
             MULTIPLY(product, 3, 5, 7)
-        for (int i = 0; i < PREFETCHES_PER_STEP && ahead != ahead_end; i++)
+        for (int i = 0; i < PREFETCHES_PER_ROUND && ahead != ahead_end; i++)
             prefetch_run(*ahead++);
     }
     FOR_SUMS(TILE_STORE, tile->to, tile->to_pitch);

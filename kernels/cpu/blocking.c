@@ -1,13 +1,13 @@
-/* Chooses how to cut up a job: tries a few dozen ways, and takes the one that a rough model finds quickest.
+/* Chooses how to divide a job: tries a few dozen ways, and takes the one that a rough model finds quickest.
  * Costs are in cycles. */
 #include <math.h>
 #include <stdlib.h>
 
-#include "kernels/cpu/plan.h"
+#include "kernels/cpu/nest.h"
 
 enum {
-    STEP_CYCLES = 5000000, /* the longest that a thread goes without looking for more urgent work */
-    UNIT_CYCLES = 25000,   /* below this, claiming a unit would show */
+    PASS_CYCLES = 5000000, /* the longest that a thread goes without looking for more urgent work */
+    ITEM_CYCLES = 25000,   /* below this, claiming an item would show */
     SHARED_CYCLES = 30000, /* a job shorter than this is not worth a second thread */
     THREAD_CYCLES = 6000,  /* nor is a share shorter than this */
     SHORT_CYCLES = 500000, /* a job this short ends before a sleeping dispatcher would have paid off */
@@ -16,7 +16,7 @@ enum {
     CROSSING_ROWS = 48 /* a strip that is transposed should take whole cache lines and whole vectors */
 };
 
-/* Threads do not keep pace: the last ends about this share of a unit after the average. */
+/* Threads do not keep pace: the last ends about this share of an item after the average. */
 #define STRAGGLING 0.45
 
 struct search {
@@ -37,22 +37,22 @@ static int threads_for(const struct machine *machine, double cycles) {
     return (int)fmin(cycles / THREAD_CYCLES, is_short ? machine->short_job_threads : machine->threads);
 }
 
-/* Groups blocks into units, and times the job. Large units leave threads idle at the end. */
-static void schedule_units(struct blocking *blocking, double block_cycles, int threads) {
+/* Groups blocks into items, and times the job. Large items leave threads idle at the end. */
+static void schedule_items(struct blocking *blocking, double block_cycles, int threads) {
     struct schedule *schedule = &blocking->schedule;
-    blocking->blocks_per_unit = blocking->k_parts > 1 ? 1 : most(1, (int64_t)(UNIT_CYCLES / block_cycles));
-    blocking->blocks_per_unit = least(blocking->blocks_per_unit, most(1, blocking->blocks / threads));
-    schedule->units = pieces(blocking->blocks, blocking->blocks_per_unit) * blocking->k_parts;
-    schedule->threads = (int)least(threads, schedule->units);
-    double unit_cycles = block_cycles * (double)blocking->blocks_per_unit / blocking->k_parts;
-    double rounds = (double)pieces(schedule->units, threads) + (schedule->threads > 1 ? STRAGGLING : 0);
+    blocking->blocks_per_item = blocking->k_parts > 1 ? 1 : MAX(1, (int64_t)(ITEM_CYCLES / block_cycles));
+    blocking->blocks_per_item = MIN(blocking->blocks_per_item, MAX(1, blocking->blocks / threads));
+    schedule->items = divide_up(blocking->blocks, blocking->blocks_per_item) * blocking->k_parts;
+    schedule->threads = (int)MIN(threads, schedule->items);
+    double item_cycles = block_cycles * (double)blocking->blocks_per_item / blocking->k_parts;
+    double rounds = (double)divide_up(schedule->items, threads) + (schedule->threads > 1 ? STRAGGLING : 0);
     schedule->seconds =
-        (rounds * unit_cycles + (schedule->threads > 1 ? THREAD_CYCLES : 0)) / CYCLES_PER_SECOND;
+        (rounds * item_cycles + (schedule->threads > 1 ? THREAD_CYCLES : 0)) / CYCLES_PER_SECOND;
 }
 
 static void count_blocks(struct blocking *blocking, const struct problem *problem) {
-    blocking->row_blocks = pieces(blocking->m, blocking->block_rows);
-    blocking->column_blocks = pieces(blocking->n, blocking->block_columns);
+    blocking->row_blocks = divide_up(blocking->m, blocking->block_rows);
+    blocking->column_blocks = divide_up(blocking->n, blocking->block_columns);
     blocking->blocks = blocking->row_blocks * blocking->column_blocks * problem->batch_count;
 }
 
@@ -64,14 +64,14 @@ void block_apply(struct blocking *blocking, const struct machine *machine, const
     blocking->n = transposed ? problem->m : problem->n;
     double cycles = cost * (double)(problem->m * problem->n * problem->batch_count);
     int threads = threads_for(machine, cycles);
-    double block_cycles = fmin(threads == 1 ? cycles : cycles / (2 * threads), 8.0 * UNIT_CYCLES);
-    int64_t elements = round_up(most(1, (int64_t)(block_cycles / cost)), 4 * VECTOR_GRAIN);
+    double block_cycles = fmin(threads == 1 ? cycles : cycles / (2 * threads), 8.0 * ITEM_CYCLES);
+    int64_t elements = round_up(MAX(1, (int64_t)(block_cycles / cost)), 4 * VECTOR_GRAIN);
     /* An operand that lies the other way needs many rows at once. */
     bool crosses = blocking->m >= VECTOR_GRAIN && program_crosses(problem, transposed);
-    blocking->block_columns = (int)least(blocking->n, crosses ? least(elements, 256) : elements);
-    blocking->block_rows = (int)least(blocking->m, pieces(elements, blocking->block_columns));
+    blocking->block_columns = (int)MIN(blocking->n, crosses ? MIN(elements, 256) : elements);
+    blocking->block_rows = (int)MIN(blocking->m, divide_up(elements, blocking->block_columns));
     count_blocks(blocking, problem);
-    schedule_units(blocking, cost * blocking->block_rows * blocking->block_columns + 200, threads);
+    schedule_items(blocking, cost * blocking->block_rows * blocking->block_columns + 200, threads);
 }
 
 static struct packer packer_for(const struct engine *engine, const struct problem *problem, bool transposed,
@@ -104,8 +104,8 @@ static struct packer packer_for(const struct engine *engine, const struct proble
                          !layout_is_vnni(&packer.depths) &&
                          (double)llabs(packer.depths.row_stride) * (double)problem->k > 64 * KIB;
     if (uses_tiles(kernel)) {
-        int64_t depth = problem->tile_k ? problem->tile_k : least(problem->k, MAX_DEPTH);
-        packer.word_grain = (int)least(words_in(&packer, (int)depth), kernel->lanes);
+        int64_t depth = problem->tile_k ? problem->tile_k : MIN(problem->k, MAX_DEPTH);
+        packer.word_grain = MIN(words_in(&packer, (int)depth), kernel->lanes);
     }
     return packer;
 }
@@ -113,8 +113,8 @@ static struct packer packer_for(const struct engine *engine, const struct proble
 static bool can_read_a_in_place(const struct packer *a, const struct microkernel *kernel) {
     if (!packer_only_moves(a) || layout_is_vnni(&a->lines))
         return false;
-    bool takes_any_step = kernel->style == STYLE_OUTER && !a->group_shift && a->parts == 1;
-    return rows_are_dense(&a->lines) || (takes_any_step && llabs(a->lines.column_stride) <= PREFETCH_RUN);
+    bool takes_any_stride = kernel->style == STYLE_OUTER && !a->group_shift && a->parts == 1;
+    return rows_are_dense(&a->lines) || (takes_any_stride && llabs(a->lines.column_stride) <= PREFETCH_RUN);
 }
 
 static bool can_read_b_in_place(const struct blocking *blocking, const struct microkernel *kernel) {
@@ -140,7 +140,7 @@ static double reading_cost(const struct packer *packer, bool in_place, bool want
     double words = words_in(packer, 4) / 4.0 * (packer->is_b ? packer->parts : 1) * packer->word_size / 4;
     if (!rows_are_dense(along ? &packer->lines : &packer->depths))
         return fetching + 1.5;
-    return fetching + words * (along == wants_lines ? 0.2 : 0.45) + packer->cast.step_count * 0.15;
+    return fetching + words * (along == wants_lines ? 0.2 : 0.45) + packer->cast.op_count * 0.15;
 }
 
 static double source_run(const struct packer *packer, int lines, int depth) {
@@ -161,8 +161,8 @@ static double chunk_cycles(const struct search *search, const struct blocking *b
     double height = (double)round_up(blocking->block_rows, uses_tiles(kernel) ? kernel->lanes
                                                            : is_dot           ? kernel->rows
                                                                               : 2);
-    double tiles = (double)(pieces(blocking->block_rows, blocking->tile_rows) *
-                            pieces(blocking->block_columns, blocking->tile_columns));
+    double tiles = (double)(divide_up(blocking->block_rows, blocking->tile_rows) *
+                            divide_up(blocking->block_columns, blocking->tile_columns));
     if (is_dot)
         words = (double)round_up((int64_t)words, kernel->lanes) + 4 * kernel->lanes;
     double multiplying = height * lanes * words / kernel->speed + tiles * (uses_tiles(kernel) ? 200 : 50);
@@ -175,42 +175,42 @@ static double chunk_cycles(const struct search *search, const struct blocking *b
     return multiplying + depth * (rows * a + columns * b) + spilling + (blocking->is_direct ? 50 : 400);
 }
 
-/* Sets the deepest chunk whose panel and strip fit their caches, and what follows from it. */
+/* Sets the deepest chunk whose b and strip of a fit their caches, and what follows from it. */
 static void fit_chunk(const struct search *search, struct blocking *blocking) {
     const struct microkernel *kernel = search->kernel;
     const struct packer *a = &blocking->a;
     int64_t word = a->word_size, parts = a->parts;
-    int64_t slivers = pieces(blocking->block_columns, blocking->tile_columns);
+    int64_t slivers = divide_up(blocking->block_columns, blocking->tile_columns);
     int64_t sliver_row =
-        round_up(least(blocking->block_columns, blocking->tile_columns) * parts, kernel->lanes) * word;
-    /* With few rows b is hardly reused: a shallow panel stays near the core, and is read in long runs. */
+        round_up(MIN(blocking->block_columns, blocking->tile_columns) * parts, kernel->lanes) * word;
+    /* With few rows b is hardly reused: a shallow chunk stays near the core, and is read in long runs. */
     bool is_shallow = blocking->block_rows <= 64 && !runs_along_lines(&blocking->b);
-    int64_t panel = !is_shallow ? 512 * KIB : uses_tiles(kernel) ? 384 * KIB : 96 * KIB;
-    panel = least(panel, search->machine->l2_bytes / 2);
+    int64_t b_bytes = !is_shallow ? 512 * KIB : uses_tiles(kernel) ? 384 * KIB : 96 * KIB;
+    b_bytes = MIN(b_bytes, search->machine->l2_bytes / 2);
     int64_t words =
-        least(panel / (slivers * sliver_row), (STRIP_BYTES / blocking->strip_rows - 4 * CACHE_LINE) / word);
+        MIN(b_bytes / (slivers * sliver_row), (STRIP_BYTES / blocking->strip_rows - 4 * CACHE_LINE) / word);
     if (uses_tiles(kernel) && slivers > 2)
-        words = least(words, 256); /* so that a row of tiles of a stays in L1 */
+        words = MIN(words, 256); /* so that a row of tiles of a stays in L1 */
     if (!runs_along_lines(a) && !blocking->a_in_place)
-        words = least(words, 512);
-    int64_t depth = least(words * 4 / words_in(a, 4), MAX_DEPTH) / search->depth_grain * search->depth_grain;
-    depth = round_up(pieces(blocking->k, pieces(blocking->k, most(depth, search->depth_grain))),
+        words = MIN(words, 512);
+    int64_t depth = MIN(words * 4 / words_in(a, 4), MAX_DEPTH) / search->depth_grain * search->depth_grain;
+    depth = round_up(divide_up(blocking->k, divide_up(blocking->k, MAX(depth, search->depth_grain))),
                      search->depth_grain);
     int64_t named = search->problem->tile_k;
-    blocking->chunk_depth = (int)least(blocking->k, named % (1 << a->group_shift) ? named : depth);
-    blocking->chunks = pieces(blocking->k, blocking->chunk_depth);
+    blocking->chunk_depth = (int)MIN(blocking->k, named % (1 << a->group_shift) ? named : depth);
+    blocking->chunks = divide_up(blocking->k, blocking->chunk_depth);
     blocking->a_pitch = round_up(padded_words_in(a, blocking->chunk_depth) * word, CACHE_LINE) | CACHE_LINE;
     blocking->b_pitch = kernel->style == STYLE_DOT ? blocking->a_pitch : sliver_row;
 }
 
 static int64_t even_share(int64_t size, int64_t count, int64_t grain) {
-    return round_up(pieces(size, count), grain);
+    return round_up(divide_up(size, count), grain);
 }
 
 static void shape_block(const struct search *search, struct blocking *blocking, int64_t rows) {
     const struct microkernel *kernel = search->kernel;
     int64_t row_bytes = (int64_t)blocking->block_columns * type_size(search->problem->sum_type);
-    blocking->block_rows = (int)least(rows, blocking->m);
+    blocking->block_rows = (int)MIN(rows, blocking->m);
     blocking->sums_pitch =
         row_bytes <= PREFETCH_RUN ? row_bytes : round_up(row_bytes, CACHE_LINE) | CACHE_LINE;
 
@@ -223,13 +223,13 @@ static void shape_block(const struct search *search, struct blocking *blocking, 
                            (!uses_tiles(kernel) || blocking->block_columns <= 2 * blocking->tile_columns);
 
     bool crosses = !blocking->a_in_place && !runs_along_lines(&blocking->a);
-    int64_t strip = crosses ? CROSSING_ROWS : least(4 * KIB / row_bytes + 1, CROSSING_ROWS / 2);
-    strip = least(round_up(strip, blocking->tile_rows),
-                  most(1, STRIP_BYTES / blocking->sums_pitch / blocking->tile_rows) * blocking->tile_rows);
+    int64_t strip = crosses ? CROSSING_ROWS : MIN(4 * KIB / row_bytes + 1, CROSSING_ROWS / 2);
+    strip = MIN(round_up(strip, blocking->tile_rows),
+                MAX(1, STRIP_BYTES / blocking->sums_pitch / blocking->tile_rows) * blocking->tile_rows);
     /* A short last strip would have too little time to prefetch for the next. */
     if (crosses)
-        strip = even_share(blocking->block_rows, pieces(blocking->block_rows, strip), blocking->tile_rows);
-    blocking->strip_rows = (int)least(strip, blocking->block_rows);
+        strip = even_share(blocking->block_rows, divide_up(blocking->block_rows, strip), blocking->tile_rows);
+    blocking->strip_rows = (int)MIN(strip, blocking->block_rows);
     fit_chunk(search, blocking);
     blocking->sums_leave_cache =
         blocking->chunks > 1 && blocking->block_rows * blocking->sums_pitch > search->machine->l2_bytes / 2;
@@ -249,17 +249,17 @@ static double block_cycles(const struct search *search, const struct blocking *b
 
 static void consider(struct search *search, struct blocking *blocking, int threads, int64_t k_parts) {
     double sums = (double)blocking->block_rows * (double)blocking->sums_pitch;
-    blocking->k_parts = (int)least(k_parts, blocking->chunks);
+    blocking->k_parts = (int)MIN(k_parts, blocking->chunks);
     if (blocking->chunks > 1 && sums > SUMS_BYTES)
         return;
     if (blocking->k_parts > 1 && sums * (double)blocking->blocks * blocking->k_parts > MAX_SHARED_BYTES)
         return;
-    /* Complex b doubles in packing, and is measurably better off in a narrow panel than in a shallow one. */
+    /* Complex b doubles in packing, and is measurably better off in a narrow chunk than in a shallow one. */
     if (blocking->b.parts == 2 && blocking->chunks > 1 && blocking->chunk_depth < COMPLEX_DEPTH &&
         blocking->block_columns > 2 * blocking->tile_columns)
         return;
     double adding = blocking->k_parts > 1 ? 0.3 * sums * blocking->k_parts * blocking->k_parts : 0;
-    schedule_units(blocking, block_cycles(search, blocking) + adding, threads);
+    schedule_items(blocking, block_cycles(search, blocking) + adding, threads);
     if (blocking->schedule.seconds < search->best.schedule.seconds)
         search->best = *blocking;
 }
@@ -267,13 +267,13 @@ static void consider(struct search *search, struct blocking *blocking, int threa
 /* With the block's columns settled: the tallest block that fits, and the heights that even out the threads.
  */
 static void try_heights(struct search *search, struct blocking *blocking) {
-    int64_t tile = blocking->tile_rows, rows = least(blocking->m, MIB);
+    int64_t tile = blocking->tile_rows, rows = MIN(blocking->m, MIB);
     shape_block(search, blocking, rows);
-    double step = chunk_cycles(search, blocking) + output_cycles(search, blocking);
-    int64_t limit = (int64_t)((double)rows * fmin(1, STEP_CYCLES / step));
+    double pass_cycles = chunk_cycles(search, blocking) + output_cycles(search, blocking);
+    int64_t limit = (int64_t)((double)rows * fmin(1, PASS_CYCLES / pass_cycles));
     if (blocking->chunks > 1)
-        limit = least(limit, SUMS_BYTES / blocking->sums_pitch);
-    int64_t fewest = limit >= blocking->m ? 1 : pieces(blocking->m, most(limit / tile, 1) * tile);
+        limit = MIN(limit, SUMS_BYTES / blocking->sums_pitch);
+    int64_t fewest = limit >= blocking->m ? 1 : divide_up(blocking->m, MAX(limit / tile, 1) * tile);
     shape_block(search, blocking, even_share(blocking->m, fewest, tile));
 
     int threads = threads_for(search->machine, block_cycles(search, blocking) * (double)blocking->blocks);
@@ -281,9 +281,9 @@ static void try_heights(struct search *search, struct blocking *blocking) {
     if (blocking->blocks < threads)
         consider(search, blocking, threads, threads / blocking->blocks);
     int64_t others = blocking->column_blocks * search->problem->batch_count, tried = fewest;
-    int64_t rounds = pieces(least(blocking->blocks, MIB), threads);
+    int64_t rounds = divide_up(MIN(blocking->blocks, MIB), threads);
     for (int extra = 0; extra < 5; extra++) {
-        int64_t count = extra < 4 ? (rounds + extra) * threads / others : 2 * least(fewest, MIB);
+        int64_t count = extra < 4 ? (rounds + extra) * threads / others : 2 * MIN(fewest, MIB);
         if (count <= tried)
             continue;
         tried = count;
@@ -317,14 +317,13 @@ static void try_orientation(struct search *search, const struct engine *engine, 
 
     int64_t sliver_row =
         round_up((int64_t)blocking.tile_columns * blocking.b.parts, kernel->lanes) * word_size(kernel);
-    int64_t widest =
-        kernel->style == STYLE_DOT ? 4 : (uses_tiles(kernel) ? 4 * KIB : MAX_PANEL_ROW) / sliver_row;
-    /* With a costly program, even one row of tiles may be too long a step. */
+    int64_t widest = kernel->style == STYLE_DOT ? 4 : (uses_tiles(kernel) ? 4 * KIB : MAX_B_ROW) / sliver_row;
+    /* With a costly program, even one row of tiles may be too long a pass. */
     double tile_cycles = search->output_cost * blocking.tile_rows * blocking.tile_columns;
-    widest = most(1, (int64_t)fmin((double)widest, STEP_CYCLES / tile_cycles));
-    for (int64_t slivers = 1;; slivers = least(slivers + most(1, slivers / (slivers % 3 ? 2 : 3)), widest)) {
-        int64_t count = pieces(blocking.n, slivers * blocking.tile_columns);
-        blocking.block_columns = (int)least(blocking.n, even_share(blocking.n, count, blocking.tile_columns));
+    widest = MAX(1, (int64_t)fmin((double)widest, PASS_CYCLES / tile_cycles));
+    for (int64_t slivers = 1;; slivers = MIN(slivers + MAX(1, slivers / (slivers % 3 ? 2 : 3)), widest)) {
+        int64_t count = divide_up(blocking.n, slivers * blocking.tile_columns);
+        blocking.block_columns = (int)MIN(blocking.n, even_share(blocking.n, count, blocking.tile_columns));
         try_heights(search, &blocking);
         if (count == 1 || slivers == widest)
             break;
@@ -337,7 +336,7 @@ static void set_needs(struct blocking *blocking, const struct microkernel *kerne
     struct schedule *schedule = &blocking->schedule;
     schedule->needs_sums = blocking->chunks > 1 && blocking->k_parts == 1;
     if (blocking->k_parts > 1) {
-        schedule->shared_bytes = (size_t)(schedule->units * part_bytes_of(blocking));
+        schedule->shared_bytes = (size_t)(schedule->items * part_bytes_of(blocking));
         schedule->counters = blocking->blocks;
     }
     double footprint = (double)blocking->k * (double)problem->batch_count *
@@ -351,11 +350,11 @@ static void set_needs(struct blocking *blocking, const struct microkernel *kerne
     blocking->streams_a = blocking->a_in_place && rows_are_dense(&blocking->a.lines) &&
                           blocking->block_columns <= 32 &&
                           blocking->chunk_depth * blocking->a.lines.size >= 2 * KIB;
-    double panels = (double)problem->batch_count * (double)blocking->column_blocks * (double)blocking->chunks;
-    if (!blocking->b_in_place && kernel->style != STYLE_DOT && panels < MIB) {
+    double chunks = (double)problem->batch_count * (double)blocking->column_blocks * (double)blocking->chunks;
+    if (!blocking->b_in_place && kernel->style != STYLE_DOT && chunks < MIB) {
         schedule->kept_slot = blocking->transposed ? SLOT_A : SLOT_B;
-        schedule->kept_panels = (int64_t)panels;
-        schedule->kept_panel_bytes = pieces(blocking->block_columns, blocking->tile_columns) *
+        schedule->kept_chunks = (int64_t)chunks;
+        schedule->kept_chunk_bytes = divide_up(blocking->block_columns, blocking->tile_columns) *
                                      blocking->b_pitch * padded_words_in(&blocking->b, blocking->chunk_depth);
     }
 }
@@ -369,4 +368,16 @@ void block_product(struct blocking *blocking, const struct engine *engine, const
         try_orientation(&search, engine, true);
     *blocking = search.best;
     set_needs(blocking, search.kernel, problem);
+}
+
+/* Blocks run down the rows first, so that neighbours share their part of b. */
+struct block block_at(const struct blocking *blocking, int64_t index) {
+    if (blocking->row_blocks == 1 && blocking->column_blocks == 1) /* a tiny job would notice the divisions */
+        return (struct block){index, index, {0, 0, blocking->block_rows, blocking->block_columns}};
+    int64_t column_and_batch = index / blocking->row_blocks;
+    int64_t row = index % blocking->row_blocks * blocking->block_rows;
+    int64_t column = column_and_batch % blocking->column_blocks * blocking->block_columns;
+    struct region region = {row, column, (int)MIN(blocking->block_rows, blocking->m - row),
+                            (int)MIN(blocking->block_columns, blocking->n - column)};
+    return (struct block){index, column_and_batch / blocking->column_blocks, region};
 }

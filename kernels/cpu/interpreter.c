@@ -17,7 +17,7 @@ static char *register_at(const struct interpreter *interpreter, char *registers,
 
 void interpreter_load(const struct interpreter *interpreter, const struct arguments *arguments,
                       int64_t elements, char *registers) {
-    int count = (int)round_up(least(elements, interpreter->span), VECTOR_GRAIN);
+    int count = (int)round_up(MIN(elements, interpreter->span), VECTOR_GRAIN);
     for (int i = 0; i < interpreter->fill_count; i++) {
         const struct ir_node *node = interpreter->code[i].node;
         union ir_value value =
@@ -62,9 +62,9 @@ static void run_coordinate(const struct frame *frame, enum action action, int64_
     struct region span = frame->span;
     for (int r = 0; r < span.rows; r++) {
         int64_t first = action == DO_BATCH ? frame->batch : action == DO_ROW ? span.row + r : span.column;
-        int64_t step = action == DO_COLUMN;
+        int64_t increment = action == DO_COLUMN;
         for (int c = 0; c < span.columns; c++)
-            *out++ = first + step * c;
+            *out++ = first + increment * c;
     }
 }
 
@@ -115,12 +115,12 @@ void interpreter_run(const struct interpreter *interpreter, const struct argumen
     for (uint32_t used = problem->program->read | problem->program->written; used; used &= used - 1)
         frame.matrices[__builtin_ctz(used)] = matrix_of(problem, arguments, __builtin_ctz(used), batch);
 
-    int columns = (int)least(region.columns, interpreter->span_columns);
+    int columns = MIN(region.columns, interpreter->span_columns);
     int rows = columns >= interpreter->span / 2 ? 1 : interpreter->span / columns;
     for (int r = 0; r < region.rows; r += rows) {
         for (int c = 0; c < region.columns; c += columns) {
-            frame.span = (struct region){region.row + r, region.column + c, (int)least(rows, region.rows - r),
-                                         (int)least(columns, region.columns - c)};
+            frame.span = (struct region){region.row + r, region.column + c, MIN(rows, region.rows - r),
+                                         MIN(columns, region.columns - c)};
             frame.count = (frame.span.rows * frame.span.columns + VECTOR_GRAIN - 1) & -VECTOR_GRAIN;
             frame.matrices[SLOT_ACC] =
                 sums ? (char *)sums + r * pitch + c * type_size(problem->sum_type) : NULL;

@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/interpreter_code.h"
 
-enum { MAX_SPAN = 512, CROSSING_COLUMNS = 32, INSTRUCTIONS_PER_NODE = MAX_CAST_STEPS + 1 };
+enum { MAX_SPAN = 512, CROSSING_COLUMNS = 32, INSTRUCTIONS_PER_NODE = MAX_CAST_OPS + 1 };
 
 struct compiler {
     struct interpreter *result;
@@ -35,8 +35,8 @@ static uint16_t emit(struct compiler *compiler, struct instruction instruction, 
 
 static uint16_t emit_cast(struct compiler *compiler, uint16_t value, jm_type from, jm_type to) {
     struct cast cast = cast_between(compiler->result->isa, from, to);
-    for (int step = 0; step < cast.step_count; step++)
-        value = emit(compiler, (struct instruction){DO_COMPUTE, .in = {value}, .op = cast.steps[step]}, 1);
+    for (int i = 0; i < cast.op_count; i++)
+        value = emit(compiler, (struct instruction){DO_COMPUTE, .in = {value}, .op = cast.ops[i]}, 1);
     return value;
 }
 
@@ -119,10 +119,10 @@ struct interpreter *interpreter_new(const struct isa *isa, const struct problem 
     emit_program(&compiler, problem->program);
 
     /* The extra line keeps registers from falling in the same sets of the cache. */
-    int64_t room = REGISTER_FILE_BYTES / most(compiler.register_count, 1) - CACHE_LINE;
-    result->span = (int)least(room / (int)sizeof(double) & -VECTOR_GRAIN, MAX_SPAN);
+    int64_t room = REGISTER_FILE_BYTES / MAX(compiler.register_count, 1) - CACHE_LINE;
+    result->span = (int)MIN(room / (int)sizeof(double) & -VECTOR_GRAIN, MAX_SPAN);
     result->span_columns =
-        (int)least(program_crosses(problem, transposed) ? CROSSING_COLUMNS : MAX_SPAN, result->span);
+        MIN(program_crosses(problem, transposed) ? CROSSING_COLUMNS : MAX_SPAN, result->span);
     result->register_bytes = result->span * (int)sizeof(double) + CACHE_LINE;
     result->streams = !problem->is_product && problem->m * problem->n > MIB;
     struct interpreter *trimmed = realloc(result, sizeof *result + result->count * sizeof *result->code);

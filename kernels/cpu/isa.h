@@ -15,7 +15,7 @@ struct arithmetic {
 };
 
 struct casts {
-    vector_op *direct[TYPE_END][TYPE_END]; /* [from][to], as a store rounds; NULL if it takes several steps */
+    vector_op *direct[TYPE_END][TYPE_END]; /* [from][to], as a store rounds; NULL if it takes several casts */
     vector_op *to_odd[TYPE_END]; /* f64 to f32, or 64-bit integers to f64, safe to round a second time */
 };
 

@@ -35,7 +35,7 @@ void scatter(const struct isa *isa, const struct layout *layout, char *matrix, s
     exchange(isa, layout, matrix, region, (char *)rows, pitch, false);
 }
 
-/* The type to pass through when there is no direct cast. Each step is exact, saturates no sooner than the
+/* The type to pass through when there is no direct cast. Each cast is exact, saturates no sooner than the
  * target does, or rounds to odd. */
 static jm_type stopover(jm_type from, jm_type to, bool *to_odd) {
     bool to_real = type_is_real(to);
@@ -53,29 +53,29 @@ static jm_type stopover(jm_type from, jm_type to, bool *to_odd) {
 
 struct cast cast_between(const struct isa *isa, jm_type from, jm_type to) {
     struct cast cast = {.from_size = type_size(from), .to_size = type_size(to)};
-    while (from != to && cast.step_count < MAX_CAST_STEPS) {
+    while (from != to && cast.op_count < MAX_CAST_OPS) {
         bool to_odd = false;
         jm_type next = isa->casts->direct[from][to] ? to : stopover(from, to, &to_odd);
-        cast.steps[cast.step_count++] = to_odd ? isa->casts->to_odd[from] : isa->casts->direct[from][next];
+        cast.ops[cast.op_count++] = to_odd ? isa->casts->to_odd[from] : isa->casts->direct[from][next];
         from = next;
     }
     return cast;
 }
 
-enum { CAST_PIECE = 512 };
+enum { CAST_LENGTH = 512 };
 
 static void cast_grains(const struct cast *cast, char *out, const char *in, int count) {
-    _Alignas(CACHE_LINE) char between[2][CAST_PIECE * sizeof(double)];
+    _Alignas(CACHE_LINE) char between[2][CAST_LENGTH * sizeof(double)];
     const void *arguments[3] = {in};
-    for (int step = 0; step < cast->step_count; step++) {
-        char *result = step == cast->step_count - 1 ? out : between[step & 1];
-        cast->steps[step](result, arguments, count);
+    for (int i = 0; i < cast->op_count; i++) {
+        char *result = i == cast->op_count - 1 ? out : between[i & 1];
+        cast->ops[i](result, arguments, count);
         arguments[0] = result;
     }
 }
 
 void cast_run(const struct cast *cast, char *out, const char *in, int count) {
-    if (cast->step_count == 0) {
+    if (cast->op_count == 0) {
         memcpy(out, in, (size_t)count * cast->to_size);
     } else if (count < VECTOR_GRAIN) {
         char from[VECTOR_GRAIN * sizeof(double)] = {0}, to[sizeof from];
@@ -83,10 +83,10 @@ void cast_run(const struct cast *cast, char *out, const char *in, int count) {
         cast_grains(cast, to, from, VECTOR_GRAIN);
         memcpy(out, to, (size_t)count * cast->to_size);
     } else {
-        for (int done = 0, piece; done < count; done += piece) {
-            done = (int)least(done, count - VECTOR_GRAIN); /* a ragged end overlaps what came before */
-            piece = (int)least((count - done) & -VECTOR_GRAIN, CAST_PIECE);
-            cast_grains(cast, out + done * cast->to_size, in + done * cast->from_size, piece);
+        for (int done = 0, length; done < count; done += length) {
+            done = MIN(done, count - VECTOR_GRAIN); /* a ragged end overlaps what came before */
+            length = MIN((count - done) & -VECTOR_GRAIN, CAST_LENGTH);
+            cast_grains(cast, out + done * cast->to_size, in + done * cast->from_size, length);
         }
     }
 }

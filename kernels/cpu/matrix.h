@@ -3,8 +3,8 @@
 #define JM_KERNELS_CPU_MATRIX_H
 
 #include "kernels/cpu/isa.h"
-#include "kernels/cpu/numbers.h"
 #include "kernels/problem.h"
+#include "proto/arithmetic.h"
 
 /* How one matrix lies in memory. Strides count bytes. */
 struct layout {
@@ -18,11 +18,11 @@ struct region {
     int rows, columns;
 };
 
-enum { MAX_CAST_STEPS = 4 };
+enum { MAX_CAST_OPS = 4 };
 
 struct cast {
-    vector_op *steps[MAX_CAST_STEPS];
-    int step_count; /* 0 between equal types */
+    vector_op *ops[MAX_CAST_OPS];
+    int op_count; /* 0 between equal types */
     int from_size, to_size;
 };
 

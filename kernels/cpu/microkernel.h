@@ -6,16 +6,16 @@
 
 #include "proto/types.h"
 
-enum { CACHE_LINE = 64, PREFETCH_RUN = 4 * CACHE_LINE };
+enum { KIB = 1024, MIB = KIB * KIB, CACHE_LINE = 64, PREFETCH_RUN = 4 * CACHE_LINE };
 
-/* to = from + a * b. Pitches and steps count bytes. */
+/* to = from + a * b. Pitches and strides count bytes. */
 struct tile_product {
-    const char *a;    /* word w of row r is at r * a_pitch + w * a_step */
+    const char *a;    /* word w of row r is at r * a_pitch + w * a_stride */
     const char *b;    /* word w of column c is at w * b_pitch + c * word size */
     const char *from; /* NULL: zeros */
     char *to;
     const char *excess; /* a row to subtract from every row of sums, or NULL */
-    ptrdiff_t a_pitch, a_step, b_pitch, from_pitch, to_pitch;
+    ptrdiff_t a_pitch, a_stride, b_pitch, from_pitch, to_pitch;
     int rows, columns, words;
     bool a_signed, b_signed;                 /* of 8-bit integers */
     int tile_rows, tile_columns, tile_words; /* the shape that AMX configures */
@@ -27,8 +27,8 @@ enum microkernel_style {
     STYLE_OUTER, /* broadcasts words of a against vectors of b */
     STYLE_MIXED, /* likewise, but one operand must be signed and the other unsigned */
     STYLE_DOT,   /* vectors run along K: word w of column c is at c * b_pitch + w * word size */
-    STYLE_TILES, /* AMX: a_step is the word size, and `words` a multiple of tile_words */
-    STYLE_SPLIT  /* AMX on f32, each element cut into three words of bf16 */
+    STYLE_TILES, /* AMX: a_stride is the word size, and `words` a multiple of tile_words */
+    STYLE_SPLIT  /* AMX on f32, each element split into three words of bf16 */
 };
 
 struct microkernel {

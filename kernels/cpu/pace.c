@@ -41,27 +41,27 @@ double faults_in(const struct problem *problem, int slot, int64_t rows, int64_t 
     repeat(&spread, by_rows ? columns : rows, (by_rows ? operand->col_stride : operand->row_stride) * size);
     repeat(&spread, by_rows ? rows : columns, (by_rows ? operand->row_stride : operand->col_stride) * size);
     for (int i = problem->batch_rank - 1; i >= 0 && batches > 1; i--) {
-        repeat(&spread, least(batches, problem->batch_sizes[i]), operand->batch_strides[i] * size);
-        batches = pieces(batches, problem->batch_sizes[i]);
+        repeat(&spread, MIN(batches, problem->batch_sizes[i]), operand->batch_strides[i] * size);
+        batches = divide_up(batches, problem->batch_sizes[i]);
     }
     bool clears_huge_pages = operand->on_device && problem->program->written >> slot & 1;
     return fmax(spread.pages, clears_huge_pages ? (spread.huge_pages - 1) * HUGE_PAGE_FAULTS : 0);
 }
 
 /* How many elements to go on by so as to miss no page. */
-static int page_step(ptrdiff_t stride) {
-    return stride ? (int)most(1, PAGE / llabs(stride)) : INT32_MAX / 2;
+static int page_stride(ptrdiff_t stride) {
+    return stride ? (int)MAX(1, PAGE / llabs(stride)) : INT32_MAX / 2;
 }
 
 void touch_pages(struct pace *pace, const struct layout *layout, const char *matrix, struct region region) {
     enum { RUN = 128 };
-    int row_step = page_step(layout->row_stride), column_step = page_step(layout->column_stride);
-    for (int r = 0; r < region.rows; r += row_step) {
-        for (int64_t first = 0; first < region.columns; first += (int64_t)RUN * column_step) {
-            int64_t end = least(region.columns, first + (int64_t)RUN * column_step);
-            if (!pace_admits(pace, pieces(end - first, column_step) * FAULT_CYCLES))
+    int row_stride = page_stride(layout->row_stride), column_stride = page_stride(layout->column_stride);
+    for (int r = 0; r < region.rows; r += row_stride) {
+        for (int64_t first = 0; first < region.columns; first += (int64_t)RUN * column_stride) {
+            int64_t end = MIN(region.columns, first + (int64_t)RUN * column_stride);
+            if (!pace_admits(pace, divide_up(end - first, column_stride) * FAULT_CYCLES))
                 continue;
-            for (int64_t c = first; c < end; c += column_step)
+            for (int64_t c = first; c < end; c += column_stride)
                 (void)*(const volatile char *)(matrix + place_of(layout, region.row + r, region.column + c));
         }
     }

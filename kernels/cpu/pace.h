@@ -1,6 +1,6 @@
-/* Lets a step pause when it takes longer than planned, as denormals and page faults make it.
+/* Lets a pass pause when it takes longer than planned, as denormals and page faults make it.
  *
- * A step is a fixed sequence of actions, such as tiles, and asks before each. To resume, it goes through the
+ * A pass is a fixed sequence of actions, such as tiles, and asks before each. To resume, it goes through the
  * same sequence with the same scratch, and the actions that are done are not admitted again. So a pause
  * changes no arithmetic. */
 #ifndef JM_KERNELS_CPU_PACE_H
@@ -11,7 +11,7 @@
 /* Denormals make arithmetic up to 150 times slower, and a fault takes a few microseconds. */
 enum {
     CLOCK_CYCLES = 32768,   /* the estimated work between two looks at the clock */
-    ACTION_CYCLES = 131072, /* the most in one action, where an action can be cut */
+    ACTION_CYCLES = 131072, /* the most in one action, where an action can be divided */
     FAULT_CYCLES = 128,     /* what a page that may fault counts for */
     MAX_ACTION_FAULTS = 2048
 };
@@ -31,7 +31,7 @@ static inline struct pace pace_from(int64_t actions_done, uint64_t allowed_ns) {
 
 bool pace_decide(struct pace *pace, int64_t cycles);
 
-/* Whether to do the next action now. At least one is done in every call of a step. */
+/* Whether to do the next action now. At least one is done in every call of a pass. */
 static inline bool pace_admits(struct pace *pace, int64_t cycles) {
     pace->actions_met++;
     return (pace->credit -= cycles) > 0 || pace_decide(pace, cycles);

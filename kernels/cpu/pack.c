@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PIECE = 64, LARGEST_ELEMENT = 16, MAX_GROUP = 4, DEPTHS_AT_ONCE = 16, SPLIT_WORDS = 3 };
+enum { LONG_SIDE = 64, LARGEST_ELEMENT = 16, MAX_GROUP = 4, DEPTHS_AT_ONCE = 16, SPLIT_WORDS = 3 };
 
 bool runs_along_lines(const struct packer *packer) {
     const struct layout *lines = &packer->lines;
@@ -17,7 +17,7 @@ bool runs_along_lines(const struct packer *packer) {
 /* Gathers a region and converts it. */
 static void fetch(const struct packer *packer, const struct layout *layout, const char *matrix,
                   struct region region, char *out, ptrdiff_t pitch) {
-    if (!packer->cast.step_count) {
+    if (!packer->cast.op_count) {
         gather(packer->isa, layout, matrix, region, out, pitch);
         return;
     }
@@ -36,7 +36,7 @@ static void fetch(const struct packer *packer, const struct layout *layout, cons
 /* Like fetch, but where the matrix already has the rows, returns them and their pitch without a copy. */
 static const char *view(const struct packer *packer, const struct layout *layout, const char *matrix,
                         struct region region, char *buffer, ptrdiff_t *pitch) {
-    if (packer->cast.step_count || !rows_are_dense(layout) || layout->row_shift) {
+    if (packer->cast.op_count || !rows_are_dense(layout) || layout->row_shift) {
         fetch(packer, layout, matrix, region, buffer, *pitch);
         return buffer;
     }
@@ -69,7 +69,7 @@ static void read_along(const struct packer *packer, const char *matrix, struct r
     fetch(packer, &packer->lines, matrix, region, out, pitch);
 }
 
-/* Makes the words of up to PIECE lines, depth by depth. */
+/* Makes the words of up to LONG_SIDE lines, depth by depth. */
 static void read_across(const struct packer *packer, const char *matrix, struct region region, char *out,
                         ptrdiff_t pitch, ptrdiff_t plane) {
     const struct moves *moves = packer->isa->moves;
@@ -79,8 +79,8 @@ static void read_across(const struct packer *packer, const char *matrix, struct 
         fetch(packer, &packer->depths, matrix, depths, out, pitch);
         return;
     }
-    _Alignas(CACHE_LINE) char buffer[DEPTHS_AT_ONCE * PIECE * LARGEST_ELEMENT];
-    ptrdiff_t in_pitch = PIECE * LARGEST_ELEMENT;
+    _Alignas(CACHE_LINE) char buffer[DEPTHS_AT_ONCE * LONG_SIDE * LARGEST_ELEMENT];
+    ptrdiff_t in_pitch = LONG_SIDE * LARGEST_ELEMENT;
     const char *in = view(packer, &packer->depths, matrix, depths, buffer, &in_pitch);
     if (group > 1) {
         moves->interleave(out, pitch, in, in_pitch, depths.rows, region.rows, packer->word_size / group);
@@ -98,30 +98,31 @@ static void read_across(const struct packer *packer, const char *matrix, struct 
 /* Packs by way of a buffer, into the direction that the operand does not have. */
 static void pack_crossing(const struct packer *packer, const char *matrix, struct region region, char *out,
                           ptrdiff_t pitch, bool along) {
-    enum { SHORT_SIDE = DEPTHS_AT_ONCE, BUFFER_PITCH = PIECE * sizeof(double) };
+    enum { SHORT_SIDE = DEPTHS_AT_ONCE, BUFFER_PITCH = LONG_SIDE * sizeof(double) };
     _Alignas(CACHE_LINE) char buffer[SPLIT_WORDS][SHORT_SIDE * BUFFER_PITCH];
     int group = 1 << packer->group_shift;
-    int lines = along ? SHORT_SIDE : PIECE,
-        depth = along ? PIECE * group / packer->parts : SHORT_SIDE * group;
-    ptrdiff_t line_step = along ? packer->word_size : pitch, word_step = along ? pitch : packer->word_size;
+    int lines = along ? SHORT_SIDE : LONG_SIDE,
+        depth = along ? LONG_SIDE * group / packer->parts : SHORT_SIDE * group;
+    ptrdiff_t line_stride = along ? packer->word_size : pitch,
+              word_stride = along ? pitch : packer->word_size;
     for (int r = 0; r < region.rows; r += lines) {
         for (int k = 0; k < region.columns; k += depth) {
-            struct region piece = {region.row + r, region.column + k, (int)least(lines, region.rows - r),
-                                   (int)least(depth, region.columns - k)};
+            struct region part = {region.row + r, region.column + k, MIN(lines, region.rows - r),
+                                  MIN(depth, region.columns - k)};
             if (along)
-                read_along(packer, matrix, piece, buffer[0], BUFFER_PITCH, sizeof *buffer);
-            for (int d = 0; !along && d < piece.columns; d += DEPTHS_AT_ONCE) {
-                struct region rows = {piece.row, piece.column + d, piece.rows,
-                                      (int)least(DEPTHS_AT_ONCE, piece.columns - d)};
+                read_along(packer, matrix, part, buffer[0], BUFFER_PITCH, sizeof *buffer);
+            for (int d = 0; !along && d < part.columns; d += DEPTHS_AT_ONCE) {
+                struct region rows = {part.row, part.column + d, part.rows,
+                                      MIN(DEPTHS_AT_ONCE, part.columns - d)};
                 read_across(packer, matrix, rows, buffer[0] + (d >> packer->group_shift) * BUFFER_PITCH,
                             BUFFER_PITCH, sizeof *buffer);
             }
-            int words = ((piece.columns - 1) >> packer->group_shift) + 1;
+            int words = ((part.columns - 1) >> packer->group_shift) + 1;
             for (int plane = 0; plane < (packer->splits ? SPLIT_WORDS : 1); plane++) {
-                char *to =
-                    out + r * line_step + (plane * region.columns + (k >> packer->group_shift)) * word_step;
-                transpose_words(packer, to, pitch, buffer[plane], BUFFER_PITCH, along ? words : piece.rows,
-                                along ? piece.rows : words);
+                char *to = out + r * line_stride +
+                           (plane * region.columns + (k >> packer->group_shift)) * word_stride;
+                transpose_words(packer, to, pitch, buffer[plane], BUFFER_PITCH, along ? words : part.rows,
+                                along ? part.rows : words);
             }
         }
     }
@@ -132,7 +133,7 @@ static bool is_words(const struct packer *packer, struct region region) {
     const struct layout *lines = &packer->lines;
     bool groups_fit = ((region.column | region.columns) & ((1 << packer->group_shift) - 1)) == 0;
     bool is_vnni = packer->group_shift && lines->column_shift == packer->group_shift;
-    return !packer->cast.step_count && !packer->splits && packer->parts == 1 && groups_fit &&
+    return !packer->cast.op_count && !packer->splits && packer->parts == 1 && groups_fit &&
            !lines->row_shift && (is_vnni || rows_are_dense(lines));
 }
 
@@ -164,11 +165,11 @@ void pack_lines(const struct packer *packer, const char *matrix, struct region r
     }
 }
 
-static void prefetch_next_depths(const struct packer *packer, const char *matrix, struct region piece) {
+static void prefetch_next_depths(const struct packer *packer, const char *matrix, struct region part) {
     const struct layout *depths = &packer->depths;
-    const char *row = matrix + place_of(depths, piece.column + DEPTHS_AT_ONCE, piece.row);
+    const char *row = matrix + place_of(depths, part.column + DEPTHS_AT_ONCE, part.row);
     for (int k = 0; k < DEPTHS_AT_ONCE; k++, row += depths->row_stride) {
-        for (int offset = 0; offset < piece.rows * depths->size; offset += CACHE_LINE)
+        for (int offset = 0; offset < part.rows * depths->size; offset += CACHE_LINE)
             __builtin_prefetch(row + offset, 0, 2);
     }
 }
@@ -181,8 +182,7 @@ void pack_slivers(const struct packer *packer, const char *matrix, struct region
     bool across = !as_words && (!runs_along_lines(packer) || packer->parts == 2);
     char *sliver = out;
     for (int r = 0; r < region.rows; r += width, sliver += sliver_bytes) {
-        struct region lines = {region.row + r, region.column, (int)least(width, region.rows - r),
-                               region.columns};
+        struct region lines = {region.row + r, region.column, MIN(width, region.rows - r), region.columns};
         /* Vectors read past a ragged edge, where stale denormals would be slow. */
         int clean = lines.rows * packer->parts * packer->word_size % CACHE_LINE && packer->word_grain == 1
                         ? 0
@@ -198,11 +198,11 @@ void pack_slivers(const struct packer *packer, const char *matrix, struct region
     for (int k = 0; across && k < region.columns; k += DEPTHS_AT_ONCE) {
         sliver = out + (ptrdiff_t)(k >> packer->group_shift) * packer->parts * pitch;
         for (int r = 0; r < region.rows; r += width, sliver += sliver_bytes) {
-            struct region piece = {region.row + r, region.column + k, (int)least(width, region.rows - r),
-                                   (int)least(DEPTHS_AT_ONCE, region.columns - k)};
+            struct region part = {region.row + r, region.column + k, MIN(width, region.rows - r),
+                                  MIN(DEPTHS_AT_ONCE, region.columns - k)};
             if (packer->looks_ahead)
-                prefetch_next_depths(packer, matrix, piece);
-            read_across(packer, matrix, piece, sliver, pitch, region.columns * pitch);
+                prefetch_next_depths(packer, matrix, part);
+            read_across(packer, matrix, part, sliver, pitch, region.columns * pitch);
         }
     }
 }

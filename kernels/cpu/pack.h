@@ -10,7 +10,7 @@ enum { MAX_DEPTH = 4096 }; /* elements along K in one call */
 struct packer {
     const struct isa *isa;
     struct layout lines;  /* a row for each line */
-    struct layout depths; /* the transpose: a row for each step along K */
+    struct layout depths; /* the transpose: a row for each index along K */
     struct cast cast;
     int word_size;
     int group_shift; /* log2 of the elements in a word */
@@ -38,7 +38,7 @@ static inline bool is_whole_words(const struct packer *packer, int64_t k, int de
 
 /* Whether the elements are already what the micro-kernel reads. */
 static inline bool packer_only_moves(const struct packer *packer) {
-    return !packer->cast.step_count && !packer->splits && !packer->flips_signs &&
+    return !packer->cast.op_count && !packer->splits && !packer->flips_signs &&
            !(packer->is_b && packer->parts == 2);
 }
 

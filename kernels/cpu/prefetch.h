@@ -39,7 +39,7 @@ static inline struct stream stream_of_region(const struct layout *layout, const 
 static inline const char **stream_take(struct stream *stream, int64_t runs, const char **end,
                                        const char **limit) {
     struct stream rest = *stream;
-    for (runs = least(least(runs, rest.runs), limit - end); runs > 0; runs--, rest.runs--) {
+    for (runs = MIN(MIN(runs, rest.runs), limit - end); runs > 0; runs--, rest.runs--) {
         if (rest.offset >= rest.bytes) {
             rest.row += rest.pitch;
             rest.offset = 0;

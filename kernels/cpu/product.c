@@ -1,16 +1,16 @@
-/* The one loop nest for every product: blocks, chunks of K, strips, tiles. plan.h explains the terms. */
+/* The one loop nest for every product: blocks, chunks of K, strips, tiles. nest.h explains the terms. */
 #include <float.h>
 #include <math.h>
 
-#include "kernels/cpu/plan.h"
+#include "kernels/cpu/nest.h"
 #include "kernels/cpu/prefetch.h"
 
-enum panel_state { PANEL_EMPTY, PANEL_PACKING, PANEL_READY };
+enum kept_state { KEPT_EMPTY, KEPT_PACKING, KEPT_READY };
 
 /* One chunk of one block. */
 struct pass {
-    const struct run *run;
-    const struct plan *plan;
+    const struct work *work;
+    const struct nest *nest;
     const struct blocking *blocking;
     struct scratch *scratch;
     struct cursor *cursor;
@@ -22,29 +22,29 @@ struct pass {
     int64_t k;
     int depth;
     bool is_first, is_last, is_whole_words;
-    const char *panel;
+    const char *b_chunk; /* packed, or in place */
     ptrdiff_t sliver_bytes;
-    struct stream next_panel;
+    struct stream next_b;
     struct tile_product tile;
 };
 
-static ptrdiff_t a_step_in_place(const struct packer *a) {
+static ptrdiff_t a_stride_in_place(const struct packer *a) {
     return rows_are_dense(&a->lines) ? a->word_size : a->lines.column_stride;
 }
 
-static ptrdiff_t b_pitch_in_place(const struct plan *plan) {
-    const struct packer *b = &plan->blocking.b;
-    if (plan->engine.microkernel->style == STYLE_DOT)
+static ptrdiff_t b_pitch_in_place(const struct nest *nest) {
+    const struct packer *b = &nest->blocking.b;
+    if (nest->engine.microkernel->style == STYLE_DOT)
         return b->lines.row_stride;
-    return plan->blocking.n == 1 && rows_are_dense(&b->lines) ? b->word_size : b->depths.row_stride;
+    return nest->blocking.n == 1 && rows_are_dense(&b->lines) ? b->word_size : b->depths.row_stride;
 }
 
-void product_prepare(struct plan *plan) {
-    const struct problem *problem = plan->problem;
-    const struct blocking *blocking = &plan->blocking;
+void product_prepare(struct nest *nest) {
+    const struct problem *problem = nest->problem;
+    const struct blocking *blocking = &nest->blocking;
     bool a_signed = problem->operands[blocking->transposed ? SLOT_B : SLOT_A].type == JM_S8;
     bool b_signed = problem->operands[blocking->transposed ? SLOT_A : SLOT_B].type == JM_S8;
-    plan->tile = (struct tile_product){.a_signed = a_signed,
+    nest->tile = (struct tile_product){.a_signed = a_signed,
                                        .b_signed = b_signed,
                                        .tile_rows = blocking->tile_rows / 2,
                                        .tile_columns = blocking->tile_columns / 2,
@@ -52,80 +52,80 @@ void product_prepare(struct plan *plan) {
     if (problem->shortcut != SHORTCUT_SCALE)
         return;
     jm_type type = problem->operands[SLOT_D].type;
-    plan->d = layout_of(&problem->operands[SLOT_D], blocking->transposed);
-    plan->sums_to_d = cast_between(plan->engine.isa, type_part(problem->sum_type), type_part(type));
-    plan->may_skip_program = rows_are_dense(&plan->d) && !plan->d.row_shift &&
+    nest->d = layout_of(&problem->operands[SLOT_D], blocking->transposed);
+    nest->sums_to_d = cast_between(nest->engine.isa, type_part(problem->sum_type), type_part(type));
+    nest->may_skip_program = rows_are_dense(&nest->d) && !nest->d.row_shift &&
                              type_is_complex(type) == type_is_complex(problem->sum_type);
-    plan->direct_tile = plan->tile;
-    plan->direct_tile.a_pitch = blocking->a.lines.row_stride;
-    plan->direct_tile.a_step = a_step_in_place(&blocking->a);
-    plan->direct_tile.b_pitch = b_pitch_in_place(plan);
-    plan->direct_tile.to_pitch = plan->d.row_stride;
-    plan->direct_tile.words = words_in(&blocking->a, blocking->chunk_depth);
+    nest->direct_tile = nest->tile;
+    nest->direct_tile.a_pitch = blocking->a.lines.row_stride;
+    nest->direct_tile.a_stride = a_stride_in_place(&blocking->a);
+    nest->direct_tile.b_pitch = b_pitch_in_place(nest);
+    nest->direct_tile.to_pitch = nest->d.row_stride;
+    nest->direct_tile.words = words_in(&blocking->a, blocking->chunk_depth);
 }
 
-static bool skips_program(const struct run *run) {
-    const jm_number *alpha = &run->arguments->scalars[SCALAR_ALPHA];
-    return run->plan->may_skip_program && number_real(alpha) == 1 && number_imag(alpha) == 0;
+static bool skips_program(const struct work *work) {
+    const jm_number *alpha = &work->arguments->scalars[SCALAR_ALPHA];
+    return work->nest->may_skip_program && number_real(alpha) == 1 && number_imag(alpha) == 0;
 }
 
-static const char *input_of(const struct run *run, int64_t batch, bool is_b) {
-    int slot = is_b != run->plan->blocking.transposed ? SLOT_B : SLOT_A;
-    return matrix_of(run->plan->problem, run->arguments, slot, batch);
+static const char *input_of(const struct work *work, int64_t batch, bool is_b) {
+    int slot = is_b != work->nest->blocking.transposed ? SLOT_B : SLOT_A;
+    return matrix_of(work->nest->problem, work->arguments, slot, batch);
 }
 
 static int depth_at(const struct blocking *blocking, int64_t k) {
-    return (int)least(blocking->chunk_depth, blocking->k - k);
+    return (int)MIN(blocking->chunk_depth, blocking->k - k);
 }
 
 /* The words of b as they lie in its own memory. */
 static void use_b_in_place(struct pass *pass) {
     const struct packer *b = &pass->blocking->b;
-    pass->panel = pass->b + place_of(&b->lines, pass->block.region.column, pass->k);
+    pass->b_chunk = pass->b + place_of(&b->lines, pass->block.region.column, pass->k);
     pass->sliver_bytes = pass->blocking->tile_columns * b->lines.row_stride;
-    pass->tile.b_pitch = b_pitch_in_place(pass->plan);
+    pass->tile.b_pitch = b_pitch_in_place(pass->nest);
 }
 
-static int64_t panel_index(const struct blocking *blocking, const struct block *block, int64_t chunk) {
+static int64_t kept_index(const struct blocking *blocking, const struct block *block, int64_t chunk) {
     return block->index / blocking->row_blocks * blocking->chunks + chunk;
 }
 
-/* A kept panel is packed by the first thread to want it. Others that want it meanwhile pack their own. */
+/* A kept chunk is packed by the first thread to want it. Others that want it meanwhile pack their own. */
 static const char *pack_b(const struct pass *pass, int64_t chunk, struct region lines) {
     const struct blocking *blocking = pass->blocking;
-    const struct kept_packing *kept = pass->run->kept;
-    char *panel = pass->scratch->b_panel;
-    if (pass->plan->engine.microkernel->style == STYLE_DOT) {
-        pack_lines(&blocking->b, pass->b, lines, panel, blocking->b_pitch);
-        return panel;
+    const struct kept_packing *kept = pass->work->kept;
+    char *packed = pass->scratch->b_chunk;
+    if (pass->nest->engine.microkernel->style == STYLE_DOT) {
+        pack_lines(&blocking->b, pass->b, lines, packed, blocking->b_pitch);
+        return packed;
     }
-    int64_t index = kept ? panel_index(blocking, &pass->block, chunk) : 0;
-    unsigned char state = kept ? atomic_load(&kept->states[index]) : PANEL_PACKING;
+    int64_t index = kept ? kept_index(blocking, &pass->block, chunk) : 0;
+    unsigned char state = kept ? atomic_load(&kept->states[index]) : KEPT_PACKING;
     bool fills =
-        state == PANEL_EMPTY && atomic_compare_exchange_strong(&kept->states[index], &state, PANEL_PACKING);
-    if (fills || state == PANEL_READY)
-        panel = kept->panels + index * blocking->schedule.kept_panel_bytes;
-    if (state != PANEL_READY)
-        pack_slivers(&blocking->b, pass->b, lines, blocking->tile_columns, panel, blocking->b_pitch);
+        state == KEPT_EMPTY && atomic_compare_exchange_strong(&kept->states[index], &state, KEPT_PACKING);
+    if (fills || state == KEPT_READY)
+        packed = kept->chunks + index * blocking->schedule.kept_chunk_bytes;
+    if (state != KEPT_READY)
+        pack_slivers(&blocking->b, pass->b, lines, blocking->tile_columns, packed, blocking->b_pitch);
     if (fills)
-        atomic_store(&kept->states[index], PANEL_READY);
-    return panel;
+        atomic_store(&kept->states[index], KEPT_READY);
+    return packed;
 }
 
 static void point_at_b(struct pass *pass, int64_t chunk) {
     const struct blocking *blocking = pass->blocking;
     struct region lines = {pass->block.region.column, pass->k, pass->block.region.columns, pass->depth};
-    if (pass->plan->pacing.touches_b && !pass->run->kept) /* which has been read before */
+    if (pass->nest->pacing.touches_b && !pass->work->kept) /* which has been read before */
         touch_pages(pass->pace, &blocking->b.lines, pass->b, lines);
-    bool is_due = pace_admits(pass->pace, pass->plan->pacing.panel_cycles);
+    bool is_due = pace_admits(pass->pace, pass->nest->pacing.b_cycles);
     if (blocking->b_in_place && pass->is_whole_words) {
         use_b_in_place(pass);
         return;
     }
     if (is_due)
-        pass->cursor->panel = pack_b(pass, chunk, lines);
-    bool is_dot = pass->plan->engine.microkernel->style == STYLE_DOT;
-    pass->panel = pass->cursor->panel;
+        pass->cursor->b_chunk = pack_b(pass, chunk, lines);
+    bool is_dot = pass->nest->engine.microkernel->style == STYLE_DOT;
+    pass->b_chunk = pass->cursor->b_chunk;
     pass->sliver_bytes = (is_dot ? blocking->tile_columns : pass->tile.words) * blocking->b_pitch;
     pass->tile.b_pitch = blocking->b_pitch;
 }
@@ -136,54 +136,54 @@ static void find_excess(struct pass *pass) {
     const int columns = pass->block.region.columns, width = pass->blocking->tile_columns;
     tile.a = "\x80\x80\x80\x80";
     tile.rows = 1;
-    tile.b = pass->panel;
+    tile.b = pass->b_chunk;
     for (int c = 0; c < columns; c += width, tile.b += pass->sliver_bytes) {
         tile.to = pass->scratch->excess + c * sizeof(int32_t);
-        tile.columns = (int)least(width, columns - c);
-        pass->plan->engine.microkernel->run(&tile);
+        tile.columns = MIN(width, columns - c);
+        pass->nest->engine.microkernel->run(&tile);
     }
 }
 
 static struct stream stream_of_b(const struct pass *pass, const struct block *block, int64_t chunk) {
     const struct blocking *blocking = pass->blocking;
-    const struct kept_packing *kept = pass->run->kept;
-    int64_t index = kept ? panel_index(blocking, block, chunk) : 0, k = chunk * blocking->chunk_depth;
-    if (kept && atomic_load(&kept->states[index]) == PANEL_READY) {
-        int64_t bytes = blocking->schedule.kept_panel_bytes;
-        return stream_of_rows(kept->panels + index * bytes, 0, 1, bytes);
+    const struct kept_packing *kept = pass->work->kept;
+    int64_t index = kept ? kept_index(blocking, block, chunk) : 0, k = chunk * blocking->chunk_depth;
+    if (kept && atomic_load(&kept->states[index]) == KEPT_READY) {
+        int64_t bytes = blocking->schedule.kept_chunk_bytes;
+        return stream_of_rows(kept->chunks + index * bytes, 0, 1, bytes);
     }
     if (blocking->b.looks_ahead && !blocking->b_in_place)
         return (struct stream){0};
     struct region lines = {block->region.column, k, block->region.columns, depth_at(blocking, k)};
-    return stream_of_region(&blocking->b.lines, input_of(pass->run, block->batch, true), lines);
+    return stream_of_region(&blocking->b.lines, input_of(pass->work, block->batch, true), lines);
 }
 
 /* What finish_rows will read and write. */
 static const char **list_outputs(const struct pass *pass, struct region region, const char **end,
                                  const char **limit) {
-    const struct problem *problem = pass->plan->problem;
+    const struct problem *problem = pass->nest->problem;
     if (pass->d) {
-        struct stream d = stream_of_region(&pass->plan->d, pass->d, region);
+        struct stream d = stream_of_region(&pass->nest->d, pass->d, region);
         return stream_take(&d, d.runs, end, limit);
     }
     for (uint32_t used = problem->program->read | problem->program->written; used; used &= used - 1) {
         int slot = __builtin_ctz(used);
         struct layout layout = layout_of(&problem->operands[slot], pass->blocking->transposed);
-        const char *matrix = matrix_of(problem, pass->run->arguments, slot, pass->block.batch);
+        const char *matrix = matrix_of(problem, pass->work->arguments, slot, pass->block.batch);
         struct stream stream = stream_of_region(&layout, matrix, region);
         end = stream_take(&stream, stream.runs, end, limit);
     }
     return end;
 }
 
-/* Lists what the strip after this one needs, and this strip's share of the next panel. */
+/* Lists what the strip after this one needs, and this strip's share of b's next chunk. */
 static const char **list_prefetches(struct pass *pass, int first_row, int rows) {
     const struct blocking *blocking = pass->blocking;
     const struct region *block = &pass->block.region;
     const char **end = pass->scratch->prefetches, **limit = end + MAX_PREFETCHES;
     int next_row = first_row + rows < block->rows ? first_row + rows : 0;
     int64_t next_k = next_row ? pass->k : pass->k + pass->depth;
-    int next_rows = (int)least(blocking->strip_rows, block->rows - next_row);
+    int next_rows = MIN(blocking->strip_rows, block->rows - next_row);
     if (pass->is_last)
         end = list_outputs(pass, (struct region){block->row + first_row, block->column, rows, block->columns},
                            end, limit);
@@ -197,11 +197,11 @@ static const char **list_prefetches(struct pass *pass, int first_row, int rows) 
                                             next_rows * blocking->sums_pitch);
         end = stream_take(&sums, sums.runs, end, limit);
     }
-    /* The panel is fetched late, so that it has little time to crowd out the present one. */
-    int64_t strips_left = pieces(block->rows - first_row, most(blocking->strip_rows, 1));
-    int64_t pace = pieces(block->columns, blocking->tile_columns) * pass->tile.words / 16;
-    if (pass->next_panel.runs > (strips_left - 1) * pace)
-        end = stream_take(&pass->next_panel, pieces(pass->next_panel.runs, strips_left), end, limit);
+    /* That chunk is fetched late, so that it has little time to crowd out the present one. */
+    int64_t strips_left = divide_up(block->rows - first_row, MAX(blocking->strip_rows, 1));
+    int64_t runs_per_strip = divide_up(block->columns, blocking->tile_columns) * pass->tile.words / 16;
+    if (pass->next_b.runs > (strips_left - 1) * runs_per_strip)
+        end = stream_take(&pass->next_b, divide_up(pass->next_b.runs, strips_left), end, limit);
     return end;
 }
 
@@ -211,19 +211,19 @@ static bool point_at_a(struct pass *pass, int first_row, int rows) {
     const struct packer *a = &blocking->a;
     struct region lines = {pass->block.region.row + first_row, pass->k, rows, pass->depth};
     struct tile_product *tile = &pass->tile;
-    if (pass->plan->pacing.touches_a)
+    if (pass->nest->pacing.touches_a)
         touch_pages(pass->pace, &a->lines, pass->a, lines);
-    bool is_due = pace_admits(pass->pace, pass->plan->pacing.strip_cycles);
+    bool is_due = pace_admits(pass->pace, pass->nest->pacing.strip_cycles);
     if (blocking->a_in_place && pass->is_whole_words) {
         tile->a = pass->a + place_of(&a->lines, lines.row, lines.column);
         tile->a_pitch = a->lines.row_stride;
-        tile->a_step = a_step_in_place(a);
+        tile->a_stride = a_stride_in_place(a);
     } else {
         if (is_due)
             pack_lines(a, pass->a, lines, pass->scratch->a_strip, blocking->a_pitch);
         tile->a = pass->scratch->a_strip;
         tile->a_pitch = blocking->a_pitch;
-        tile->a_step = a->word_size;
+        tile->a_stride = a->word_size;
     }
     return is_due;
 }
@@ -237,45 +237,45 @@ static void multiply_strip(const struct pass *pass, int rows) {
     struct tile_product tile = *strip;
     int64_t share = strip->ahead_end - strip->ahead;
     if (share)
-        share = pieces(share, pieces(rows, height) * pieces(columns, width));
+        share = divide_up(share, divide_up(rows, height) * divide_up(columns, width));
     tile.ahead_end = tile.ahead;
     for (int r = 0; r < rows; r += height) {
-        tile.rows = (int)least(height, rows - r);
+        tile.rows = MIN(height, rows - r);
         tile.a = strip->a + r * tile.a_pitch;
-        tile.b = pass->panel;
+        tile.b = pass->b_chunk;
         for (int c = 0; c < columns; c += width, tile.b += pass->sliver_bytes) {
-            tile.columns = (int)least(width, columns - c) * parts;
+            tile.columns = MIN(width, columns - c) * parts;
             tile.from = strip->from ? strip->from + r * tile.from_pitch + c * sum_size : NULL;
             tile.to = strip->to + r * tile.to_pitch + c * sum_size;
             tile.excess = blocking->a.flips_signs ? pass->scratch->excess + c * sum_size : NULL;
             tile.ahead = tile.ahead_end;
-            tile.ahead_end += least(share, strip->ahead_end - tile.ahead);
-            if (pace_admits(pass->pace, pass->plan->pacing.tile_cycles))
-                pass->plan->engine.microkernel->run(&tile);
+            tile.ahead_end += MIN(share, strip->ahead_end - tile.ahead);
+            if (pace_admits(pass->pace, pass->nest->pacing.tile_cycles))
+                pass->nest->engine.microkernel->run(&tile);
         }
     }
 }
 
 /* The whole sums of some rows of the block go through the program, or straight to d. */
 static void finish_rows(const struct pass *pass, int first_row, int rows, const char *sums) {
-    const struct plan *plan = pass->plan;
+    const struct nest *nest = pass->nest;
     struct region region = pass->block.region;
     ptrdiff_t pitch = pass->blocking->sums_pitch;
     region.row += first_row;
     region.rows = rows;
     if (!pass->d) {
-        run_program(pass->run, pass->pace, pass->block.batch, region, sums, pass->scratch);
+        run_program(pass->work, pass->pace, pass->block.batch, region, sums, pass->scratch);
         return;
     }
-    char *d = pass->d + place_of(&plan->d, region.row, region.column);
+    char *d = pass->d + place_of(&nest->d, region.row, region.column);
     int count = region.columns * pass->blocking->b.parts;
-    if (pitch == count * plan->sums_to_d.from_size && plan->d.row_stride == count * plan->sums_to_d.to_size) {
+    if (pitch == count * nest->sums_to_d.from_size && nest->d.row_stride == count * nest->sums_to_d.to_size) {
         count *= rows;
         rows = 1;
     }
     for (int r = 0; r < rows; r++) {
         if (pace_admits(pass->pace, FAULT_CYCLES + count / 4))
-            cast_run(&plan->sums_to_d, d + r * plan->d.row_stride, sums + r * pitch, count);
+            cast_run(&nest->sums_to_d, d + r * nest->d.row_stride, sums + r * pitch, count);
     }
 }
 
@@ -283,12 +283,12 @@ static void run_strip(struct pass *pass, int first_row, int rows) {
     const struct blocking *blocking = pass->blocking;
     struct tile_product *tile = &pass->tile;
     char *sums = pass->sums ? pass->sums + first_row * blocking->sums_pitch : pass->scratch->strip_sums;
-    bool writes_d = pass->is_last && pass->d && !pass->plan->sums_to_d.step_count;
+    bool writes_d = pass->is_last && pass->d && !pass->nest->sums_to_d.op_count;
     bool prefetches = point_at_a(pass, first_row, rows) && blocking->prefetches;
     tile->from = pass->is_first ? NULL : sums;
     tile->from_pitch = blocking->sums_pitch;
-    tile->to_pitch = writes_d ? pass->plan->d.row_stride : blocking->sums_pitch;
-    tile->to = writes_d ? pass->d + place_of(&pass->plan->d, pass->block.region.row + first_row,
+    tile->to_pitch = writes_d ? pass->nest->d.row_stride : blocking->sums_pitch;
+    tile->to = writes_d ? pass->d + place_of(&pass->nest->d, pass->block.region.row + first_row,
                                              pass->block.region.column)
                         : sums;
     tile->ahead = pass->scratch->prefetches;
@@ -304,36 +304,36 @@ static void run_chunk(struct pass *pass, int64_t chunk, bool is_first) {
     pass->depth = depth_at(blocking, pass->k);
     pass->is_first = is_first;
     pass->is_last = chunk == blocking->chunks - 1 && blocking->k_parts == 1;
-    pass->tile = pass->plan->tile;
+    pass->tile = pass->nest->tile;
     pass->tile.words = padded_words_in(&blocking->a, pass->depth);
     pass->is_whole_words = is_whole_words(&blocking->a, pass->k, pass->depth);
     point_at_b(pass, chunk);
     if (blocking->a.flips_signs && pace_admits(pass->pace, 0))
         find_excess(pass);
 
-    pass->next_panel.runs = 0;
+    pass->next_b.runs = 0;
     if (blocking->prefetches && chunk + 1 < blocking->chunks) {
-        pass->next_panel = stream_of_b(pass, &pass->block, chunk + 1);
+        pass->next_b = stream_of_b(pass, &pass->block, chunk + 1);
     } else if (blocking->prefetches && pass->block.index + 1 < blocking->blocks) {
         struct block next = block_at(blocking, pass->block.index + 1);
-        pass->next_panel = stream_of_b(pass, &next, 0);
+        pass->next_b = stream_of_b(pass, &next, 0);
     }
     for (int row = 0; row < pass->block.region.rows && !pass->pace->is_paused; row += blocking->strip_rows)
-        run_strip(pass, row, (int)least(blocking->strip_rows, pass->block.region.rows - row));
+        run_strip(pass, row, MIN(blocking->strip_rows, pass->block.region.rows - row));
 }
 
 static void enter_block(struct pass *pass, int64_t index, bool skips) {
-    const struct run *run = pass->run;
+    const struct work *work = pass->work;
     pass->block = block_at(pass->blocking, index);
-    pass->a = input_of(run, pass->block.batch, false);
-    pass->b = input_of(run, pass->block.batch, true);
-    pass->d = skips ? matrix_of(pass->plan->problem, run->arguments, SLOT_D, pass->block.batch) : NULL;
+    pass->a = input_of(work, pass->block.batch, false);
+    pass->b = input_of(work, pass->block.batch, true);
+    pass->d = skips ? matrix_of(pass->nest->problem, work->arguments, SLOT_D, pass->block.batch) : NULL;
 }
 
 /* The thread that ends a block's last part adds them all, in order. */
 static void add_parts(const struct pass *pass, char *parts, ptrdiff_t part_bytes) {
-    jm_type type = type_part(pass->plan->problem->sum_type);
-    vector_op *add = pass->plan->engine.isa->arithmetic->ops[IR_ADD][type];
+    jm_type type = type_part(pass->nest->problem->sum_type);
+    vector_op *add = pass->nest->engine.isa->arithmetic->ops[IR_ADD][type];
     for (int part = 1; part < pass->blocking->k_parts; part++) {
         if (pace_admits(pass->pace, part_bytes / 16))
             add(parts, (const void *[3]){parts, parts + part * part_bytes},
@@ -342,50 +342,50 @@ static void add_parts(const struct pass *pass, char *parts, ptrdiff_t part_bytes
     finish_rows(pass, 0, pass->block.region.rows, parts);
 }
 
-static double step_part(struct pass *pass, bool skips) {
+static double run_item(struct pass *pass, bool skips) {
     struct cursor *cursor = pass->cursor;
     const struct blocking *blocking = pass->blocking;
-    int64_t index = cursor->unit / blocking->k_parts, part = cursor->unit % blocking->k_parts;
+    int64_t index = cursor->item / blocking->k_parts, part = cursor->item % blocking->k_parts;
     int64_t share = blocking->chunks / blocking->k_parts, longer = blocking->chunks % blocking->k_parts;
-    int64_t steps = share + (part < longer);
+    int64_t passes = share + (part < longer);
     enter_block(pass, index, skips);
     ptrdiff_t part_bytes = part_bytes_of(blocking);
-    pass->sums = blocking->k_parts > 1  ? pass->run->shared + cursor->unit * part_bytes
+    pass->sums = blocking->k_parts > 1  ? pass->work->shared + cursor->item * part_bytes
                  : blocking->chunks > 1 ? cursor->sums
                                         : NULL;
-    run_chunk(pass, part * share + least(part, longer) + cursor->step, cursor->step == 0);
-    if (blocking->k_parts > 1 && cursor->step == steps - 1) {
+    run_chunk(pass, part * share + MIN(part, longer) + cursor->pass, cursor->pass == 0);
+    if (blocking->k_parts > 1 && cursor->pass == passes - 1) {
         if (pace_admits(pass->pace, 0))
-            cursor->adds_parts = atomic_fetch_add(&pass->run->counters[index], 1) == blocking->k_parts - 1;
+            cursor->adds_parts = atomic_fetch_add(&pass->work->counters[index], 1) == blocking->k_parts - 1;
         if (cursor->adds_parts)
-            add_parts(pass, pass->run->shared + index * blocking->k_parts * part_bytes, part_bytes);
+            add_parts(pass, pass->work->shared + index * blocking->k_parts * part_bytes, part_bytes);
     }
-    cursor->step += !pass->pace->is_paused;
-    return cursor->step < steps ? fmin((double)cursor->step / (double)steps, 1 - DBL_EPSILON) : 1;
+    cursor->pass += !pass->pace->is_paused;
+    return cursor->pass < passes ? fmin((double)cursor->pass / (double)passes, 1 - DBL_EPSILON) : 1;
 }
 
-double product_step(const struct run *run, struct cursor *cursor, struct pace *pace,
+double product_pass(const struct work *work, struct cursor *cursor, struct pace *pace,
                     struct scratch *scratch) {
-    const struct blocking *blocking = &run->plan->blocking;
-    bool skips = skips_program(run);
-    int64_t first = cursor->unit * blocking->blocks_per_unit;
-    if (skips && run->plan->pacing.is_direct) {
-        run_directly(run, first, first + least(blocking->blocks_per_unit, blocking->blocks - first));
+    const struct blocking *blocking = &work->nest->blocking;
+    bool skips = skips_program(work);
+    int64_t first = cursor->item * blocking->blocks_per_item;
+    if (skips && work->nest->pacing.is_direct) {
+        run_directly(work, first, first + MIN(blocking->blocks_per_item, blocking->blocks - first));
         return 1;
     }
-    struct pass pass = {.run = run,
-                        .plan = run->plan,
+    struct pass pass = {.work = work,
+                        .nest = work->nest,
                         .blocking = blocking,
                         .scratch = scratch,
                         .cursor = cursor,
                         .pace = pace};
     if (!skips)
-        interpreter_load(run->plan->interpreter, run->arguments,
+        interpreter_load(work->nest->interpreter, work->arguments,
                          (int64_t)blocking->block_rows * blocking->block_columns, scratch->registers);
-    if (blocking->blocks_per_unit == 1)
-        return step_part(&pass, skips);
+    if (blocking->blocks_per_item == 1)
+        return run_item(&pass, skips);
     pass.sums = blocking->chunks > 1 ? cursor->sums : NULL;
-    for (int64_t i = 0; i < least(blocking->blocks_per_unit, blocking->blocks - first); i++) {
+    for (int64_t i = 0; i < MIN(blocking->blocks_per_item, blocking->blocks - first); i++) {
         enter_block(&pass, first + i, skips);
         for (int64_t chunk = 0; chunk < blocking->chunks; chunk++)
             run_chunk(&pass, chunk, chunk == 0);

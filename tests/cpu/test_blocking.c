@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/amx.h"
-#include "kernels/cpu/plan.h"
+#include "kernels/cpu/nest.h"
 #include "tests/unit/cmocka.h"
 
 static const struct isa isa = {&portable_arithmetic, &portable_casts, &portable_moves};
@@ -68,30 +68,30 @@ static struct problem random_problem(const struct microkernel *kernel, jm_type t
 static void check_blocking(const struct blocking *blocking, const struct microkernel *kernel,
                            const struct machine *machine) {
     int64_t words = padded_words_in(&blocking->a, blocking->chunk_depth);
-    int64_t slivers = pieces(blocking->block_columns, blocking->tile_columns);
-    int64_t panel_rows = kernel->style == STYLE_DOT ? blocking->block_columns : slivers * words;
+    int64_t slivers = divide_up(blocking->block_columns, blocking->tile_columns);
+    int64_t b_rows = kernel->style == STYLE_DOT ? blocking->block_columns : slivers * words;
     assert_in_range(blocking->chunk_depth, 1, MAX_DEPTH);
-    assert_in_range(panel_rows * blocking->b_pitch, 1, PANEL_BYTES);
+    assert_in_range(b_rows * blocking->b_pitch, 1, B_CHUNK_BYTES);
     assert_in_range(blocking->strip_rows * blocking->a_pitch, 1, STRIP_BYTES);
     assert_in_range(blocking->strip_rows * blocking->sums_pitch, 1, STRIP_BYTES);
-    assert_in_range(blocking->block_columns * blocking->b.parts * blocking->b.word_size, 1, MAX_PANEL_ROW);
+    assert_in_range(blocking->block_columns * blocking->b.parts * blocking->b.word_size, 1, MAX_B_ROW);
     if (blocking->chunks > 1)
         assert_in_range(blocking->block_rows * blocking->sums_pitch, 1, SUMS_BYTES);
     assert_in_range(blocking->schedule.shared_bytes, 0, 32 * MIB);
-    assert_in_range(blocking->schedule.threads, 1, least(machine->threads, blocking->schedule.units));
+    assert_in_range(blocking->schedule.threads, 1, MIN(machine->threads, blocking->schedule.items));
     assert_true(blocking->k_parts == 1 || blocking->schedule.threads > 1);
 
-    double step_products = (double)blocking->block_rows * blocking->block_columns * (double)words;
-    assert_true(step_products / kernel->speed / CYCLES_PER_SECOND < 5e-3);
+    double pass_products = (double)blocking->block_rows * blocking->block_columns * (double)words;
+    assert_true(pass_products / kernel->speed / CYCLES_PER_SECOND < 5e-3);
 }
 
-static void test_every_blocking_fits_the_scratch_and_keeps_steps_short(void **state) {
+static void test_every_blocking_fits_the_scratch_and_keeps_passes_short(void **state) {
     (void)state;
     for (int i = 0; i < 30000; i++) {
         size_t which = i % (sizeof pairings / sizeof *pairings);
         struct engine engine = {&isa, pairings[which].kernel};
         struct machine machine = {.threads = (int)random_size(8), .l2_bytes = 256 * KIB << rand_r(&seed) % 5};
-        machine.short_job_threads = (int)most(1, machine.threads - 2);
+        machine.short_job_threads = (int)MAX(1, machine.threads - 2);
         struct problem problem = random_problem(engine.microkernel, pairings[which].type);
         struct blocking blocking;
         block_product(&blocking, &engine, &machine, &problem);
@@ -99,8 +99,8 @@ static void test_every_blocking_fits_the_scratch_and_keeps_steps_short(void **st
     }
 }
 
-/* A step that outlasted the hang timeout would cost every client the worker. */
-static void test_the_costliest_program_gets_one_tile_a_step(void **state) {
+/* A pass that outlasted the hang timeout would cost every client the worker. */
+static void test_the_costliest_program_gets_one_tile_a_pass(void **state) {
     (void)state;
     struct ir_program *program = calloc(1, sizeof *program + IR_MAX_NODES * sizeof(struct ir_node));
     while (program->node_count < IR_MAX_NODES)
@@ -114,15 +114,15 @@ static void test_the_costliest_program_gets_one_tile_a_step(void **state) {
         problem.program = program;
         struct blocking blocking;
         block_product(&blocking, &engine, &machine, &problem);
-        int64_t step = blocking.blocks_per_unit * blocking.block_rows * blocking.block_columns;
-        assert_in_range(step, 1, most(blocking.tile_rows * blocking.tile_columns, 8));
+        int64_t elements = blocking.blocks_per_item * blocking.block_rows * blocking.block_columns;
+        assert_in_range(elements, 1, MAX(blocking.tile_rows * blocking.tile_columns, 8));
     }
     free(program);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_every_blocking_fits_the_scratch_and_keeps_steps_short),
-        cmocka_unit_test(test_the_costliest_program_gets_one_tile_a_step)};
+        cmocka_unit_test(test_every_blocking_fits_the_scratch_and_keeps_passes_short),
+        cmocka_unit_test(test_the_costliest_program_gets_one_tile_a_pass)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -119,8 +119,8 @@ static void test_bits_do_not_depend_on_the_load(void **state) {
     }
 }
 
-/* The page faults of `a` make its steps pause, and the other job takes their threads meanwhile. */
-static void test_a_paused_step_keeps_its_scratch(void **state) {
+/* The page faults of `a` make its passes pause, and the other job takes their threads meanwhile. */
+static void test_a_paused_pass_keeps_its_scratch(void **state) {
     (void)state;
     enum { M = 96, N = 64, K = 500, PAGE_FLOATS = 1024 };
     jm_tensor a = jm_matrix(NULL, 0, JM_F32, M, K), b = random_matrix(K, N), d = random_matrix(M, N);
@@ -153,7 +153,7 @@ static void test_more_endless_jobs_than_seats_starve_nobody(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_a_kept_packing_follows_its_buffer),
                                        cmocka_unit_test(test_bits_do_not_depend_on_the_load),
-                                       cmocka_unit_test(test_a_paused_step_keeps_its_scratch),
+                                       cmocka_unit_test(test_a_paused_pass_keeps_its_scratch),
                                        cmocka_unit_test(test_more_endless_jobs_than_seats_starve_nobody)};
     return cmocka_run_group_tests(tests, open_queues, disconnect);
 }

@@ -1,11 +1,12 @@
-/* Steps that are given no time pause as often as they can. That must change no bit, and leave little work
+/* Passes that are given no time pause as often as they can. That must change no bit, and leave little work
  * and few page faults between two pauses. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "kernels/cpu/plan.h"
+#include "kernels/cpu/driver.h"
+#include "kernels/cpu/nest.h"
 #include "kernels/expr/expr.h"
 #include "proto/clock.h"
 #include "tests/unit/cmocka.h"
@@ -50,18 +51,18 @@ static struct ir_program *compile(const struct trial *trial, jm_type sum_type) {
 static size_t make_operand(const struct trial *trial, int slot, struct operand *operand, char **data) {
     jm_type type = slot == SLOT_D ? trial->result : trial->type;
     int64_t rows = slot == SLOT_B ? trial->k : trial->m, columns = slot == SLOT_A ? trial->k : trial->n;
-    int64_t step = slot == trial->spread_slot ? PAGE / type_size(type) : 1;
+    int64_t stride = slot == trial->spread_slot ? PAGE / type_size(type) : 1;
     *operand = (struct operand){.type = type,
                                 .packed_rows = 1,
-                                .row_stride = columns * step,
-                                .col_stride = step,
-                                .batch_strides = {rows * columns * step}};
-    size_t bytes = (size_t)(trial->batches * rows * columns * step) * type_size(type) + 1;
+                                .row_stride = columns * stride,
+                                .col_stride = stride,
+                                .batch_strides = {rows * columns * stride}};
+    size_t bytes = (size_t)(trial->batches * rows * columns * stride) * type_size(type) + 1;
     *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     assert_ptr_not_equal(*data, MAP_FAILED);
     madvise(*data, bytes, MADV_NOHUGEPAGE);
     unsigned seed = slot;
-    for (size_t i = 0; step == 1 && i < bytes; i++) /* floats near 1, of either sign */
+    for (size_t i = 0; stride == 1 && i < bytes; i++) /* floats near 1, of either sign */
         (*data)[i] = (char)(i % 4 == 3 ? (rand_r(&seed) & 0x80) | 0x3f : rand_r(&seed));
     return bytes;
 }
@@ -72,22 +73,23 @@ static int64_t faults_so_far(void) {
     return usage.ru_minflt;
 }
 
-static void run_plan(const struct plan *plan, const struct arguments *arguments, uint64_t allowed_ns,
+static void run_nest(const struct nest *nest, const struct arguments *arguments, uint64_t allowed_ns,
                      struct outcome *outcome) {
     static _Alignas(CACHE_LINE) struct scratch scratch;
     static _Alignas(CACHE_LINE) char sums[SUMS_BYTES], shared[32 * MIB];
-    const struct schedule *schedule = plan_schedule(plan);
-    struct run run = {plan, arguments, shared, calloc(schedule->counters + 1, sizeof(atomic_int)), NULL};
-    for (int64_t unit = 0; unit < schedule->units; unit++) {
-        struct cursor cursor = {.unit = unit, .sums = sums};
+    const struct schedule *schedule = nest_schedule(nest);
+    struct work work = {nest, arguments, shared, calloc(schedule->counters + 1, sizeof(atomic_int)), NULL};
+    for (int64_t item = 0; item < schedule->items; item++) {
+        struct cursor cursor = {.item = item, .sums = sums};
         for (double share = 0; share < 1; outcome->calls++) {
             int64_t before = faults_so_far();
-            share = run_step(&run, &cursor, &scratch, allowed_ns);
-            outcome->most_faults = most(outcome->most_faults, faults_so_far() - before);
+            share = run_pass(&work, &cursor, &scratch, allowed_ns);
+            int64_t faults = faults_so_far() - before;
+            outcome->most_faults = MAX(outcome->most_faults, faults);
             assert_true(share > 0);
         }
     }
-    free(run.counters);
+    free(work.counters);
 }
 
 static struct outcome run_trial(const struct trial *trial, uint64_t allowed_ns) {
@@ -108,12 +110,12 @@ static struct outcome run_trial(const struct trial *trial, uint64_t allowed_ns) 
     for (int slot = SLOT_A; slot <= SLOT_D; slot++)
         bytes[slot] = make_operand(trial, slot, &problem.operands[slot], &arguments.data[slot]);
     struct machine machine = {trial->threads, trial->threads, MIB};
-    struct plan *plan = plan_new(&(struct engine){&isa, trial->kernel}, &machine, &problem);
+    struct nest *nest = nest_new(&(struct engine){&isa, trial->kernel}, &machine, &problem);
     if (trial->spread_slot >= 0)
-        assert_true(plan_schedule(plan)->is_scattered);
+        assert_true(nest_schedule(nest)->is_scattered);
     struct outcome outcome = {arguments.data[SLOT_D], bytes[SLOT_D], 0, 0};
-    run_plan(plan, &arguments, allowed_ns, &outcome);
-    plan_free(plan);
+    run_nest(nest, &arguments, allowed_ns, &outcome);
+    nest_free(nest);
     free((void *)problem.program);
     for (int slot = SLOT_A; slot < SLOT_D; slot++)
         munmap(arguments.data[slot], bytes[slot]);

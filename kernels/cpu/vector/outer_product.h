@@ -50,7 +50,7 @@ INLINE void outer_product(const struct tile_product *tile, multiply_add *add, in
 
     const char *const *ahead = tile->ahead;
     const char *b = tile->b;
-    const ptrdiff_t a_step = tile->a_step, b_pitch = tile->b_pitch;
+    const ptrdiff_t a_stride = tile->a_stride, b_pitch = tile->b_pitch;
     ptrdiff_t a_offset = 0;
     int left = tile->words;
     /* The loop's own instructions compete for the multipliers' ports, so whole tiles are unrolled. */
@@ -58,13 +58,13 @@ INLINE void outer_product(const struct tile_product *tile, multiply_add *add, in
         for (; left >= WORDS_PER_PREFETCH; left -= WORDS_PER_PREFETCH) {
             if (ahead != tile->ahead_end)
                 prefetch_run(*ahead++);
-            UNROLLED for (int i = 0; i < WORDS_PER_PREFETCH; i++, a_offset += a_step, b += b_pitch) {
+            UNROLLED for (int i = 0; i < WORDS_PER_PREFETCH; i++, a_offset += a_stride, b += b_pitch) {
                 __asm__ volatile("" : "+r"(a_offset), "+r"(b)); /* or GCC keeps an address for each word */
                 add_word(sums, a_rows, a_offset, b, add, size, rows, vectors, false, last_bytes);
             }
         }
     }
-    for (; left > 0; left--, a_offset += a_step, b += b_pitch) {
+    for (; left > 0; left--, a_offset += a_stride, b += b_pitch) {
         if (__builtin_expect(ahead != tile->ahead_end, 0) && left % WORDS_PER_PREFETCH == 0)
             prefetch_run(*ahead++);
         add_word(sums, a_rows, a_offset, b, add, size, rows, vectors, true, last_bytes);

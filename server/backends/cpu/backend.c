@@ -30,8 +30,8 @@ static jm_status cpu_open(const struct device_settings *settings, struct device_
                           struct failure *failure) {
     cores = usable_cores();
     machine.threads = settings->threads ? settings->threads : cores;
-    int pollers = (int)most(0, least(machine.threads, cores - POLLING_CORES));
-    machine.short_job_threads = (int)most(1, pollers);
+    int pollers = MAX(0, MIN(machine.threads, cores - POLLING_CORES));
+    machine.short_job_threads = MAX(1, pollers);
     machine.l2_bytes = host_l2_bytes();
     /* With no core to poll on, a thread would have to be woken, which takes longer than many a job. */
     inline_seconds = pollers > 1 ? 12e-6 : 50e-6;
@@ -41,7 +41,7 @@ static jm_status cpu_open(const struct device_settings *settings, struct device_
     describe_kernels(facts);
     facts->threads = machine.threads;
     facts->works_in_place = true;
-    packings_open((uint64_t)least((int64_t)facts->memory / 16, MAX_KEPT_BYTES));
+    packings_open(MIN(facts->memory / 16, MAX_KEPT_BYTES));
     jobs_open(facts->memory / 64);
     inline_memory = pages_map(sizeof *inline_memory, false);
     return inline_memory && pool_open(machine.threads, pollers) ? JM_OK : FAIL_NO_MEMORY(failure);
@@ -59,27 +59,27 @@ static double cpu_estimate(const struct kernel *kernel, const struct problem *pr
         snprintf(reason, REASON_TEXT, NARROW_SUMS);
         return -1;
     }
-    return plan_estimate(engine, &machine, problem, reason, REASON_TEXT);
+    return nest_estimate(engine, &machine, problem, reason, REASON_TEXT);
 }
 
 static jm_status cpu_prepare(const struct kernel *kernel, const struct problem *problem, bool may_block,
                              void **prepared, struct failure *failure) {
     (void)may_block;
-    *prepared = plan_new(engine_for(kernel, problem), &machine, problem);
+    *prepared = nest_new(engine_for(kernel, problem), &machine, problem);
     return *prepared ? JM_OK : FAIL_NO_MEMORY(failure);
 }
 
 static void cpu_forget(void *prepared) {
     packings_drop(NULL, prepared);
-    plan_free(prepared);
+    nest_free(prepared);
 }
 
 static uint64_t cpu_prepared_bytes(const void *prepared) {
-    return plan_bytes(prepared);
+    return nest_bytes(prepared);
 }
 
 static uint64_t cpu_scratch_bytes(const void *prepared) {
-    const struct schedule *schedule = plan_schedule(prepared);
+    const struct schedule *schedule = nest_schedule(prepared);
     return schedule->shared_bytes + (schedule->needs_sums ? (uint64_t)schedule->threads * SUMS_BYTES : 0);
 }
 
@@ -98,13 +98,13 @@ static void cpu_release(struct memory *memory) {
 
 static enum start_result run_inline(struct task *task, const struct schedule *schedule) {
     uint64_t began = now_ns();
-    struct run run = {task->prepared, &task->arguments, .kept = packings_borrow(task, task->prepared)};
-    for (int64_t unit = 0; unit < schedule->units; unit++) {
-        struct cursor cursor = {.unit = unit, .sums = inline_memory->sums};
-        while (run_step(&run, &cursor, &inline_memory->scratch, SLICE_NS) < 1) {
+    struct work work = {task->prepared, &task->arguments, .kept = packings_borrow(task, task->prepared)};
+    for (int64_t item = 0; item < schedule->items; item++) {
+        struct cursor cursor = {.item = item, .sums = inline_memory->sums};
+        while (run_pass(&work, &cursor, &inline_memory->scratch, SLICE_NS) < 1) {
         }
     }
-    packings_return(run.kept);
+    packings_return(work.kept);
     task->progress = 1;
     task->slice_ns = now_ns() - began;
     slice_finished(task, 0, task->slice_ns, NULL);
@@ -112,16 +112,16 @@ static enum start_result run_inline(struct task *task, const struct schedule *sc
 }
 
 static struct job *open_job(const struct task *task) {
-    struct run run = {task->prepared, &task->arguments, .kept = packings_borrow(task, task->prepared)};
-    struct job *job = job_new(&run);
+    struct work work = {task->prepared, &task->arguments, .kept = packings_borrow(task, task->prepared)};
+    struct job *job = job_new(&work);
     if (!job)
-        packings_return(run.kept);
+        packings_return(work.kept);
     return job;
 }
 
 /* Slices are measured in time, so which was the last is known only afterwards: an empty one ends the task. */
 static enum start_result cpu_start(struct task *task, struct failure *failure) {
-    const struct schedule *schedule = plan_schedule(task->prepared);
+    const struct schedule *schedule = nest_schedule(task->prepared);
     if (task->previous)
         return START_BUSY;
     if (schedule->threads == 1 && schedule->seconds < inline_seconds && !schedule->is_scattered)
@@ -152,7 +152,7 @@ static void cpu_flush(void) {}
 static void cpu_retire(struct task *task) {
     struct job *job = task->state;
     if (job) {
-        packings_return(job->run.kept);
+        packings_return(job->work.kept);
         job_free(job);
     }
     /* A job of another queue may have packed the buffer while this one was writing it. */

@@ -6,7 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernels/cpu/numbers.h"
+#include "kernels/cpu/microkernel.h"
+#include "proto/arithmetic.h"
 #include "proto/cgroup.h"
 
 enum { HUGE_PAGE = 2 * MIB };
@@ -48,14 +49,15 @@ void host_describe(struct device_facts *facts) {
 }
 
 int64_t host_l2_bytes(void) {
-    return most(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 * KIB);
+    int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return MAX(bytes, 256 * KIB);
 }
 
 void *pages_map(size_t size, bool huge) {
     size_t slack = huge && size >= HUGE_PAGE ? HUGE_PAGE : 0;
     if (size > PTRDIFF_MAX / 2)
         return NULL;
-    size = round_up((int64_t)size, sysconf(_SC_PAGESIZE));
+    size = round_up((int64_t)MAX(size, 1), sysconf(_SC_PAGESIZE));
     char *start = mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED)
         return NULL;

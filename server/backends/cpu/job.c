@@ -8,9 +8,9 @@
 enum { SCRATCH_MAPPING = 2 * MIB };
 _Static_assert(sizeof(struct scratch) <= SCRATCH_MAPPING, "a thread's scratch is one huge page");
 
-/* Steps are planned to be shorter than the first. One that has paused is slow, and pauses more often. */
-#define STEP_NS (3 * MILLISECOND)
-#define RESUMED_STEP_NS MILLISECOND
+/* Passes are planned to be shorter than the first. One that has paused is slow, and pauses more often. */
+#define PASS_NS (3 * MILLISECOND)
+#define RESUMED_PASS_NS MILLISECOND
 
 static atomic_int_fast64_t scratch_room; /* in mappings */
 
@@ -26,23 +26,23 @@ static void drop_scratch(struct lane *lane) {
     scratch_room++;
 }
 
-struct job *job_new(const struct run *run) {
-    const struct schedule *schedule = plan_schedule(run->plan);
+struct job *job_new(const struct work *work) {
+    const struct schedule *schedule = nest_schedule(work->nest);
     size_t lanes_end = sizeof(struct job) + schedule->threads * sizeof(struct lane);
     size_t header = round_up((int64_t)(lanes_end + schedule->counters * sizeof(atomic_int)), CACHE_LINE);
     struct job *job = aligned_alloc(CACHE_LINE, header + schedule->shared_bytes);
     if (!job)
         return NULL;
     memset(job, 0, header);
-    job->run = *run;
-    job->run.counters = (atomic_int *)((char *)job + lanes_end);
-    job->run.shared = (char *)job + header;
+    job->work = *work;
+    job->work.counters = (atomic_int *)((char *)job + lanes_end);
+    job->work.shared = (char *)job + header;
     job->schedule = schedule;
-    int64_t share = schedule->units / schedule->threads, longer = schedule->units % schedule->threads;
+    int64_t share = schedule->items / schedule->threads, longer = schedule->items % schedule->threads;
     for (int i = 0; i < schedule->threads; i++) {
-        int64_t first = i * share + least(i, longer);
-        atomic_init(&job->lanes[i].next_unit, first);
-        job->lanes[i].end_unit = first + share + (i < longer);
+        int64_t first = i * share + MIN(i, longer);
+        atomic_init(&job->lanes[i].next_item, first);
+        job->lanes[i].end_item = first + share + (i < longer);
         job->lanes[i].range = i;
     }
     return job;
@@ -56,16 +56,16 @@ void job_free(struct job *job) {
     free(job);
 }
 
-static bool claim_unit(struct job *job, struct lane *lane) {
+static bool claim_item(struct job *job, struct lane *lane) {
     int lanes = job->schedule->threads;
-    int ranges = job->schedule->units == lanes ? 1 : lanes; /* otherwise a late lane still has its one unit */
+    int ranges = job->schedule->items == lanes ? 1 : lanes; /* otherwise a late lane still has its one item */
     for (int tried = 0; tried < ranges; tried++, lane->range = (lane->range + 1) % lanes) {
         struct lane *owner = &job->lanes[lane->range];
-        if (atomic_load(&owner->next_unit) >= owner->end_unit)
+        if (atomic_load(&owner->next_item) >= owner->end_item)
             continue;
-        lane->cursor.unit = atomic_fetch_add(&owner->next_unit, 1);
-        lane->cursor.step = 0;
-        if (lane->cursor.unit < owner->end_unit)
+        lane->cursor.item = atomic_fetch_add(&owner->next_item, 1);
+        lane->cursor.pass = 0;
+        if (lane->cursor.item < owner->end_item)
             return true;
     }
     return false;
@@ -81,19 +81,19 @@ static bool provide_memory(const struct job *job, struct lane *lane, struct work
     return (workspace->scratch || lane->scratch) && (lane->cursor.sums || !job->schedule->needs_sums);
 }
 
-bool job_step(struct job *job, struct lane *lane, struct workspace *workspace) {
+bool job_pass(struct job *job, struct lane *lane, struct workspace *workspace) {
     if (!provide_memory(job, lane, workspace))
         atomic_store(&job->out_of_memory, true);
-    lane->has_ended = atomic_load(&job->out_of_memory) || (lane->unit_share == 0 && !claim_unit(job, lane));
+    lane->has_ended = atomic_load(&job->out_of_memory) || (lane->item_share == 0 && !claim_item(job, lane));
     if (lane->has_ended)
         return false;
-    double share = run_step(&job->run, &lane->cursor, lane->scratch ? lane->scratch : workspace->scratch,
-                            lane->cursor.actions_done ? RESUMED_STEP_NS : STEP_NS);
+    double share = run_pass(&job->work, &lane->cursor, lane->scratch ? lane->scratch : workspace->scratch,
+                            lane->cursor.actions_done ? RESUMED_PASS_NS : PASS_NS);
     if (!lane->cursor.actions_done)
         drop_scratch(lane);
-    atomic_store_explicit(&lane->units_done, lane->units_done + share - lane->unit_share,
+    atomic_store_explicit(&lane->items_done, lane->items_done + share - lane->item_share,
                           memory_order_relaxed);
-    lane->unit_share = share < 1 ? share : 0;
+    lane->item_share = share < 1 ? share : 0;
     return true;
 }
 
@@ -110,8 +110,8 @@ static bool keep_scratch(struct lane *lane, struct workspace *workspace) {
 
 void job_leave(struct job *job, struct lane *lane, struct workspace *workspace) {
     while (lane->cursor.actions_done && !lane->scratch && !lane->has_ended && !keep_scratch(lane, workspace))
-        job_step(job, lane, workspace);
-    if (lane->unit_share != 0 || !lane->cursor.sums)
+        job_pass(job, lane, workspace);
+    if (lane->item_share != 0 || !lane->cursor.sums)
         return;
     pages_unmap(workspace->sums, SUMS_BYTES);
     workspace->sums = lane->cursor.sums;
@@ -121,8 +121,8 @@ void job_leave(struct job *job, struct lane *lane, struct workspace *workspace) 
 double job_progress(const struct job *job) {
     double done = 0;
     for (int i = 0; i < job->schedule->threads; i++)
-        done += job->lanes[i].units_done;
-    return done / (double)job->schedule->units;
+        done += job->lanes[i].items_done;
+    return done / (double)job->schedule->items;
 }
 
 void workspace_empty(struct workspace *workspace) {

@@ -1,24 +1,24 @@
-/* One run of a plan, shared among lanes. A lane is one thread's worth of the work, and outlasts slices. */
+/* One run of a nest, shared among lanes. A lane is one thread's worth of the work, and outlasts slices. */
 #ifndef JM_SERVER_BACKENDS_CPU_JOB_H
 #define JM_SERVER_BACKENDS_CPU_JOB_H
 
-#include "kernels/cpu/work.h"
+#include "kernels/cpu/driver.h"
 
-/* Each lane starts on a range of units of its own, so that a repeated job finds its operands in the same
+/* Each lane starts on a range of items of its own, so that a repeated job finds its operands in the same
  * caches, and then helps with the others'. */
 struct lane {
-    _Alignas(CACHE_LINE) _Atomic int64_t next_unit;
-    int64_t end_unit;
-    _Atomic double units_done;
+    _Alignas(CACHE_LINE) _Atomic int64_t next_item;
+    int64_t end_item;
+    _Atomic double items_done;
     struct cursor cursor;
-    struct scratch *scratch; /* taken from a thread that left it in a paused step, or NULL */
-    double unit_share;       /* of the cursor's unit that is done; 0 if it has none */
-    int range;               /* the lane from which it now takes units */
+    struct scratch *scratch; /* taken from a thread that left it in a paused pass, or NULL */
+    double item_share;       /* of the cursor's item that is done; 0 if it has none */
+    int range;               /* the lane from which it now takes items */
     bool has_ended;
 };
 
 struct job {
-    struct run run;
+    struct work work;
     const struct schedule *schedule;
     atomic_bool out_of_memory;
     struct lane lanes[];
@@ -30,18 +30,18 @@ struct workspace {
     char *sums;
 };
 
-/* Sets how much scratch all lanes together may keep for paused steps. */
+/* Sets how much scratch all lanes together may keep for paused passes. */
 void jobs_open(uint64_t budget_bytes);
 
 /* NULL if out of memory. */
-struct job *job_new(const struct run *run);
+struct job *job_new(const struct work *work);
 void job_free(struct job *job);
 
-/* The lane's next step. Returns false, and sets has_ended, when nothing is left for it. */
-bool job_step(struct job *job, struct lane *lane, struct workspace *workspace);
+/* The lane's next pass. Returns false, and sets has_ended, when nothing is left for it. */
+bool job_pass(struct job *job, struct lane *lane, struct workspace *workspace);
 
-/* The thread stops working on the lane, which keeps only the sums of an unfinished unit and the scratch of a
- * paused step. With no room to keep that, the step is finished first. */
+/* The thread stops working on the lane, which keeps only the sums of an unfinished item and the scratch of a
+ * paused pass. With no room to keep that, the pass is finished first. */
 void job_leave(struct job *job, struct lane *lane, struct workspace *workspace);
 
 double job_progress(const struct job *job);

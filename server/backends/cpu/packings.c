@@ -12,7 +12,7 @@ enum { ENTRIES = 512, SMALLEST_BYTES = 64 * KIB };
 struct entry {
     struct kept_packing packing; /* empty until the operand is seen again */
     size_t bytes;
-    const struct plan *plan; /* NULL: free, once it has no borrowers */
+    const struct nest *nest; /* NULL: free, once it has no borrowers */
     const struct memory *memory;
     const char *data;
     uint64_t version, last_use;
@@ -29,10 +29,10 @@ void packings_open(uint64_t budget_bytes) {
 }
 
 static void drop(struct entry *entry) {
-    entry->plan = NULL;
+    entry->nest = NULL;
     if (entry->borrowers)
         return;
-    pages_unmap(entry->packing.panels, entry->bytes);
+    pages_unmap(entry->packing.chunks, entry->bytes);
     room += entry->bytes;
     *entry = (struct entry){0};
     while (entry_count > 0 && !entries[entry_count - 1].memory)
@@ -40,7 +40,7 @@ static void drop(struct entry *entry) {
 }
 
 static bool is_stale(const struct entry *entry, uint64_t now) {
-    return entry->plan && !entry->borrowers && now - entry->last_use > STALE_NS;
+    return entry->nest && !entry->borrowers && now - entry->last_use > STALE_NS;
 }
 
 static void remember(const struct entry *key) {
@@ -51,12 +51,12 @@ static void remember(const struct entry *key) {
         return;
     drop(entry);
     *entry = *key;
-    entry_count = (int)most(entry_count, entry - entries + 1);
+    entry_count = (int)MAX(entry_count, entry - entries + 1);
 }
 
 static void provide_storage(struct entry *entry, const struct schedule *schedule) {
-    size_t panel_bytes = (size_t)(schedule->kept_panels * schedule->kept_panel_bytes);
-    size_t bytes = panel_bytes + schedule->kept_panels;
+    size_t packed_bytes = (size_t)(schedule->kept_chunks * schedule->kept_chunk_bytes);
+    size_t bytes = packed_bytes + schedule->kept_chunks;
     for (int i = 0; i < entry_count && room < bytes; i++) {
         if (is_stale(&entries[i], entry->last_use))
             drop(&entries[i]);
@@ -66,23 +66,23 @@ static void provide_storage(struct entry *entry, const struct schedule *schedule
         return;
     room -= bytes;
     entry->bytes = bytes;
-    entry->packing = (struct kept_packing){pages, (atomic_uchar *)(pages + panel_bytes)};
+    entry->packing = (struct kept_packing){pages, (atomic_uchar *)(pages + packed_bytes)};
 }
 
 static struct entry *find(const struct entry *key) {
     for (struct entry *entry = entries; entry < entries + entry_count; entry++) {
-        if (entry->plan == key->plan && entry->data == key->data && entry->version == key->version)
+        if (entry->nest == key->nest && entry->data == key->data && entry->version == key->version)
             return entry;
     }
     return NULL;
 }
 
-const struct kept_packing *packings_borrow(const struct task *task, const struct plan *plan) {
-    const struct schedule *schedule = plan_schedule(plan);
+const struct kept_packing *packings_borrow(const struct task *task, const struct nest *nest) {
+    const struct schedule *schedule = nest_schedule(nest);
     const struct memory *memory = task->memory[schedule->kept_slot];
-    if (schedule->kept_panels * schedule->kept_panel_bytes < SMALLEST_BYTES || !memory->on_device)
+    if (schedule->kept_chunks * schedule->kept_chunk_bytes < SMALLEST_BYTES || !memory->on_device)
         return NULL;
-    struct entry key = {.plan = plan,
+    struct entry key = {.nest = nest,
                         .memory = memory,
                         .data = task->arguments.data[schedule->kept_slot],
                         .version = memory->version,
@@ -108,17 +108,17 @@ void packings_return(const struct kept_packing *packing) {
         return;
     struct entry *entry = (struct entry *)packing;
     pthread_mutex_lock(&lock);
-    if (--entry->borrowers == 0 && !entry->plan)
+    if (--entry->borrowers == 0 && !entry->nest)
         drop(entry);
     pthread_mutex_unlock(&lock);
 }
 
-void packings_drop(const struct memory *memory, const struct plan *plan) {
+void packings_drop(const struct memory *memory, const struct nest *nest) {
     if (entry_count == 0)
         return;
     pthread_mutex_lock(&lock);
     for (int i = 0; i < entry_count; i++) {
-        if (entries[i].plan && (entries[i].memory == memory || entries[i].plan == plan))
+        if (entries[i].nest && (entries[i].memory == memory || entries[i].nest == nest))
             drop(&entries[i]);
     }
     pthread_mutex_unlock(&lock);

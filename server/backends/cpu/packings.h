@@ -2,16 +2,16 @@
 #ifndef JM_SERVER_BACKENDS_CPU_PACKINGS_H
 #define JM_SERVER_BACKENDS_CPU_PACKINGS_H
 
-#include "kernels/cpu/work.h"
+#include "kernels/cpu/driver.h"
 #include "server/worker/backend.h"
 
 void packings_open(uint64_t budget_bytes);
 
 /* NULL the first time that an operand is seen, since many are used only once, or if there is no room. */
-const struct kept_packing *packings_borrow(const struct task *task, const struct plan *plan);
+const struct kept_packing *packings_borrow(const struct task *task, const struct nest *nest);
 void packings_return(const struct kept_packing *packing);
 
-/* Drops what was made from this memory, or for this plan. Any thread may call it. */
-void packings_drop(const struct memory *memory, const struct plan *plan);
+/* Drops what was made from this memory, or for this nest. Any thread may call it. */
+void packings_drop(const struct memory *memory, const struct nest *nest);
 
 #endif

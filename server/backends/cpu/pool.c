@@ -128,7 +128,7 @@ static void run_lane(struct seat *seat, int index, int thread, struct workspace 
     unsigned seen = atomic_load(&pool.epoch);
     uint64_t charged = now_ns();
     bool has_credit = atomic_load(&seat->credit) + overdraft() > 0, gives_way = false;
-    while (has_credit && !gives_way && job_step(seat->job, lane, workspace)) {
+    while (has_credit && !gives_way && job_pass(seat->job, lane, workspace)) {
         uint64_t now = now_ns();
         if (now - charged < CHARGE_NS)
             continue;
@@ -270,7 +270,7 @@ int pool_demand(uint64_t *expected_end) {
     *expected_end = 0;
     FOR_TAKEN_SEATS(seat) {
         demand += seat->width;
-        *expected_end = most((int64_t)*expected_end, (int64_t)seat->expected_end);
+        *expected_end = MAX(*expected_end, seat->expected_end);
     }
     return demand;
 }
@@ -286,7 +286,7 @@ static struct seat *take_seat(struct task *task, struct job *job, uint64_t now) 
     atomic_store(&seat->width, job->schedule->threads);
     atomic_store(&seat->credit, 0);
     atomic_store(&seat->opened, now);
-    atomic_store(&seat->deadline, now + (expected < SLICE_NS ? expected : SLICE_NS));
+    atomic_store(&seat->deadline, now + MIN(expected, SLICE_NS));
     atomic_fetch_or(&pool.taken_seats, UINT64_C(1) << index);
     return seat;
 }
@@ -310,7 +310,7 @@ jm_status pool_grant(struct task *task, struct job *job, struct failure *failure
     uint64_t now = now_ns(), unused;
     struct seat *seat = seat_of(task);
     int others = pool_demand(&unused) - (seat ? seat->width : 0);
-    int wanted = (int)least(others + job->schedule->threads, pool.capacity);
+    int wanted = MIN(others + job->schedule->threads, pool.capacity);
     int error = pool.started < wanted ? start_threads(wanted) : 0;
     if (pool.started == 0) {
         errno = error;
@@ -324,7 +324,7 @@ jm_status pool_grant(struct task *task, struct job *job, struct failure *failure
     if (resume_lanes(seat) == 0)
         return JM_OK;
     atomic_fetch_add(&pool.epoch, 1);
-    int awake = (int)least(pool.started, pool.pollers) - atomic_load(&pool.sleepers[0]);
+    int awake = MIN(pool.started, pool.pollers) - atomic_load(&pool.sleepers[0]);
     wake_threads(true, wanted - awake);
     wake_threads(false, wanted > pool.pollers ? INT_MAX : 0);
     return JM_OK;

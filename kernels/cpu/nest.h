@@ -1,6 +1,6 @@
-/* How a job is cut up. blocking.c chooses, and product.c and work.c follow. */
-#ifndef JM_KERNELS_CPU_PLAN_H
-#define JM_KERNELS_CPU_PLAN_H
+/* The loop nest, as set up for one problem. blocking.c and pacing.c choose; product.c and apply.c follow. */
+#ifndef JM_KERNELS_CPU_NEST_H
+#define JM_KERNELS_CPU_NEST_H
 
 #include "kernels/cpu/pace.h"
 #include "kernels/cpu/pack.h"
@@ -8,11 +8,11 @@
 
 #define CYCLES_PER_SECOND 2.5e9
 
-/* Sizes count elements. If `transposed`, the plan computes the transposed product, and everything here calls
+/* Sizes count elements. If `transposed`, the nest computes the transposed product, and everything here calls
  * the problem's b "a", and its columns "rows".
  *
- * The result is cut into blocks, and K into chunks. For each chunk of a block, b is packed once, as a panel
- * that stays in L2. Strips of a pass over it, and each is cut into the micro-kernel's tiles. */
+ * The result is divided into blocks, and K into chunks. For each chunk of a block, b is packed once, and
+ * stays in L2. It is multiplied by strips of a, each in the micro-kernel's tiles. */
 struct blocking {
     bool transposed;
     int64_t m, n, k;
@@ -24,21 +24,21 @@ struct blocking {
     int strip_rows, block_rows, block_columns, chunk_depth;
     int64_t row_blocks, column_blocks, chunks;
     int64_t blocks;          /* in all batches */
-    int64_t blocks_per_unit; /* if above 1, a whole unit is one step */
+    int64_t blocks_per_item; /* if above 1, a whole item is one pass */
     int k_parts;             /* if above 1, threads share each block's K, and its sums are added in order */
     ptrdiff_t a_pitch, b_pitch, sums_pitch; /* of the packed forms, in bytes */
     struct schedule schedule;
 };
 
-/* The actions between which a step may pause, and what each counts for. */
+/* The actions between which a pass may pause, and what each counts for. */
 struct pacing {
     int program_rows, program_columns;
-    int program_cycles, panel_cycles, strip_cycles, tile_cycles;
-    bool touches_a, touches_b; /* a strip or a panel lies on too many pages to fault them in as one action */
-    bool is_direct;            /* the blocking is, and a whole unit is little enough for one action */
+    int program_cycles, b_cycles, strip_cycles, tile_cycles;
+    bool touches_a, touches_b; /* a strip of a, or a chunk of b, lies on too many pages for one action */
+    bool is_direct;            /* the blocking is, and a whole item is little enough for one action */
 };
 
-struct plan {
+struct nest {
     const struct problem *problem;
     struct engine engine;
     struct blocking blocking;
@@ -65,18 +65,21 @@ void block_product(struct blocking *blocking, const struct engine *engine, const
                    const struct problem *problem);
 void block_apply(struct blocking *blocking, const struct machine *machine, const struct problem *problem);
 
-void choose_pacing(struct plan *plan);
+void choose_pacing(struct nest *nest);
 
 struct block block_at(const struct blocking *blocking, int64_t index);
 
 /* Runs the program over a region of a block. `sums` is NULL without a product. */
-void run_program(const struct run *run, struct pace *pace, int64_t batch, struct region region,
+void run_program(const struct work *work, struct pace *pace, int64_t batch, struct region region,
                  const char *sums, struct scratch *scratch);
 
-void product_prepare(struct plan *plan);
-double product_step(const struct run *run, struct cursor *cursor, struct pace *pace, struct scratch *scratch);
+double apply_pass(const struct work *work, int64_t item, struct pace *pace, struct scratch *scratch);
+
+void product_prepare(struct nest *nest);
+double product_pass(const struct work *work, struct cursor *cursor, struct pace *pace,
+                    struct scratch *scratch);
 
 /* The products of these batches, with a direct blocking. */
-void run_directly(const struct run *run, int64_t first, int64_t end);
+void run_directly(const struct work *work, int64_t first, int64_t end);
 
 #endif

@@ -1,0 +1,77 @@
+#include "kernels/cpu/driver.h"
+
+#include <float.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "kernels/cpu/nest.h"
+
+static void choose_blocking(struct blocking *blocking, const struct engine *engine,
+                            const struct machine *machine, const struct problem *problem) {
+    if (problem->is_product)
+        block_product(blocking, engine, machine, problem);
+    else
+        block_apply(blocking, machine, problem);
+}
+
+double nest_estimate(const struct engine *engine, const struct machine *machine,
+                     const struct problem *problem, char *reason, size_t reason_size) {
+    struct blocking blocking;
+    choose_blocking(&blocking, engine, machine, problem);
+    const struct schedule *schedule = &blocking.schedule;
+    const char *plural = schedule->threads > 1 ? "s" : "";
+    if (!problem->is_product) {
+        snprintf(reason, reason_size, "vector-wide on %d thread%s", schedule->threads, plural);
+        return schedule->seconds;
+    }
+    bool turned = blocking.transposed;
+    snprintf(reason, reason_size, "%dx%dx%d blocks%s on %d thread%s%s; a is %s, b is %s",
+             turned ? blocking.block_columns : blocking.block_rows,
+             turned ? blocking.block_rows : blocking.block_columns, blocking.chunk_depth,
+             turned ? ", transposed," : "", schedule->threads, plural,
+             blocking.k_parts > 1 ? " sharing K" : "",
+             (turned ? blocking.b_in_place : blocking.a_in_place) ? "read in place" : "packed",
+             (turned ? blocking.a_in_place : blocking.b_in_place) ? "read in place" : "packed");
+    return schedule->seconds;
+}
+
+struct nest *nest_new(const struct engine *engine, const struct machine *machine,
+                      const struct problem *problem) {
+    struct nest *nest = calloc(1, sizeof *nest);
+    if (!nest)
+        return NULL;
+    nest->problem = problem;
+    nest->engine = *engine;
+    choose_blocking(&nest->blocking, engine, machine, problem);
+    choose_pacing(nest);
+    if (problem->is_product)
+        product_prepare(nest);
+    nest->interpreter = interpreter_new(engine->isa, problem, nest->blocking.transposed);
+    if (nest->interpreter)
+        return nest;
+    free(nest);
+    return NULL;
+}
+
+void nest_free(struct nest *nest) {
+    free(nest->interpreter);
+    free(nest);
+}
+
+size_t nest_bytes(const struct nest *nest) {
+    return sizeof *nest + malloc_usable_size(nest->interpreter);
+}
+
+const struct schedule *nest_schedule(const struct nest *nest) {
+    return &nest->blocking.schedule;
+}
+
+double run_pass(const struct work *work, struct cursor *cursor, struct scratch *scratch,
+                uint64_t allowed_ns) {
+    struct pace pace = pace_from(cursor->actions_done, allowed_ns);
+    double share = work->nest->problem->is_product ? product_pass(work, cursor, &pace, scratch)
+                                                   : apply_pass(work, cursor->item, &pace, scratch);
+    cursor->actions_done = pace.is_paused ? pace.actions_done : 0;
+    return share > 0 ? share : DBL_EPSILON;
+}
