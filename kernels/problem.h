@@ -8,6 +8,9 @@
 
 enum { MAX_BATCH_RANK = JM_MAX_RANK - 2, MAX_SLOTS = JM_MAX_OPERANDS + 2 };
 
+/* A problem's domain. Its batch axes are those below AXIS_ROW, outermost first. */
+enum { AXIS_ROW = MAX_BATCH_RANK, AXIS_COLUMN, AXIS_SUMMED, AXIS_COUNT };
+
 /* A product's operands start with a and b. D, C and the scalars' places hold only under a shortcut. */
 enum { SLOT_A, SLOT_B, SLOT_D, SLOT_C };
 enum { SCALAR_ALPHA, SCALAR_BETA };
@@ -20,8 +23,8 @@ enum shortcut {
     SHORTCUT_COPY       /* no product; of two operands of one type, one is copied to the other */
 };
 
-/* Strides count elements, and may be negative. An input's are 0 where it is broadcast.
- * A dimension of size 1 has stride 0. */
+/* A batch of matrices, whose rows and columns run along two of the domain's axes: see axis_stride. Strides
+ * count elements, and may be negative. A dimension of size 1 has stride 0. */
 struct operand {
     jm_type type;        /* never bool: the program works on its bytes, as u8 */
     uint8_t packed_rows; /* 1, or 2 or 4 for VNNI: see element_offset */
@@ -40,11 +43,15 @@ struct problem {
     jm_type sum_type;              /* type_of_sum(), or s64 for 8-bit integers: see sums_bytes_widely */
     enum shortcut shortcut;
     uint32_t tile_m, tile_n, tile_k; /* the engine's shape that the job named, or zeros */
-    int64_t m, n, k;                 /* k is 0 without a product; m * n * batch_count is below 2^63 */
-    int64_t batch_count;
+    union {
+        int64_t sizes[AXIS_COUNT];
+        struct {
+            int64_t batch_sizes[MAX_BATCH_RANK], m, n, k; /* k is 0 without a product */
+        };
+    };
+    int64_t batch_count; /* m * n * batch_count is below 2^63 */
     int batch_rank;
     int operand_count, scalar_count;
-    int64_t batch_sizes[MAX_BATCH_RANK];
     const struct ir_program *program; /* lowered; its indices are those of `operands` and of the scalars */
     struct operand operands[MAX_SLOTS];
 };
@@ -54,6 +61,44 @@ struct arguments {
     char *data[MAX_SLOTS]; /* each operand's element 0 */
     jm_number scalars[JM_MAX_SCALARS];
 };
+
+static inline bool slot_is_factor(const struct problem *problem, int slot) {
+    return problem->is_product && slot <= SLOT_B;
+}
+
+static inline bool slot_is_read(const struct problem *problem, int slot) {
+    return slot_is_factor(problem, slot) || problem->program->read >> slot & 1;
+}
+
+static inline bool slot_is_written(const struct problem *problem, int slot) {
+    return problem->program->written >> slot & 1;
+}
+
+/* The axes along which an operand's own rows and columns are counted. */
+static inline int row_axis(const struct problem *problem, int slot) {
+    return problem->is_product && slot == SLOT_B ? AXIS_SUMMED : AXIS_ROW;
+}
+
+static inline int col_axis(const struct problem *problem, int slot) {
+    return problem->is_product && slot == SLOT_A ? AXIS_SUMMED : AXIS_COLUMN;
+}
+
+/* 1 for an axis that the problem lacks. */
+static inline int64_t axis_size(const struct problem *problem, int axis) {
+    bool has_axis = axis < AXIS_ROW ? axis < problem->batch_rank : axis != AXIS_SUMMED || problem->is_product;
+    return has_axis ? problem->sizes[axis] : 1;
+}
+
+/* 0 for an axis that the operand lacks: an input is broadcast along it, and an output summed. Along the rows
+ * of a VNNI operand, it leads from group to group. */
+static inline int64_t axis_stride(const struct problem *problem, int slot, int axis) {
+    const struct operand *operand = &problem->operands[slot];
+    if (axis < AXIS_ROW)
+        return axis < problem->batch_rank ? operand->batch_strides[axis] : 0;
+    return axis == row_axis(problem, slot)   ? operand->row_stride
+           : axis == col_axis(problem, slot) ? operand->col_stride
+                                             : 0;
+}
 
 /* Whether 8-bit integers are summed in 64 bits, which matrix engines cannot do. */
 static inline bool sums_bytes_widely(const struct problem *problem) {

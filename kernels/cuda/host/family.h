@@ -1,6 +1,6 @@
 /* What a family of CUDA kernels gives the back end.
  *
- * A family sees only whole problems in device memory. The back end cuts a long job into pieces, each a
+ * A family sees only whole problems in device memory. The back end divides a long job into slices, each a
  * problem of its own, and stages host operands. Where it can, it transposes a product so that the output's
  * columns have its smallest stride; that swaps a and b, so take their types from the problem, not from the
  * row. */
@@ -42,9 +42,9 @@ struct entry {
 
 /* How a kernel would run a problem. It must also serve any problem that differs only in smaller sizes. */
 struct choice {
-    double seconds;     /* on the device, not counting the first launch; pieces are sized by it */
-    uint64_t workspace; /* bytes */
-    int64_t granule_m, granule_n, granule_k; /* pieces are cut at multiples of these, and of 64 */
+    double seconds;               /* on the device, not counting the first launch; slices are sized by it */
+    uint64_t workspace;           /* bytes */
+    int64_t granule_m, granule_n; /* slices start at multiples of these, and of 64 */
     int entry_count;
     struct entry entries[MAX_ENTRIES];
     int64_t detail[16]; /* the family's own */
@@ -54,7 +54,7 @@ struct launch {
     const struct gpu *gpu;
     const struct choice *choice;
     const CUfunction *functions;   /* one for each entry */
-    const struct problem *problem; /* this piece */
+    const struct problem *problem; /* this slice */
     const struct device_job *job;  /* the same with its addresses, to pass to kernels by value */
     char *workspace;               /* aligned to 1024; holds other clients' data, so write before reading */
     uint32_t *counters;            /* LAUNCH_COUNTERS zeros, to be left zero */
@@ -86,7 +86,7 @@ struct family {
     bool (*choose)(const struct gpu_kernel *kernel, const struct gpu *gpu, const struct problem *problem,
                    struct choice *choice, char reason[CHOICE_REASON]);
 
-    /* Queues all the launches of one piece, without waiting for anything. */
+    /* Queues all the launches of one slice, without waiting for anything. */
     CUresult (*launch)(const struct launch *launch);
 };
 

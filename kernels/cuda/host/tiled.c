@@ -294,7 +294,6 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     choice->workspace = blocking_workspace(&plan.blocking, plan.sum_size);
     choice->granule_m = cluster_height(&plan.blocking);
     choice->granule_n = cluster_width(&plan.blocking) / reals_of(problem);
-    choice->granule_k = STEP_BYTES / (plan.format.size * reals_of(problem));
     choice->entry_count = 1;
     name_entry(kernel, problem, &plan, &choice->entries[TILED_PRODUCT]);
     add_repacking(gpu, problem, &plan, choice);

@@ -80,7 +80,8 @@ static double copy_seconds(const struct problem *problem) {
     double bytes = 0;
     for (int i = 0; i < problem->operand_count; i++)
         if (!problem->operands[i].on_device)
-            bytes += (double)operand_bytes(problem, i) * (is_read(problem, i) + is_written(problem, i));
+            bytes +=
+                (double)operand_bytes(problem, i) * (slot_is_read(problem, i) + slot_is_written(problem, i));
     return bytes / device.gpu.link;
 }
 
@@ -100,33 +101,35 @@ static double gathered_seconds(const struct problem *problem, const struct small
 }
 
 /* A short job may take longer to queue than to run. Its time on the device still counts, for its latency. */
-static double direct_seconds(const struct cut *cut) {
+static double direct_seconds(const struct plan *plan) {
     static const double QUEUEING_WEIGHT = 0.75;
-    return LAUNCH_SECONDS + cut->seconds +
-           QUEUEING_WEIGHT * fmax(cut->choice.entry_count * QUEUEING_SECONDS - cut->seconds, 0);
+    double seconds = plan->slicing.seconds;
+    return LAUNCH_SECONDS + seconds +
+           QUEUEING_WEIGHT * fmax(plan->choice.entry_count * QUEUEING_SECONDS - seconds, 0);
 }
 
 /* Fills in all of the plan that needs no device. Returns its seconds, or a negative number. */
 static double draft(const struct kernel *kernel, const struct problem *problem, struct plan *plan,
                     char reason[REASON_TEXT]) {
     const struct origin *origin = kernel->detail;
-    struct cut *cut = &plan->cut;
-    cut_orient(problem, cut);
+    const struct slicing *slicing = &plan->slicing;
+    plan_orient(plan, problem);
     plan->family = origin->family;
     if (!origin->family) {
         plan->route = ROUTE_GATHERED;
-        return gather_plan(&cut->whole, &plan->small, reason) ? gathered_seconds(problem, &plan->small) : -1;
+        return gather_plan(&slicing->whole, &plan->small, reason) ? gathered_seconds(problem, &plan->small)
+                                                                  : -1;
     }
     char phrase[CHOICE_REASON] = "";
-    bool runs = cut_job(origin->family, origin->kernel, &device.gpu, cut, phrase);
+    bool runs = plan_slices(plan, origin->kernel, phrase);
     snprintf(reason, REASON_TEXT, "%s%s", phrase,
-             runs && cut->staged_bytes ? "; streamed from host memory" : "");
+             runs && slicing->staged_bytes ? "; streamed from host memory" : "");
     if (!runs)
         return -1;
     bool is_direct =
-        !cut->staged_bytes && !cut->carry_bytes && cut->choice.workspace <= direct_workspace_bytes();
+        !slicing->staged_bytes && !plan->carry_bytes && plan->choice.workspace <= direct_workspace_bytes();
     plan->route = is_direct ? ROUTE_DIRECT : ROUTE_STREAMED;
-    return is_direct ? direct_seconds(cut) : cut->seconds + STREAMING_SECONDS + copy_seconds(problem);
+    return is_direct ? direct_seconds(plan) : slicing->seconds + STREAMING_SECONDS + copy_seconds(problem);
 }
 
 static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
@@ -151,14 +154,14 @@ static uint64_t prepared_bytes(const void *prepared) {
 }
 
 static jm_status find_functions(struct plan *plan, bool may_block, struct failure *failure) {
-    const struct cut *cut = &plan->cut;
+    const struct problem *whole = &plan->slicing.whole;
     jm_status status = JM_OK;
-    if (cut->whole.shortcut == SHORTCUT_NONE)
-        status = generate_program(&cut->whole, cut->transposed, &plan->generated, failure);
-    for (int i = 0; i < cut->choice.entry_count && !status; i++) {
-        const struct entry *entry = &cut->choice.entries[i];
+    if (whole->shortcut == SHORTCUT_NONE)
+        status = generate_program(whole, plan->transposed, &plan->generated, failure);
+    for (int i = 0; i < plan->choice.entry_count && !status; i++) {
+        const struct entry *entry = &plan->choice.entries[i];
         struct compilation compilation = {entry, entry->fused ? plan->generated.text : NULL,
-                                          cut->whole.operand_count, device.gpu.arch};
+                                          whole->operand_count, device.gpu.arch};
         status = module_acquire(&compilation, may_block, &plan->modules[i], &plan->functions[i], failure);
     }
     free(plan->generated.text);
@@ -190,7 +193,7 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
 
 static uint64_t scratch_bytes(const void *prepared) {
     const struct plan *plan = prepared;
-    return plan->route == ROUTE_STREAMED ? scratch_most_bytes(&plan->cut) : 0;
+    return plan->route == ROUTE_STREAMED ? scratch_most_bytes(plan) : 0;
 }
 
 /* Each route keeps its own kernels in order. Nothing orders a download before a later upload. */
@@ -198,8 +201,8 @@ static bool can_follow(const struct task *task, const struct task *previous) {
     const struct plan *plan = task->prepared, *earlier = previous->prepared;
     if (plan->route != earlier->route)
         return false;
-    for (int i = 0; i < earlier->cut.whole.operand_count && plan->route == ROUTE_STREAMED; i++)
-        if (earlier->cut.tile_bytes[i] && is_written(&earlier->cut.whole, i))
+    for (int i = 0; i < earlier->slicing.whole.operand_count && plan->route == ROUTE_STREAMED; i++)
+        if (earlier->slicing.copy_bytes[i] && slot_is_written(&earlier->slicing.whole, i))
             return false;
     return true;
 }

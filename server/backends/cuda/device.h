@@ -6,13 +6,14 @@
 
 #include "kernels/cuda/abi/small.h"
 #include "kernels/cuda/host/speeds.h"
+#include "proto/arithmetic.h"
 #include "server/worker/backend.h"
 
 #define MIB (UINT64_C(1) << 20)
 
 enum stream_role {
-    STREAM_DIRECT,   /* pieces that the dispatch thread launches */
-    STREAM_COMPUTE,  /* pieces that the feeder launches */
+    STREAM_DIRECT,   /* slices that the dispatch thread launches */
+    STREAM_COMPUTE,  /* slices that the feeder launches */
     STREAM_UPLOAD,   /* their operands */
     STREAM_DOWNLOAD, /* their results */
     STREAM_MEMORY,   /* allocating and zeroing buffers */
@@ -69,8 +70,9 @@ static inline cudaError_t from_driver(CUresult result) {
     return (cudaError_t)result;
 }
 
-static inline int64_t divide_up(int64_t x, int64_t y) {
-    return (x - 1) / y + 1;
+/* The workspace that all slices on the direct route share. */
+static inline uint64_t direct_workspace_bytes(void) {
+    return MIN(device.memory / 64, 256 * MIB);
 }
 
 #endif

@@ -1,8 +1,96 @@
 #include "server/backends/cuda/plan.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "kernels/slicer/slicer.h"
 #include "server/backends/cuda/memory.h"
+
+#define SLICE_SECONDS 1.5e-3
+#define REPACKING_SLICE_SECONDS 2.5e-3 /* each slice repeats the repacking */
+#define ISSUE_SECONDS 30e-6            /* for the feeder to queue a slice */
+#define MOST_WORKSPACE (1024 * MIB)
+#define MOST_CARRY (256 * MIB)
+#define MOST_STAGED (256 * MIB)
+#define MOST_PASSING (96 * MIB) /* of that, in operands that no other slice reuses */
+
+/* Carried sums lie in rows whose length is a multiple of this. */
+enum { CARRY_PITCH_MULTIPLE = 16 };
+
+static bool should_transpose(const struct problem *problem) {
+    for (int i = 0; i < problem->operand_count; i++)
+        if (problem->operands[i].packed_rows > 1)
+            return false;
+    const struct operand *output = &problem->operands[__builtin_ctz(problem->program->written)];
+    return problem->m > 1 && problem->n > 1 && llabs(output->row_stride) < llabs(output->col_stride);
+}
+
+void plan_orient(struct plan *plan, const struct problem *problem) {
+    struct problem *whole = &plan->slicing.whole;
+    *whole = *problem;
+    plan->transposed = should_transpose(problem);
+    if (!plan->transposed)
+        return;
+    whole->m = problem->n;
+    whole->n = problem->m;
+    whole->conjugate_a = problem->conjugate_b;
+    whole->conjugate_b = problem->conjugate_a;
+    for (int i = 0; i < problem->operand_count; i++) {
+        const struct operand *given = &problem->operands[job_slot(plan, i)];
+        whole->operands[i] = *given;
+        whole->operands[i].row_stride = given->col_stride;
+        whole->operands[i].col_stride = given->row_stride;
+    }
+}
+
+static uint64_t passing_bytes(const struct slicing *slicing) {
+    uint64_t bytes = slicing->staged_bytes;
+    if (slicing->whole.is_product && slicing->parts[AXIS_COLUMN] > 1)
+        bytes -= slicing->copy_bytes[SLOT_A];
+    if (slicing->whole.is_product && slicing->parts[AXIS_ROW] > 1)
+        bytes -= slicing->copy_bytes[SLOT_B];
+    return bytes;
+}
+
+struct judging {
+    struct plan *plan;
+    const struct gpu_kernel *kernel;
+    char *reason;
+};
+
+static enum verdict judge(void *context, const struct slicing *slicing, struct slice_cost *cost) {
+    const struct judging *judging = context;
+    struct plan *plan = judging->plan;
+    const struct problem *full = &slicing->full;
+    int64_t sums = full->batch_count * full->m * (full->n + CARRY_PITCH_MULTIPLE);
+    plan->carry_bytes = slicing->parts[AXIS_SUMMED] > 1 ? sums * type_size(full->sum_type) : 0;
+    if (passing_bytes(slicing) > MOST_PASSING || plan->carry_bytes > MOST_CARRY)
+        return SLICE_TOO_LARGE;
+    struct choice *choice = &plan->choice;
+    *choice = (struct choice){0};
+    if (!plan->family->choose(judging->kernel, &device.gpu, full, choice, judging->reason))
+        return SLICE_REFUSED;
+    *cost = (struct slice_cost){choice->seconds, choice->granule_m, choice->granule_n, choice->workspace > 0};
+    double limit = choice->entry_count > 1 ? REPACKING_SLICE_SECONDS : SLICE_SECONDS;
+    /* Dividing a batch repeats no work, so it is worth staying within the standing workspace. */
+    uint64_t room = full->batch_count > 1 ? direct_workspace_bytes() : MOST_WORKSPACE;
+    return choice->seconds <= limit && choice->workspace <= room ? SLICE_FITS : SLICE_TOO_LARGE;
+}
+
+bool plan_slices(struct plan *plan, const struct gpu_kernel *kernel, char reason[CHOICE_REASON]) {
+    const struct slicer slicer = {.most_staged = MOST_STAGED,
+                                  .lay_out = lay_out_densely,
+                                  .tunes = true,
+                                  .link = FULL_LINK,
+                                  .issue_seconds = ISSUE_SECONDS,
+                                  .judge = judge,
+                                  .context = &(struct judging){plan, kernel, reason}};
+    enum verdict verdict = slicer_run(&slicer, &plan->slicing);
+    if (verdict == SLICE_TOO_LARGE)
+        snprintf(reason, CHOICE_REASON, TOO_MANY_SLICES);
+    return verdict == SLICE_FITS;
+}
 
 char *align_workspace(char *address) {
     return address + -(uintptr_t)address % WORKSPACE_ALIGNMENT;
@@ -34,23 +122,12 @@ void shortcut_scalars(const struct problem *problem, const jm_number *scalars, u
 }
 
 static void set_scalars(const struct plan *plan, const jm_number *scalars, struct device_job *job) {
-    const struct problem *problem = &plan->cut.whole;
+    const struct problem *problem = &plan->slicing.whole;
     if (problem->shortcut == SHORTCUT_SCALE || problem->shortcut == SHORTCUT_SCALE_ADD)
         shortcut_scalars(problem, scalars, job->scalars);
     for (int i = 0; i < plan->generated.scalar_count; i++)
         job->scalars[i] =
             ir_scalar_value(&problem->program->nodes[plan->generated.scalar_nodes[i]], scalars).u64;
-}
-
-/* A piece at an edge is smaller than the full one, and keeps its strides. */
-static void set_sizes(const struct cut *cut, const struct piece *piece, struct problem *problem) {
-    problem->m = piece->size[AXIS_M];
-    problem->n = piece->size[AXIS_N];
-    problem->k = problem->is_product ? piece->size[AXIS_K] : 0;
-    problem->batch_count = 1;
-    for (int i = 0; i < problem->batch_rank; i++)
-        problem->batch_count *= problem->batch_sizes[i] =
-            piece->size[cut->whole.batch_rank - problem->batch_rank + i];
 }
 
 static struct view view_of(const struct operand *operand, char *data) {
@@ -60,47 +137,46 @@ static struct view view_of(const struct operand *operand, char *data) {
     return view;
 }
 
-cudaError_t launch_piece(const struct task *task, const struct piece *piece, char *const *tiles,
+cudaError_t launch_slice(const struct task *task, const struct slice *slice, char *const *copies,
                          const struct lane *lane) {
     const struct plan *plan = task->prepared;
-    const struct cut *cut = &plan->cut;
-    struct problem problem = cut->full_piece;
-    set_sizes(cut, piece, &problem);
+    const struct slicing *slicing = &plan->slicing;
+    struct problem problem;
+    slice_problem(slicing, slice, &problem);
     struct device_job job = {
         .m = problem.m,
         .n = problem.n,
         .k = problem.k,
         .batch_count = problem.batch_count,
         .batch_rank = problem.batch_rank,
-        .first_row = piece->origin[AXIS_M],
-        .first_col = piece->origin[AXIS_N],
+        .first_batch = slice_first_batch(slicing, slice),
+        .first_row = slice->origin[AXIS_ROW],
+        .first_col = slice->origin[AXIS_COLUMN],
         .conjugate_a = problem.conjugate_a,
         .conjugate_b = problem.conjugate_b,
         .adds_c = problem.shortcut == SHORTCUT_SCALE_ADD,
-        .resumes = piece->origin[AXIS_K] > 0,
-        .suspends = !ends_sum(cut, piece),
+        .resumes = slice->origin[AXIS_SUMMED] > 0,
+        .suspends = !slice_ends_sums(slicing, slice),
         .carry = lane->carry,
-        .carry_pitch = divide_up(problem.n, CARRY_PITCH_STEP) * CARRY_PITCH_STEP,
+        .carry_pitch = round_up(problem.n, CARRY_PITCH_MULTIPLE),
     };
     memcpy(job.batch_sizes, problem.batch_sizes, sizeof job.batch_sizes);
-    for (int axis = 0; axis < cut->whole.batch_rank; axis++)
-        job.first_batch = job.first_batch * cut->whole_size[axis] + piece->origin[axis];
     for (int i = 0; i < problem.operand_count; i++) {
-        bool is_staged = tiles && cut->tile_bytes[i];
+        bool is_staged = copies && slicing->copy_bytes[i];
         char *data =
-            is_staged ? tiles[i] : task->arguments.data[job_slot(cut, i)] + piece_offset(cut, i, piece);
+            is_staged ? copies[i] : task->arguments.data[job_slot(plan, i)] + slice_offset(slicing, slice, i);
         job.views[i] = view_of(&problem.operands[i], data);
     }
     set_scalars(plan, task->arguments.scalars, &job);
 
-    struct launch launch = {&device.gpu, &cut->choice,    plan->functions, &problem,
+    struct launch launch = {&device.gpu, &plan->choice,   plan->functions, &problem,
                             &job,        lane->workspace, lane->counters,  device.streams[lane->role]};
     return from_driver(plan->family->launch(&launch));
 }
 
-enum start_result piece_started(struct task *task, int64_t index, double copy_seconds) {
-    const struct cut *cut = &((const struct plan *)task->prepared)->cut;
-    task->slice_ns = (uint64_t)((cut->choice.seconds + copy_seconds) * SECOND);
-    task->progress = (float)(index + 1) / (float)cut->piece_count;
-    return index + 1 < cut->piece_count ? START_MORE : START_LAST;
+enum start_result slice_started(struct task *task, int64_t index, double copy_seconds) {
+    const struct plan *plan = task->prepared;
+    task->slice_ns = (uint64_t)((plan->choice.seconds + copy_seconds) * SECOND);
+    task->progress = (float)(index + 1) / (float)plan->slicing.count;
+    return index + 1 < plan->slicing.count ? START_MORE : START_LAST;
 }

@@ -1,14 +1,15 @@
-/* A job made ready for one kernel, and the launching of its pieces. */
+/* A job made ready for one kernel, and the launching of its slices. The same job always gets the same slices.
+ */
 #ifndef JM_SERVER_BACKENDS_CUDA_PLAN_H
 #define JM_SERVER_BACKENDS_CUDA_PLAN_H
 
 #include "kernels/cuda/host/codegen.h"
-#include "server/backends/cuda/cut.h"
+#include "kernels/slicer/slicing.h"
 #include "server/backends/cuda/jit/modules.h"
 #include "server/backends/cuda/routes/gather_plan.h"
 
 enum route {
-    ROUTE_DIRECT,   /* the dispatch thread launches each piece */
+    ROUTE_DIRECT,   /* the dispatch thread launches each slice */
     ROUTE_STREAMED, /* the feeder does, since the job needs copies or memory of its own */
     ROUTE_GATHERED  /* the small-job kernel takes it from a ring */
 };
@@ -16,18 +17,33 @@ enum route {
 struct plan {
     struct small_plan small; /* only if gathered */
     enum route route;
+    bool transposed; /* slicing.whole is the job's transpose, with a and b swapped */
     const struct family *family;
-    struct cut cut;
+    struct slicing slicing;
+    struct choice choice;                /* for a full slice */
+    uint64_t carry_bytes;                /* 0 unless K is divided */
     struct generated generated;          /* with no text under a shortcut */
     struct module *modules[MAX_ENTRIES]; /* NULL where built in */
     CUfunction functions[MAX_ENTRIES];
 };
 
-_Static_assert(offsetof(struct plan, cut.whole.m) <= PREPARED_HOT_BYTES, "a gathered job needs only these");
+_Static_assert(offsetof(struct plan, slicing.whole.sizes) <= PREPARED_HOT_BYTES,
+               "a gathered job needs only these");
 
 enum { WORKSPACE_ALIGNMENT = 1024 };
 
-/* Where a piece runs. */
+/* Sets slicing.whole and `transposed`, so that the first output's columns have its smallest stride. */
+void plan_orient(struct plan *plan, const struct problem *problem);
+
+/* After plan_orient, with `family` set. Returns false if the kernel cannot run the job. */
+bool plan_slices(struct plan *plan, const struct gpu_kernel *kernel, char reason[CHOICE_REASON]);
+
+/* The job's slot for one of slicing.whole. */
+static inline int job_slot(const struct plan *plan, int slot) {
+    return plan->transposed && slot_is_factor(&plan->slicing.whole, slot) ? SLOT_B - slot : slot;
+}
+
+/* Where a slice runs. */
 struct lane {
     enum stream_role role;
     char *workspace, *carry;
@@ -43,11 +59,11 @@ char *align_workspace(char *address);
 /* A shortcut's alpha and beta, as device_job holds them. */
 void shortcut_scalars(const struct problem *problem, const jm_number *scalars, uint64_t values[4]);
 
-/* `tiles` has the address of each staged operand. It may be NULL if there is none. */
-cudaError_t launch_piece(const struct task *task, const struct piece *piece, char *const *tiles,
+/* `copies` has the address of each staged operand. It may be NULL if there is none. */
+cudaError_t launch_slice(const struct task *task, const struct slice *slice, char *const *copies,
                          const struct lane *lane);
 
-/* Sets the task's progress and slice_ns for the piece that is now started. */
-enum start_result piece_started(struct task *task, int64_t index, double copy_seconds);
+/* Sets the task's progress and slice_ns for the slice that is now started. */
+enum start_result slice_started(struct task *task, int64_t index, double copy_seconds);
 
 #endif

@@ -16,7 +16,7 @@ jm_status bounce_open(struct failure *failure) {
 
 static char *client_address(const struct task *task, int slot) {
     const struct plan *plan = task->prepared;
-    return task->arguments.data[job_slot(&plan->cut, slot)];
+    return task->arguments.data[job_slot(plan, slot)];
 }
 
 char *bounce_address(const struct task *task, int slot) {
@@ -33,7 +33,7 @@ void bounce_in(struct task *task) {
 /* The bytes between d's elements belong to someone else. */
 void bounce_out(struct task *task) {
     const struct plan *plan = task->prepared;
-    const struct problem *whole = &plan->cut.whole;
+    const struct problem *whole = &plan->slicing.whole;
     const struct operand *d = &whole->operands[SLOT_D];
     int64_t size = type_size(d->type), run = d->col_stride == 1 ? whole->n : 1;
     char *from = bounce_address(task, SLOT_D), *to = client_address(task, SLOT_D);

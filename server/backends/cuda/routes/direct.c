@@ -2,7 +2,8 @@
 
 #include "server/backends/cuda/memory.h"
 
-/* An event between two kernels keeps the second from starting early, so a run of short slices shares one. */
+/* An event between two kernels keeps the second from starting early, so a stretch of short slices shares one.
+ */
 #define MOST_UNMARKED_NS (150 * MICROSECOND)
 #define ENOUGH_QUEUED_NS MILLISECOND
 #define SPIN_NS (400 * MICROSECOND)
@@ -10,7 +11,7 @@
 
 enum { SLICES = 64 };
 
-struct slice {
+struct queued {
     struct task *task;
     uint64_t expected_ns, launched_ns;
     cudaError_t result;
@@ -20,31 +21,27 @@ struct slice {
 
 static struct {
     struct lane lane;
-    struct slice slices[SLICES];
+    struct queued queue[SLICES];
     uint64_t finished, marked, started; /* counts of slices */
     uint64_t queued_ns, unmarked_ns;    /* expected device time */
     uint64_t last_finish_ns;
 } direct;
 
-static struct slice *slice_at(uint64_t number) {
-    return &direct.slices[number % SLICES];
-}
-
-uint64_t direct_workspace_bytes(void) {
-    return device.memory / 64 < 256 * MIB ? device.memory / 64 : 256 * MIB;
+static struct queued *queued_at(uint64_t number) {
+    return &direct.queue[number % SLICES];
 }
 
 jm_status direct_open(struct failure *failure) {
     direct.lane.role = STREAM_DIRECT;
     for (int i = 0; i < SLICES; i++)
-        if (device_check(cudaEventCreateWithFlags(&direct.slices[i].event, cudaEventDisableTiming),
+        if (device_check(cudaEventCreateWithFlags(&direct.queue[i].event, cudaEventDisableTiming),
                          "creating an event", failure))
             return failure->code;
     return lane_open(&direct.lane, direct_workspace_bytes(), failure);
 }
 
 static void mark(void) {
-    struct slice *last = slice_at(direct.started - 1);
+    struct queued *last = queued_at(direct.started - 1);
     has_ended(cudaEventRecord(last->event, device.streams[STREAM_DIRECT]));
     last->is_marked = true;
     direct.marked = direct.started;
@@ -57,19 +54,19 @@ enum start_result direct_start(struct task *task) {
         return START_BUSY;
     const struct plan *plan = task->prepared;
     int64_t index = (int64_t)task->slices_started;
-    enum start_result outcome = piece_started(task, index, 0);
+    enum start_result outcome = slice_started(task, index, 0);
     if (direct.marked < direct.started && direct.unmarked_ns + task->slice_ns > MOST_UNMARKED_NS)
         mark();
     if (running == 0)
         device_contend(1);
 
-    struct piece piece = cut_piece(&plan->cut, index);
-    struct slice *slice = slice_at(direct.started++);
-    *slice = (struct slice){.task = task, .expected_ns = task->slice_ns + 1, .event = slice->event};
-    slice->result = launch_piece(task, &piece, NULL, &direct.lane);
-    slice->launched_ns = now_ns();
-    direct.queued_ns += slice->expected_ns;
-    direct.unmarked_ns += slice->expected_ns;
+    struct slice slice = slice_at(&plan->slicing, index);
+    struct queued *queued = queued_at(direct.started++);
+    *queued = (struct queued){.task = task, .expected_ns = task->slice_ns + 1, .event = queued->event};
+    queued->result = launch_slice(task, &slice, NULL, &direct.lane);
+    queued->launched_ns = now_ns();
+    direct.queued_ns += queued->expected_ns;
+    direct.unmarked_ns += queued->expected_ns;
     return outcome;
 }
 
@@ -80,42 +77,42 @@ void direct_flush(void) {
 }
 
 /* The oldest slices, up to the first event. */
-struct run {
+struct stretch {
     uint64_t end, began_ns, expected_ns;
 };
 
-static struct run oldest_run(void) {
-    uint64_t launched = slice_at(direct.finished)->launched_ns;
-    struct run run = {direct.finished, launched > direct.last_finish_ns ? launched : direct.last_finish_ns,
-                      0};
+static struct stretch oldest_stretch(void) {
+    uint64_t launched = queued_at(direct.finished)->launched_ns;
+    struct stretch stretch = {direct.finished,
+                              launched > direct.last_finish_ns ? launched : direct.last_finish_ns, 0};
     do
-        run.expected_ns += slice_at(run.end)->expected_ns;
-    while (!slice_at(run.end++)->is_marked);
-    return run;
+        stretch.expected_ns += queued_at(stretch.end)->expected_ns;
+    while (!queued_at(stretch.end++)->is_marked);
+    return stretch;
 }
 
-/* The slices share the time that the run took, in proportion to their estimates. */
-static void finish_run(const struct run *run) {
+/* The slices share the time that the stretch took, in proportion to their estimates. */
+static void finish_stretch(const struct stretch *stretch) {
     direct.last_finish_ns = now_ns();
-    double scale = (double)(direct.last_finish_ns - run->began_ns) / (double)run->expected_ns;
-    while (direct.finished < run->end) {
-        const struct slice *slice = slice_at(direct.finished++);
-        direct.queued_ns -= slice->expected_ns;
+    double scale = (double)(direct.last_finish_ns - stretch->began_ns) / (double)stretch->expected_ns;
+    while (direct.finished < stretch->end) {
+        const struct queued *queued = queued_at(direct.finished++);
+        direct.queued_ns -= queued->expected_ns;
         if (direct.finished == direct.started)
             device_contend(-1);
         struct failure failure;
-        bool failed = device_check(slice->result, "launching a kernel", &failure);
-        slice_finished(slice->task, 0, (uint64_t)(scale * (double)slice->expected_ns),
+        bool failed = device_check(queued->result, "launching a kernel", &failure);
+        slice_finished(queued->task, 0, (uint64_t)(scale * (double)queued->expected_ns),
                        failed ? &failure : NULL);
     }
 }
 
 void direct_poll(void) {
     while (direct.finished < direct.marked) {
-        struct run run = oldest_run();
-        if (!has_ended(cudaEventQuery(slice_at(run.end - 1)->event)))
+        struct stretch stretch = oldest_stretch();
+        if (!has_ended(cudaEventQuery(queued_at(stretch.end - 1)->event)))
             return;
-        finish_run(&run);
+        finish_stretch(&stretch);
         direct_flush();
     }
 }
@@ -125,9 +122,9 @@ uint64_t direct_rest(void) {
     direct_flush();
     if (direct.finished == direct.started)
         return FOREVER;
-    struct run run = oldest_run();
-    uint64_t elapsed = now_ns() - run.began_ns;
-    if (elapsed + SPIN_NS < run.expected_ns)
-        return (run.expected_ns - elapsed) / 4;
-    return elapsed < 2 * run.expected_ns + SPIN_NS ? 0 : OVERDUE_NAP_NS;
+    struct stretch stretch = oldest_stretch();
+    uint64_t elapsed = now_ns() - stretch.began_ns;
+    if (elapsed + SPIN_NS < stretch.expected_ns)
+        return (stretch.expected_ns - elapsed) / 4;
+    return elapsed < 2 * stretch.expected_ns + SPIN_NS ? 0 : OVERDUE_NAP_NS;
 }

@@ -1,12 +1,9 @@
 /* Jobs that lie wholly on the device and need no memory of their own. The dispatch thread launches their
- * pieces into one stream, which keeps them in order. */
+ * slices into one stream, which keeps them in order. */
 #ifndef JM_SERVER_BACKENDS_CUDA_ROUTES_DIRECT_H
 #define JM_SERVER_BACKENDS_CUDA_ROUTES_DIRECT_H
 
 #include "server/backends/cuda/plan.h"
-
-/* The workspace that they share. */
-uint64_t direct_workspace_bytes(void);
 
 jm_status direct_open(struct failure *failure);
 enum start_result direct_start(struct task *task);

@@ -5,6 +5,7 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
+#include "kernels/slicer/stager.h"
 #include "server/backends/cuda/memory.h"
 #include "server/backends/cuda/pool.h"
 #include "server/backends/cuda/routes/scratch.h"
@@ -17,10 +18,10 @@ enum stage { STAGE_UPLOAD, STAGE_COMPUTE, STAGE_DOWNLOAD, STAGE_COUNT };
 
 static const enum stream_role stage_streams[STAGE_COUNT] = {STREAM_UPLOAD, STREAM_COMPUTE, STREAM_DOWNLOAD};
 
-struct slice {
+struct request {
     struct task *task;
-    void (*host_work)(struct task *task); /* NULL for a piece */
-    int64_t index;                        /* of the piece */
+    void (*host_work)(struct task *task); /* NULL for a slice of the plan */
+    int64_t index;                        /* of the slice */
     struct {
         cudaEvent_t begin, end;
         bool is_used;
@@ -32,10 +33,10 @@ struct slice {
 
 static struct {
     pthread_t thread;
-    sem_t requests;
+    sem_t asked;
     atomic_bool stops;
     struct lane lane;
-    struct slice slices[PIECES_IN_FLIGHT];
+    struct request requests[SLICES_IN_FLIGHT];
 
     /* Counts of slices. The dispatch thread writes the first two, and the feeder the others. */
     atomic_uint_fast64_t requested;
@@ -43,113 +44,122 @@ static struct {
     atomic_uint_fast64_t ended;
 } feeder;
 
-static struct slice *slice_at(uint64_t number) {
-    return &feeder.slices[number % PIECES_IN_FLIGHT];
+static struct request *request_at(uint64_t number) {
+    return &feeder.requests[number % SLICES_IN_FLIGHT];
 }
 
 /* A stage follows the slice's earlier one. */
-static cudaError_t begin_stage(struct slice *slice, enum stage stage) {
-    if (slice->stages[stage].is_used)
+static cudaError_t begin_stage(struct request *request, enum stage stage) {
+    if (request->stages[stage].is_used)
         return cudaSuccess;
-    slice->stages[stage].is_used = true;
+    request->stages[stage].is_used = true;
     cudaStream_t stream = device.streams[stage_streams[stage]];
-    cudaError_t result = slice->last ? cudaStreamWaitEvent(stream, slice->last, 0) : cudaSuccess;
-    return result ? result : cudaEventRecord(slice->stages[stage].begin, stream);
+    cudaError_t result = request->last ? cudaStreamWaitEvent(stream, request->last, 0) : cudaSuccess;
+    return result ? result : cudaEventRecord(request->stages[stage].begin, stream);
 }
 
-static cudaError_t end_stage(struct slice *slice, enum stage stage) {
-    if (!slice->stages[stage].is_used)
+static cudaError_t end_stage(struct request *request, enum stage stage) {
+    if (!request->stages[stage].is_used)
         return cudaSuccess;
-    slice->last = slice->stages[stage].end;
-    return cudaEventRecord(slice->last, device.streams[stage_streams[stage]]);
+    request->last = request->stages[stage].end;
+    return cudaEventRecord(request->last, device.streams[stage_streams[stage]]);
 }
 
-static cudaError_t copy_operand(struct slice *slice, const struct piece *piece, int slot, char *tile,
-                                enum stage stage) {
-    struct task *task = slice->task;
-    const struct cut *cut = &((const struct plan *)task->prepared)->cut;
-    char *host = task->arguments.data[job_slot(cut, slot)] + piece_offset(cut, slot, piece);
+/* A slice on its way into the streams. */
+struct issuing {
+    struct request *request;
+    struct slice slice;
+    char *copies[MAX_SLOTS];
+    bool is_held[MAX_SLOTS]; /* an earlier slice uploaded the same part */
+};
+
+static const char queueing[] = "queueing a slice of the job";
+
+static jm_status queue_copy(void *lane, int slot, bool uploads, struct failure *failure) {
+    const struct issuing *issuing = lane;
+    if (uploads && issuing->is_held[slot])
+        return JM_OK;
+    struct task *task = issuing->request->task;
+    const struct plan *plan = task->prepared;
+    int given = job_slot(plan, slot);
     struct transfer transfer = {
-        cut, piece, slot, task->memory[job_slot(cut, slot)], host, tile, stage == STAGE_UPLOAD};
-    cudaError_t result = begin_stage(slice, stage);
-    return result ? result : transfer_run(&transfer);
+        &plan->slicing,        &issuing->slice, slot, task->memory[given], task->arguments.data[given],
+        issuing->copies[slot], uploads};
+    cudaError_t result = begin_stage(issuing->request, uploads ? STAGE_UPLOAD : STAGE_DOWNLOAD);
+    return device_check(result ? result : transfer_run(&transfer), queueing, failure);
 }
 
-static cudaError_t queue_piece(struct slice *slice, const struct cut *cut, struct scratch *scratch) {
-    const struct problem *whole = &cut->whole;
-    struct piece piece = cut_piece(cut, slice->index);
-    bool runs_program = ends_sum(cut, &piece);
-    char *tiles[MAX_SLOTS];
+static jm_status queue_launch(void *lane, struct failure *failure) {
+    const struct issuing *issuing = lane;
+    struct request *request = issuing->request;
+    const struct scratch *scratch = request->task->state;
+    struct lane compute = {STREAM_COMPUTE, scratch->workspace, scratch->carry, feeder.lane.counters};
+    /* The first slice also waits among the uploads for its scratch memory. */
+    cudaError_t result = request->index == 0 ? begin_stage(request, STAGE_UPLOAD) : cudaSuccess;
+    result = result ? result : end_stage(request, STAGE_UPLOAD);
+    result = result ? result : begin_stage(request, STAGE_COMPUTE);
+    result = result ? result : launch_slice(request->task, &issuing->slice, issuing->copies, &compute);
+    return device_check(result ? result : end_stage(request, STAGE_COMPUTE), queueing, failure);
+}
 
-    /* The first piece also waits there for its scratch memory. */
-    cudaError_t result = slice->index == 0 ? begin_stage(slice, STAGE_UPLOAD) : cudaSuccess;
-    for (int i = 0; i < whole->operand_count && !result; i++) {
-        tiles[i] = scratch->workspace; /* for an operand that this piece does not touch */
-        if (cut->tile_bytes[i] && (runs_program || is_factor(whole, i)) &&
-            !scratch_tile(scratch, cut, i, slice->index, &tiles[i]) && is_read(whole, i))
-            result = copy_operand(slice, &piece, i, tiles[i], STAGE_UPLOAD);
+static jm_status issue_slice(struct request *request, atomic_bool *has_failed) {
+    static const struct stager stager = {.copy = queue_copy, .launch = queue_launch};
+    const struct plan *plan = request->task->prepared;
+    const struct slicing *slicing = &plan->slicing;
+    struct scratch *scratch = request->task->state;
+    if (!scratch && (*has_failed || scratch_create(plan, &scratch, &request->failure)))
+        return request->failure.code;
+    request->task->state = scratch;
+
+    struct issuing issuing = {.request = request, .slice = slice_at(slicing, request->index)};
+    for (int i = 0; i < slicing->whole.operand_count; i++) {
+        issuing.copies[i] = scratch->workspace; /* for an operand that this slice does not touch */
+        if (slice_stages(slicing, &issuing.slice, i))
+            issuing.is_held[i] = scratch_find_copy(scratch, slicing, i, request->index, &issuing.copies[i]);
     }
-    struct lane lane = {STREAM_COMPUTE, scratch->workspace, scratch->carry, feeder.lane.counters};
-    result = result ? result : end_stage(slice, STAGE_UPLOAD);
-    result = result ? result : begin_stage(slice, STAGE_COMPUTE);
-    result = result ? result : launch_piece(slice->task, &piece, tiles, &lane);
-    result = result ? result : end_stage(slice, STAGE_COMPUTE);
-    for (int i = 0; i < whole->operand_count && !result; i++)
-        if (cut->tile_bytes[i] && runs_program && is_written(whole, i))
-            result = copy_operand(slice, &piece, i, tiles[i], STAGE_DOWNLOAD);
-    return result ? result : end_stage(slice, STAGE_DOWNLOAD);
-}
-
-static jm_status issue_piece(struct slice *slice) {
-    struct task *task = slice->task;
-    const struct cut *cut = &((const struct plan *)task->prepared)->cut;
-    struct scratch *scratch = task->state;
-    if (scratch ? scratch->is_spoilt : slice->index > 0)
-        return FAIL(&slice->failure, JM_ERROR_SYSTEM, "an earlier piece of the job failed");
-    if (!scratch && scratch_create(cut, &scratch, &slice->failure))
-        return slice->failure.code;
-    task->state = scratch;
-
     device_await_resume();
-    cudaError_t result = queue_piece(slice, cut, scratch);
-    scratch->is_spoilt = result != cudaSuccess;
-    for (int stage = 0; stage < STAGE_COUNT && result; stage++)
+    jm_status status = stager_run(&stager, &issuing, slicing, &issuing.slice, has_failed, &request->failure);
+    status = status ? status : device_check(end_stage(request, STAGE_DOWNLOAD), queueing, &request->failure);
+    for (int stage = 0; stage < STAGE_COUNT && status; stage++)
         stream_drain(stage_streams[stage]);
-    return device_check(result, "queueing a piece of the job", &slice->failure);
+    return status;
 }
 
-static void issue(struct slice *slice) {
+static void issue(struct request *request) {
     for (int stage = 0; stage < STAGE_COUNT; stage++)
-        slice->stages[stage].is_used = false;
-    slice->last = NULL;
-    slice->copy_ns = slice->compute_ns = 0;
-    if (slice->host_work) {
+        request->stages[stage].is_used = false;
+    request->last = NULL;
+    request->copy_ns = request->compute_ns = 0;
+    request->failure.code = JM_OK;
+    if (request->host_work) {
         uint64_t began = now_ns();
-        slice->failure.code = JM_OK;
-        slice->host_work(slice->task);
-        slice->copy_ns = now_ns() - began;
+        request->host_work(request->task);
+        request->copy_ns = now_ns() - began;
         return;
     }
     device_contend(1);
-    slice->failure.code = issue_piece(slice);
+    atomic_bool *has_failed = (atomic_bool *)request->task->scratch;
+    request->failure.code = issue_slice(request, has_failed);
+    if (request->failure.code)
+        *has_failed = true;
 }
 
-static uint64_t stage_ns(const struct slice *slice, enum stage stage) {
+static uint64_t stage_ns(const struct request *request, enum stage stage) {
     float milliseconds = 0;
-    if (slice->stages[stage].is_used)
-        cudaEventElapsedTime(&milliseconds, slice->stages[stage].begin, slice->stages[stage].end);
+    if (request->stages[stage].is_used)
+        cudaEventElapsedTime(&milliseconds, request->stages[stage].begin, request->stages[stage].end);
     return (uint64_t)(milliseconds * (float)MILLISECOND);
 }
 
 static bool end_oldest(void) {
-    struct slice *slice = slice_at(feeder.ended);
-    if (slice->last && !slice->failure.code) {
-        if (!has_ended(cudaEventQuery(slice->last)))
+    struct request *request = request_at(feeder.ended);
+    if (request->last && !request->failure.code) {
+        if (!has_ended(cudaEventQuery(request->last)))
             return false;
-        slice->copy_ns = stage_ns(slice, STAGE_UPLOAD) + stage_ns(slice, STAGE_DOWNLOAD);
-        slice->compute_ns = stage_ns(slice, STAGE_COMPUTE);
+        request->copy_ns = stage_ns(request, STAGE_UPLOAD) + stage_ns(request, STAGE_DOWNLOAD);
+        request->compute_ns = stage_ns(request, STAGE_COMPUTE);
     }
-    if (!slice->host_work)
+    if (!request->host_work)
         device_contend(-1);
     feeder.ended++;
     worker_wake();
@@ -159,18 +169,18 @@ static bool end_oldest(void) {
 /* Each request posts the semaphore once; those that were seen without it only cause an early return. */
 static void sleep_until_asked(void) {
     struct timespec deadline = timespec_of(now_ns() + TRIM_AFTER_SECONDS * SECOND);
-    if (sem_clockwait(&feeder.requests, CLOCK_MONOTONIC, &deadline) == 0 || errno != ETIMEDOUT)
+    if (sem_clockwait(&feeder.asked, CLOCK_MONOTONIC, &deadline) == 0 || errno != ETIMEDOUT)
         return;
     stream_drain(STREAM_UPLOAD);
     cudaStreamSynchronize(device.streams[STREAM_UPLOAD]);
     pool_trim();
-    sem_wait(&feeder.requests);
+    sem_wait(&feeder.asked);
 }
 
 static bool can_issue(void) {
     if (feeder.issued == feeder.requested)
         return false;
-    const struct scratch *scratch = slice_at(feeder.issued)->task->state;
+    const struct scratch *scratch = request_at(feeder.issued)->task->state;
     return !scratch || feeder.issued - feeder.ended < scratch->depth;
 }
 
@@ -181,8 +191,8 @@ static void *feed(void *unused) {
         if (is_running && end_oldest()) {
             active_ns = now_ns();
         } else if (can_issue()) {
-            sem_trywait(&feeder.requests);
-            issue(slice_at(feeder.issued++));
+            sem_trywait(&feeder.asked);
+            issue(request_at(feeder.issued++));
             active_ns = now_ns();
         } else if (is_running || now_ns() - active_ns < LINGER_NS) {
             back_off(active_ns);
@@ -194,56 +204,56 @@ static void *feed(void *unused) {
 }
 
 jm_status feeder_open(struct failure *failure) {
-    for (int i = 0; i < PIECES_IN_FLIGHT; i++)
+    for (int i = 0; i < SLICES_IN_FLIGHT; i++)
         for (int stage = 0; stage < STAGE_COUNT; stage++) {
-            cudaError_t result = cudaEventCreateWithFlags(&feeder.slices[i].stages[stage].begin, 0);
-            result = result ? result : cudaEventCreateWithFlags(&feeder.slices[i].stages[stage].end, 0);
+            cudaError_t result = cudaEventCreateWithFlags(&feeder.requests[i].stages[stage].begin, 0);
+            result = result ? result : cudaEventCreateWithFlags(&feeder.requests[i].stages[stage].end, 0);
             if (device_check(result, "creating an event", failure))
                 return failure->code;
         }
     if (lane_open(&feeder.lane, 0, failure) || transfer_open(failure))
         return failure->code;
-    sem_init(&feeder.requests, 0, 0);
+    sem_init(&feeder.asked, 0, 0);
     errno = pthread_create(&feeder.thread, NULL, feed, NULL);
     return errno ? FAIL_ERRNO(failure, "starting the feeder thread") : JM_OK;
 }
 
 void feeder_close(void) {
     feeder.stops = true;
-    sem_post(&feeder.requests);
+    sem_post(&feeder.asked);
     pthread_join(feeder.thread, NULL);
 }
 
-static bool request(struct task *task, void (*host_work)(struct task *task)) {
-    if (feeder.requested - feeder.reported == PIECES_IN_FLIGHT)
+static bool ask(struct task *task, void (*host_work)(struct task *task)) {
+    if (feeder.requested - feeder.reported == SLICES_IN_FLIGHT)
         return false;
-    struct slice *slice = slice_at(feeder.requested);
-    slice->task = task;
-    slice->host_work = host_work;
-    slice->index = (int64_t)task->slices_started;
+    struct request *request = request_at(feeder.requested);
+    request->task = task;
+    request->host_work = host_work;
+    request->index = (int64_t)task->slices_started;
     feeder.requested++;
-    sem_post(&feeder.requests);
+    sem_post(&feeder.asked);
     return true;
 }
 
 enum start_result feeder_start(struct task *task) {
     const struct plan *plan = task->prepared;
     int64_t index = (int64_t)task->slices_started;
-    if (!request(task, NULL))
+    if (!ask(task, NULL))
         return START_BUSY;
-    return piece_started(task, index, (double)plan->cut.staged_bytes / device.gpu.link);
+    return slice_started(task, index, (double)plan->slicing.staged_bytes / device.gpu.link);
 }
 
 bool feeder_call(struct task *task, void (*host_work)(struct task *task)) {
     task->slice_ns = 0;
-    return request(task, host_work);
+    return ask(task, host_work);
 }
 
 void feeder_poll(void) {
     while (feeder.reported < feeder.ended) {
-        const struct slice *slice = slice_at(feeder.reported);
-        slice_finished(slice->task, slice->copy_ns, slice->compute_ns,
-                       slice->failure.code ? &slice->failure : NULL);
+        const struct request *request = request_at(feeder.reported);
+        slice_finished(request->task, request->copy_ns, request->compute_ns,
+                       request->failure.code ? &request->failure : NULL);
         feeder.reported++;
     }
 }

@@ -1,5 +1,5 @@
 /* A thread that runs the slices which may block: those that pin, copy or allocate. Uploads, kernels and
- * downloads go to three streams, so that neighbouring pieces overlap. */
+ * downloads go to three streams, so that neighbouring slices overlap. */
 #ifndef JM_SERVER_BACKENDS_CUDA_ROUTES_FEEDER_H
 #define JM_SERVER_BACKENDS_CUDA_ROUTES_FEEDER_H
 
@@ -8,7 +8,7 @@
 jm_status feeder_open(struct failure *failure);
 void feeder_close(void);
 
-/* Starts a streamed task's next piece. */
+/* Starts a streamed task's next slice. */
 enum start_result feeder_start(struct task *task);
 
 /* Starts a slice that is only this call, on the feeder's thread. Returns false if the feeder is busy. */

@@ -79,7 +79,7 @@ jm_status gather_open(struct failure *failure) {
 
 static bool is_pinned(const struct task *task, const struct plan *plan) {
     for (int i = 0; i <= SLOT_C; i++) {
-        int slot = job_slot(&plan->cut, i);
+        int slot = job_slot(plan, i);
         const char *first = task->arguments.data[slot];
         if (plan->small.host_spans[i] &&
             !memory_is_pinned(task->memory[slot], first, first + plan->small.host_spans[i]))
@@ -91,7 +91,7 @@ static bool is_pinned(const struct task *task, const struct plan *plan) {
 static void pin(struct task *task) {
     const struct plan *plan = task->prepared;
     for (int i = 0; i <= SLOT_C; i++) {
-        int slot = job_slot(&plan->cut, i);
+        int slot = job_slot(plan, i);
         const char *first = task->arguments.data[slot];
         if (plan->small.host_spans[i] &&
             !memory_pin(task->memory[slot], first, first + plan->small.host_spans[i]))
@@ -176,11 +176,11 @@ static void write_job(const struct task *task, uint64_t after, char *room, struc
     job->rows_shift = shape.rows_shift;
     job->cols_shift = shape.cols_shift;
     job->tile_count = job->tile_ends[SMALL_PRODUCT] = job->tile_ends[SMALL_COPY_B] + shape.tiles;
-    shortcut_scalars(&plan->cut.whole, task->arguments.scalars, job->scalars);
+    shortcut_scalars(&plan->slicing.whole, task->arguments.scalars, job->scalars);
     for (int i = 0; i <= SLOT_C; i++)
         job->matrices[i].data = task == gather.bounced && small->host_spans[i]
                                     ? bounce_address(task, i)
-                                    : task->arguments.data[job_slot(&plan->cut, i)];
+                                    : task->arguments.data[job_slot(plan, i)];
     for (int i = SLOT_A; i <= SLOT_B; room += copy_room(small, i++))
         if (small->copy_bytes[i])
             place_copy(job, i, room);

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "server/backends/cuda/cut.h"
+#include "kernels/slicer/slicing.h"
 
 #define MOST_SECONDS 40e-6
 #define MOST_HOST_SECONDS \

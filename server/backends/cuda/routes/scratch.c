@@ -4,59 +4,61 @@
 #include <string.h>
 
 #include "server/backends/cuda/memory.h"
-#include "server/backends/cuda/plan.h"
 #include "server/backends/cuda/pool.h"
 
-enum { MOST_KEPT_TILES = 4096, PLAIN_DEPTH = 4, FRUGAL_DEPTH = 2 };
+enum { MOST_KEPT_COPIES = 4096, PLAIN_DEPTH = 4, FRUGAL_DEPTH = 2 };
 
-/* Keeping a row of a's tiles and all of b's lets each cross the link once. */
-static int64_t kept_tiles(const struct cut *cut, int slot) {
-    if (!cut->tile_bytes[slot] || !is_factor(&cut->whole, slot))
+/* Keeping a row of a's copies and all of b's lets each cross the link once. */
+static int64_t kept_copies(const struct slicing *slicing, int slot) {
+    if (!slicing->copy_bytes[slot] || !slot_is_factor(&slicing->whole, slot))
         return 0;
-    int64_t kept = cut->parts[AXIS_K] * (slot == SLOT_B ? cut->parts[AXIS_N] : 1);
-    bool is_reused = slot == SLOT_B ? cut->piece_count > kept : cut->parts[AXIS_N] > 1;
-    return is_reused && kept <= MOST_KEPT_TILES && kept * cut->tile_bytes[slot] <= device.memory / 4 ? kept
-                                                                                                     : 0;
+    int64_t kept = slicing->parts[AXIS_SUMMED] * (slot == SLOT_B ? slicing->parts[AXIS_COLUMN] : 1);
+    bool is_reused = slot == SLOT_B ? slicing->count > kept : slicing->parts[AXIS_COLUMN] > 1;
+    return is_reused && kept <= MOST_KEPT_COPIES && kept * slicing->copy_bytes[slot] <= device.memory / 4
+               ? kept
+               : 0;
 }
 
-/* Where uploads of kept tiles are most of the traffic, they come in bursts, and must start well ahead. */
-static unsigned choose_depth(const struct cut *cut) {
+/* Where uploads of kept copies are most of the traffic, they come in bursts, and must start well ahead. */
+static unsigned choose_depth(const struct slicing *slicing) {
     uint64_t kept_bytes = 0;
-    for (int i = 0; i < cut->whole.operand_count; i++)
-        kept_bytes += kept_tiles(cut, i) ? cut->tile_bytes[i] : 0;
-    return 2 * kept_bytes > cut->staged_bytes ? PIECES_IN_FLIGHT : PLAIN_DEPTH;
+    for (int i = 0; i < slicing->whole.operand_count; i++)
+        kept_bytes += kept_copies(slicing, i) ? slicing->copy_bytes[i] : 0;
+    return 2 * kept_bytes > slicing->staged_bytes ? SLICES_IN_FLIGHT : PLAIN_DEPTH;
 }
 
-static bool varies_along(const struct cut *cut, int slot, int axis) {
-    return axis == row_axis(&cut->whole, slot) || stride_along(&cut->whole, slot, axis);
+static bool varies_along(const struct slicing *slicing, int slot, int axis) {
+    return axis == row_axis(&slicing->whole, slot) || axis_stride(&slicing->whole, slot, axis);
 }
 
-static int64_t tile_count(const struct cut *cut, int slot, bool keeps) {
-    int64_t distinct = cut->tile_bytes[slot] > 0;
+static int64_t copy_count(const struct slicing *slicing, int slot, bool keeps) {
+    int64_t distinct = slicing->copy_bytes[slot] > 0;
     for (int axis = 0; axis < AXIS_COUNT; axis++)
-        if (varies_along(cut, slot, axis))
-            distinct *= cut->parts[axis];
-    int64_t wanted = keeps ? kept_tiles(cut, slot) + choose_depth(cut) : FRUGAL_DEPTH;
-    return wanted < distinct ? wanted : distinct;
+        if (varies_along(slicing, slot, axis))
+            distinct *= slicing->parts[axis];
+    int64_t wanted = keeps ? kept_copies(slicing, slot) + choose_depth(slicing) : FRUGAL_DEPTH;
+    return MIN(wanted, distinct);
 }
 
-static uint64_t bytes_needed(const struct cut *cut, bool keeps) {
-    uint64_t bytes = 2 * WORKSPACE_ALIGNMENT + cut->choice.workspace + cut->carry_bytes;
-    for (int i = 0; i < cut->whole.operand_count; i++)
-        bytes += tile_count(cut, i, keeps) * cut->tile_bytes[i];
+static uint64_t bytes_needed(const struct plan *plan, bool keeps) {
+    const struct slicing *slicing = &plan->slicing;
+    uint64_t bytes = 2 * WORKSPACE_ALIGNMENT + plan->choice.workspace + plan->carry_bytes;
+    for (int i = 0; i < slicing->whole.operand_count; i++)
+        bytes += copy_count(slicing, i, keeps) * slicing->copy_bytes[i];
     return bytes;
 }
 
-uint64_t scratch_most_bytes(const struct cut *cut) {
-    return bytes_needed(cut, true);
+uint64_t scratch_most_bytes(const struct plan *plan) {
+    return bytes_needed(plan, true);
 }
 
-static jm_status create(const struct cut *cut, bool keeps, struct scratch **created,
+static jm_status create(const struct plan *plan, bool keeps, struct scratch **created,
                         struct failure *failure) {
-    uint64_t tiles = 0, bytes = bytes_needed(cut, keeps);
-    for (int i = 0; i < cut->whole.operand_count; i++)
-        tiles += tile_count(cut, i, keeps);
-    struct scratch *scratch = calloc(1, sizeof *scratch + tiles * sizeof(struct tile));
+    const struct slicing *slicing = &plan->slicing;
+    uint64_t copies = 0, bytes = bytes_needed(plan, keeps);
+    for (int i = 0; i < slicing->whole.operand_count; i++)
+        copies += copy_count(slicing, i, keeps);
+    struct scratch *scratch = calloc(1, sizeof *scratch + copies * sizeof(struct copy));
     if (!scratch)
         return FAIL_NO_MEMORY(failure);
     jm_status status =
@@ -67,24 +69,24 @@ static jm_status create(const struct cut *cut, bool keeps, struct scratch **crea
     }
 
     char *next = align_workspace(scratch->block);
-    struct tile *tile = scratch->tiles;
-    for (int i = 0; i < cut->whole.operand_count; i++) {
-        scratch->operands[i].tiles = tile;
-        scratch->operands[i].count = tile_count(cut, i, keeps);
-        for (int64_t j = 0; j < scratch->operands[i].count; j++, next += cut->tile_bytes[i])
-            tile++->address = next;
+    struct copy *copy = scratch->copies;
+    for (int i = 0; i < slicing->whole.operand_count; i++) {
+        scratch->operands[i].copies = copy;
+        scratch->operands[i].count = copy_count(slicing, i, keeps);
+        for (int64_t j = 0; j < scratch->operands[i].count; j++, next += slicing->copy_bytes[i])
+            copy++->address = next;
     }
     scratch->bytes = bytes;
-    scratch->depth = keeps ? choose_depth(cut) : FRUGAL_DEPTH;
+    scratch->depth = keeps ? choose_depth(slicing) : FRUGAL_DEPTH;
     scratch->carry = next;
-    scratch->workspace = align_workspace(next + cut->carry_bytes);
+    scratch->workspace = align_workspace(next + plan->carry_bytes);
     *created = scratch;
     return JM_OK;
 }
 
-jm_status scratch_create(const struct cut *cut, struct scratch **scratch, struct failure *failure) {
-    jm_status status = create(cut, true, scratch, failure);
-    return status == JM_ERROR_NO_MEMORY ? create(cut, false, scratch, failure) : status;
+jm_status scratch_create(const struct plan *plan, struct scratch **scratch, struct failure *failure) {
+    jm_status status = create(plan, true, scratch, failure);
+    return status == JM_ERROR_NO_MEMORY ? create(plan, false, scratch, failure) : status;
 }
 
 void scratch_destroy(struct scratch *scratch) {
@@ -93,19 +95,20 @@ void scratch_destroy(struct scratch *scratch) {
     free(scratch);
 }
 
-bool scratch_tile(struct scratch *scratch, const struct cut *cut, int slot, int64_t index, char **address) {
-    struct piece piece = cut_piece(cut, index);
-    struct tile wanted = {.last_use = index + 1, .offset = piece_offset(cut, slot, &piece)};
+bool scratch_find_copy(struct scratch *scratch, const struct slicing *slicing, int slot, int64_t index,
+                       char **address) {
+    struct slice slice = slice_at(slicing, index);
+    struct copy wanted = {.last_use = index + 1, .offset = slice_offset(slicing, &slice, slot)};
     for (int axis = 0; axis < AXIS_COUNT; axis++)
-        if (varies_along(cut, slot, axis))
-            wanted.size[axis] = piece.size[axis];
+        if (varies_along(slicing, slot, axis))
+            wanted.size[axis] = slice.size[axis];
 
-    struct tile *tiles = scratch->operands[slot].tiles, *chosen = tiles;
+    struct copy *copies = scratch->operands[slot].copies, *chosen = copies;
     bool holds = false;
-    for (struct tile *tile = tiles; tile < tiles + scratch->operands[slot].count && !holds; tile++) {
-        holds = tile->offset == wanted.offset && memcmp(tile->size, wanted.size, sizeof wanted.size) == 0;
-        if (holds || tile->last_use < chosen->last_use)
-            chosen = tile;
+    for (struct copy *copy = copies; copy < copies + scratch->operands[slot].count && !holds; copy++) {
+        holds = copy->offset == wanted.offset && memcmp(copy->size, wanted.size, sizeof wanted.size) == 0;
+        if (holds || copy->last_use < chosen->last_use)
+            chosen = copy;
     }
     *address = wanted.address = chosen->address;
     *chosen = wanted;
