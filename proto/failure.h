@@ -11,20 +11,12 @@ struct failure {
     char text[FAILURE_TEXT];
 };
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* The arguments may include failure->text. */
 __attribute__((format(printf, 3, 4))) void failure_set(struct failure *failure, jm_status code,
                                                        const char *format, ...);
 
 /* Sets "WHAT: strerror(errno)", with the code that errno implies. */
 void failure_set_errno(struct failure *failure, const char *what);
-
-#ifdef __cplusplus
-}
-#endif
 
 /* For `return FAIL(...)`. Macros, so that analysers can see that the result is not JM_OK. */
 #define FAIL(failure, code, ...) (failure_set(failure, code, __VA_ARGS__), (jm_status)(code))

@@ -1,9 +1,11 @@
 #include "proto/channel.h"
 #include "proto/jm.pb-c.h"
+#include "proto/type_table.h"
 
 #define SAME_VALUE(ours, wire) _Static_assert((int)(ours) == (int)(wire), #ours " differs from jm.proto")
 SAME_VALUE(JM_ERROR_SYSTEM, JM__CODE__SYSTEM);
-SAME_VALUE(JM_BOOL, JM__TYPE__BOOL);
+#define SAME_TYPE(ID, ...) SAME_VALUE(JM_##ID, JM__TYPE__##ID);
+ELEMENT_TYPES(SAME_TYPE)
 SAME_VALUE(JM_PRECISION_SPLIT, JM__PRECISION__SPLIT);
 SAME_VALUE(JM_VNNI, JM__PACKING__VNNI);
 

@@ -3,9 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *const type_names[TYPE_END] = {"none", "f64", "f32", "f16",  "bf16", "e4m3", "e5m2",
-                                                 "s8",   "u8",  "s16", "u16",  "s32",  "u32",  "s64",
-                                                 "u64",  "c32", "c64", "c128", "bool"};
+#define TYPE_NAME(ID, name, ...) [JM_##ID] = #name,
+static const char *const type_names[TYPE_END] = {"none", ELEMENT_TYPES(TYPE_NAME)};
 
 const char *type_name(jm_type type) {
     return type_names[type_is_valid(type) ? type : JM_TYPE_NONE];

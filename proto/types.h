@@ -6,38 +6,52 @@
 #include <stddef.h>
 
 #include "proto/jm_types.h"
+#include "proto/type_table.h"
 
 enum { MAX_PROGRAM_BYTES = 4096, MAX_NAME_BYTES = 63 };
-enum { TYPE_END = JM_BOOL + 1, STATUS_END = JM_ERROR_SYSTEM + 1 };
+enum { STATUS_END = JM_ERROR_SYSTEM + 1 };
+
+#define TYPE_ROW(ID, ...) TYPE_ROW_##ID,
+enum { TYPE_ROW_NONE, ELEMENT_TYPES(TYPE_ROW) TYPE_END };
+
+#define IS_TYPE(ID, ...) type == JM_##ID ||
+#define IS_UNSIGNED_TYPE(ID, name, bytes, has_sign, ...) (type == JM_##ID && !(has_sign)) ||
+#define IF_TYPE_DETAIL(ID, name, bytes, detail, ...) type == JM_##ID ? (detail):
+#define TYPE_BYTES(ID, name, bytes, ...) [JM_##ID] = (bytes),
 
 static inline bool type_is_valid(jm_type type) {
-    return type >= JM_F64 && type <= JM_BOOL;
+    return type > JM_TYPE_NONE && (int)type < TYPE_END;
 }
 
 static inline bool type_is_real(jm_type type) {
-    return type >= JM_F64 && type <= JM_E5M2;
+    return REAL_TYPES(IS_TYPE) false;
 }
 
 static inline bool type_is_integer(jm_type type) {
-    return type >= JM_S8 && type <= JM_U64;
+    return INTEGER_TYPES(IS_TYPE) false;
 }
 
 static inline bool type_is_unsigned(jm_type type) {
-    return type == JM_U8 || type == JM_U16 || type == JM_U32 || type == JM_U64;
+    return INTEGER_TYPES(IS_UNSIGNED_TYPE) false;
 }
 
 static inline bool type_is_complex(jm_type type) {
-    return type >= JM_C32 && type <= JM_C128;
+    return COMPLEX_TYPES(IS_TYPE) false;
 }
 
 static inline int type_size(jm_type type) {
-    static const unsigned char sizes[TYPE_END] = {0, 8, 4, 2, 2, 1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 16, 1};
+    static const unsigned char sizes[TYPE_END] = {ELEMENT_TYPES(TYPE_BYTES)};
     return sizes[type];
+}
+
+/* Of a real type. */
+static inline int type_fraction_bits(jm_type type) {
+    return REAL_TYPES(IF_TYPE_DETAIL) 0;
 }
 
 /* The type of each half of a complex type; any other type is its own. */
 static inline jm_type type_part(jm_type type) {
-    return type == JM_C32 ? JM_F16 : type == JM_C64 ? JM_F32 : type == JM_C128 ? JM_F64 : type;
+    return COMPLEX_TYPES(IF_TYPE_DETAIL) type;
 }
 
 /* How many rows lie side by side in memory. */
@@ -45,10 +59,6 @@ static inline int packing_rows(jm_packing packing, jm_type type) {
     int size = type_size(type);
     return packing != JM_VNNI ? 1 : size == 1 ? 4 : size == 2 ? 2 : 1;
 }
-
-#ifdef __cplusplus
-extern "C" {
-#endif
 
 const char *type_name(jm_type type);
 jm_type type_named(const char *name); /* JM_TYPE_NONE if there is none */
@@ -84,9 +94,5 @@ enum number_class number_class_of(const jm_number *number);
 double number_real(const jm_number *number);
 double number_imag(const jm_number *number);
 bool number_is_zero(const jm_number *number);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -15,75 +15,19 @@ static const char *const integer_forms[] = {
     "s64(R)",    "s16(I)",      "u32(I)",     "isnan(R)",         "signbit(R)",      "(Z == `Z)",
     "bool(R)",   "(~(R < `R))", "(~u8(I))",   "(u16(I) * u16(I))"};
 
-static const char *const real_forms[] = {"(R + `R)",
-                                         "(R - `R)",
-                                         "(R * `R)",
-                                         "(R / `R)",
-                                         "(-R)",
-                                         "abs(R)",
-                                         "min(R, `R)",
-                                         "max(R, `R)",
-                                         "relu(R)",
-                                         "sigmoid(R)",
-                                         "silu(R)",
-                                         "gelu(R)",
-                                         "gelu_tanh(R)",
-                                         "sqrt(R)",
-                                         "cbrt(R)",
-                                         "exp(R)",
-                                         "exp2(R)",
-                                         "expm1(R)",
-                                         "log(R)",
-                                         "log2(R)",
-                                         "log10(R)",
-                                         "log1p(R)",
-                                         "sin(R)",
-                                         "cos(R)",
-                                         "tan(R)",
-                                         "asin(R)",
-                                         "acos(R)",
-                                         "atan(R)",
-                                         "sinh(R)",
-                                         "cosh(R)",
-                                         "tanh(R)",
-                                         "asinh(R)",
-                                         "acosh(R)",
-                                         "atanh(R)",
-                                         "erf(R)",
-                                         "erfc(R)",
-                                         "tgamma(R)",
-                                         "lgamma(R)",
-                                         "floor(R)",
-                                         "ceil(R)",
-                                         "trunc(R)",
-                                         "round(R)",
-                                         "rint(R)",
-                                         "pow(R, `R)",
-                                         "atan2(R, `R)",
-                                         "hypot(R, `R)",
-                                         "fmod(R, `R)",
-                                         "remainder(R, `R)",
-                                         "copysign(R, `R)",
-                                         "fma(R, `R, R)",
-                                         "fmin(R, `R)",
-                                         "fdim(R, `R)",
-                                         "clamp(R, -0.5, `R)",
-                                         "round_to_tf32(R)",
-                                         "(R > 0 ? R : `R)",
-                                         "f16(R)",
-                                         "bf16(R)",
-                                         "e4m3(R)",
-                                         "e5m2(R)",
-                                         "f32(R)",
-                                         "(col <= row ? R : -inf)",
-                                         "(R * I)",
-                                         "(I / `I)",
-                                         "f32(I)",
-                                         "real(Z)",
-                                         "imag(Z)",
-                                         "abs(Z)",
-                                         "arg(Z)",
-                                         "norm(Z)"};
+#define ARGUMENTS_1 "(R)"
+#define ARGUMENTS_2 "(R, `R)"
+#define ARGUMENTS_3 "(R, `R, R)"
+#define CALL(OP, name, count, domain) #name ARGUMENTS_##count,
+
+// clang-format off
+static const char *const real_forms[] = {
+    "(R + `R)", "(R - `R)", "(R * `R)", "(R / `R)", "(-R)", "abs(R)", "min(R, `R)", "max(R, `R)", "relu(R)",
+    OWN_FUNCTIONS(CALL) MATH_FUNCTIONS(CALL)
+    "fmin(R, `R)", "fdim(R, `R)", "clamp(R, -0.5, `R)", "round_to_tf32(R)", "(R > 0 ? R : `R)",
+    "f16(R)", "bf16(R)", "e4m3(R)", "e5m2(R)", "f32(R)", "(col <= row ? R : -inf)",
+    "(R * I)", "(I / `I)", "f32(I)", "real(Z)", "imag(Z)", "abs(Z)", "arg(Z)", "norm(Z)"};
+// clang-format on
 
 static const char *const complex_forms[] = {
     "(Z + `Z)", "(Z - `Z)", "(Z * `Z)", "(Z / `Z)",   "(Z * `R)",    "(R - Z)",        "(Z / `R)",
@@ -119,7 +63,8 @@ enum kind kind_of(jm_type type) {
 jm_type roll_type(struct dice *dice, enum kind lowest, enum kind highest) {
     static const jm_type usual[] = {JM_F32, JM_F32, JM_BF16, JM_F16, JM_S32, JM_C64};
     for (;;) {
-        jm_type type = one_in(dice, 3) ? ANY_OF(dice, usual) : (jm_type)roll_between(dice, JM_F64, JM_BOOL);
+        jm_type type =
+            one_in(dice, 3) ? ANY_OF(dice, usual) : (jm_type)roll_between(dice, JM_F64, TYPE_END - 1);
         if (kind_of(type) >= lowest && kind_of(type) <= highest)
             return type;
     }
@@ -270,12 +215,15 @@ static void sweep_forms(struct trial *trial, enum kind kind, int first, const jm
     }
 }
 
-/* One type to each of the others, but for the three that a job has no room for. */
-static void sweep_conversions(struct trial *trial, jm_type from) {
+/* One type to each of the others but two complex ones, in as many jobs as it takes. */
+enum { CONVERSIONS = TYPE_END - 4, MAX_CONVERSIONS = JM_MAX_OPERANDS - 1 };
+
+static void sweep_conversions(struct trial *trial, jm_type from, int job) {
     add_view(trial, "x", from, true, false);
+    int count = 0;
     for (jm_type to = JM_F64; type_is_valid(to); to++)
         if (to != from && to != (from == JM_C128 ? JM_C64 : JM_C128) &&
-            to != (from == JM_C32 ? JM_C64 : JM_C32))
+            to != (from == JM_C32 ? JM_C64 : JM_C32) && count++ / MAX_CONVERSIONS == job)
             put(trial, "%s = %s; ", add_numbered(trial, 'y', to, true)->name,
                 type_is_complex(from) && !type_is_complex(to) ? "imag(x)" : "x");
 }
@@ -327,7 +275,9 @@ bool write_sweep(struct trial *trial, int index) {
                     sweep_forms(trial, kind, first, types[i]);
                     return true;
                 }
-    if (type_is_valid(JM_F64 + index))
-        sweep_conversions(trial, JM_F64 + index);
-    return type_is_valid(JM_F64 + index);
+    int job = index / (TYPE_END - 1);
+    if (job * MAX_CONVERSIONS >= CONVERSIONS)
+        return false;
+    sweep_conversions(trial, JM_F64 + index % (TYPE_END - 1), job);
+    return true;
 }

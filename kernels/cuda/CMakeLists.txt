@@ -37,4 +37,4 @@ jm_embed(jm_cuda_images embedded_images ${CMAKE_CURRENT_BINARY_DIR} .fatbin ${im
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} device/* abi/*)
 add_library(jm_cuda_sources STATIC)
-jm_embed(jm_cuda_sources embedded_sources ${PROJECT_SOURCE_DIR} "" ${sources} proto/jm_types.h)
+jm_embed(jm_cuda_sources embedded_sources ${PROJECT_SOURCE_DIR} "" ${sources} proto/jm_types.h proto/type_table.h)

@@ -49,13 +49,9 @@ static struct value positive_difference(struct compiler *compiler, enum ir_op op
     return choose(compiler, compare(compiler, IR_LESS_EQUAL, x[0], x[1]), integer(compiler, 0), difference);
 }
 
-static struct value to_whole(struct compiler *compiler, enum ir_op op, const struct value *x) {
-    return type_is_integer(value_type(compiler, x[0])) ? x[0] : operate(compiler, op, REALS, x, 1);
-}
-
 static struct value truncated_quotient(struct compiler *compiler, enum ir_op op, const struct value *x) {
     struct value quotient = operate(compiler, op, ORDERED, x, 2);
-    return to_whole(compiler, IR_TRUNC, &quotient);
+    return operate(compiler, IR_TRUNC, ROUNDED, &quotient, 1);
 }
 
 static struct value relu(struct compiler *compiler, enum ir_op op, const struct value *x) {
@@ -99,72 +95,35 @@ static struct value of_complex(struct compiler *compiler, enum ir_op op, const s
     return operate(compiler, op, FLOATS, &promoted, 1);
 }
 
+#define OPERATION(OP, name, count, domain) {#name, count, domain, IR_##OP, NULL},
+
 static const struct function functions[] = {
+    OWN_FUNCTIONS(OPERATION) MATH_FUNCTIONS(OPERATION)
+    /* These are written in the IR's other operations, so no back end knows of them. */
     {"abs", 1, NUMBERS, IR_ABS, NULL},
-    {"acos", 1, FLOATS, IR_ACOS, NULL},
-    {"acosh", 1, FLOATS, IR_ACOSH, NULL},
     {"arg", 1, NUMBERS, IR_ARG, of_complex},
-    {"asin", 1, FLOATS, IR_ASIN, NULL},
-    {"asinh", 1, FLOATS, IR_ASINH, NULL},
-    {"atan", 1, FLOATS, IR_ATAN, NULL},
-    {"atan2", 2, REALS, IR_ATAN2, NULL},
-    {"atanh", 1, FLOATS, IR_ATANH, NULL},
-    {"cbrt", 1, REALS, IR_CBRT, NULL},
-    {"ceil", 1, REALS, IR_CEIL, to_whole},
     {"clamp", 3, ORDERED, IR_MAX, clamp},
     {"complex", 2, REALS, IR_COMPLEX, NULL},
     {"conj", 1, NUMBERS, IR_CONJ, of_complex},
-    {"copysign", 2, REALS, IR_COPYSIGN, NULL},
-    {"cos", 1, FLOATS, IR_COS, NULL},
-    {"cosh", 1, FLOATS, IR_COSH, NULL},
     {"div", 2, ORDERED, IR_DIVIDE, truncated_quotient},
-    {"erf", 1, REALS, IR_ERF, NULL},
-    {"erfc", 1, REALS, IR_ERFC, NULL},
-    {"exp", 1, FLOATS, IR_EXP, NULL},
-    {"exp2", 1, REALS, IR_EXP2, NULL},
-    {"expm1", 1, REALS, IR_EXPM1, NULL},
     {"fabs", 1, REALS, IR_ABS, NULL},
     {"fdim", 2, REALS, IR_SUBTRACT, positive_difference},
-    {"floor", 1, REALS, IR_FLOOR, to_whole},
-    {"fma", 3, REALS, IR_FMA, NULL},
     {"fmax", 2, REALS, IR_MAX, ignoring_nan},
     {"fmin", 2, REALS, IR_MIN, ignoring_nan},
-    {"fmod", 2, REALS, IR_FMOD, NULL},
-    {"gelu", 1, REALS, IR_GELU, NULL},
-    {"gelu_tanh", 1, REALS, IR_GELU_TANH, NULL},
-    {"hypot", 2, REALS, IR_HYPOT, NULL},
     {"imag", 1, NUMBERS, IR_IMAG, of_complex},
     {"isfinite", 1, REALS, IR_LESS, against_infinity},
     {"isinf", 1, REALS, IR_EQUAL, against_infinity},
     {"isnan", 1, NUMBERS, IR_NOT_EQUAL, is_nan},
-    {"lgamma", 1, REALS, IR_LGAMMA, NULL},
-    {"log", 1, FLOATS, IR_LOG, NULL},
-    {"log10", 1, FLOATS, IR_LOG10, NULL},
-    {"log1p", 1, REALS, IR_LOG1P, NULL},
-    {"log2", 1, REALS, IR_LOG2, NULL},
     {"max", 2, ORDERED, IR_MAX, NULL},
     {"min", 2, ORDERED, IR_MIN, NULL},
-    {"nearbyint", 1, REALS, IR_RINT, to_whole},
+    {"nearbyint", 1, ROUNDED, IR_RINT, NULL},
     {"norm", 1, NUMBERS, IR_NORM, of_complex},
     {"polar", 2, REALS, IR_COMPLEX, polar},
-    {"pow", 2, FLOATS, IR_POW, NULL},
     {"proj", 1, NUMBERS, IR_PROJ, of_complex},
     {"real", 1, NUMBERS, IR_REAL, of_complex},
     {"relu", 1, ORDERED, IR_MAX, relu},
-    {"remainder", 2, REALS, IR_REMAINDER, NULL},
-    {"rint", 1, REALS, IR_RINT, to_whole},
-    {"round", 1, REALS, IR_ROUND, to_whole},
     {"round_to_tf32", 1, REALS, IR_ROUND_TO_TF32, on_f32},
-    {"sigmoid", 1, REALS, IR_SIGMOID, NULL},
     {"signbit", 1, REALS, IR_COPYSIGN, sign_bit},
-    {"silu", 1, REALS, IR_SILU, NULL},
-    {"sin", 1, FLOATS, IR_SIN, NULL},
-    {"sinh", 1, FLOATS, IR_SINH, NULL},
-    {"sqrt", 1, FLOATS, IR_SQRT, NULL},
-    {"tan", 1, FLOATS, IR_TAN, NULL},
-    {"tanh", 1, FLOATS, IR_TANH, NULL},
-    {"tgamma", 1, REALS, IR_TGAMMA, NULL},
-    {"trunc", 1, REALS, IR_TRUNC, to_whole},
 };
 
 static const struct function *function_named(const struct token *name) {

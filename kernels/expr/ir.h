@@ -7,20 +7,12 @@
 #ifndef JM_KERNELS_EXPR_IR_H
 #define JM_KERNELS_EXPR_IR_H
 
+#include "kernels/expr/function_table.h"
 #include "proto/types.h"
 
 enum { IR_MAX_NODES = 2048 };
 
-/* X(NAME, argument count). These are the functions of math.h, on reals. */
-// clang-format off
-#define IR_MATH_OPS(X)                                                                  \
-    X(SQRT, 1) X(CBRT, 1) X(EXP, 1) X(EXP2, 1) X(EXPM1, 1) X(LOG, 1) X(LOG2, 1)         \
-    X(LOG10, 1) X(LOG1P, 1) X(SIN, 1) X(COS, 1) X(TAN, 1) X(ASIN, 1) X(ACOS, 1)         \
-    X(ATAN, 1) X(SINH, 1) X(COSH, 1) X(TANH, 1) X(ASINH, 1) X(ACOSH, 1) X(ATANH, 1)     \
-    X(ERF, 1) X(ERFC, 1) X(TGAMMA, 1) X(LGAMMA, 1) X(FLOOR, 1) X(CEIL, 1) X(TRUNC, 1)   \
-    X(ROUND, 1) X(RINT, 1) X(POW, 2) X(ATAN2, 2) X(HYPOT, 2) X(FMOD, 2) X(REMAINDER, 2) \
-    X(COPYSIGN, 2) X(FMA, 3)
-// clang-format on
+#define IR_ENUMERATE(OP, ...) IR_##OP,
 
 enum ir_op {
     /* No arguments. */
@@ -63,16 +55,14 @@ enum ir_op {
 
     IR_SELECT, /* arguments[0], an s32, is non-zero ? arguments[1] : arguments[2] */
 
-    /* Reals only. NaN gives NaN; silu and both gelus give -0 at -inf. */
-    IR_SIGMOID,
-    IR_SILU,
-    IR_GELU,
-    IR_GELU_TANH,
+    /* Reals only. */
+    // clang-format off
+    OWN_FUNCTIONS(IR_ENUMERATE)
     IR_ROUND_TO_TF32, /* f32 only; ties to even */
-#define IR_ENUMERATE(name, arguments) IR_##name,
-    IR_MATH_OPS(IR_ENUMERATE)
-#undef IR_ENUMERATE
-        IR_LOWERED_END,
+    MATH_FUNCTIONS(IR_ENUMERATE)
+    IR_LOWERED_END,
+    IR_FIRST_FUNCTION = IR_SELECT + 1,
+    // clang-format on
 
     /* Only before ir_lower. Then one argument of a complex + - * / or pow may be real, abs of a complex value
      * is real, and a store's value.u32 is its operand's element type. */
@@ -119,15 +109,7 @@ struct ir_program {
     struct ir_node nodes[];
 };
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* The value of a lowered IR_SCALAR node in one run. */
 union ir_value ir_scalar_value(const struct ir_node *node, const jm_number *scalars);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

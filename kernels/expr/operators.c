@@ -123,6 +123,8 @@ struct value operate(struct compiler *compiler, enum ir_op op, enum domain domai
     bool all_integers = true;
     for (int i = 0; i < count; i++)
         all_integers &= type_is_integer(value_type(compiler, values[i]));
+    if (all_integers && domain == ROUNDED)
+        return values[0];
     bool becomes_real = all_integers && (domain == REALS || domain == FLOATS);
     __int128 x = 0, y = 0;
     if (!becomes_real && is_integer_literal(compiler, values[0], &x) &&

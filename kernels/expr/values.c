@@ -3,10 +3,6 @@
 
 #include <string.h>
 
-static const uint32_t fits_of_element[TYPE_END] = {
-    [JM_S8] = FITS_S32,  [JM_U8] = FITS_ALL,  [JM_S16] = FITS_S32, [JM_U16] = FITS_ALL, [JM_S32] = FITS_S32,
-    [JM_U32] = FITS_U32, [JM_S64] = FITS_S64, [JM_U64] = FITS_U64, [JM_BOOL] = FITS_ALL};
-
 static const struct {
     jm_type held_as, alone; /* `alone`: its type as a new output */
     uint32_t fits;
@@ -21,10 +17,18 @@ jm_type widened(jm_type element) {
     return type_is_real(element) ? JM_F32 : type_is_complex(element) ? JM_C64 : JM_S32;
 }
 
+static uint32_t fits_of(jm_type element) {
+    if (!type_is_integer(element))
+        return element == JM_BOOL ? FITS_ALL : 0;
+    if (type_size(element) == 8)
+        return type_is_unsigned(element) ? FITS_U64 : FITS_S64;
+    return !type_is_unsigned(element) ? FITS_S32 : type_size(element) == 4 ? FITS_U32 : FITS_ALL;
+}
+
 struct value strong_value(node_id node, jm_type element) {
-    int unsigned_size = element == JM_U8 || element == JM_U16 ? type_size(element) : 0;
+    int unsigned_size = type_is_unsigned(element) && type_size(element) < 4 ? type_size(element) : 0;
     return (struct value){
-        .node = node, .unsigned_size = unsigned_size, .element = element, .fits = fits_of_element[element]};
+        .node = node, .unsigned_size = unsigned_size, .element = element, .fits = fits_of(element)};
 }
 
 static struct value weak_value(node_id node, enum number_class class) {

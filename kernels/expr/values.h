@@ -89,6 +89,7 @@ enum domain {
     INTEGERS,
     ORDERED, /* integers and reals */
     NUMBERS, /* any kind */
+    ROUNDED, /* reals; an integer is its own result */
     REALS,   /* integers become f64 */
     FLOATS   /* likewise, and complex values too */
 };

@@ -49,19 +49,11 @@ struct check_result {
     double worst;       /* the largest error, as a share of its bound */
 };
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* JM_OK only if nothing was wrong. Otherwise `failure` names the first wrong element, with its value and the
  * expected one (JM_ERROR_SYSTEM), or says why the job could not be checked. `result` may be NULL. */
 jm_status check_job(const struct check_job *job, struct check_result *result, struct failure *failure);
 
 /* Which tensors the job reads and writes (bit i: tensor i), and so which need `before` and `after`. */
 jm_status check_uses(const struct check_job *job, uint32_t *read, uint32_t *written, struct failure *failure);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -4,10 +4,6 @@
 
 #include "proto/types.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* Exact. Unsigned types and bool give JM_UNSIGNED, and signed ones JM_INTEGER. */
 jm_number element_read(jm_type type, const void *address);
 
@@ -34,9 +30,5 @@ static inline uint64_t random_bits(uint64_t seed, uint64_t index) {
     bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
     return bits ^ bits >> 31;
 }
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

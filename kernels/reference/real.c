@@ -6,41 +6,12 @@
 /* Allowed errors, in units in the last place. They are OpenCL's loosest, which CUDA and glibc also meet. */
 enum { EXACT = 0, DIVISION_ULPS = 3, FUNCTION_ULPS = 16 };
 
-static long double negate(long double x) {
-    return -x;
-}
-
 /* Rounded to odd, so that rounding it again to f32 or f64 gives what rounding the exact sum would. */
 static long double add(long double x, long double y) {
     long double sum = x + y, from_y = sum - x, lost = (x - (sum - from_y)) + (y - from_y);
     uint8_t last_digits = 0;
     memcpy(&last_digits, &sum, 1);
     return lost == 0 || !isfinite(sum) || (last_digits & 1) ? sum : nextafterl(sum, lost * INFINITY);
-}
-
-static long double subtract(long double x, long double y) {
-    return add(x, -y);
-}
-
-static long double multiply(long double x, long double y) {
-    return x * y;
-}
-
-static long double divide(long double x, long double y) {
-    return x / y;
-}
-
-static long double lesser(long double x, long double y) {
-    return isnan(x) || x < y ? x : y;
-}
-
-static long double greater(long double x, long double y) {
-    return isnan(x) || x > y ? x : y;
-}
-
-/* glibc's powl(-inf, -2^63) is infinite. */
-static long double power(long double x, long double y) {
-    return isinf(x) ? pow((double)x, (double)y) : powl(x, y);
 }
 
 static long double sigmoid(long double x) {
@@ -71,77 +42,61 @@ static long double round_to_tf32(long double x) {
     return isfinite(x) ? (float)(rintl(x / step) * step) : x;
 }
 
-static long double log_gamma(long double x) {
-    int sign = 0;
-    return lgammal_r(x, &sign);
+/* glibc's powl(-inf, -2^63) is infinite, and its lgammal writes a global. */
+#define powl(x, y) (isinf(x) ? pow((double)(x), (double)(y)) : powl(x, y))
+#define lgammal(x) lgammal_r(x, &(int){0})
+
+#define OWN_CASE(OP, name, count, domain) \
+    case IR_##OP:                         \
+        return CALL_WITH_##count(name);
+#define MATH_CASE(OP, name, count, domain) OWN_CASE(OP, name##l, count, domain)
+
+static long double exact_value(enum ir_op op, long double x, long double y, long double z) {
+    switch (op) {
+        // clang-format off
+    case IR_NEGATE: return -x;
+    case IR_ABS: return fabsl(x);
+    case IR_ADD: return add(x, y);
+    case IR_SUBTRACT: return add(x, -y);
+    case IR_MULTIPLY: return x * y;
+    case IR_DIVIDE: return x / y;
+    case IR_MIN: return isnan(x) || x < y ? x : y;
+    case IR_MAX: return isnan(x) || x > y ? x : y;
+    OWN_FUNCTIONS(OWN_CASE)
+    MATH_FUNCTIONS(MATH_CASE)
+    default: return round_to_tf32(x);
+        // clang-format on
+    }
 }
 
-static const struct function {
-    long double (*of_one)(long double);
-    long double (*of_two)(long double, long double);
-    int ulps;
-    double turn; /* where it has a minimum, other than at 0 */
-} functions[IR_LOWERED_END] = {
-    [IR_NEGATE] = {.of_one = negate},
-    [IR_ABS] = {.of_one = fabsl},
-    [IR_ADD] = {.of_two = add},
-    [IR_SUBTRACT] = {.of_two = subtract},
-    [IR_MULTIPLY] = {.of_two = multiply},
-    [IR_DIVIDE] = {.of_two = divide, .ulps = DIVISION_ULPS},
-    [IR_MIN] = {.of_two = lesser},
-    [IR_MAX] = {.of_two = greater},
-    [IR_SIGMOID] = {sigmoid, .ulps = FUNCTION_ULPS},
-    [IR_SILU] = {silu, .ulps = FUNCTION_ULPS, .turn = -1.2784645427610738},
-    [IR_GELU] = {gelu, .ulps = FUNCTION_ULPS, .turn = -0.7517915246935645},
-    [IR_GELU_TANH] = {gelu_tanh, .ulps = FUNCTION_ULPS, .turn = -0.7524614220710163},
-    [IR_ROUND_TO_TF32] = {.of_one = round_to_tf32},
-    [IR_SQRT] = {sqrtl, .ulps = DIVISION_ULPS},
-    [IR_CBRT] = {cbrtl, .ulps = FUNCTION_ULPS},
-    [IR_EXP] = {expl, .ulps = FUNCTION_ULPS},
-    [IR_EXP2] = {exp2l, .ulps = FUNCTION_ULPS},
-    [IR_EXPM1] = {expm1l, .ulps = FUNCTION_ULPS},
-    [IR_LOG] = {logl, .ulps = FUNCTION_ULPS},
-    [IR_LOG2] = {log2l, .ulps = FUNCTION_ULPS},
-    [IR_LOG10] = {log10l, .ulps = FUNCTION_ULPS},
-    [IR_LOG1P] = {log1pl, .ulps = FUNCTION_ULPS},
-    [IR_SIN] = {sinl, .ulps = FUNCTION_ULPS},
-    [IR_COS] = {cosl, .ulps = FUNCTION_ULPS},
-    [IR_TAN] = {tanl, .ulps = FUNCTION_ULPS},
-    [IR_ASIN] = {asinl, .ulps = FUNCTION_ULPS},
-    [IR_ACOS] = {acosl, .ulps = FUNCTION_ULPS},
-    [IR_ATAN] = {atanl, .ulps = FUNCTION_ULPS},
-    [IR_SINH] = {sinhl, .ulps = FUNCTION_ULPS},
-    [IR_COSH] = {coshl, .ulps = FUNCTION_ULPS},
-    [IR_TANH] = {tanhl, .ulps = FUNCTION_ULPS},
-    [IR_ASINH] = {asinhl, .ulps = FUNCTION_ULPS},
-    [IR_ACOSH] = {acoshl, .ulps = FUNCTION_ULPS},
-    [IR_ATANH] = {atanhl, .ulps = FUNCTION_ULPS},
-    [IR_ERF] = {erfl, .ulps = FUNCTION_ULPS},
-    [IR_ERFC] = {erfcl, .ulps = FUNCTION_ULPS},
-    [IR_TGAMMA] = {tgammal, .ulps = FUNCTION_ULPS, .turn = 1.4616321449683623},
-    [IR_LGAMMA] = {log_gamma, .ulps = FUNCTION_ULPS, .turn = 1.4616321449683623},
-    [IR_FLOOR] = {.of_one = floorl},
-    [IR_CEIL] = {.of_one = ceill},
-    [IR_TRUNC] = {.of_one = truncl},
-    [IR_ROUND] = {.of_one = roundl},
-    [IR_RINT] = {.of_one = rintl},
-    [IR_POW] = {.of_two = power, .ulps = FUNCTION_ULPS},
-    [IR_ATAN2] = {.of_two = atan2l, .ulps = FUNCTION_ULPS},
-    [IR_HYPOT] = {.of_two = hypotl, .ulps = FUNCTION_ULPS},
-    [IR_FMOD] = {.of_two = fmodl},
-    [IR_REMAINDER] = {.of_two = remainderl},
-    [IR_COPYSIGN] = {.of_two = copysignl},
-};
+static int allowed_ulps(enum ir_op op) {
+    static const bool is_exact[IR_LOWERED_END] = {
+        [IR_FLOOR] = true,     [IR_CEIL] = true,     [IR_TRUNC] = true,
+        [IR_ROUND] = true,     [IR_RINT] = true,     [IR_FMOD] = true,
+        [IR_REMAINDER] = true, [IR_COPYSIGN] = true, [IR_ROUND_TO_TF32] = true};
+    if (op == IR_DIVIDE || op == IR_SQRT)
+        return DIVISION_ULPS;
+    return op < IR_FIRST_FUNCTION || is_exact[op] ? EXACT : FUNCTION_ULPS;
+}
 
-static struct range at_samples(const struct function *function, struct range x, struct range y) {
-    long double xs[MAX_SAMPLES], ys[MAX_SAMPLES] = {0};
-    int x_count = range_samples(x, function->turn, xs),
-        y_count = function->of_two ? range_samples(y, 0, ys) : 1;
+/* Where a function has a minimum, other than at 0. */
+static const double turns[IR_LOWERED_END] = {[IR_SILU] = -1.2784645427610738,
+                                             [IR_GELU] = -0.7517915246935645,
+                                             [IR_GELU_TANH] = -0.7524614220710163,
+                                             [IR_TGAMMA] = 1.4616321449683623,
+                                             [IR_LGAMMA] = 1.4616321449683623};
+
+static struct range at_samples(enum ir_op op, const struct range *arguments, int count) {
+    long double samples[3][MAX_SAMPLES];
+    samples[0][0] = samples[1][0] = samples[2][0] = 0; /* for the arguments that it lacks */
+    int counts[3] = {1, 1, 1};
+    for (int i = 0; i < count; i++)
+        counts[i] = range_samples(arguments[i], i ? 0 : turns[op], samples[i]);
     struct range result = EMPTY_RANGE;
-    for (int i = 0; i < x_count; i++)
-        for (int j = 0; j < y_count; j++)
-            range_include(&result,
-                          function->of_two ? function->of_two(xs[i], ys[j]) : function->of_one(xs[i]));
+    for (int i = 0; i < counts[0]; i++)
+        for (int j = 0; j < counts[1]; j++)
+            for (int k = 0; k < counts[2]; k++)
+                range_include(&result, exact_value(op, samples[0][i], samples[1][j], samples[2][k]));
     return result;
 }
 
@@ -192,7 +147,7 @@ static long double absolute_error(enum ir_op op, struct range x, struct precisio
 
 /* A device may fuse a product into the sum that follows, so both it and its rounded value count. */
 static struct range product(jm_type type, struct range x, struct range y) {
-    struct range exact = at_samples(&functions[IR_MULTIPLY], x, y);
+    struct range exact = at_samples(IR_MULTIPLY, (struct range[]){x, y}, 2);
     bool fits = type == JM_F32 || (range_is_point(exact) && exact.low == (double)exact.low &&
                                    fma((double)x.low, (double)y.low, (double)-exact.low) == 0);
     exact = fits ? exact : range_widened(exact, 0x1p-63L, 0);
@@ -200,7 +155,7 @@ static struct range product(jm_type type, struct range x, struct range y) {
 }
 
 static struct range sum(enum ir_op op, jm_type type, struct range x, struct range y) {
-    return range_rounded(at_samples(&functions[op], x, y), type);
+    return range_rounded(at_samples(op, (struct range[]){x, y}, 2), type);
 }
 
 static struct range fused(jm_type type, struct range x, struct range y, struct range z) {
@@ -222,16 +177,16 @@ struct range real_operation(enum ir_op op, jm_type type, const struct range *arg
         return ANY_RANGE;
     if (op == IR_COPYSIGN && y.has_nan) /* the sign of a NaN is not defined */
         y = ANY_RANGE;
-    const struct function *function = &functions[op];
-    struct range result = at_samples(function, x, y);
+    struct range result = at_samples(op, (struct range[]){x, y, arguments[count - 1]}, count);
     if ((op == IR_MIN || op == IR_MAX) && (result.low == 0 || result.high == 0))
         result = range_union(result, ZERO_RANGE);
-    if (function->ulps == EXACT)
+    int ulps = allowed_ulps(op);
+    if (ulps == EXACT)
         return result;
     struct precision precision = precision_of(type);
-    long double relative = function->ulps * precision.ulp;
-    long double underflow = precision.smallest_normal * (function->ulps == DIVISION_ULPS ? relative : 1);
-    if (function->ulps == DIVISION_ULPS && result.low == 0 && result.high == 0)
+    long double relative = ulps * precision.ulp;
+    long double underflow = precision.smallest_normal * (ulps == DIVISION_ULPS ? relative : 1);
+    if (ulps == DIVISION_ULPS && result.low == 0 && result.high == 0)
         return result;
     return range_rounded(range_widened(result, relative, underflow + absolute_error(op, x, precision)), type);
 }

@@ -4,7 +4,7 @@
 /* Every function at once would take the driver over ten seconds to compile. */
 #define MAY_CALL(op, size)                                                                      \
     ((size == 4 ? CONSTANT(XE_CONSTANT_F32_FUNCTIONS) : CONSTANT(XE_CONSTANT_F64_FUNCTIONS)) >> \
-         (op - IR_SIGMOID) &                                                                    \
+         (op - IR_FIRST_FUNCTION) &                                                             \
      1)
 #include "kernels/xe/step.cl"
 

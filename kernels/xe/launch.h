@@ -26,7 +26,7 @@ enum {
     XE_CONSTANT_END = XE_CONSTANT_STEPS + 2 * XE_FOLDED_STEPS
 };
 
-/* The interpreter has these instead. Bit i is set if the program uses the operation IR_SIGMOID + i. */
+/* The interpreter has these instead. Bit i is set if the program uses the operation IR_FIRST_FUNCTION + i. */
 enum { XE_CONSTANT_F32_FUNCTIONS, XE_CONSTANT_F64_FUNCTIONS };
 
 /* A node of the IR. */

@@ -1,7 +1,7 @@
 #include "kernels/xe/program.h"
 
 _Static_assert(IR_MAX_NODES <= 1 << (XE_STEP_Y - XE_STEP_X), "an argument's field");
-_Static_assert(IR_LOWERED_END - IR_SIGMOID <= 64, "a bit for each function");
+_Static_assert(IR_LOWERED_END - IR_FIRST_FUNCTION <= 64, "a bit for each function");
 _Static_assert((int)XE_SLOTS == MAX_SLOTS && (int)XE_A == SLOT_A && (int)XE_B == SLOT_B &&
                    (int)XE_D == SLOT_D && (int)XE_C == SLOT_C,
                "the kernels' names for the slots");
@@ -62,8 +62,8 @@ void xe_interpreter_variant(const struct xe_gpu *gpu, const struct problem *prob
     for (uint32_t i = 0; i < problem->program->node_count; i++) {
         const struct ir_node *node = &problem->program->nodes[i];
         int id = node->type == JM_F64 ? XE_CONSTANT_F64_FUNCTIONS : XE_CONSTANT_F32_FUNCTIONS;
-        if (node->op >= IR_SIGMOID)
-            variant->constants[id] |= UINT64_C(1) << (node->op - IR_SIGMOID);
+        if (node->op >= IR_FIRST_FUNCTION)
+            variant->constants[id] |= UINT64_C(1) << (node->op - IR_FIRST_FUNCTION);
     }
 }
 

@@ -13,6 +13,7 @@ INLINE OVERLOADED REAL sigmoid(REAL x) {
 #define FUNCTION(name, result) \
     case IR_##name:            \
         return MAY_CALL(IR_##name, sizeof(REAL)) ? result : NAN
+#define MATH_FUNCTION(OP, name, count, domain) FUNCTION(OP, CALL_WITH_##count(name));
 
 INLINE OVERLOADED REAL calculate(int op, REAL x, REAL y, REAL z) {
     switch (op) {
@@ -29,43 +30,7 @@ INLINE OVERLOADED REAL calculate(int op, REAL x, REAL y, REAL z) {
     FUNCTION(SILU, gated(x, sigmoid(x)));
     FUNCTION(GELU, gated(x, erfc(x * LITERAL(-0.70710678118654752)) * LITERAL(0.5)));
     FUNCTION(GELU_TANH, gated(x, sigmoid(x * LITERAL(1.5957691216057307) * (1 + LITERAL(0.044715) * x * x))));
-    FUNCTION(SQRT, sqrt(x));
-    FUNCTION(CBRT, cbrt(x));
-    FUNCTION(EXP, exp(x));
-    FUNCTION(EXP2, exp2(x));
-    FUNCTION(EXPM1, expm1(x));
-    FUNCTION(LOG, log(x));
-    FUNCTION(LOG2, log2(x));
-    FUNCTION(LOG10, log10(x));
-    FUNCTION(LOG1P, log1p(x));
-    FUNCTION(SIN, sin(x));
-    FUNCTION(COS, cos(x));
-    FUNCTION(TAN, tan(x));
-    FUNCTION(ASIN, asin(x));
-    FUNCTION(ACOS, acos(x));
-    FUNCTION(ATAN, atan(x));
-    FUNCTION(SINH, sinh(x));
-    FUNCTION(COSH, cosh(x));
-    FUNCTION(TANH, tanh(x));
-    FUNCTION(ASINH, asinh(x));
-    FUNCTION(ACOSH, acosh(x));
-    FUNCTION(ATANH, atanh(x));
-    FUNCTION(ERF, erf(x));
-    FUNCTION(ERFC, erfc(x));
-    FUNCTION(TGAMMA, tgamma(x));
-    FUNCTION(LGAMMA, lgamma(x));
-    FUNCTION(FLOOR, floor(x));
-    FUNCTION(CEIL, ceil(x));
-    FUNCTION(TRUNC, trunc(x));
-    FUNCTION(ROUND, round(x));
-    FUNCTION(RINT, rint(x));
-    FUNCTION(POW, pow(x, y));
-    FUNCTION(ATAN2, atan2(x, y));
-    FUNCTION(HYPOT, hypot(x, y));
-    FUNCTION(FMOD, fmod(x, y));
-    FUNCTION(REMAINDER, remainder(x, y));
-    FUNCTION(COPYSIGN, copysign(x, y));
-    FUNCTION(FMA, fma(x, y, z));
+    MATH_FUNCTIONS(MATH_FUNCTION)
     default: return NAN;
         // clang-format on
     }

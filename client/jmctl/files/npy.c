@@ -8,29 +8,8 @@
 static const char magic[] = NPY_MAGIC;
 enum { MAGIC_BYTES = sizeof magic - 1, MAX_HEADER_BYTES = 1 << 20 };
 
-/* A type's first row is how it is written. */
-static const struct dtype {
-    const char *code;
-    jm_type type;
-    bool is_extended;
-} dtypes[] = {
-    {"f8", .type = JM_F64},
-    {"f4", .type = JM_F32},
-    {"f2", .type = JM_F16},
-    {"i1", .type = JM_S8},
-    {"u1", .type = JM_U8},
-    {"i2", .type = JM_S16},
-    {"u2", .type = JM_U16},
-    {"i4", .type = JM_S32},
-    {"u4", .type = JM_U32},
-    {"i8", .type = JM_S64},
-    {"u8", .type = JM_U64},
-    {"c8", .type = JM_C64},
-    {"c16", .type = JM_C128},
-    {"b1", .type = JM_BOOL},
-    {"f16", JM_F64, .is_extended = true},
-    {"c32", JM_C128, .is_extended = true},
-};
+#define DTYPE(ID, name, bytes, detail, npy, safetensors) [JM_##ID] = (npy),
+static const char *const dtypes[TYPE_END] = {"", ELEMENT_TYPES(DTYPE)};
 
 /* The header is a Python dictionary. Each of these moves *at past what it takes. */
 
@@ -65,10 +44,12 @@ static jm_status take_dtype(const char **at, struct matrix_file *file, struct fa
     if (!take_string(at, text) || !*text)
         return damaged_header(failure);
     const char *code = text + (strchr("<>|=", *text) != NULL);
-    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
-        if (strcmp(code, dtypes[i].code) == 0) {
-            file->type = dtypes[i].type;
-            file->is_extended = dtypes[i].is_extended;
+    file->is_extended = strcmp(code, "f16") == 0 || strcmp(code, "c32") == 0; /* read as doubles */
+    if (file->is_extended)
+        code = dtypes[*code == 'f' ? JM_F64 : JM_C128];
+    for (jm_type type = JM_F64; *code && type_is_valid(type); type++)
+        if (strcmp(code, dtypes[type]) == 0) {
+            file->type = type;
             file->swapped = *text == '>';
             return JM_OK;
         }
@@ -154,16 +135,14 @@ jm_status npy_read_header(struct matrix_file *file, struct failure *failure) {
 }
 
 jm_type npy_stored_type(jm_type type) {
-    return type == JM_BF16 || type == JM_E4M3 || type == JM_E5M2 ? JM_F32 : type == JM_C32 ? JM_C64 : type;
+    return *dtypes[type] ? type : type_is_complex(type) ? JM_C64 : JM_F32;
 }
 
 void npy_write_header(FILE *stream, jm_type type, const struct shape *shape) {
-    const struct dtype *dtype = dtypes;
-    while (dtype->type != npy_stored_type(type))
-        dtype++;
+    type = npy_stored_type(type);
     char text[256];
     int length = snprintf(text, sizeof text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                          type_size(dtype->type) == 1 ? '|' : '<', dtype->code);
+                          type_size(type) == 1 ? '|' : '<', dtypes[type]);
     for (uint32_t i = 0; i < shape->rank; i++)
         length += snprintf(text + length, sizeof text - length, "%s%" PRId64, i ? ", " : "", shape->sizes[i]);
     length += snprintf(text + length, sizeof text - length, "%s), }", shape->rank == 1 ? "," : "");

@@ -8,11 +8,8 @@
 
 enum { MAX_HEADER_MIB = 16 };
 
-static const char *const dtypes[TYPE_END] = {
-    [JM_F64] = "F64",      [JM_F32] = "F32",      [JM_F16] = "F16", [JM_BF16] = "BF16",
-    [JM_E4M3] = "F8_E4M3", [JM_E5M2] = "F8_E5M2", [JM_S8] = "I8",   [JM_U8] = "U8",
-    [JM_S16] = "I16",      [JM_U16] = "U16",      [JM_S32] = "I32", [JM_U32] = "U32",
-    [JM_S64] = "I64",      [JM_U64] = "U64",      [JM_C64] = "C64", [JM_BOOL] = "BOOL"};
+#define DTYPE(ID, name, bytes, detail, npy, safetensors) [JM_##ID] = (safetensors),
+static const char *const dtypes[TYPE_END] = {"", ELEMENT_TYPES(DTYPE)};
 
 bool safetensors_starts(const char start[SAFETENSORS_START]) {
     return memcmp(start + 4, "\0\0\0\0{", 5) == 0;
@@ -48,7 +45,7 @@ static jm_status take_tensor(json_t *tensor, uint64_t data, struct matrix_file *
                        &begin, &end) < 0)
         return damaged_header(error.text, failure);
     for (int type = 0; type < TYPE_END; type++)
-        if (dtypes[type] && strcmp(dtype, dtypes[type]) == 0)
+        if (*dtypes[type] && strcmp(dtype, dtypes[type]) == 0)
             file->type = type;
     if (!file->type)
         return BAD_INPUT(failure, "its dtype '%.40s' is not one of jm's types", dtype);
@@ -102,7 +99,7 @@ jm_status safetensors_read_header(struct matrix_file *file, const char *member, 
 }
 
 jm_type safetensors_stored_type(jm_type type) {
-    return type == JM_C32 ? JM_C64 : dtypes[type] ? type : JM_TYPE_NONE;
+    return type == JM_C32 ? JM_C64 : *dtypes[type] ? type : JM_TYPE_NONE;
 }
 
 /* `end` is where the values so far end. */

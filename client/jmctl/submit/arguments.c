@@ -7,6 +7,9 @@
 #include "client/jmctl/submit/task.h"
 #include "client/jmctl/submit/tensor.h"
 
+#define SPACE_AND_NAME(ID, name, ...) " " #name
+#define TYPE_NAMES ELEMENT_TYPES(SPACE_AND_NAME)
+
 static const char *const help[] = {
     "Usage: jmctl submit gemm a=FILE b=FILE [c=FILE alpha=N beta=N] [--apply PROGRAM NAME=...] [OPTIONS]\n"
     "       jmctl submit gemm --random MxK:KxN [OPTIONS]\n"
@@ -20,7 +23,7 @@ static const char *const help[] = {
     "  --apply PROGRAM         what to do with acc, such as 'd = gelu(acc + bias)'\n"
     "  --random PROBLEM        random a and b, in benchdnn's syntax: [BATCHx]MxK:[BATCHx]KxN\n"
     "  --type NAME=T,...       convert an input, or set a new output's type. The types are\n"
-    "                          f64 f32 f16 bf16 e4m3 e5m2 s8 u8 s16 u16 s32 u32 s64 u64 c32 c64 c128 bool\n"
+    "                         " TYPE_NAMES "\n"
     "  --layout NAME=TAG,...   order in memory, outermost first: ab is row-major, ba column-major; or vnni\n"
     "  --conjugate a|b|a,b     use the complex conjugate in the product\n"
     "  --device NAME           cpu:0, cuda:N, ze:N, a UUID, or auto (the default)\n"

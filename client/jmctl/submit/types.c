@@ -12,11 +12,10 @@ struct reach {
 };
 
 static struct reach reach_of(jm_type type) {
-    static const struct reach floats[] = {[JM_F64] = {53, 11}, [JM_F32] = {24, 8}, [JM_F16] = {11, 5},
-                                          [JM_BF16] = {8, 8},  [JM_E4M3] = {4, 4}, [JM_E5M2] = {3, 5}};
-    if (!type_is_integer(type))
-        return floats[type_part(type)];
-    return (struct reach){type_size(type) == 8 ? floats[JM_F64].digits : 8 * type_size(type), 5};
+    if (type_is_integer(type))
+        return (struct reach){type_size(type) == 8 ? reach_of(JM_F64).digits : 8 * type_size(type), 5};
+    int digits = type_fraction_bits(type_part(type)) + 1;
+    return (struct reach){digits, 8 * type_size(type_part(type)) - digits};
 }
 
 static bool holds(jm_type wide, jm_type narrow) {

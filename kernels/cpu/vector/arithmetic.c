@@ -60,7 +60,6 @@ INLINE f32 gelu_of(f32 x) {
 
 #define GELU_SLOPE(type, x) ((x) * ((type)1.5957691216057308 + (type)0.07135481627260025 * (x) * (x)))
 
-UNARY(fast_exp, f32, f32, exp_of(x))
 UNARY(sigmoid_f32, f32, f32, gated_f32(1, x))
 UNARY(sigmoid_f64, f64, f64, gated_f64(1, x))
 UNARY(silu_f32, f32, f32, gated_f32(x, x))
@@ -78,28 +77,21 @@ UNARY(round_to_tf32, f32, f32, isnan(x) ? x : float_of(round_bits(bits_of(x), 13
 #define hypot(x, y) hypot(QUIET(x), QUIET(y))
 #define hypotf(x, y) hypotf(QUIET(x), QUIET(y))
 
+#define expf(x) exp_of(x)
+
 /* lgamma itself writes a global. */
 #define lgamma(x) lgamma_r(x, &(int){0})
 #define lgammaf(x) lgammaf_r(x, &(int){0})
 
 // clang-format off
-#define MATH_UNARY(X) \
-    X(SQRT, sqrt) X(CBRT, cbrt) X(EXP2, exp2) X(EXPM1, expm1) X(LOG, log) X(LOG2, log2) X(LOG10, log10) \
-    X(LOG1P, log1p) X(SIN, sin) X(COS, cos) X(TAN, tan) X(ASIN, asin) X(ACOS, acos) X(ATAN, atan) \
-    X(SINH, sinh) X(COSH, cosh) X(TANH, tanh) X(ASINH, asinh) X(ACOSH, acosh) X(ATANH, atanh) X(ERF, erf) \
-    X(ERFC, erfc) X(TGAMMA, tgamma) X(LGAMMA, lgamma) X(FLOOR, floor) X(CEIL, ceil) X(TRUNC, trunc) \
-    X(ROUND, round) X(RINT, rint)
-#define MATH_BINARY(X) \
-    X(POW, pow) X(ATAN2, atan2) X(HYPOT, hypot) X(FMOD, fmod) X(REMAINDER, remainder) X(COPYSIGN, copysign)
-#define DEFINE_UNARY(op, name) UNARY(name##_f32, f32, f32, name##f(x)) UNARY(name##_f64, f64, f64, name(x))
-#define DEFINE_BINARY(op, name) \
-    BINARY(name##_f32, f32, f32, name##f(x, y)) BINARY(name##_f64, f64, f64, name(x, y))
-MATH_UNARY(DEFINE_UNARY)
-MATH_BINARY(DEFINE_BINARY)
-DEFINE_UNARY(ABS, fabs)
-UNARY(exp_f64, f64, f64, exp(x))
-TERNARY(fma_f32, f32, f32, fmaf(x, y, z))
-TERNARY(fma_f64, f64, f64, fma(x, y, z))
+#define DEFINE_1(name, type, call) UNARY(name, type, type, call)
+#define DEFINE_2(name, type, call) BINARY(name, type, type, call)
+#define DEFINE_3(name, type, call) TERNARY(name, type, type, call)
+#define DEFINE_MATH(OP, name, count, domain) \
+    DEFINE_##count(name##_f32, f32, CALL_WITH_##count(name##f)) \
+    DEFINE_##count(name##_f64, f64, CALL_WITH_##count(name))
+MATH_FUNCTIONS(DEFINE_MATH)
+DEFINE_MATH(ABS, fabs, 1, REALS)
 
 /* Operations that do not depend on an integer's sign run on the unsigned type, which wraps. */
 #define ANY_SIGN(type) \
@@ -140,7 +132,7 @@ INTEGER(s64, u64, 64)
 #define UNSIGNED(name) [JM_U32] = name##_u32, [JM_U64] = name##_u64
 #define BY_SIGN(name) UNSIGNED(name), [JM_S32] = name##_s32, [JM_S64] = name##_s64
 #define BY_WIDTH(name) UNSIGNED(name), [JM_S32] = name##_u32, [JM_S64] = name##_u64
-#define MATH_ROW(op, name) [IR_##op] = {REALS(name)},
+#define FUNCTION_ROW(OP, name, ...) [IR_##OP] = {REALS(name)},
 
 const struct arithmetic OF_ISA(arithmetic) = {{
     [IR_NEGATE] = {REALS(negate), BY_WIDTH(negate)},
@@ -163,14 +155,8 @@ const struct arithmetic OF_ISA(arithmetic) = {{
     [IR_LESS] = {REALS(less), BY_SIGN(less)},
     [IR_LESS_EQUAL] = {REALS(less_equal), BY_SIGN(less_equal)},
     [IR_SELECT] = {[JM_F32] = select_u32, [JM_F64] = select_u64, BY_WIDTH(select)},
-    [IR_SIGMOID] = {REALS(sigmoid)},
-    [IR_SILU] = {REALS(silu)},
-    [IR_GELU] = {REALS(gelu)},
-    [IR_GELU_TANH] = {REALS(gelu_tanh)},
     [IR_ROUND_TO_TF32] = {[JM_F32] = round_to_tf32},
-    [IR_EXP] = {[JM_F32] = fast_exp, [JM_F64] = exp_f64},
-    [IR_FMA] = {REALS(fma)},
-    MATH_UNARY(MATH_ROW)
-    MATH_BINARY(MATH_ROW)
+    OWN_FUNCTIONS(FUNCTION_ROW)
+    MATH_FUNCTIONS(FUNCTION_ROW)
 }};
 // clang-format on

@@ -10,9 +10,12 @@ struct small_float {
     int width, fraction, bias;
     u32 largest, overflow, nan;
 };
-#define F16 ((struct small_float){16, 10, 15, 0x7bff, 0x7c00, 0x7e00})
-#define E5M2 ((struct small_float){8, 2, 15, 0x7b, 0x7c, 0x7e})
-#define E4M3 ((struct small_float){8, 3, 7, 0x7e, 0x7e, 0x7f})
+
+/* X(ID, name, type of its bits, its struct small_float) */
+#define SMALL_FLOATS(X)                                  \
+    X(F16, f16, u16, 16, 10, 15, 0x7bff, 0x7c00, 0x7e00) \
+    X(E5M2, e5m2, u8, 8, 2, 15, 0x7b, 0x7c, 0x7e)        \
+    X(E4M3, e4m3, u8, 8, 3, 7, 0x7e, 0x7e, 0x7f)
 
 INLINE f32 decode(u32 bits, struct small_float format) {
     u32 sign = bits >> (format.width - 1) << 31;
@@ -49,13 +52,11 @@ INLINE u64 sticky(u64 value, bool is_large) {
     return is_large ? (value | ((value & 0x7ff) + 0x7ff)) & ~UINT64_C(0x7ff) : value;
 }
 
-UNARY(f16_to_f32, f32, u16, decode(x, F16))
-UNARY(e5m2_to_f32, f32, u8, decode(x, E5M2))
-UNARY(e4m3_to_f32, f32, u8, decode(x, E4M3))
+#define SMALL_CASTS(ID, name, bits, ...)                                          \
+    UNARY(name##_to_f32, f32, bits, decode(x, (struct small_float){__VA_ARGS__})) \
+    UNARY(f32_to_##name, bits, f32, encode(x, (struct small_float){__VA_ARGS__}))
+SMALL_FLOATS(SMALL_CASTS)
 UNARY(bf16_to_f32, u32, u16, (u32)x << 16)
-UNARY(f32_to_f16, u16, f32, encode(x, F16))
-UNARY(f32_to_e5m2, u8, f32, encode(x, E5M2))
-UNARY(f32_to_e4m3, u8, f32, encode(x, E4M3))
 UNARY(f32_to_bf16, u16, f32, round_bits(isnan(x) ? F32_NAN : bits_of(x), 16))
 UNARY(f64_to_odd, f32, f64, odd_f32(x))
 UNARY(s64_to_odd, f64, s64, (s64)sticky(x, (u64)x + (UINT64_C(1) << 53) > UINT64_C(1) << 54))
@@ -88,15 +89,16 @@ ROUNDED(f32, s32, rintf, INT32_MIN, INT32_MAX)
 ROUNDED(f64, s64, rint, INT64_MIN, INT64_MAX)
 ROUNDED(f64, u64, rint, 0, UINT64_MAX)
 
+#define TO_SMALL(ID, name, ...) [JM_##ID] = f32_to_##name,
+#define FROM_SMALL(ID, name, ...) [JM_##ID] = {[JM_F32] = name##_to_f32},
+
 const struct casts OF_ISA(casts) = {
     .direct = {
         [JM_F64] = {[JM_F32] = f64_to_f32, [JM_S64] = f64_to_s64, [JM_U64] = f64_to_u64},
-        [JM_F32] = {[JM_F64] = f32_to_f64, [JM_F16] = f32_to_f16, [JM_BF16] = f32_to_bf16,
-                    [JM_E4M3] = f32_to_e4m3, [JM_E5M2] = f32_to_e5m2, [JM_S32] = f32_to_s32},
-        [JM_F16] = {[JM_F32] = f16_to_f32},
+        [JM_F32] = {[JM_F64] = f32_to_f64, [JM_BF16] = f32_to_bf16, [JM_S32] = f32_to_s32,
+                    SMALL_FLOATS(TO_SMALL)},
         [JM_BF16] = {[JM_F32] = bf16_to_f32},
-        [JM_E4M3] = {[JM_F32] = e4m3_to_f32},
-        [JM_E5M2] = {[JM_F32] = e5m2_to_f32},
+        SMALL_FLOATS(FROM_SMALL)
         [JM_S8] = {[JM_S16] = s8_to_s16, [JM_S32] = s8_to_s32},
         [JM_U8] = {[JM_S16] = u8_to_s16, [JM_S32] = u8_to_s32},
         [JM_S16] = {[JM_S32] = s16_to_s32},

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "proto/jm_types.h"
+#include "proto/type_table.h"
 
 #define INLINE __device__ __forceinline__
 
@@ -34,26 +35,23 @@ using c32 = Complex<f16>;
 using c64 = Complex<f32>;
 using c128 = Complex<f64>;
 
-// X(C++ type, jm_type)
-#define INTEGER_TYPES(X) \
-    X(s8, JM_S8)         \
-    X(u8, JM_U8) X(s16, JM_S16) X(u16, JM_U16) X(s32, JM_S32) X(u32, JM_U32) X(s64, JM_S64) X(u64, JM_U64)
-#define REAL_TYPES(X) \
-    X(f64, JM_F64) X(f32, JM_F32) X(f16, JM_F16) X(bf16, JM_BF16) X(e4m3, JM_E4M3) X(e5m2, JM_E5M2)
-#define COMPLEX_TYPES(X) X(c32, JM_C32) X(c64, JM_C64) X(c128, JM_C128)
+// The table's names are the C++ types.
 #define ALL_TYPES(X) INTEGER_TYPES(X) REAL_TYPES(X) COMPLEX_TYPES(X)
 
 template <class T> constexpr int TYPE_CODE = JM_TYPE_NONE;
-#define DEFINE_CODE(T, code) template <> constexpr int TYPE_CODE<T> = code;
+#define DEFINE_CODE(ID, T, ...) template <> constexpr int TYPE_CODE<T> = JM_##ID;
 ALL_TYPES(DEFINE_CODE)
 #undef DEFINE_CODE
 
 template <class A, class B> constexpr bool IS_SAME = TYPE_CODE<A> == TYPE_CODE<B>;
-template <class T> constexpr bool IS_INTEGER = TYPE_CODE<T> >= JM_S8 &&TYPE_CODE<T> <= JM_U64;
-template <class T> constexpr bool IS_COMPLEX = TYPE_CODE<T> >= JM_C32;
+#define IS_ROW(ID, ...) TYPE_CODE<T> == JM_##ID ||
+template <class T> constexpr bool IS_INTEGER = INTEGER_TYPES(IS_ROW) false;
+template <class T> constexpr bool IS_REAL = REAL_TYPES(IS_ROW) false;
+template <class T> constexpr bool IS_COMPLEX = COMPLEX_TYPES(IS_ROW) false;
+#undef IS_ROW
 
 INLINE int element_size(int type) {
-#define SIZE_CASE(T, code) type == code ? int(sizeof(T)):
+#define SIZE_CASE(ID, T, ...) type == JM_##ID ? int(sizeof(T)):
     return ALL_TYPES(SIZE_CASE) 0;
 #undef SIZE_CASE
 }

@@ -23,10 +23,7 @@ struct Panel {
 
 // Whether products of this type are summed in Sum.
 template <class Stored, class Sum> constexpr bool FEEDS = IS_SAME<Stored, Sum>;
-template <> constexpr bool FEEDS<f16, f32> = true;
-template <> constexpr bool FEEDS<bf16, f32> = true;
-template <> constexpr bool FEEDS<e4m3, f32> = true;
-template <> constexpr bool FEEDS<e5m2, f32> = true;
+template <class Stored> constexpr bool FEEDS<Stored, f32> = IS_REAL<Stored> && sizeof(Stored) <= 4;
 template <> constexpr bool FEEDS<s8, s32> = true;
 template <> constexpr bool FEEDS<u8, s32> = true;
 template <> constexpr bool FEEDS<s32, s32> = false;
@@ -75,9 +72,9 @@ template <class Sum, int SIDE, int DEPTH> struct GeneralTile {
         }
 
         INLINE void fetch(s64 depth_left) {
-#define FETCH_CASE(Stored, code)      \
+#define FETCH_CASE(ID, Stored, ...)   \
     if constexpr (FEEDS<Stored, Sum>) \
-        if (panel.type == code)       \
+        if (panel.type == JM_##ID)    \
             fetch_as<Stored>(depth_left);
             ALL_TYPES(FETCH_CASE)
 #undef FETCH_CASE

@@ -88,9 +88,9 @@ template <class To, class From, int W> INLINE Run<To, W> convert_run(const Run<F
 
 // One element whose type is known only at run time, and widens to T.
 template <class T> INLINE T load_any(const char *data, int type, s64 offset) {
-#define LOAD_CASE(Stored, code)                                                              \
+#define LOAD_CASE(ID, Stored, ...)                                                           \
     if constexpr (IS_INTEGER<T> ? IS_INTEGER<Stored> : IS_COMPLEX<T> || !IS_COMPLEX<Stored>) \
-        if (type == code) {                                                                  \
+        if (type == JM_##ID) {                                                               \
             Stored value = reinterpret_cast<const Stored *>(data)[offset];                   \
             if constexpr (IS_INTEGER<T>)                                                     \
                 return T(value);                                                             \
@@ -103,9 +103,9 @@ template <class T> INLINE T load_any(const char *data, int type, s64 offset) {
 }
 
 template <class T> INLINE void store_any(char *data, int type, s64 offset, T value) {
-#define STORE_CASE(Stored, code)                        \
+#define STORE_CASE(ID, Stored, ...)                     \
     if constexpr (IS_COMPLEX<Stored> || !IS_COMPLEX<T>) \
-        if (type == code)                               \
+        if (type == JM_##ID)                            \
             reinterpret_cast<Stored *>(data)[offset] = convert<Stored>(value);
     ALL_TYPES(STORE_CASE)
 #undef STORE_CASE

@@ -8,6 +8,12 @@
 /* A longer program is a function of its own, not a copy for each element of a run. */
 enum { MOST_INLINED_NODES = 96 };
 
+#define ARGUMENTS_1 "(0)"
+#define ARGUMENTS_2 "(0, 1)"
+#define ARGUMENTS_3 "(0, 1, 2)"
+#define OWN_PATTERN(OP, name, count, domain) [IR_##OP] = "op_" #name ARGUMENTS_##count,
+#define MATH_PATTERN(OP, name, count, domain) [IR_##OP] = #name ARGUMENTS_##count,
+
 /* Each digit stands for an argument. */
 static const char *const patterns[IR_LOWERED_END] = {[IR_NEGATE] = "op_negate(0)",
                                                      [IR_ABS] = "op_abs(0)",
@@ -29,18 +35,8 @@ static const char *const patterns[IR_LOWERED_END] = {[IR_NEGATE] = "op_negate(0)
                                                      [IR_LESS] = "0 < 1",
                                                      [IR_LESS_EQUAL] = "0 <= 1",
                                                      [IR_SELECT] = "0 ? 1 : 2",
-                                                     [IR_SIGMOID] = "op_sigmoid(0)",
-                                                     [IR_SILU] = "op_silu(0)",
-                                                     [IR_GELU] = "op_gelu(0)",
-                                                     [IR_GELU_TANH] = "op_gelu_tanh(0)",
                                                      [IR_ROUND_TO_TF32] = "op_round_to_tf32(0)",
-#define ARGUMENTS_1 "(0)"
-#define ARGUMENTS_2 "(0, 1)"
-#define ARGUMENTS_3 "(0, 1, 2)"
-#define MATH_PATTERN(name, arguments) [IR_##name] = #name ARGUMENTS_##arguments,
-                                                     IR_MATH_OPS(MATH_PATTERN)
-#undef MATH_PATTERN
-};
+                                                     OWN_FUNCTIONS(OWN_PATTERN) MATH_FUNCTIONS(MATH_PATTERN)};
 
 struct writer {
     FILE *out;
@@ -56,7 +52,7 @@ static void write_pattern(FILE *out, const struct ir_node *node) {
         if (isdigit(*c) && !in_name)
             fprintf(out, "v%d", node->arguments[*c - '0']);
         else
-            fputc(tolower(*c), out);
+            fputc(*c, out);
     }
 }
 

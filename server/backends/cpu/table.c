@@ -65,7 +65,7 @@ static const struct family families[] = {
 
 enum {
     FAMILY_COUNT = sizeof families / sizeof *families,
-    MAX_KERNELS = FAMILY_COUNT * 12,
+    MAX_KERNELS = FAMILY_COUNT * TYPE_END * TYPE_END,
     VECTOR_TILE_DEPTH = 64
 };
 
@@ -115,8 +115,8 @@ static void add_kernels(const struct family *family, const struct engine *engine
     if (!family->takes)
         kernels[kernel_count++] = (struct kernel){.name = family->name, .detail = engine};
     jm_precision precision = family->takes == SPLIT_FLOATS ? JM_PRECISION_SPLIT : JM_PRECISION_FULL;
-    for (jm_type a = JM_F64; a <= JM_C128; a++) {
-        for (jm_type b = JM_F64; b <= JM_C128; b++) {
+    for (jm_type a = JM_F64; type_is_valid(a); a++) {
+        for (jm_type b = JM_F64; type_is_valid(b); b++) {
             if (!(family->takes & inputs_of(a)) || type_of_sum(a, b) == JM_TYPE_NONE)
                 continue;
             jm_shapes shapes = shapes_of(engine->microkernel, a, b, has_amx);

@@ -10,7 +10,7 @@ static const struct family {
     enum xe_family id;
 } families[] = {{"xmx_block", XE_XMX_BLOCK}, {"xmx", XE_XMX}, {"general", XE_GENERAL}, {"apply", XE_APPLY}};
 
-enum { MAX_ROWS = 3 * (TYPE_END + 4) + 1 }; /* each type, and four mixed pairs, in three families */
+enum { MAX_ROWS = sizeof families / sizeof *families * TYPE_END * TYPE_END };
 
 enum xe_family table_family(const struct kernel *kernel) {
     return ((const struct family *)kernel->detail)->id;

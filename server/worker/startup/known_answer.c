@@ -39,11 +39,9 @@ static jm_status copy_arena(struct memory *to, struct memory *from, struct failu
 
 /* Not for complex types, nor for a value that a float type would have to round. */
 static uint64_t encode(jm_type type, int64_t value) {
-    static const int fraction_bits[] = {
-        [JM_F64] = 52, [JM_F32] = 23, [JM_F16] = 10, [JM_BF16] = 7, [JM_E4M3] = 3, [JM_E5M2] = 2};
     if (type_is_integer(type) || value == 0)
         return (uint64_t)value;
-    int width = 8 * type_size(type), fraction = fraction_bits[type];
+    int width = 8 * type_size(type), fraction = type_fraction_bits(type);
     uint64_t magnitude = llabs(value), bias = (1U << (width - fraction - 2)) - 1;
     int exponent = 63 - __builtin_clzll(magnitude);
     return (uint64_t)(value < 0) << (width - 1) |
