@@ -36,5 +36,5 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/spirv_table.c PROPERTIES
 
 add_library(jm_xe STATIC gpu.c layout.c module.c plan.c program.c slice.c
   ${CMAKE_CURRENT_BINARY_DIR}/spirv_table.c ${spirv_files})
-target_link_libraries(jm_xe PUBLIC jm_expr)
+target_link_libraries(jm_xe PUBLIC jm_expr jm_slicer m)
 set_target_properties(jm_xe PROPERTIES SPIRV_FOLDER ${XE_SPIRV_FOLDER})

@@ -9,6 +9,9 @@ struct xe_gpu {
     bool xmx, fp64;
     double clock;      /* Hz */
     double lane_count; /* f32 lanes in all the vector units */
+
+    /* As the worker measured them, or 0: flop/s on large products of each type, and bytes/s from the host. */
+    double flops[TYPE_END], link;
 };
 
 struct xe_architecture {

@@ -1,19 +1,22 @@
 #include "kernels/xe/layout.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/xe/gpu.h"
+#include "proto/arithmetic.h"
 
 enum { MAX_HEIGHT = 1 << 24 };
+#define MOST_ELEMENTS 0x1p52
 
-struct xe_extent xe_whole(const struct problem *problem) {
-    return (struct xe_extent){problem->batch_count, problem->m, problem->n, problem->k};
-}
+/* A size or a place in one operand's own rows and columns. */
+struct area {
+    int64_t rows, cols;
+};
 
-struct xe_area xe_area_of(const struct problem *problem, int slot, struct xe_extent extent) {
-    return (struct xe_area){problem->is_product && slot == SLOT_B ? extent.depth : extent.rows,
-                            problem->is_product && slot == SLOT_A ? extent.depth : extent.cols};
+static struct area area_of(const struct problem *problem, int slot, const int64_t extent[AXIS_COUNT]) {
+    return (struct area){extent[row_axis(problem, slot)], extent[col_axis(problem, slot)]};
 }
 
 static enum xe_order order_of(const struct operand *operand) {
@@ -23,16 +26,16 @@ static enum xe_order order_of(const struct operand *operand) {
 }
 
 /* As a surface sees an area: lines of memory, and elements along them. */
-static struct xe_area as_lines(const struct operand *operand, struct xe_area area) {
+static struct area as_lines(const struct operand *operand, struct area area) {
     if (order_of(operand) == XE_BY_COLUMNS)
-        return (struct xe_area){area.cols, area.rows};
-    return (struct xe_area){area.rows / operand->packed_rows, area.cols * operand->packed_rows};
+        return (struct area){area.cols, area.rows};
+    return (struct area){area.rows / operand->packed_rows, area.cols * operand->packed_rows};
 }
 
-static int64_t pitch_of(const struct operand *operand, struct xe_area lines) {
+static int64_t pitch_of(const struct operand *operand, struct area lines) {
     int size = type_size(operand->type);
     if (lines.rows == 1)
-        return xe_round_up(lines.cols * size, xe_block_rules.pitch_alignment);
+        return round_up(lines.cols * size, xe_block_rules.pitch_alignment);
     return (order_of(operand) == XE_BY_COLUMNS ? operand->col_stride : operand->row_stride) * size;
 }
 
@@ -42,7 +45,7 @@ const char *xe_broken_rule(const struct problem *problem, int slot) {
         return NULL;
     int size = type_size(operand->type);
     enum xe_order order = order_of(operand);
-    struct xe_area area = xe_area_of(problem, slot, xe_whole(problem));
+    struct area area = area_of(problem, slot, problem->sizes);
     if (order == XE_SCATTERED || (slot != SLOT_B && order != XE_BY_ROWS))
         return slot == SLOT_B ? "has no stride of 1" : "is not row-major";
     if (order == XE_VNNI && (operand->col_stride != operand->packed_rows || area.rows % operand->packed_rows))
@@ -53,7 +56,7 @@ const char *xe_broken_rule(const struct problem *problem, int slot) {
     if (!aligned)
         return "has a base that is not a multiple of 64 bytes";
 
-    struct xe_area lines = as_lines(operand, area);
+    struct area lines = as_lines(operand, area);
     int64_t width = lines.cols * size, pitch = pitch_of(operand, lines);
     if (width < xe_block_rules.min_width)
         return "has a width under 64 bytes";
@@ -68,109 +71,76 @@ const char *xe_broken_rule(const struct problem *problem, int slot) {
                : NULL;
 }
 
-void xe_view_in_place(const struct problem *problem, int slot, struct xe_extent first, struct xe_view *view) {
-    const struct operand *operand = &problem->operands[slot];
-    int size = type_size(operand->type);
-    *view = (struct xe_view){.row_stride = operand->row_stride * size,
-                             .col_stride = operand->col_stride * size,
-                             .type = operand->type,
-                             .size = size,
-                             .packed_shift = operand->packed_rows >> 1,
-                             .order = order_of(operand)};
-    if (xe_broken_rule(problem, slot))
-        return;
-    /* The surface is the whole matrix: a slice at its edge could be too narrow to be one. */
-    struct xe_area lines = as_lines(operand, xe_area_of(problem, slot, xe_whole(problem)));
-    struct xe_area corner = xe_area_of(problem, slot, first), place = as_lines(operand, corner);
-    view->surface = (struct xe_surface){.offset = element_offset(operand, corner.rows, corner.cols) * size,
-                                        .width = lines.cols * size,
-                                        .height = lines.rows,
-                                        .pitch = pitch_of(operand, lines),
-                                        .x = place.cols * size,
-                                        .y = place.rows};
-}
-
-struct xe_staging xe_staging_of(const struct problem *problem, int slot, struct xe_extent size,
-                                bool is_surface) {
-    const struct operand *operand = &problem->operands[slot];
-    struct xe_area area = xe_area_of(problem, slot, size);
+uint64_t xe_lay_out(struct problem *slice, int slot, bool is_surface) {
+    struct operand *operand = &slice->operands[slot];
+    struct operand copy = {operand->type, 1, xe_block_rules.base_alignment, .on_device = true};
     bool rows_vary = operand->row_stride || operand->packed_rows > 1, cols_vary = operand->col_stride;
-    if (!is_surface)
-        area = (struct xe_area){rows_vary ? area.rows : 1, cols_vary ? area.cols : 1};
-
-    struct xe_staging staging = {.matrices = 1};
-    for (int i = 0; i < problem->batch_rank; i++)
-        if (operand->batch_strides[i])
-            staging.matrices = size.batches;
-    if (operand->packed_rows == 1 && rows_vary && (!is_surface || slot == SLOT_B))
-        staging.by_columns = !cols_vary || llabs(operand->row_stride) < llabs(operand->col_stride);
-    staging.lines = staging.by_columns ? area.cols : area.rows;
-    staging.length = staging.by_columns ? area.rows : area.cols;
-    staging.pitch =
-        xe_round_up(staging.length * type_size(operand->type), is_surface ? xe_block_rules.min_width : 1);
-    staging.bytes = staging.matrices * staging.lines * staging.pitch;
-    return staging;
-}
-
-void xe_view_staged(const struct operand *operand, const struct xe_staging *staging, struct xe_view *view) {
+    bool by_columns = operand->packed_rows == 1 && rows_vary && (!is_surface || slot == SLOT_B) &&
+                      (!cols_vary || llabs(operand->row_stride) < llabs(operand->col_stride));
+    struct area area = area_of(slice, slot, slice->sizes);
     int size = type_size(operand->type);
-    int64_t across = staging->length > 1 ? size : 0, down = staging->lines > 1 ? staging->pitch : 0;
-    *view = (struct xe_view){
-        .row_stride = staging->by_columns ? across : down,
-        .col_stride = staging->by_columns ? down : across,
-        .type = operand->type,
-        .size = size,
-        .order = staging->by_columns ? XE_BY_COLUMNS : XE_BY_ROWS,
-        .surface = {.width = staging->pitch, .height = staging->lines, .pitch = staging->pitch}};
-}
-
-static inline void copy_each(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count,
-                             int size) {
-    for (int64_t i = 0; i < count; i++)
-        memcpy(to + i * to_step, from + i * from_step, size);
-}
-
-/* Each size is spelled out so that its memcpy becomes one move. */
-static void copy_line(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count,
-                      int size) {
-    if (to_step == size && from_step == size)
-        memcpy(to, from, count * size);
-    else if (size == 1)
-        copy_each(to, to_step, from, from_step, count, 1);
-    else if (size == 2)
-        copy_each(to, to_step, from, from_step, count, 2);
-    else if (size == 4)
-        copy_each(to, to_step, from, from_step, count, 4);
-    else
-        copy_each(to, to_step, from, from_step, count, size);
-}
-
-/* In bytes: where a staged line starts in the operand, and from each of its elements to the next. */
-static int64_t line_start(const struct operand *operand, const struct xe_staging *staging, int64_t line) {
-    int64_t offset =
-        staging->by_columns ? element_offset(operand, 0, line) : element_offset(operand, line, 0);
-    return offset * type_size(operand->type);
-}
-
-static int64_t line_step(const struct operand *operand, const struct xe_staging *staging) {
-    return (staging->by_columns ? operand->row_stride : operand->col_stride) * type_size(operand->type);
-}
-
-void xe_gather(const struct operand *operand, const char *corner, const struct xe_staging *staging,
-               char *copy) {
-    int size = type_size(operand->type);
-    int64_t filled = staging->length * size;
-    for (int64_t line = 0; line < staging->lines; line++, copy += staging->pitch) {
-        copy_line(copy, size, corner + line_start(operand, staging, line), line_step(operand, staging),
-                  staging->length, size);
-        memset(copy + filled, 0, staging->pitch - filled); /* a surface's padding joins the sum */
+    double elements = 1; /* a slice that is still too large may overflow an integer */
+    for (int i = 0; i < 2; i++) {
+        bool along_rows = by_columns == (i == 0);
+        if (!is_surface && !(along_rows ? rows_vary : cols_vary))
+            continue;
+        *(along_rows ? &copy.row_stride : &copy.col_stride) = (int64_t)elements;
+        elements = fmin(elements * (double)(along_rows ? area.rows : area.cols), MOST_ELEMENTS);
+        if (is_surface)
+            elements = (double)round_up((int64_t)elements, xe_block_rules.min_width / size);
     }
+    for (int i = slice->batch_rank - 1; i >= 0; i--) {
+        if (operand->batch_strides[i]) {
+            copy.batch_strides[i] = (int64_t)elements;
+            elements = fmin(elements * (double)slice->batch_sizes[i], MOST_ELEMENTS);
+        }
+    }
+    *operand = copy;
+    return round_up((int64_t)elements * size, xe_block_rules.base_alignment);
 }
 
-void xe_scatter(const struct operand *operand, char *corner, const struct xe_staging *staging,
-                const char *copy) {
+static struct area staged_lines(const struct slicing *slicing, const struct slice *slice, int slot) {
+    return as_lines(&slicing->full.operands[slot], area_of(&slicing->whole, slot, slice->size));
+}
+
+void xe_clear_padding(const struct slicing *slicing, const struct slice *slice, int slot, char *copy) {
+    struct xe_view view = xe_view_of(slicing, slice, slot);
+    int64_t filled = staged_lines(slicing, slice, slot).cols * view.size;
+    for (uint64_t at = 0; filled < view.surface.width && at < slicing->copy_bytes[slot];
+         at += view.surface.pitch)
+        memset(copy + at + filled, 0, view.surface.width - filled);
+}
+
+/* It is the whole matrix: a slice at its edge could be too narrow to be one. */
+static struct xe_surface surface_in_place(const struct problem *whole, const struct slice *slice, int slot) {
+    const struct operand *operand = &whole->operands[slot];
     int size = type_size(operand->type);
-    for (int64_t line = 0; line < staging->lines; line++, copy += staging->pitch)
-        copy_line(corner + line_start(operand, staging, line), line_step(operand, staging), copy, size,
-                  staging->length, size);
+    struct area lines = as_lines(operand, area_of(whole, slot, whole->sizes));
+    struct area corner = area_of(whole, slot, slice->origin), place = as_lines(operand, corner);
+    return (struct xe_surface){.offset = element_offset(operand, corner.rows, corner.cols) * size,
+                               .width = lines.cols * size,
+                               .height = lines.rows,
+                               .pitch = pitch_of(operand, lines),
+                               .x = place.cols * size,
+                               .y = place.rows};
+}
+
+struct xe_view xe_view_of(const struct slicing *slicing, const struct slice *slice, int slot) {
+    const struct operand *operand = &slicing->full.operands[slot];
+    int size = type_size(operand->type);
+    struct xe_view view = {.row_stride = operand->row_stride * size,
+                           .col_stride = operand->col_stride * size,
+                           .type = operand->type,
+                           .size = size,
+                           .packed_shift = operand->packed_rows >> 1,
+                           .order = order_of(operand)};
+    if (slicing->copy_bytes[slot]) {
+        struct area lines = staged_lines(slicing, slice, slot);
+        view.surface = (struct xe_surface){.width = round_up(lines.cols * size, xe_block_rules.min_width),
+                                           .height = lines.rows,
+                                           .pitch = MAX(view.row_stride, view.col_stride)};
+    } else if (!xe_broken_rule(&slicing->whole, slot)) {
+        view.surface = surface_in_place(&slicing->whole, slice, slot);
+    }
+    return view;
 }

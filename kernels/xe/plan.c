@@ -2,45 +2,53 @@
 
 #include <stdio.h>
 
-/* Slices start on multiples of this, which suits VNNI, whole XMX blocks and the alignment of surfaces. */
-enum { GRAIN = 64 };
+#include "proto/arithmetic.h"
 
 /* The kernels count in 32 bits, and a launch lists its matrices' addresses. */
 enum { MAX_ELEMENTS = 1 << 28, MAX_DEPTH = 1 << 24, MAX_MATRICES = 1 << 13 };
 
-static const double slice_seconds = 2e-3, transfer_bytes_per_second = 4e9;
+static const double slice_seconds = 2e-3, guessed_link = 4e9; /* bytes/s */
 
 int xe_sum_parts(const struct problem *problem) {
     return !problem->is_product ? 0 : type_is_complex(problem->sum_type) ? 2 : 1;
 }
 
-uint64_t xe_sums_bytes(const struct problem *problem, struct xe_extent size) {
-    return size.batches * size.rows * size.cols * xe_sum_parts(problem) * sizeof(uint64_t);
+uint64_t xe_sums_bytes(const struct problem *slice) {
+    return slice->batch_count * slice->m * slice->n * xe_sum_parts(slice) * sizeof(uint64_t);
 }
 
-/* The costs here are cautious guesses, not measurements: they rank the families and size the slices. */
-static double cycles_per_multiply(const struct xe_plan *plan) {
-    jm_type sum = plan->problem->sum_type;
-    if (plan->family >= XE_XMX)
-        return (plan->family == XE_XMX_BLOCK ? 0.25 : 0.5) * (sum == JM_S32 ? 0.5 : 1);
+/* Cautious guesses, which with the driver's figures decide all that can change a result's bits. */
+static double cycles_per_multiply(enum xe_family family, jm_type sum) {
+    if (family >= XE_XMX)
+        return (family == XE_XMX_BLOCK ? 0.25 : 0.5) * (sum == JM_S32 ? 0.5 : 1);
     return 3 * (type_is_complex(sum) ? 4 : 1) * (type_size(type_part(sum)) == 8 ? 8 : 1);
 }
 
-double xe_slice_seconds(const struct xe_plan *plan, struct xe_extent size) {
-    const struct problem *problem = plan->problem;
+/* With the whole GPU at work, in the cycles of one lane. */
+static double busy_cycles_per_multiply(const struct xe_plan *plan, const struct problem *slice) {
+    const struct xe_gpu *gpu = plan->gpu;
+    double flops = gpu->flops[plan->family >= XE_XMX ? slice->operands[SLOT_A].type : slice->sum_type];
+    if (!plan->uses_rates || flops == 0)
+        return cycles_per_multiply(plan->family, slice->sum_type);
+    return (type_is_complex(slice->sum_type) ? 8 : 2) / flops * gpu->lane_count * gpu->clock;
+}
+
+double xe_slice_seconds(const struct xe_plan *plan, const struct problem *slice) {
+    const struct xe_gpu *gpu = plan->gpu;
+    double rows = (double)slice->m, cols = (double)slice->n, depth = (double)slice->k;
     if (plan->is_transfer)
-        return (double)size.cols * type_size(problem->operands[0].type) / transfer_bytes_per_second;
-    double rows = (double)size.rows, cols = (double)size.cols, depth = (double)size.depth;
-    double per_element = 32.0 * problem->operand_count +
-                         (plan->form == XE_INTERPRETED ? 64.0 : 4.0) * problem->program->node_count;
+        return cols * type_size(slice->operands[0].type) /
+               (plan->uses_rates && gpu->link > 0 ? gpu->link : guessed_link);
+    double per_element = 32.0 * slice->operand_count +
+                         (plan->form == XE_INTERPRETED ? 64.0 : 4.0) * slice->program->node_count;
     double cycles = rows * cols * per_element, serial = 0;
-    if (problem->is_product) {
-        const double least = XE_GENERAL_TILE;
-        cycles +=
-            (rows > least ? rows : least) * (cols > least ? cols : least) * depth * cycles_per_multiply(plan);
-        serial = 32 * depth * cycles_per_multiply(plan); /* one group walks along K, however wide the GPU */
+    if (slice->is_product) {
+        cycles += MAX(rows, XE_GENERAL_TILE) * MAX(cols, XE_GENERAL_TILE) * depth *
+                  busy_cycles_per_multiply(plan, slice);
+        /* One group walks along K, however wide the GPU. */
+        serial = 32 * depth * cycles_per_multiply(plan->family, slice->sum_type);
     }
-    return (cycles * (double)size.batches / plan->gpu->lane_count + serial) / plan->gpu->clock;
+    return (cycles * (double)slice->batch_count / gpu->lane_count + serial) / gpu->clock;
 }
 
 static int block_output_of(enum xe_family family, const struct problem *problem) {
@@ -60,12 +68,11 @@ static bool is_transfer(const struct problem *problem) {
 static struct xe_plan unsliced(const struct xe_gpu *gpu, enum xe_family family,
                                const struct problem *problem) {
     return (struct xe_plan){.gpu = gpu,
-                            .problem = problem,
                             .family = family,
                             .form = xe_form_of(problem),
                             .is_transfer = is_transfer(problem),
                             .block_output = block_output_of(family, problem),
-                            .slice = xe_whole(problem)};
+                            .slicing.whole = *problem};
 }
 
 static bool describe_broken_rule(const struct problem *problem, char *reason, size_t reason_size) {
@@ -89,7 +96,7 @@ static void describe(const struct xe_plan *plan, char *reason, size_t reason_siz
     } else if (plan->family == XE_XMX) {
         engine = "XMX through local memory";
         if (plan->gpu->lanes == 16)
-            describe_broken_rule(plan->problem, rule, sizeof rule);
+            describe_broken_rule(&plan->slicing.whole, rule, sizeof rule);
     }
     snprintf(reason, reason_size, "%s; %s%sthe program is %s", engine, rule, *rule ? "; " : "",
              forms[plan->form]);
@@ -112,69 +119,70 @@ double xe_estimate(const struct xe_gpu *gpu, enum xe_family family, const struct
         return -1;
     struct xe_plan plan = unsliced(gpu, family, problem);
     describe(&plan, reason, reason_size);
-    return xe_slice_seconds(&plan, plan.slice);
+    return xe_slice_seconds(&plan, problem);
 }
 
-/* Stages the host operands that are read and written as given. */
-static void map_operands(const struct xe_plan *plan, struct xe_extent size, bool read, bool written,
-                         struct xe_arena_map *map) {
-    const struct problem *problem = plan->problem;
-    uint32_t factors = problem->is_product ? 1 << SLOT_A | 1 << SLOT_B : 0;
-    for (int slot = 0; slot < problem->operand_count; slot++) {
-        if (problem->operands[slot].on_device || ((problem->program->read | factors) >> slot & 1) != read ||
-            (problem->program->written >> slot & 1) != written)
-            continue;
-        bool is_surface = plan->family == XE_XMX_BLOCK && (slot <= SLOT_B || slot == plan->block_output);
-        map->stagings[slot] = xe_staging_of(problem, slot, size, is_surface);
-        map->offsets[slot] = map->end;
-        map->end += xe_round_up(map->stagings[slot].bytes, xe_block_rules.base_alignment);
+bool xe_is_surface(const struct xe_plan *plan, int slot) {
+    return plan->family == XE_XMX_BLOCK && (slot <= SLOT_B || slot == plan->block_output);
+}
+
+static uint64_t lay_out(const void *plan, struct problem *slice, int slot) {
+    return xe_lay_out(slice, slot, xe_is_surface(plan, slot));
+}
+
+/* Places the staged operands that are read and written as given. */
+static void map_operands(struct xe_plan *plan, bool read, bool written) {
+    const struct problem *whole = &plan->slicing.whole;
+    for (int slot = 0; slot < whole->operand_count; slot++) {
+        if (slot_is_read(whole, slot) == read && slot_is_written(whole, slot) == written) {
+            plan->offsets[slot] = plan->end;
+            plan->end += (int64_t)plan->slicing.copy_bytes[slot];
+        }
     }
 }
 
-void xe_map_arena(const struct xe_plan *plan, struct xe_extent size, struct xe_arena_map *map) {
-    const struct problem *problem = plan->problem;
-    size_t launch_bytes = sizeof(struct xe_launch) + xe_step_count(problem) * sizeof(struct xe_step) +
-                          size.batches * problem->operand_count * sizeof(uint64_t);
-    *map = (struct xe_arena_map){.end = xe_round_up((int64_t)launch_bytes, xe_block_rules.base_alignment)};
-    map_operands(plan, size, true, false, map);
-    map->download_start = map->end;
-    map_operands(plan, size, true, true, map);
-    map->upload_end = map->end;
-    map_operands(plan, size, false, true, map);
+static void map_arena(struct xe_plan *plan) {
+    const struct problem *full = &plan->slicing.full;
+    size_t launch_bytes = sizeof(struct xe_launch) + xe_step_count(full) * sizeof(struct xe_step) +
+                          full->batch_count * full->operand_count * sizeof(uint64_t);
+    plan->end = round_up((int64_t)launch_bytes, xe_block_rules.base_alignment);
+    map_operands(plan, true, false);
+    plan->download_start = plan->end;
+    map_operands(plan, true, true);
+    plan->upload_end = plan->end;
+    map_operands(plan, false, true);
 }
 
-static bool fits_memory(const struct xe_plan *plan, struct xe_extent size) {
-    int64_t elements = size.batches * size.rows * size.cols;
-    if (elements > MAX_ELEMENTS || size.depth > MAX_DEPTH || size.batches > MAX_MATRICES)
-        return false;
-    bool keeps_sums = size.depth < plan->problem->k || plan->form == XE_INTERPRETED;
-    if (keeps_sums && xe_sums_bytes(plan->problem, size) > XE_SUMS_BYTES)
-        return false;
-    struct xe_arena_map map;
-    xe_map_arena(plan, size, &map);
-    return map.end <= XE_ARENA_BYTES;
+static enum verdict judge(void *context, const struct slicing *slicing, struct slice_cost *cost) {
+    struct xe_plan *plan = context;
+    const struct problem *full = &slicing->full;
+    if (full->batch_count * full->m * full->n > MAX_ELEMENTS || full->k > MAX_DEPTH ||
+        full->batch_count > MAX_MATRICES)
+        return SLICE_TOO_LARGE;
+    map_arena(plan);
+    bool keeps_sums = slicing->parts[AXIS_SUMMED] > 1 || plan->form == XE_INTERPRETED;
+    bool fits = plan->end <= XE_ARENA_BYTES && (!keeps_sums || xe_sums_bytes(full) <= XE_SUMS_BYTES);
+    cost->seconds = xe_slice_seconds(plan, full);
+    return fits && cost->seconds <= slice_seconds ? SLICE_FITS : SLICE_TOO_LARGE;
 }
 
-/* Returns false at the smallest slice, which always fits in memory. K goes last, as cutting it makes the sums
- * pass through memory. */
-static bool halve(struct xe_extent *size) {
-    if (size->batches > 1) {
-        size->batches = xe_divide_up(size->batches, 2);
-        return true;
-    }
-    int64_t *longest = size->rows >= size->cols ? &size->rows : &size->cols;
-    if (*longest <= GRAIN || size->depth / 4 > *longest)
-        longest = &size->depth;
-    if (*longest <= GRAIN)
-        return false;
-    *longest = xe_round_up(xe_divide_up(*longest, 2), GRAIN);
-    return true;
+static bool size_slices(struct xe_plan *plan) {
+    struct slicer slicer = {
+        .most_staged = XE_ARENA_BYTES, .lay_out = lay_out, .judge = judge, .context = plan};
+    return slicer_run(&slicer, &plan->slicing) == SLICE_FITS;
 }
 
-void xe_make_plan(const struct xe_gpu *gpu, enum xe_family family, const struct problem *problem,
+/* Measured rates are noisy, and where K is divided decides a sum's bits. So they may resize the slices only
+ * along the other axes. */
+bool xe_make_plan(const struct xe_gpu *gpu, enum xe_family family, const struct problem *problem,
                   struct xe_plan *plan) {
     *plan = unsliced(gpu, family, problem);
-    while (xe_slice_seconds(plan, plan->slice) > slice_seconds || !fits_memory(plan, plan->slice))
-        if (!halve(&plan->slice))
-            break;
+    if (!size_slices(plan))
+        return false;
+    struct xe_plan measured = *plan;
+    measured.uses_rates = true;
+    if (size_slices(&measured) && measured.slicing.full.k == plan->slicing.full.k)
+        *plan = measured;
+    plan->uses_rates = true;
+    return true;
 }

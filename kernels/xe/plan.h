@@ -1,8 +1,9 @@
-/* Whether a family of kernels can run a problem, what that costs, and how it is cut into slices. All are pure
+/* Whether a family of kernels can run a problem, what that costs, and how large its slices are. All are pure
  * functions of the problem and the device. */
 #ifndef JM_KERNELS_XE_PLAN_H
 #define JM_KERNELS_XE_PLAN_H
 
+#include "kernels/slicer/slicer.h"
 #include "kernels/xe/layout.h"
 #include "kernels/xe/program.h"
 
@@ -12,17 +13,14 @@ enum { XE_ARENA_BYTES = 16 << 20, XE_SUMS_BYTES = 16 << 20, XE_REGISTER_BYTES = 
 
 struct xe_plan {
     const struct xe_gpu *gpu;
-    const struct problem *problem;
     enum xe_family family;
     enum xe_program_form form;
-    bool is_transfer;       /* a copy of one unbroken run of bytes, which needs no kernel */
-    int block_output;       /* the slot that 2D block stores write, or XE_NO_SLOT */
-    struct xe_extent slice; /* the size of all but those at the edges */
-};
+    bool is_transfer; /* a copy of one unbroken run of bytes, which needs no kernel */
+    bool uses_rates;  /* its times come from the measured rates */
+    int block_output; /* the slot that 2D block stores write, or XE_NO_SLOT */
+    struct slicing slicing;
 
-/* Where a slice's parts lie in its arena: the launch, inputs, operands that are both, and then outputs. */
-struct xe_arena_map {
-    struct xe_staging stagings[MAX_SLOTS];
+    /* An arena holds a slice's launch, then its staged inputs, operands that are both, and outputs. */
     int64_t offsets[MAX_SLOTS];
     int64_t upload_end, download_start, end;
 };
@@ -31,16 +29,19 @@ struct xe_arena_map {
 double xe_estimate(const struct xe_gpu *gpu, enum xe_family family, const struct problem *problem,
                    char *reason, size_t reason_size);
 
-void xe_make_plan(const struct xe_gpu *gpu, enum xe_family family, const struct problem *problem,
+/* Returns false for TOO_MANY_SLICES. */
+bool xe_make_plan(const struct xe_gpu *gpu, enum xe_family family, const struct problem *problem,
                   struct xe_plan *plan);
 
-double xe_slice_seconds(const struct xe_plan *plan, struct xe_extent size);
-void xe_map_arena(const struct xe_plan *plan, struct xe_extent size, struct xe_arena_map *map);
+double xe_slice_seconds(const struct xe_plan *plan, const struct problem *slice);
+
+/* Whether 2D block transfers read or write the operand. */
+bool xe_is_surface(const struct xe_plan *plan, int slot);
 
 /* 0 without a product. */
 int xe_sum_parts(const struct problem *problem);
 
 /* The room that a slice's sums take between launches. */
-uint64_t xe_sums_bytes(const struct problem *problem, struct xe_extent size);
+uint64_t xe_sums_bytes(const struct problem *slice);
 
 #endif

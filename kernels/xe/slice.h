@@ -1,4 +1,4 @@
-/* One slice of one run of a plan: its launch, and the copies of its host operands. */
+/* One slice of one run of a plan: its launch, and its place in an arena. */
 #ifndef JM_KERNELS_XE_SLICE_H
 #define JM_KERNELS_XE_SLICE_H
 
@@ -7,8 +7,8 @@
 struct xe_slice {
     const struct xe_plan *plan;
     const struct arguments *arguments;
-    struct xe_extent first, size;
-    struct xe_arena_map map;
+    struct slice box;
+    struct problem problem; /* the slice's own */
 };
 
 /* The working memory. All but `host_arena` are addresses on the device, and the arena there is to be a copy
@@ -17,24 +17,18 @@ struct xe_workspace {
     char *host_arena, *arena, *sums, *registers;
 };
 
-/* Cuts the slice that starts at `*next`, and moves that on, along K first. Returns false for the last. */
-bool xe_cut(const struct xe_plan *plan, const struct arguments *arguments, struct xe_extent *next,
-            struct xe_slice *slice);
+static inline bool xe_ends_sums(const struct xe_slice *slice) {
+    return slice_ends_sums(&slice->plan->slicing, &slice->box);
+}
 
-/* The share of the job that lies before `next`. */
-float xe_progress(const struct xe_plan *plan, struct xe_extent next);
+/* At the start of the host's arena. */
+void xe_write_launch(const struct xe_slice *slice, const struct xe_workspace *workspace);
 
-/* Whether the slice reaches the end of K, and so runs the program. */
-bool xe_ends_sums(const struct xe_slice *slice);
+/* Between a host operand and its copy in the host's arena. */
+void xe_copy_operand(const struct xe_slice *slice, int slot, char *host_arena, bool uploads);
 
-/* Fills the host's arena up to map.upload_end. */
-void xe_stage(const struct xe_slice *slice, const struct xe_workspace *workspace);
-
-/* Writes the host operands from the host's arena, from map.download_start on. */
-void xe_unstage(const struct xe_slice *slice, const char *host_arena);
-
-/* Where an operand of a transfer lies: on the device, or else staged in the host's arena. */
-char *xe_transfer_end(const struct xe_slice *slice, int slot, char *host_arena);
+/* The slice's first element of an operand: in place on the device, or else in this arena. */
+char *xe_corner(const struct xe_slice *slice, int slot, char *arena);
 
 struct xe_grid {
     uint32_t x, y, z;

@@ -111,7 +111,7 @@ def test_2d_blocks_are_used_where_device_operands_allow(bmg, problem, options, k
 
 
 @pytest.mark.parametrize("terms, form", [(2, "folded into the kernel"), (30, "interpreted")])
-def test_a_program_follows_a_sum_that_is_cut_along_k(bmg, terms, form):
+def test_a_program_follows_a_sum_that_is_divided_along_k(bmg, terms, form):
     program = "d = " + " + ".join(f"acc*{n + 2}" for n in range(terms))
     report = bmg.submit("gemm", "--random", "9x3000:3000x20", "--type", "a=s8,b=u8", "--apply", program)
     assert form in report["reason"]
@@ -160,7 +160,7 @@ def test_a_batch_strides_past_4_gib_in_a_device_buffer(bmg):
     np.testing.assert_array_equal(values[:, 2], values[:, 0] @ values[:, 1])
 
 
-def test_long_jobs_do_not_shut_out_another_that_is_cut_along_k(bmg):
+def test_long_jobs_do_not_shut_out_another_that_is_divided_along_k(bmg):
     """There are more of them than the device has areas for sums."""
     endless = [new_product(bmg) for _ in range(5)]
     tickets = [product.queue.submit(product.long_job()) for product in endless]

@@ -34,6 +34,12 @@ static jm_status open_device(const struct device_settings *settings, struct devi
     return status;
 }
 
+static void learn(const struct rates *rates) {
+    for (int type = 0; type < TYPE_END; type++)
+        device.gpu.flops[type] = rates->flops[type][JM_PRECISION_FULL];
+    device.gpu.link = rates->link;
+}
+
 static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
     return xe_estimate(&device.gpu, table_family(kernel), problem, reason, REASON_TEXT);
 }
@@ -50,11 +56,12 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
     struct prepared *prepared = calloc(1, sizeof *prepared);
     if (!prepared)
         return FAIL_NO_MEMORY(failure);
-    xe_make_plan(&device.gpu, table_family(kernel), problem, &prepared->plan);
+    jm_status status = xe_make_plan(&device.gpu, table_family(kernel), problem, &prepared->plan)
+                           ? JM_OK
+                           : FAIL(failure, JM_ERROR_UNSUPPORTED, TOO_MANY_SLICES);
     bool is_interpreted = prepared->plan.form == XE_INTERPRETED;
     struct xe_variant variant;
-    jm_status status = JM_OK;
-    if (problem->is_product || !(is_interpreted || prepared->plan.is_transfer)) {
+    if (!status && (problem->is_product || !(is_interpreted || prepared->plan.is_transfer))) {
         xe_kernel_variant(&device.gpu, prepared->plan.family, problem, &variant);
         status = module_acquire(&variant, may_block, &prepared->kernel, failure);
     }
@@ -74,10 +81,10 @@ static uint64_t prepared_bytes(const void *state) {
     return sizeof *prepared + module_bytes(prepared->kernel) + module_bytes(prepared->interpreter);
 }
 
-/* The sums of a product that is cut along K may be parked on the host. */
+/* The sums of a product that is divided along K may be parked on the host. */
 static uint64_t scratch_bytes(const void *state) {
-    const struct xe_plan *plan = &((const struct prepared *)state)->plan;
-    return plan->slice.depth < plan->problem->k ? xe_sums_bytes(plan->problem, plan->slice) : 0;
+    const struct slicing *slicing = &((const struct prepared *)state)->plan.slicing;
+    return slicing->parts[AXIS_SUMMED] > 1 ? xe_sums_bytes(&slicing->full) : 0;
 }
 
 /* A host buffer needs nothing: slices stage what they use of it. */
@@ -115,6 +122,7 @@ const struct backend backend = {.kind = "ze",
                                 .count = inventory_count,
                                 .open = open_device,
                                 .close = close_device,
+                                .learn = learn,
                                 .estimate = estimate,
                                 .prepare = prepare,
                                 .forget = forget,

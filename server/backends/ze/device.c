@@ -1,6 +1,8 @@
 #include "server/backends/ze/device.h"
 
-enum { ALIGNMENT = 256, HANG_SECONDS = 30, ZERO_PIECE = 256 << 20 };
+#include "proto/arithmetic.h"
+
+enum { ALIGNMENT = 256, HANG_SECONDS = 30, MOST_ZEROED = 256 << 20 };
 
 struct device device;
 
@@ -109,10 +111,10 @@ jm_status stream_copy(struct stream *stream, char *to, const char *from, uint64_
 jm_status stream_zero(struct stream *stream, char *address, uint64_t size, struct failure *failure) {
     static const uint8_t zero = 0;
     jm_status status = JM_OK;
-    for (uint64_t done = 0; !status && done < size; done += ZERO_PIECE) {
-        uint64_t piece = size - done < ZERO_PIECE ? size - done : ZERO_PIECE;
-        status = await(stream, DRIVER(failure, zeCommandListAppendMemoryFill, stream->list, address + done,
-                                      &zero, sizeof zero, piece, stream->event, 0, NULL));
+    for (uint64_t done = 0; !status && done < size; done += MOST_ZEROED) {
+        status =
+            await(stream, DRIVER(failure, zeCommandListAppendMemoryFill, stream->list, address + done, &zero,
+                                 sizeof zero, MIN(size - done, MOST_ZEROED), stream->event, 0, NULL));
     }
     return status;
 }

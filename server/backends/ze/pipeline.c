@@ -8,20 +8,22 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "kernels/slicer/stager.h"
+
 enum { LANE_COUNT = 3 };
 
-/* Area 0 serves any slice that needs sums only for itself. A task that is cut along K holds another or, when
- * all are held, parks its sums on the host between slices: waiting would let long jobs shut out the rest. */
+/* Area 0 serves any slice that needs sums only for itself. A task that is divided along K holds another or,
+ * when all are held, parks its sums on the host between slices: waiting would let long jobs shut out the
+ * rest. */
 enum { SUMS_COUNT = 5 };
 
 /* Lives in a task's scratch. */
-struct run {
-    struct xe_extent next;
+struct task_state {
     char *parked; /* its sums on the host, or NULL */
     int sums;     /* the area that it holds, or 0 */
-    bool failed;  /* touched only in a turn */
+    atomic_bool has_failed;
 };
-_Static_assert(sizeof(struct run) <= sizeof(((struct task *)0)->scratch), "a run fits");
+_Static_assert(sizeof(struct task_state) <= sizeof(((struct task *)0)->scratch), "it fits");
 
 enum lane_state { LANE_IDLE, LANE_WORKING, LANE_DONE, LANE_CLOSING };
 
@@ -34,7 +36,7 @@ struct lane {
 
     struct task *task;
     struct xe_slice slice;
-    uint64_t ticket, copy_ns, compute_ns;
+    uint64_t ticket, copy_ns, waiting_ns, compute_ns;
     jm_status status;
     struct failure failure;
 };
@@ -47,8 +49,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER; /* a lane's state, or the turn */
 static uint64_t next_ticket, turn;
 
-static struct run *run_of(struct task *task) {
-    return (struct run *)task->scratch;
+static struct task_state *state_of(struct task *task) {
+    return (struct task_state *)task->scratch;
 }
 
 static void set_state(struct lane *lane, enum lane_state state) {
@@ -58,97 +60,87 @@ static void set_state(struct lane *lane, enum lane_state state) {
     pthread_cond_broadcast(&changed);
 }
 
-static void await_turn(const struct lane *lane) {
+static jm_status copy_operand(void *argument, int slot, bool uploads, struct failure *failure) {
+    (void)failure;
+    struct lane *lane = argument;
+    xe_copy_operand(&lane->slice, slot, lane->workspace.host_arena, uploads);
+    return JM_OK;
+}
+
+static jm_status upload_and_await_turn(void *argument, struct failure *failure) {
+    struct lane *lane = argument;
+    xe_write_launch(&lane->slice, &lane->workspace);
+    jm_status status = stream_copy(&lane->stream, lane->workspace.arena, lane->workspace.host_arena,
+                                   lane->slice.plan->upload_end, failure);
+    uint64_t began = now_ns();
     pthread_mutex_lock(&lock);
     while (turn != lane->ticket)
         pthread_cond_wait(&changed, &lock);
     pthread_mutex_unlock(&lock);
+    lane->waiting_ns = now_ns() - began;
+    return status;
 }
 
-static void pass_turn(void) {
+static jm_status pass_turn_and_download(void *argument, struct failure *failure) {
+    struct lane *lane = argument;
     pthread_mutex_lock(&lock);
     turn++;
     pthread_mutex_unlock(&lock);
     pthread_cond_broadcast(&changed);
-}
-
-static jm_status launch(struct lane *lane, const struct module *module, enum xe_family family) {
-    return stream_launch(&lane->stream, module_kernel(module), xe_grid_of(&lane->slice, family),
-                         lane->workspace.arena, &lane->failure);
-}
-
-static jm_status move_sums(struct lane *lane, char *to, const char *from) {
-    return stream_copy(&lane->stream, to, from, xe_sums_bytes(lane->task->problem, lane->slice.size),
-                       &lane->failure);
-}
-
-static jm_status compute(struct lane *lane) {
-    const struct prepared *prepared = lane->task->prepared;
-    char *parked = run_of(lane->task)->parked;
-    jm_status status = JM_OK;
-    if (parked && lane->slice.first.depth > 0)
-        status = move_sums(lane, lane->workspace.sums, parked);
-    if (!status && prepared->kernel)
-        status = launch(lane, prepared->kernel, prepared->plan.family);
-    if (status)
-        return status;
-    if (!xe_ends_sums(&lane->slice))
-        return parked ? move_sums(lane, parked, lane->workspace.sums) : JM_OK;
-    return prepared->interpreter ? launch(lane, prepared->interpreter, XE_INTERPRET) : JM_OK;
-}
-
-static jm_status download(struct lane *lane) {
-    const struct xe_arena_map *map = &lane->slice.map;
-    const struct xe_workspace *workspace = &lane->workspace;
-    if (!xe_ends_sums(&lane->slice) || map->download_start == map->end)
+    int64_t start = lane->slice.plan->download_start, end = lane->slice.plan->end;
+    if (!xe_ends_sums(&lane->slice) || start == end)
         return JM_OK;
-    jm_status status =
-        stream_copy(&lane->stream, workspace->host_arena + map->download_start,
-                    workspace->arena + map->download_start, map->end - map->download_start, &lane->failure);
-    if (!status)
-        xe_unstage(&lane->slice, workspace->host_arena);
-    return status;
+    return stream_copy(&lane->stream, lane->workspace.host_arena + start, lane->workspace.arena + start,
+                       end - start, failure);
 }
 
-static jm_status run_slice(struct lane *lane) {
-    uint64_t began = now_ns();
-    xe_stage(&lane->slice, &lane->workspace);
-    jm_status status = stream_copy(&lane->stream, lane->workspace.arena, lane->workspace.host_arena,
-                                   lane->slice.map.upload_end, &lane->failure);
-    lane->copy_ns = now_ns() - began;
+static jm_status launch(struct lane *lane, const struct module *module, enum xe_family family,
+                        struct failure *failure) {
+    if (!module)
+        return JM_OK;
+    return stream_launch(&lane->stream, module_kernel(module), xe_grid_of(&lane->slice, family),
+                         lane->workspace.arena, failure);
+}
 
-    await_turn(lane);
-    began = now_ns();
-    /* After a failure the area of sums may still hold another client's, so later slices must not run. */
-    struct run *run = run_of(lane->task);
-    bool skipped = run->failed;
-    if (!status && !skipped)
-        status = compute(lane);
-    run->failed |= status != JM_OK;
+static jm_status compute(void *argument, struct failure *failure) {
+    struct lane *lane = argument;
+    const struct prepared *prepared = lane->task->prepared;
+    char *parked = state_of(lane->task)->parked;
+    uint64_t began = now_ns(), sums_bytes = xe_sums_bytes(&lane->slice.problem);
+    jm_status status = JM_OK;
+    if (parked && lane->slice.box.origin[AXIS_SUMMED] > 0)
+        status = stream_copy(&lane->stream, lane->workspace.sums, parked, sums_bytes, failure);
+    if (!status)
+        status = launch(lane, prepared->kernel, prepared->plan.family, failure);
+    if (!status && xe_ends_sums(&lane->slice))
+        status = launch(lane, prepared->interpreter, XE_INTERPRET, failure);
+    else if (!status && parked)
+        status = stream_copy(&lane->stream, parked, lane->workspace.sums, sums_bytes, failure);
     lane->compute_ns = now_ns() - began;
-    pass_turn();
-
-    began = now_ns();
-    if (!status && !skipped)
-        status = download(lane);
-    lane->copy_ns += now_ns() - began;
     return status;
 }
 
-/* It takes no turn, and so runs beside the kernels. */
-static jm_status run_transfer(struct lane *lane) {
-    const struct problem *problem = lane->task->problem;
-    char *host_arena = lane->workspace.host_arena;
-    char *to = xe_transfer_end(&lane->slice, __builtin_ctz(problem->program->written), host_arena);
-    const char *from = xe_transfer_end(&lane->slice, __builtin_ctz(problem->program->read), host_arena);
-    uint64_t began = now_ns(), size = lane->slice.size.cols * type_size(problem->operands[0].type);
-    xe_stage(&lane->slice, &lane->workspace);
-    jm_status status = to == from ? JM_OK : stream_copy(&lane->stream, to, from, size, &lane->failure);
-    if (!status)
-        xe_unstage(&lane->slice, host_arena);
-    lane->copy_ns = now_ns() - began;
-    lane->compute_ns = 0;
-    return status;
+/* A staged end lies in the host's arena. */
+static jm_status transfer(void *argument, struct failure *failure) {
+    struct lane *lane = argument;
+    const struct problem *problem = &lane->slice.problem;
+    char *to = xe_corner(&lane->slice, __builtin_ctz(problem->program->written), lane->workspace.host_arena);
+    char *from = xe_corner(&lane->slice, __builtin_ctz(problem->program->read), lane->workspace.host_arena);
+    uint64_t size = problem->n * type_size(problem->operands[0].type);
+    return to == from ? JM_OK : stream_copy(&lane->stream, to, from, size, failure);
+}
+
+/* A transfer takes no turn, and so runs beside the kernels. */
+static void run_slice(struct lane *lane) {
+    static const struct stager of_transfers = {.copy = copy_operand, .launch = transfer};
+    static const struct stager of_kernels = {copy_operand, compute, upload_and_await_turn,
+                                             pass_turn_and_download};
+    const struct xe_plan *plan = lane->slice.plan;
+    uint64_t began = now_ns();
+    lane->waiting_ns = lane->compute_ns = 0;
+    lane->status = stager_run(plan->is_transfer ? &of_transfers : &of_kernels, lane, &plan->slicing,
+                              &lane->slice.box, &state_of(lane->task)->has_failed, &lane->failure);
+    lane->copy_ns = now_ns() - began - lane->waiting_ns - lane->compute_ns;
 }
 
 static void *serve_lane(void *argument) {
@@ -160,7 +152,7 @@ static void *serve_lane(void *argument) {
         pthread_mutex_unlock(&lock);
         if (lane->state == LANE_CLOSING)
             return NULL;
-        lane->status = lane->slice.plan->is_transfer ? run_transfer(lane) : run_slice(lane);
+        run_slice(lane);
         lane->state = LANE_DONE;
         worker_wake();
     }
@@ -203,38 +195,43 @@ void pipeline_close(void) {
     device_free(registers);
 }
 
-static jm_status provide_sums(struct run *run, const struct xe_plan *plan, struct failure *failure) {
+static jm_status provide_sums(struct task_state *state, const struct xe_plan *plan, struct failure *failure) {
     for (int i = 1; i < SUMS_COUNT; i++) {
         if (!sums_held[i]) {
             sums_held[i] = true;
-            run->sums = i;
+            state->sums = i;
             return JM_OK;
         }
     }
-    run->parked = malloc(xe_sums_bytes(plan->problem, plan->slice));
-    return run->parked ? JM_OK : FAIL_NO_MEMORY(failure);
+    state->parked = malloc(xe_sums_bytes(&plan->slicing.full));
+    return state->parked ? JM_OK : FAIL_NO_MEMORY(failure);
 }
 
 enum start_result pipeline_start(struct task *task, struct failure *failure) {
     const struct xe_plan *plan = &((const struct prepared *)task->prepared)->plan;
-    struct run *run = run_of(task);
+    struct task_state *state = state_of(task);
     struct lane *lane = lanes;
     while (lane < lanes + LANE_COUNT && lane->state != LANE_IDLE)
         lane++;
     if (task->previous || lane == lanes + LANE_COUNT)
         return START_BUSY;
-    if (task->slices_started == 0 && plan->slice.depth < plan->problem->k && provide_sums(run, plan, failure))
+    if (task->slices_started == 0 && plan->slicing.parts[AXIS_SUMMED] > 1 &&
+        provide_sums(state, plan, failure))
         return START_FAILED;
 
-    bool has_more = xe_cut(plan, &task->arguments, &run->next, &lane->slice);
+    int64_t index = (int64_t)task->slices_started;
+    lane->slice.plan = plan;
+    lane->slice.arguments = &task->arguments;
+    lane->slice.box = slice_at(&plan->slicing, index);
+    slice_problem(&plan->slicing, &lane->slice.box, &lane->slice.problem);
     lane->task = task;
     if (!plan->is_transfer)
         lane->ticket = next_ticket++;
-    lane->workspace.sums = sums[run->sums];
-    task->slice_ns = (uint64_t)(xe_slice_seconds(plan, lane->slice.size) * (double)SECOND);
-    task->progress = has_more ? xe_progress(plan, run->next) : 1;
+    lane->workspace.sums = sums[state->sums];
+    task->slice_ns = (uint64_t)(xe_slice_seconds(plan, &lane->slice.problem) * (double)SECOND);
+    task->progress = (float)((double)(index + 1) / (double)plan->slicing.count);
     set_state(lane, LANE_WORKING);
-    return has_more ? START_MORE : START_LAST;
+    return index + 1 < plan->slicing.count ? START_MORE : START_LAST;
 }
 
 void pipeline_poll(void) {
@@ -247,6 +244,6 @@ void pipeline_poll(void) {
 }
 
 void pipeline_retire(struct task *task) {
-    sums_held[run_of(task)->sums] = false;
-    free(run_of(task)->parked);
+    sums_held[state_of(task)->sums] = false;
+    free(state_of(task)->parked);
 }
