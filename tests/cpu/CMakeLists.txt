@@ -11,6 +11,8 @@ jm_add_pytest(cpu test_cpu.py)
 jm_add_test(cpu_jobs DAEMON SOURCES test_jobs.c LIBRARIES jm)
 jm_add_test(cpu_blocking SOURCES test_blocking.c ${amx_source} LIBRARIES jm_cpu_kernels)
 jm_add_test(cpu_pauses SOURCES test_pauses.c ${amx_source} LIBRARIES jm_cpu_kernels)
+jm_add_test(cpu_pool SOURCES test_pool.c ${PROJECT_SOURCE_DIR}/server/backends/cpu/pool.c
+  LIBRARIES jm_proto Threads::Threads m)
 jm_add_test(cpu_cgroup SOURCES test_cgroup.c LIBRARIES jm_proto)
 
 set(cgroups ${CMAKE_CURRENT_BINARY_DIR}/cgroups)

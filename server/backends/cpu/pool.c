@@ -52,7 +52,7 @@ struct thread {
 };
 
 static struct {
-    _Alignas(CACHE_LINE) atomic_uint epoch; /* changes when there may be new work */
+    _Alignas(CACHE_LINE) atomic_uint epoch; /* changes when a thread may have better work to do */
     _Atomic uint64_t taken_seats;
     atomic_bool stopping;
     _Alignas(CACHE_LINE) atomic_int sleepers[2]; /* pollers, and the rest */
@@ -123,9 +123,9 @@ static bool charge(struct seat *seat, uint64_t ns) {
     return before + overdraft() > cost;
 }
 
-static void run_lane(struct seat *seat, int index, int thread, struct workspace *workspace) {
+/* `seen` is the epoch from before the thread chose this lane. */
+static void run_lane(struct seat *seat, int index, int thread, unsigned seen, struct workspace *workspace) {
     struct lane *lane = &seat->job->lanes[index];
-    unsigned seen = atomic_load(&pool.epoch);
     uint64_t charged = now_ns();
     bool has_credit = atomic_load(&seat->credit) + overdraft() > 0, gives_way = false;
     while (has_credit && !gives_way && job_pass(seat->job, lane, workspace)) {
@@ -187,7 +187,7 @@ static void *serve(void *index) {
         if (!seat && !passed_over) {
             wait_for_work(thread, seen, idle_since, &workspace);
         } else if (seat && atomic_compare_exchange_strong(&seat->lanes[lane].state, &ready, LANE_RUNNING)) {
-            run_lane(seat, lane, thread, &workspace);
+            run_lane(seat, lane, thread, seen, &workspace);
             idle_since = now_ns();
         }
     }
@@ -338,6 +338,7 @@ static void poll_seat(struct seat *seat) {
     if (!has_stopped) {
         seat->slices--;
         atomic_store(&seat->deadline, now_ns() + SLICE_NS);
+        atomic_fetch_add(&pool.epoch, 1); /* a job that waited for that slice goes ahead of the next */
         slice_finished(task, 0, SLICE_NS, NULL);
         return;
     }
