@@ -16,7 +16,7 @@ kernel __attribute__((reqd_work_group_size(XE_APPLY_ITEMS, 1, 1))) void run(laun
     struct element at;
     at.sum[0] = at.sum[1] = 0;
     move_to(launch, &at, number);
-    if (STEP_COUNT)
+    if (NODE_COUNT)
         run_folded(launch, &at);
     else
         copy(launch, &at);

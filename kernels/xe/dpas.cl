@@ -1,8 +1,8 @@
-/* A sub-group's block of sums on the XMX engine: 4 x 2 tiles of 8 rows by LANES columns. One step takes 32
+/* A sub-group's block of sums on the XMX engine: 4 x 2 tiles of 8 rows by LANES columns. One layer takes 32
  * bytes of K. Lane l holds column l of b and of the sums, and the l-th share of each row of a. */
 #include "kernels/xe/epilogue.cl"
 
-enum { TILES_DOWN = 4, TILES_ACROSS = 2, TILES = TILES_DOWN * TILES_ACROSS, STEP_BYTES = 32 };
+enum { TILES_DOWN = 4, TILES_ACROSS = 2, TILES = TILES_DOWN * TILES_ACROSS, LAYER_BYTES = 32 };
 enum {
     BLOCK_ROWS = 8 * TILES_DOWN,
     BLOCK_COLS = LANES * TILES_ACROSS,
@@ -62,8 +62,8 @@ INLINE int block_col(void) {
         sums[i] = intel_sub_group_##types(as_a(a[i % TILES_DOWN]), as_b(b[i / TILES_DOWN]), sums[i]); \
     }
 
-INLINE void multiply_step(launch_pointer launch, private struct block *block, private const unsigned_a *a,
-                          private const uint8 *b) {
+INLINE void multiply_layer(launch_pointer launch, private struct block *block, private const unsigned_a *a,
+                           private const uint8 *b) {
     int a_type = launch->views[XE_A].type, b_type = launch->views[XE_B].type;
     if (SUM_TYPE == JM_F32 && a_type == JM_BF16)
         EACH_TILE(block->real, bf16_bf16_matrix_mad_k16, as_signed_a, as_int8)

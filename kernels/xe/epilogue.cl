@@ -35,7 +35,7 @@ INLINE void finish(launch_pointer launch, private struct element *at) {
         kept_sum(launch, at)[0] = at->sum[0];
         if (SUM_IS_COMPLEX)
             kept_sum(launch, at)[1] = at->sum[1];
-    } else if (STEP_COUNT) {
+    } else if (NODE_COUNT) {
         run_folded(launch, at);
     } else if (!SUM_IS_COMPLEX) {
         scale(launch, at);

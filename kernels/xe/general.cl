@@ -1,4 +1,4 @@
-/* Products of any type and layout on the vector units. A group widens a panel of each input into local
+/* Products of any type and layout on the vector units. A group widens a tile of each input into local
  * memory, and each work-item keeps a 4 x 4 block of sums. */
 #include "kernels/xe/epilogue.cl"
 
@@ -16,25 +16,25 @@ struct sum {
 };
 
 /* Each 32-bit word of an element has a plane of its own, so that narrow types touch less. */
-struct panel {
+struct tile {
     uint words[2][2][DEPTH][TILE];
 };
 
-INLINE void put(local struct panel *panel, int part, int k, int line, value v) {
-    panel->words[part][0][k][line] = (uint)v;
+INLINE void put(local struct tile *tile, int part, int k, int line, value v) {
+    tile->words[part][0][k][line] = (uint)v;
     if (bits_of(PART_TYPE) == 64)
-        panel->words[part][1][k][line] = (uint)(v >> 32);
+        tile->words[part][1][k][line] = (uint)(v >> 32);
 }
 
-INLINE value get(local const struct panel *panel, int part, int k, int line) {
+INLINE value get(local const struct tile *tile, int part, int k, int line) {
     if (part && !SUM_IS_COMPLEX)
         return 0;
-    return panel->words[part][0][k][line] |
-           (bits_of(PART_TYPE) == 64 ? (ulong)panel->words[part][1][k][line] << 32 : 0);
+    return tile->words[part][0][k][line] |
+           (bits_of(PART_TYPE) == 64 ? (ulong)tile->words[part][1][k][line] << 32 : 0);
 }
 
 /* A line is a row of a or a column of b. Neighbouring work-items read neighbouring addresses. */
-INLINE void fill(launch_pointer launch, int slot, local struct panel *panel, int first_line, int first_k) {
+INLINE void fill(launch_pointer launch, int slot, local struct tile *tile, int first_line, int first_k) {
     view_pointer view = &launch->views[slot];
     bool is_a = slot == XE_A, k_first = view->order == (is_a ? XE_BY_ROWS : XE_BY_COLUMNS);
     int type = !SUM_IS_COMPLEX ? view->type : view->type == JM_C32 ? JM_F16 : PART_TYPE;
@@ -54,9 +54,9 @@ INLINE void fill(launch_pointer launch, int slot, local struct panel *panel, int
             if (SUM_IS_COMPLEX && (is_a ? launch->conjugate_a : launch->conjugate_b))
                 imag ^= 1ul << (bits_of(PART_TYPE) - 1);
         }
-        put(panel, 0, k, line, real);
+        put(tile, 0, k, line, real);
         if (SUM_IS_COMPLEX)
-            put(panel, 1, k, line, imag);
+            put(tile, 1, k, line, imag);
     }
 }
 
@@ -95,7 +95,7 @@ INLINE value part_of(private const struct sum *sum, int part) {
 /* Left to itself, the compiler takes a sub-group of 32 and spills the sums. */
 kernel __attribute__((reqd_work_group_size(XE_GENERAL_ITEMS, 1, 1), intel_reqd_sub_group_size(LANES))) void
 run(launch_pointer launch) {
-    local struct panel a_panel, b_panel;
+    local struct tile a_tile, b_tile;
     int top = get_group_id(1) * TILE, left = get_group_id(0) * TILE;
     int row = get_local_id(0) / SPREAD, col = get_local_id(0) % SPREAD;
     bool has_work = top + row < launch->rows && left + col < launch->cols;
@@ -110,16 +110,16 @@ run(launch_pointer launch) {
     }
 
     for (int first_k = 0; first_k < launch->depth; first_k += DEPTH) {
-        fill(launch, XE_A, &a_panel, top, first_k);
-        fill(launch, XE_B, &b_panel, left, first_k);
+        fill(launch, XE_A, &a_tile, top, first_k);
+        fill(launch, XE_B, &b_tile, left, first_k);
         barrier(CLK_LOCAL_MEM_FENCE);
 #pragma nounroll
         for (int k = 0; has_work && k < DEPTH; k++) {
             ulong2 a[BLOCK], b[BLOCK];
 #pragma unroll
             for (int i = 0; i < BLOCK; i++) {
-                a[i] = (ulong2)(get(&a_panel, 0, k, row + i * SPREAD), get(&a_panel, 1, k, row + i * SPREAD));
-                b[i] = (ulong2)(get(&b_panel, 0, k, col + i * SPREAD), get(&b_panel, 1, k, col + i * SPREAD));
+                a[i] = (ulong2)(get(&a_tile, 0, k, row + i * SPREAD), get(&a_tile, 1, k, row + i * SPREAD));
+                b[i] = (ulong2)(get(&b_tile, 0, k, col + i * SPREAD), get(&b_tile, 1, k, col + i * SPREAD));
             }
 #pragma unroll
             for (int i = 0; i < BLOCK * BLOCK; i++)

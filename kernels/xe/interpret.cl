@@ -1,4 +1,4 @@
-/* Programs too long to fold. Steps are read from memory, and their values are kept there, which bounds the
+/* Programs too long to fold. Nodes are read from memory, and their values are kept there, which bounds the
  * number of work-items; each therefore takes several elements. A product has already left its sums. */
 
 /* Every function at once would take the driver over ten seconds to compile. */
@@ -6,7 +6,7 @@
     ((size == 4 ? CONSTANT(XE_CONSTANT_F32_FUNCTIONS) : CONSTANT(XE_CONSTANT_F64_FUNCTIONS)) >> \
          (op - IR_FIRST_FUNCTION) &                                                             \
      1)
-#include "kernels/xe/step.cl"
+#include "kernels/xe/node.cl"
 
 kernel __attribute__((reqd_work_group_size(XE_APPLY_ITEMS, 1, 1), intel_reqd_sub_group_size(16))) void
 run(launch_pointer launch) {
@@ -17,10 +17,10 @@ run(launch_pointer launch) {
         move_to(launch, &at, number);
         at.sum[0] = launch->sum_parts > 0 ? kept_sum(launch, &at)[0] : 0;
         at.sum[1] = launch->sum_parts > 1 ? kept_sum(launch, &at)[1] : 0;
-        for (int step = 0; step < launch->step_count; step++) {
-            ulong code = steps_of(launch)[step].code;
-            values[step * items] = run_step(
-                launch, &at, step, code, steps_of(launch)[step].value, values[FIELD(code, X, Y) * items],
+        for (int node = 0; node < launch->node_count; node++) {
+            ulong code = nodes_of(launch)[node].code;
+            values[node * items] = run_node(
+                launch, &at, node, code, nodes_of(launch)[node].value, values[FIELD(code, X, Y) * items],
                 values[FIELD(code, Y, Z) * items], values[FIELD(code, Z, END) * items]);
         }
     }

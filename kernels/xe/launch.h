@@ -17,35 +17,35 @@ enum {
 enum { XE_SLOTS = JM_MAX_OPERANDS + 2, XE_NO_SLOT = -1 };
 enum { XE_A, XE_B, XE_D, XE_C };
 
-/* Specialization constants, each of 64 bits. Step i has the two from XE_CONSTANT_STEPS + 2 * i. */
-enum { XE_FOLDED_STEPS = 48 };
+/* Specialization constants, each of 64 bits. Node i has the two from XE_CONSTANT_NODES + 2 * i. */
+enum { XE_FOLDED_NODES = 48 };
 enum {
     XE_CONSTANT_SUM_TYPE,   /* products only */
-    XE_CONSTANT_STEP_COUNT, /* 0: the built-in program, which scales a product or copies an operand */
-    XE_CONSTANT_STEPS,
-    XE_CONSTANT_END = XE_CONSTANT_STEPS + 2 * XE_FOLDED_STEPS
+    XE_CONSTANT_NODE_COUNT, /* 0: the built-in program, which scales a product or copies an operand */
+    XE_CONSTANT_NODES,
+    XE_CONSTANT_END = XE_CONSTANT_NODES + 2 * XE_FOLDED_NODES
 };
 
 /* The interpreter has these instead. Bit i is set if the program uses the operation IR_FIRST_FUNCTION + i. */
 enum { XE_CONSTANT_F32_FUNCTIONS, XE_CONSTANT_F64_FUNCTIONS };
 
 /* A node of the IR. */
-struct xe_step {
+struct xe_node {
     uint64_t code;  /* the fields below */
     uint64_t value; /* of a constant or a scalar */
 };
 
-/* The first bit of each field of a step's code. */
+/* The first bit of each field of a node's code. */
 enum {
-    XE_STEP_OP = 0,
-    XE_STEP_TYPE = 8,     /* of the first argument, or else of the node */
-    XE_STEP_ELEMENT = 13, /* the element type that is loaded, stored or converted to */
-    XE_STEP_SLOT = 18,
-    XE_STEP_PART = 23,
-    XE_STEP_X = 24, /* the arguments' steps */
-    XE_STEP_Y = 36,
-    XE_STEP_Z = 48,
-    XE_STEP_END = 60
+    XE_NODE_OP = 0,
+    XE_NODE_TYPE = 8,     /* of the first argument, or else of the node */
+    XE_NODE_ELEMENT = 13, /* the element type that is loaded, stored or converted to */
+    XE_NODE_SLOT = 18,
+    XE_NODE_PART = 23,
+    XE_NODE_X = 24, /* the arguments' nodes */
+    XE_NODE_Y = 36,
+    XE_NODE_Z = 48,
+    XE_NODE_END = 60
 };
 
 /* Which elements lie side by side in memory. */
@@ -69,14 +69,14 @@ struct xe_view {
 };
 
 /* One slice of a job: some matrices, or a block of one, over a range of K. Coordinates count from its corner.
- * After the struct come `step_count` steps, then for each matrix the address of each operand's corner. */
+ * After the struct come `node_count` nodes, then for each matrix the address of each operand's corner. */
 struct xe_launch {
     int64_t first_batch, first_row, first_col;
     uint64_t alpha, beta; /* the built-in program's, in the sum's type */
     uint64_t sums;        /* address of the sums between launches: 8 bytes for each part of each element */
-    uint64_t registers;   /* address of the interpreter's values: 8 bytes for each step of each work-item */
+    uint64_t registers;   /* address of the interpreter's values: 8 bytes for each node of each work-item */
     int32_t batches, rows, cols, depth;
-    int32_t operand_count, step_count;
+    int32_t operand_count, node_count;
     int32_t sum_parts;   /* 2 if complex, 1 if real, 0 with no product */
     int32_t adds_sums;   /* `sums` holds the earlier part of K */
     int32_t leaves_sums; /* write `sums`, and do not run the program */

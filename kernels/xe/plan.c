@@ -40,7 +40,7 @@ double xe_slice_seconds(const struct xe_plan *plan, const struct problem *slice)
         return cols * type_size(slice->operands[0].type) /
                (plan->uses_rates && gpu->link > 0 ? gpu->link : guessed_link);
     double per_element = 32.0 * slice->operand_count +
-                         (plan->form == XE_INTERPRETED ? 64.0 : 4.0) * slice->program->node_count;
+                         (plan->mode == XE_INTERPRETED ? 64.0 : 4.0) * slice->program->node_count;
     double cycles = rows * cols * per_element, serial = 0;
     if (slice->is_product) {
         cycles += MAX(rows, XE_GENERAL_TILE) * MAX(cols, XE_GENERAL_TILE) * depth *
@@ -52,7 +52,7 @@ double xe_slice_seconds(const struct xe_plan *plan, const struct problem *slice)
 }
 
 static int block_output_of(enum xe_family family, const struct problem *problem) {
-    if (family != XE_XMX_BLOCK || xe_form_of(problem) == XE_INTERPRETED)
+    if (family != XE_XMX_BLOCK || xe_mode_of(problem) == XE_INTERPRETED)
         return XE_NO_SLOT;
     int slot = __builtin_ctz(problem->program->written);
     jm_type type = problem->operands[slot].type;
@@ -69,7 +69,7 @@ static struct xe_plan unsliced(const struct xe_gpu *gpu, enum xe_family family,
                                const struct problem *problem) {
     return (struct xe_plan){.gpu = gpu,
                             .family = family,
-                            .form = xe_form_of(problem),
+                            .mode = xe_mode_of(problem),
                             .is_transfer = is_transfer(problem),
                             .block_output = block_output_of(family, problem),
                             .slicing.whole = *problem};
@@ -87,7 +87,7 @@ static bool describe_broken_rule(const struct problem *problem, char *reason, si
 }
 
 static void describe(const struct xe_plan *plan, char *reason, size_t reason_size) {
-    static const char *const forms[] = {"built in", "folded into the kernel", "interpreted, being long"};
+    static const char *const modes[] = {"built in", "folded into the kernel", "interpreted, being long"};
     const char *engine = plan->is_transfer ? "the driver's own copy" : "vector units";
     char rule[128] = "";
     if (plan->family == XE_XMX_BLOCK) {
@@ -99,7 +99,7 @@ static void describe(const struct xe_plan *plan, char *reason, size_t reason_siz
             describe_broken_rule(&plan->slicing.whole, rule, sizeof rule);
     }
     snprintf(reason, reason_size, "%s; %s%sthe program is %s", engine, rule, *rule ? "; " : "",
-             forms[plan->form]);
+             modes[plan->mode]);
 }
 
 double xe_estimate(const struct xe_gpu *gpu, enum xe_family family, const struct problem *problem,
@@ -143,7 +143,7 @@ static void map_operands(struct xe_plan *plan, bool read, bool written) {
 
 static void map_arena(struct xe_plan *plan) {
     const struct problem *full = &plan->slicing.full;
-    size_t launch_bytes = sizeof(struct xe_launch) + xe_step_count(full) * sizeof(struct xe_step) +
+    size_t launch_bytes = sizeof(struct xe_launch) + xe_node_count(full) * sizeof(struct xe_node) +
                           full->batch_count * full->operand_count * sizeof(uint64_t);
     plan->end = round_up((int64_t)launch_bytes, xe_block_rules.base_alignment);
     map_operands(plan, true, false);
@@ -160,7 +160,7 @@ static enum verdict judge(void *context, const struct slicing *slicing, struct s
         full->batch_count > MAX_MATRICES)
         return SLICE_TOO_LARGE;
     map_arena(plan);
-    bool keeps_sums = slicing->parts[AXIS_SUMMED] > 1 || plan->form == XE_INTERPRETED;
+    bool keeps_sums = slicing->parts[AXIS_SUMMED] > 1 || plan->mode == XE_INTERPRETED;
     bool fits = plan->end <= XE_ARENA_BYTES && (!keeps_sums || xe_sums_bytes(full) <= XE_SUMS_BYTES);
     cost->seconds = xe_slice_seconds(plan, full);
     return fits && cost->seconds <= slice_seconds ? SLICE_FITS : SLICE_TOO_LARGE;

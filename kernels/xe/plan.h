@@ -14,7 +14,7 @@ enum { XE_ARENA_BYTES = 16 << 20, XE_SUMS_BYTES = 16 << 20, XE_REGISTER_BYTES = 
 struct xe_plan {
     const struct xe_gpu *gpu;
     enum xe_family family;
-    enum xe_program_form form;
+    enum xe_program_mode mode;
     bool is_transfer; /* a copy of one unbroken run of bytes, which needs no kernel */
     bool uses_rates;  /* its times come from the measured rates */
     int block_output; /* the slot that 2D block stores write, or XE_NO_SLOT */

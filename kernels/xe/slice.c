@@ -34,7 +34,7 @@ static void describe_operand(const struct xe_slice *slice, int slot, char *arena
     struct xe_view *view = &launch->views[slot];
     *view = xe_view_of(&slice->plan->slicing, &slice->box, slot);
     const char *first = xe_corner(slice, slot, arena);
-    uint64_t *corners = (uint64_t *)((struct xe_step *)(launch + 1) + launch->step_count), corner_bits = 0;
+    uint64_t *corners = (uint64_t *)((struct xe_node *)(launch + 1) + launch->node_count), corner_bits = 0;
     for (int64_t matrix = 0; matrix < problem->batch_count; matrix++) {
         const char *corner = first + batch_offset(problem, &problem->operands[slot], matrix) * view->size;
         corners[matrix * problem->operand_count + slot] = (uintptr_t)corner;
@@ -60,7 +60,7 @@ void xe_write_launch(const struct xe_slice *slice, const struct xe_workspace *wo
                                  .operand_count = problem->operand_count,
                                  .sum_parts = xe_sum_parts(problem),
                                  .adds_sums = slice->box.origin[AXIS_SUMMED] > 0,
-                                 .leaves_sums = !runs_program || plan->form == XE_INTERPRETED,
+                                 .leaves_sums = !runs_program || plan->mode == XE_INTERPRETED,
                                  .conjugate_a = problem->conjugate_a,
                                  .conjugate_b = problem->conjugate_b,
                                  .block_output = runs_program ? plan->block_output : XE_NO_SLOT};
@@ -78,7 +78,7 @@ struct xe_grid xe_grid_of(const struct xe_slice *slice, enum xe_family family) {
     }
     int64_t groups = divide_up(problem->batch_count * problem->m * problem->n, XE_APPLY_ITEMS);
     if (family == XE_INTERPRET) {
-        int64_t group_bytes = (int64_t)sizeof(uint64_t) * XE_APPLY_ITEMS * xe_step_count(problem);
+        int64_t group_bytes = (int64_t)sizeof(uint64_t) * XE_APPLY_ITEMS * xe_node_count(problem);
         groups = MIN(groups, XE_REGISTER_BYTES / group_bytes);
     }
     return (struct xe_grid){groups, 1, 1};

@@ -34,10 +34,10 @@ INLINE void find_surface(launch_pointer launch, int slot, private struct surface
     found->y = surface->y;
 }
 
-/* The arguments for a transfer of `unit`-byte elements, `across` bytes and `down` rows from the corner. */
-#define AT(s, unit, across, down)                   \
+/* The arguments for a transfer of `size`-byte elements, `across` bytes and `down` rows from the corner. */
+#define AT(s, size, across, down)                   \
     (s)->base, (s)->width, (s)->height, (s)->pitch, \
-        (int2)((uint)((s)->x + (across)) / (unit), (s)->y + (down))
+        (int2)((uint)((s)->x + (across)) / (size), (s)->y + (down))
 
 /* `k` counts bytes of K, here and below. */
 INLINE void load_b(private const struct surface *b, int order, uint k, int col, private uint *data) {
@@ -51,8 +51,9 @@ INLINE void load_b(private const struct surface *b, int order, uint k, int col, 
         intel_sub_group_2d_block_read_transform_8b_32r16x1c(AT(b, 1, col, k), data);
 }
 
-/* One prefetch covers 8 rows of 64 bytes. The four sub-groups that share a panel each fetch a quarter. */
-INLINE void prefetch_panels(private const struct surface *a, private const struct surface *b, int b_order,
+/* One prefetch covers 8 rows of 64 bytes. The four sub-groups that share an input's tile each fetch a
+ * quarter. */
+INLINE void prefetch_inputs(private const struct surface *a, private const struct surface *b, int b_order,
                             uint k, int row, int col) {
     int a_share = block_col() / BLOCK_COLS, b_share = block_row() / BLOCK_ROWS;
     intel_sub_group_2d_block_prefetch_16b_8r16x2c(AT(a, 2, k, row + 8 * a_share));
@@ -88,9 +89,9 @@ INLINE void multiply(launch_pointer launch, private struct block *block, int b_o
     find_surface(launch, XE_A, &a_surface);
     find_surface(launch, XE_B, &b_surface);
 #pragma nounroll
-    for (uint k = 0; k < (uint)launch->depth * ELEMENT_BYTES; k += STEP_BYTES) {
+    for (uint k = 0; k < (uint)launch->depth * ELEMENT_BYTES; k += LAYER_BYTES) {
         if (k % PREFETCH_BYTES == 0)
-            prefetch_panels(&a_surface, &b_surface, b_order, k + PREFETCH_AHEAD, top, left);
+            prefetch_inputs(&a_surface, &b_surface, b_order, k + PREFETCH_AHEAD, top, left);
         ushort8 a[TILES_DOWN];
         uint8 b[TILES_ACROSS];
 #pragma unroll
@@ -100,7 +101,7 @@ INLINE void multiply(launch_pointer launch, private struct block *block, int b_o
 #pragma unroll
         for (int i = 0; i < TILES_ACROSS; i++)
             load_b(&b_surface, b_order, k, left + LANES * i, (private uint *)&b[i]);
-        multiply_step(launch, block, a, b);
+        multiply_layer(launch, block, a, b);
     }
 }
 

@@ -59,7 +59,7 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
     jm_status status = xe_make_plan(&device.gpu, table_family(kernel), problem, &prepared->plan)
                            ? JM_OK
                            : FAIL(failure, JM_ERROR_UNSUPPORTED, TOO_MANY_SLICES);
-    bool is_interpreted = prepared->plan.form == XE_INTERPRETED;
+    bool is_interpreted = prepared->plan.mode == XE_INTERPRETED;
     struct xe_variant variant;
     if (!status && (problem->is_product || !(is_interpreted || prepared->plan.is_transfer))) {
         xe_kernel_variant(&device.gpu, prepared->plan.family, problem, &variant);

@@ -105,7 +105,7 @@ static struct module *insert(struct module *module) {
     for (struct module **link = &modules; *link; link = &(*link)->next) {
         const struct xe_variant *variant = &(*link)->variant;
         bool is_built_in =
-            variant->spirv->family != XE_INTERPRET && !variant->constants[XE_CONSTANT_STEP_COUNT];
+            variant->spirv->family != XE_INTERPRET && !variant->constants[XE_CONSTANT_NODE_COUNT];
         if (!(*link)->users && !is_built_in && ++unused > MAX_UNUSED)
             oldest = link;
     }

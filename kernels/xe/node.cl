@@ -1,4 +1,4 @@
-/* One step of an apply program, on one element. */
+/* One node of an apply program, on one element. */
 #include "kernels/xe/operations.cl"
 
 typedef constant struct xe_launch *launch_pointer;
@@ -11,14 +11,14 @@ struct element {
 };
 
 #define FIELD(code, first, next) \
-    (int)((code) >> XE_STEP_##first & ((1 << (XE_STEP_##next - XE_STEP_##first)) - 1))
+    (int)((code) >> XE_NODE_##first & ((1 << (XE_NODE_##next - XE_NODE_##first)) - 1))
 
-INLINE constant struct xe_step *steps_of(launch_pointer launch) {
-    return (constant struct xe_step *)(launch + 1);
+INLINE constant struct xe_node *nodes_of(launch_pointer launch) {
+    return (constant struct xe_node *)(launch + 1);
 }
 
 INLINE ulong corner_of(launch_pointer launch, int slot, int batch) {
-    return ((constant ulong *)(steps_of(launch) + launch->step_count))[batch * launch->operand_count + slot];
+    return ((constant ulong *)(nodes_of(launch) + launch->node_count))[batch * launch->operand_count + slot];
 }
 
 INLINE long offset_of(view_pointer view, int row, int col) {
@@ -60,7 +60,7 @@ INLINE void store(launch_pointer launch, int slot, private struct element *at, i
 }
 
 /* x, y and z are the arguments' values. */
-INLINE value run_step(launch_pointer launch, private struct element *at, int step, ulong code, value literal,
+INLINE value run_node(launch_pointer launch, private struct element *at, int node, ulong code, value literal,
                       value x, value y, value z) {
     int op = FIELD(code, OP, TYPE), type = FIELD(code, TYPE, ELEMENT), element = FIELD(code, ELEMENT, SLOT);
     int slot = FIELD(code, SLOT, PART), part = FIELD(code, PART, X);
@@ -68,7 +68,7 @@ INLINE value run_step(launch_pointer launch, private struct element *at, int ste
     case IR_CONSTANT:
         return literal;
     case IR_SCALAR:
-        return steps_of(launch)[step].value;
+        return nodes_of(launch)[node].value;
     case IR_LOAD:
         return load(address_of(launch, slot, at), element, part);
     case IR_ACC:
