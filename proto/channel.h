@@ -73,4 +73,12 @@ bool is_unix_stream(int descriptor);
 /* Sets an optional protobuf-c field. */
 #define SET_FIELD(message, field, value) ((message).has_##field = 1, (message).field = (value))
 
+/* A message with this body, such as REQUEST(QUERY, query, &query). */
+#define REQUEST(CASE, field, body)                                                                           \
+    ((Jm__Request){PROTOBUF_C_MESSAGE_INIT(&jm__request__descriptor), .body_case = JM__REQUEST__BODY_##CASE, \
+                   .field = (body)})
+#define REPLY(CASE, field, body)                                                                       \
+    ((Jm__Reply){PROTOBUF_C_MESSAGE_INIT(&jm__reply__descriptor), .body_case = JM__REPLY__BODY_##CASE, \
+                 .field = (body)})
+
 #endif

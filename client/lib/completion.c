@@ -29,7 +29,7 @@ struct old_failure {
 /* Waits without asking the worker for a wake-up, for as long as the job is likely to end soon. */
 static bool wait_briefly(jm_queue *queue, jm_ticket ticket, uint64_t start, uint64_t timeout_ns) {
     uint32_t manner = atomic_load_explicit(&queue->ring->manner, memory_order_relaxed);
-    bool is_cpu = strncmp(queue->station->device, "cpu", 3) == 0;
+    bool is_cpu = strncmp(queue->device->name, "cpu", 3) == 0;
     uint64_t patience = is_cpu && manner != WAIT_NAPPING ? CPU_PATIENCE_NS : GPU_PATIENCE_NS;
     if (manner == WAIT_ASLEEP || queue->expected_ns > patience)
         return false;
@@ -48,15 +48,15 @@ static bool wait_briefly(jm_queue *queue, jm_ticket ticket, uint64_t start, uint
 
 /* Whether the worker has let go of the queue, and so of its operands. */
 static bool is_abandoned(const jm_queue *queue) {
-    if (!line_was_taken(&queue->line))
-        return line_has_hung_up(&queue->line);
+    if (!rpc_was_taken(&queue->rpc))
+        return rpc_has_hung_up(&queue->rpc);
     return queue->ring->is_closed ||
            !session_may_have_worker(&queue->connection->session, queue->ring->worker);
 }
 
 /* Whether a wait should give up on a worker that it last heard at *heard. */
 static bool is_silent(jm_queue *queue, uint64_t left_ns, uint64_t *heard) {
-    uint64_t silence_ns = queue->line.patience->silence_ns;
+    uint64_t silence_ns = queue->rpc.patience->silence_ns;
     if (left_ns <= silence_ns && !queue->is_unsettled)
         return false;
     jm_status status = queue_ping(queue);
@@ -75,13 +75,13 @@ jm_status completion_await(jm_queue *queue, jm_ticket ticket, uint64_t timeout_n
         uint64_t left = waited < timeout_ns ? timeout_ns - waited : 0;
         /* A dead worker wakes nobody. */
         if (left && !queue->is_lost)
-            ring_sleep(queue->ring, ticket, left < PING_NS ? left : PING_NS);
+            ring_sleep(queue->ring, ticket, MIN(left, PING_NS));
         if (!ring_is_complete(queue->ring, ticket) && !queue->is_lost && is_abandoned(queue))
             queue->is_lost = true;
         if (ring_is_complete(queue->ring, ticket))
             return JM_OK;
         if (queue->is_lost)
-            return fail_device_lost(queue->station->device);
+            return fail_device_lost(queue->device->name);
         if (is_silent(queue, left, &heard))
             return fail_silent(thread_failure());
         if ((waited = now_ns() - start) >= timeout_ns)
@@ -224,7 +224,7 @@ jm_status jm_wait(jm_queue *queue, jm_ticket ticket, int timeout_ms, jm_report *
     if (report) {
         jm_report whole = {.struct_size = report->struct_size, .progress = has_ended};
         fill_report(queue, ticket, has_ended, &whole);
-        memcpy(report, &whole, whole.struct_size < sizeof whole ? whole.struct_size : sizeof whole);
+        memcpy(report, &whole, MIN(whole.struct_size, sizeof whole));
     }
     pthread_mutex_unlock(&queue->lock);
     return status;
@@ -236,13 +236,10 @@ jm_status jm_cancel(jm_queue *queue, jm_ticket ticket) {
         return status;
     Jm__Cancel cancel = JM__CANCEL__INIT;
     SET_FIELD(cancel, ticket, ticket);
-    Jm__Request request = JM__REQUEST__INIT;
-    request.body_case = JM__REQUEST__BODY_CANCEL;
-    request.cancel = &cancel;
+    Jm__Request request = REQUEST(CANCEL, cancel, &cancel);
     pthread_mutex_lock(&queue->lock);
     if (!(status = queue_settle(queue, thread_failure())))
-        status =
-            line_call(&queue->line, NULL, &request, -1, JM__REPLY__BODY__NOT_SET, NULL, thread_failure());
+        status = rpc_call(&queue->rpc, NULL, &request, -1, JM__REPLY__BODY__NOT_SET, NULL, thread_failure());
     pthread_mutex_unlock(&queue->lock);
-    return worker_result(status, &queue->line, queue->station->device);
+    return worker_result(status, &queue->rpc, queue->device->name);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "jm.h"
+#include "proto/arithmetic.h"
 
 static _Thread_local struct failure last_failure;
 
@@ -28,6 +29,6 @@ jm_status read_growing_struct(void *ours, size_t our_size, const void *theirs, s
                         "the %s sets a field that this libjm (%s) does not know", name, JM_RELEASE);
     if (their_size < our_size)
         memset(ours, 0, our_size);
-    memcpy(ours, theirs, their_size < our_size ? their_size : our_size);
+    memcpy(ours, theirs, MIN(their_size, our_size));
     return JM_OK;
 }

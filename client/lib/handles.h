@@ -1,10 +1,13 @@
-/* What libjm's handles hold. */
+/* What libjm's handles hold, and the files that share them, each of which uses only those before it. */
 #ifndef JM_CLIENT_HANDLES_H
 #define JM_CLIENT_HANDLES_H
 
 #include <pthread.h>
 
-#include "client/lib/connection.h"
+#include "client/lib/error.h"
+#include "client/lib/session.h"
+#include "jm.h"
+#include "proto/arithmetic.h"
 #include "proto/list.h"
 #include "proto/ring.h"
 #include "proto/types.h"
@@ -16,20 +19,20 @@ enum { DEVICE_NAME_TEXT = 32, ID_WORDS = (MAX_BUFFER_ID + 1) / 64 };
 struct jm_connection {
     struct link link;
     bool is_inherited;    /* this process is a child of the one that connected */
-    pthread_mutex_t lock; /* the session's line */
+    pthread_mutex_t lock; /* the session's socket */
     struct session session;
-    pthread_mutex_t opening_station;
-    _Atomic(struct station *) stations; /* only grows, at the front */
+    pthread_mutex_t opening_link;
+    _Atomic(struct device_link *) devices; /* only grows, at the front */
     struct link queues, buffers;
     uint64_t ids_in_use[ID_WORDS];
 };
 
-/* The connection's own line to one worker, for buffers, which outlive queues. */
-struct station {
-    struct station *next;
-    char device[DEVICE_NAME_TEXT];
-    pthread_mutex_t lock; /* the line, and changes to known_ids */
-    struct line line;
+/* The connection's own socket to one worker, for buffers, which outlive queues. */
+struct device_link {
+    struct device_link *next;
+    char name[DEVICE_NAME_TEXT];
+    pthread_mutex_t lock; /* the socket, and changes to known_ids */
+    struct rpc rpc;
     _Atomic uint64_t known_ids[ID_WORDS];
 };
 
@@ -40,7 +43,7 @@ struct jm_buffer {
     uint64_t size;
     uint64_t identity; /* equal for two imports of one memfd */
     atomic_bool read_only;
-    struct station *station; /* a device buffer's; NULL for a host buffer */
+    struct device_link *device; /* a device buffer's; NULL for a host buffer */
     struct descriptor memfd;
     void *data;
 };
@@ -48,7 +51,7 @@ struct jm_buffer {
 struct jm_queue {
     struct link link;
     jm_connection *connection;
-    struct station *station;
+    struct device_link *device;
     struct ring *ring;
     struct descriptor watcher; /* what jm_queue_descriptor gave; fixed once is_watched is set */
     atomic_bool is_watched;
@@ -58,7 +61,7 @@ struct jm_queue {
     _Atomic uint64_t expected_ns; /* how long the latest job's plan took before */
 
     pthread_mutex_t lock; /* the rest, and changes to last_ticket */
-    struct line line;
+    struct rpc rpc;
     struct plan_cache *plans;
     struct cached_plan *recent_plans[QUEUE_DEPTH];
     jm_ticket failures_seen;
@@ -68,24 +71,35 @@ struct jm_queue {
     jm_ticket first_forgotten, last_forgotten; /* failures that have left old_failures lie between these */
 };
 
-/* Guards the lists of handles and their mappings, so that fork sees each whole. Held only briefly. */
-extern pthread_mutex_t handles_lock;
+/* connection.c. The lock guards the lists of handles and their mappings, so that fork sees each whole. */
+void lock_handles(void);
+void unlock_handles(void);
 
 /* Refuses a NULL or inherited handle. */
 #define CHECK_HANDLE(handle) connection_check((handle) ? (handle)->connection : NULL, #handle)
 jm_status connection_check(const jm_connection *connection, const char *handle_name);
 
-jm_status connection_open_queue(jm_connection *connection, const char *device, struct line *line,
-                                char opened[DEVICE_NAME_TEXT]);
+/* session_call, from any thread. It refuses a NULL or inherited connection. No devices means all. */
+jm_status connection_call(jm_connection *connection, const Jm__Request *request, int descriptor,
+                          Jm__Reply__BodyCase expected, Jm__Reply **reply);
+jm_status connection_query(jm_connection *connection, char **devices, size_t count, Jm__Reply **reply);
 
-/* The device's station, opened anew if there is none or its worker has gone. */
-jm_status station_for(jm_connection *connection, const char *device, struct station **station);
+/* memfd.c. A sealed memfd, and a mapping that a child of fork does not inherit. */
+jm_status memfd_make(const char *name, uint64_t size, struct descriptor *memfd);
+jm_status memfd_map(int memfd, uint64_t size, bool read_only, void **data);
 
-/* Passes on the result of using a line to a worker, where a line that is down means a lost device. */
-jm_status worker_result(jm_status status, const struct line *line, const char *device);
+/* device_link.c. A new socket to the device's worker, and the device's own name. */
+jm_status worker_connect(jm_connection *connection, const char *device, struct rpc *rpc,
+                         char opened[DEVICE_NAME_TEXT]);
+
+/* The link to a device, opened anew if there is none or its worker has gone. */
+jm_status device_link_for(jm_connection *connection, const char *device, struct device_link **found);
+
+/* Passes on the result of using a socket to a worker, where one that is down means a lost device. */
+jm_status worker_result(jm_status status, const struct rpc *rpc, const char *device);
 jm_status fail_device_lost(const char *device);
 
-/* With the queue's lock held, before anything is sent: reads the replies that earlier calls gave up on. */
+/* queue_socket.c. With the queue's lock held, before any request: reads replies that were given up on. */
 jm_status queue_settle(jm_queue *queue, struct failure *failure);
 
 /* With the queue's lock held, when ring_publish asks for it. */
@@ -94,11 +108,7 @@ void queue_wake_worker(jm_queue *queue);
 /* JM_OK if the queue's worker answers. It takes the queue's lock, and leaves jm_error alone. */
 jm_status queue_ping(jm_queue *queue);
 
-/* A sealed memfd and its mapping, which a child of fork does not inherit if handles_lock is held. */
-jm_status memfd_make(const char *name, uint64_t size, struct descriptor *memfd);
-jm_status memfd_map(int memfd, uint64_t size, bool read_only, void **data);
-
-/* Checks that an operand's buffer can be used on the queue, and makes it known to its worker. */
+/* buffer.c. Checks that an operand's buffer can be used on the queue, and makes it known to its worker. */
 jm_status buffer_introduce(jm_buffer *buffer, const char *operand_name, jm_queue *queue);
 
 /* Frees the handle without telling any worker. */

@@ -32,7 +32,7 @@ static void add_operand(struct plan_key *key, const jm_operand *operand) {
     uint64_t alignment = alignment_class(tensor->offset, type_size(tensor->type));
     add_text(key, operand->name);
     add_word(key, (uint64_t)tensor->packing << 32 | alignment << 24 | tensor->type << 16 | tensor->rank << 8 |
-                      (tensor->buffer->station != NULL));
+                      (tensor->buffer->device != NULL));
     for (uint32_t i = 0; i < tensor->rank; i++) {
         add_word(key, tensor->sizes[i]);
         add_word(key, tensor->strides[i]);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "client/lib/catalogue.h"
-#include "client/lib/connection.h"
+#include "client/lib/handles.h"
 #include "proto/types.h"
 
 struct allocation {
@@ -83,8 +83,14 @@ void jm_inventory_free(jm_inventory *inventory) {
     free(inventory);
 }
 
-/* One allocation, for free(): the pointers, then the text that they point into. */
-static jm_status split_list(const char *list, char ***names, size_t *count) {
+/* Splits the list, unless it is NULL, into one allocation: the pointers, then the text that they point into.
+ */
+static jm_status begin_query(jm_inventory **inventory, const char *list, char ***names, size_t *count) {
+    if (!inventory)
+        return REFUSE("the place for the inventory is NULL");
+    *inventory = NULL;
+    if (!list)
+        return JM_OK;
     size_t size = strlen(list) + 1;
     *count = 1;
     for (const char *at = list; *at; at++)
@@ -164,19 +170,14 @@ static jm_device_info read_device(jm_inventory *inventory, const Jm__Device *fro
 }
 
 jm_status jm_query(jm_connection *connection, const char *devices, jm_inventory **inventory) {
-    if (!inventory)
-        return REFUSE("the place for the inventory is NULL");
-    *inventory = NULL;
-    Jm__Query query = JM__QUERY__INIT;
-    jm_status status = devices ? split_list(devices, &query.devices, &query.n_devices) : JM_OK;
+    char **names = NULL;
+    size_t count = 0;
+    jm_status status = begin_query(inventory, devices, &names, &count);
     if (status)
         return status;
-    Jm__Request request = JM__REQUEST__INIT;
-    request.body_case = JM__REQUEST__BODY_QUERY;
-    request.query = &query;
     Jm__Reply *reply;
-    status = connection_call(connection, &request, -1, JM__REPLY__BODY_INVENTORY, &reply);
-    free(query.devices);
+    status = connection_query(connection, names, count, &reply);
+    free(names);
     if (status)
         return status;
     jm_inventory *made = inventory_new(reply->inventory->n_devices);
@@ -206,12 +207,9 @@ static jm_status describe_architecture(const char *name, jm_device_info *device)
 }
 
 jm_status jm_query_arch(const char *archs, jm_inventory **inventory) {
-    if (!inventory)
-        return REFUSE("the place for the inventory is NULL");
-    *inventory = NULL;
     char **names = NULL;
     size_t count = catalogue_count;
-    jm_status status = archs ? split_list(archs, &names, &count) : JM_OK;
+    jm_status status = begin_query(inventory, archs, &names, &count);
     if (status)
         return status;
     jm_inventory *made = inventory_new(count);

@@ -1,5 +1,6 @@
 /* Narrowing an inventory: by types and sizes, to what all devices share, and to the default shape. */
 #include "client/lib/query.h"
+#include "proto/arithmetic.h"
 #include "proto/types.h"
 
 struct rows {
@@ -28,7 +29,7 @@ static bool intersect_sizes(uint32_t *exact, uint32_t *most, uint32_t other_exac
     if (*exact)
         return *exact == other_exact || *exact <= other_most;
     if (!other_exact) {
-        *most = *most < other_most ? *most : other_most;
+        *most = MIN(*most, other_most);
         return true;
     }
     bool fits = other_exact <= *most;

@@ -39,7 +39,7 @@ static jm_status connect_to(struct session *session, const char *path, struct fa
     if (status)
         descriptor_close(socket);
     else
-        line_open(&session->line, socket, &session->patience);
+        rpc_open(&session->rpc, socket, &session->patience);
     return status;
 }
 
@@ -76,10 +76,8 @@ static jm_status greet(struct session *session, const char *socket_path, struct 
     Jm__Hello hello = JM__HELLO__INIT;
     SET_FIELD(hello, version, PROTOCOL_VERSION);
     hello.release = JM_RELEASE;
-    Jm__Request request = JM__REQUEST__INIT;
-    request.body_case = JM__REQUEST__BODY_HELLO;
-    request.hello = &hello;
-    status = line_call(&session->line, NULL, &request, -1, JM__REPLY__BODY_HELLO, NULL, failure);
+    Jm__Request request = REQUEST(HELLO, hello, &hello);
+    status = rpc_call(&session->rpc, NULL, &request, -1, JM__REPLY__BODY_HELLO, NULL, failure);
     if (status == JM_ERROR_NO_DAEMON)
         failure_set(failure, status, "greeting the jm daemon: %s", failure->text);
     return status;
@@ -100,7 +98,7 @@ jm_status session_open(struct session *session, const char *socket_path, uint64_
 }
 
 void session_close(struct session *session) {
-    line_close(&session->line);
+    rpc_close(&session->rpc);
 }
 
 /* On a new connection, since the session's own may be waiting for a reply, or closed. The result is that of
@@ -113,7 +111,7 @@ static jm_status ask_anew(const struct session *session, uint64_t silence_ns, co
     jm_status status = session_open(&newcomer, session->address.sun_path, silence_ns, &failure);
     newcomer.patience.silence_ns = LOOK_NS;
     if (!status)
-        line_call(&newcomer.line, NULL, request, -1, expected, reply, &failure);
+        rpc_call(&newcomer.rpc, NULL, request, -1, expected, reply, &failure);
     session_close(&newcomer);
     return status;
 }
@@ -133,9 +131,7 @@ static bool is_found(struct call *call) {
     Jm__Query query = JM__QUERY__INIT;
     query.n_devices = 1;
     query.devices = &call->device;
-    Jm__Request request = JM__REQUEST__INIT;
-    request.body_case = JM__REQUEST__BODY_QUERY;
-    request.query = &query;
+    Jm__Request request = REQUEST(QUERY, query, &query);
     Jm__Reply *reply;
     ask_anew(call->session, LOOK_NS, &request, JM__REPLY__BODY_INVENTORY, &reply);
     bool found = reply != NULL;
@@ -168,7 +164,7 @@ jm_status session_call(struct session *session, const Jm__Request *request, int 
     bool opens = request->body_case == JM__REQUEST__BODY_OPEN_QUEUE;
     struct witness witness = {LOOK_NS, is_under_way,
                               &(struct call){session, opens ? request->open_queue->device : NULL}};
-    return line_call(&session->line, &witness, request, descriptor, expected, reply, failure);
+    return rpc_call(&session->rpc, &witness, request, descriptor, expected, reply, failure);
 }
 
 bool session_may_have_worker(const struct session *session, uint32_t pid) {

@@ -4,10 +4,10 @@
 
 #include <sys/un.h>
 
-#include "client/lib/line.h"
+#include "client/lib/rpc.h"
 
 struct session {
-    struct line line;
+    struct rpc rpc;
     struct patience patience;
     struct sockaddr_un address;
 };
@@ -19,7 +19,7 @@ jm_status session_open(struct session *session, const char *socket_path, uint64_
                        struct failure *failure);
 void session_close(struct session *session);
 
-/* line_call on the session's line. */
+/* rpc_call on the session's socket. */
 jm_status session_call(struct session *session, const Jm__Request *request, int descriptor,
                        Jm__Reply__BodyCase expected, Jm__Reply **reply, struct failure *failure);
 

@@ -131,13 +131,11 @@ static jm_status submit_by_socket(jm_queue *queue, const jm_job *job, const stru
     submit.job = describe_job(job, &message);
     SET_FIELD(submit, failures_seen, queue->failures_seen);
     SET_FIELD(submit, plan, draft->id);
-    Jm__Request request = JM__REQUEST__INIT;
-    request.body_case = JM__REQUEST__BODY_SUBMIT;
-    request.submit = &submit;
+    Jm__Request request = REQUEST(SUBMIT, submit, &submit);
     Jm__Reply *reply;
     jm_status status =
-        line_call(&queue->line, NULL, &request, -1, JM__REPLY__BODY_ACCEPTED, &reply, thread_failure());
-    status = worker_result(status, &queue->line, queue->station->device);
+        rpc_call(&queue->rpc, NULL, &request, -1, JM__REPLY__BODY_ACCEPTED, &reply, thread_failure());
+    status = worker_result(status, &queue->rpc, queue->device->name);
     if (status && status != JM_PENDING) {
         cached_plan_release(draft);
         return status;
@@ -182,8 +180,8 @@ static void submit_by_ring(jm_queue *queue, const jm_job *job, const struct cach
 static jm_status submit_next(jm_queue *queue, const jm_job *job, const struct plan_key *key,
                              jm_ticket ticket) {
     jm_status status;
-    if (queue->line.owed && (status = queue_settle(queue, thread_failure())))
-        return worker_result(status, &queue->line, queue->station->device);
+    if (queue->rpc.owed && (status = queue_settle(queue, thread_failure())))
+        return worker_result(status, &queue->rpc, queue->device->name);
     if ((status = completion_make_way(queue, ticket)))
         return status;
     struct cached_plan *plan = plan_cache_find(queue->plans, key);
@@ -203,7 +201,7 @@ static jm_status submit_next(jm_queue *queue, const jm_job *job, const struct pl
 static jm_status await_other_queues(const jm_queue *queue, uint64_t *since) {
     if (!*since)
         *since = now_ns();
-    if (now_ns() - *since >= queue->line.patience->silence_ns)
+    if (now_ns() - *since >= queue->rpc.patience->silence_ns)
         return FAIL(thread_failure(), JM_PENDING, "the user's other queues hold all the jobs allowed");
     nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
     return JM_OK;
@@ -220,7 +218,7 @@ jm_status jm_submit(jm_queue *queue, const jm_job *given, jm_ticket *ticket_plac
     plan_key_make(&job, &key);
     for (uint64_t busy_since = 0;;) {
         if (queue->is_lost)
-            return fail_device_lost(queue->station->device);
+            return fail_device_lost(queue->device->name);
         pthread_mutex_lock(&queue->lock);
         jm_ticket ticket = queue->last_ticket + 1;
         bool is_full = ticket > QUEUE_DEPTH && !ring_is_complete(queue->ring, ticket - QUEUE_DEPTH);

@@ -1,4 +1,4 @@
-/* Connections to the daemon's socket. */
+/* Who is connected to the daemon's socket, and which devices each uses. */
 #ifndef JM_SUPERVISOR_CLIENT_H
 #define JM_SUPERVISOR_CLIENT_H
 
@@ -24,16 +24,11 @@ struct client {
 
 extern struct link clients;
 
-/* Takes over a newly accepted socket. */
-void client_admit(int socket);
-
-/* Says why, and closes the socket. */
-void client_turn_away(int socket, const struct failure *why);
-
-/* Tries again each request that waits for a device. */
-void clients_resume(void);
-
 /* Root and the daemon's owner. */
 bool client_is_admin(const struct client *client);
+
+/* The client's seat on the device, which it takes if it has none. */
+jm_status client_seat(struct client *client, struct device *device, struct seat **seat,
+                      struct failure *failure);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "proto/arithmetic.h"
 #include "server/log.h"
 #include "server/supervisor/options.h"
 
@@ -173,8 +174,7 @@ static void restart(uv_timer_t *timer) {
 static uint64_t restart_delay(const struct device *device) {
     if (device->quick_deaths <= 1)
         return 0;
-    uint64_t delay = (uint64_t)FIRST_DELAY_MS << (device->quick_deaths < 16 ? device->quick_deaths - 2 : 14);
-    return delay < LONGEST_DELAY_MS ? delay : LONGEST_DELAY_MS;
+    return MIN((uint64_t)FIRST_DELAY_MS << MIN(device->quick_deaths - 2, 14), LONGEST_DELAY_MS);
 }
 
 /* Keeps the device in the inventory, with what was known of it, no kernels, and the problem as its note. */

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -11,8 +12,9 @@
 #include <sys/un.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
+#include <uv.h>
 
-#include "server/supervisor/client.h"
+#include "server/supervisor/connections.h"
 #include "server/supervisor/options.h"
 
 enum { PATH_BYTES = sizeof((struct sockaddr_un *)0)->sun_path, ACCEPTS_PER_TURN = 32, PAUSE_MS = 20 };

@@ -4,9 +4,10 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "proto/arithmetic.h"
 #include "proto/standard.h"
 #include "server/log.h"
-#include "server/supervisor/client.h"
+#include "server/supervisor/connections.h"
 #include "server/supervisor/inventory.h"
 #include "server/supervisor/listener.h"
 #include "server/supervisor/options.h"
@@ -84,6 +85,7 @@ static void start_serving(uv_timer_t *timer) {
         phase = SERVING;
         listener_start();
         requests_start();
+        clients_resume();
         log_line(LOG_INFO, "jm %s is serving at %s", JM_RELEASE, listener_path());
         notify("READY=1");
     }
@@ -140,8 +142,7 @@ int main(int count, char **arguments) {
     devices_setup(on_devices_changed);
     inventory_setup();
     uv_timer_init(loop, &phase_timer);
-    uv_timer_start(&phase_timer, lose_patience,
-                   options.start_ms / 4 < PATIENCE_MS ? options.start_ms / 4 : PATIENCE_MS, 0);
+    uv_timer_start(&phase_timer, lose_patience, MIN(options.start_ms / 4, PATIENCE_MS), 0);
     /* Clients take a silent daemon for a stopped one. On demand, the first answer lets a program start. */
     if (!options.on_demand)
         listener_start();

@@ -2,45 +2,24 @@
 
 #include <string.h>
 
+#include "proto/arithmetic.h"
 #include "server/supervisor/inventory.h"
+#include "server/supervisor/status.h"
 
 static bool is_serving;
 
 void requests_start(void) {
     is_serving = true;
-    clients_resume();
 }
 
 static jm_status answer_hello(struct client *client, const Jm__Hello *theirs, struct failure *failure) {
     if (theirs->version < 1)
         return FAIL(failure, JM_ERROR_PROTOCOL, "Hello must give a version, from 1");
     Jm__Hello hello = JM__HELLO__INIT;
-    SET_FIELD(hello, version, theirs->version < PROTOCOL_VERSION ? theirs->version : PROTOCOL_VERSION);
+    SET_FIELD(hello, version, MIN(theirs->version, PROTOCOL_VERSION));
     hello.release = JM_RELEASE;
-    Jm__Reply reply = JM__REPLY__INIT;
-    reply.body_case = JM__REPLY__BODY_HELLO;
-    reply.hello = &hello;
-    jm_status status = channel_send(&client->channel, &reply, -1, failure);
+    jm_status status = channel_send(&client->channel, &REPLY(HELLO, hello, &hello), -1, failure);
     client->greeted = !status;
-    return status;
-}
-
-static struct seat *seat_on(const struct client *client, const struct device *device) {
-    FOR_EACH (link, &client->seats) {
-        struct seat *seat = OWNER(link, struct seat, of_client);
-        if (seat->device == device)
-            return seat;
-    }
-    return NULL;
-}
-
-static jm_status take_seat(struct client *client, struct device *device, struct failure *failure) {
-    if (seat_on(client, device))
-        return JM_OK;
-    struct seat *seat;
-    jm_status status = seat_take(device, client->id, &seat, failure);
-    if (!status)
-        list_append(&client->seats, &seat->of_client);
     return status;
 }
 
@@ -54,7 +33,7 @@ static jm_status resolve(struct client *client, const char *name, struct device 
         return JM_OK;
     jm_status status = inventory_choose(device, failure);
     if (!status)
-        status = take_seat(client, *device, failure);
+        status = client_seat(client, *device, &(struct seat *){0}, failure);
     if (!status)
         client->auto_device = *device;
     return status;
@@ -80,10 +59,7 @@ static jm_status answer_query(struct client *client, char **names, size_t name_c
     for (size_t i = 0; i < inventory.n_devices; i++)
         if (!(descriptions[i] = device_description(devices[i])))
             return device_refusal(devices[i], failure);
-    Jm__Reply reply = JM__REPLY__INIT;
-    reply.body_case = JM__REPLY__BODY_INVENTORY;
-    reply.inventory = &inventory;
-    return channel_send(&client->channel, &reply, -1, failure);
+    return channel_send(&client->channel, &REPLY(INVENTORY, inventory, &inventory), -1, failure);
 }
 
 static jm_status answer_rescan(struct client *client, struct failure *failure) {
@@ -102,20 +78,17 @@ static jm_status answer_open_queue(struct client *client, const char *name, stru
     if (!is_unix_stream(client->queue_socket))
         return FAIL(failure, JM_ERROR_INVALID, "OpenQueue takes one end of a Unix stream socket pair");
     struct device *device;
+    struct seat *seat;
     jm_status status = resolve(client, name, &device, failure);
     if (!status)
-        status = take_seat(client, device, failure);
+        status = client_seat(client, device, &seat, failure);
     if (!status)
-        status = seat_open_queue(seat_on(client, device), &client->peer, client->queue_socket,
-                                 &client->handover, failure);
+        status = seat_open_queue(seat, &client->peer, client->queue_socket, &client->handover, failure);
     if (status)
         return status;
     Jm__QueueOpened opened = JM__QUEUE_OPENED__INIT;
     opened.device = device->name;
-    Jm__Reply reply = JM__REPLY__INIT;
-    reply.body_case = JM__REPLY__BODY_QUEUE_OPENED;
-    reply.queue_opened = &opened;
-    return channel_send(&client->channel, &reply, -1, failure);
+    return channel_send(&client->channel, &REPLY(QUEUE_OPENED, queue_opened, &opened), -1, failure);
 }
 
 jm_status request_answer(struct client *client, struct failure *failure) {
@@ -132,7 +105,7 @@ jm_status request_answer(struct client *client, struct failure *failure) {
     case JM__REQUEST__BODY_QUERY:
         return answer_query(client, request->query->devices, request->query->n_devices, failure);
     case JM__REQUEST__BODY_STATUS:
-        return request_answer_status(client, failure);
+        return status_send(client, failure);
     case JM__REQUEST__BODY_RESCAN:
         return answer_rescan(client, failure);
     case JM__REQUEST__BODY_OPEN_QUEUE:

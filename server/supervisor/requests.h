@@ -11,6 +11,4 @@ void requests_start(void);
  * JM_PENDING: call again when a device has changed. */
 jm_status request_answer(struct client *client, struct failure *failure);
 
-jm_status request_answer_status(struct client *client, struct failure *failure);
-
 #endif

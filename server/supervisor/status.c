@@ -1,8 +1,8 @@
-/* The reply to a status request, from the ledgers alone. */
+#include "server/supervisor/status.h"
+
 #include <stdlib.h>
 
 #include "server/supervisor/inventory.h"
-#include "server/supervisor/requests.h"
 
 /* A Usage message with room for all that it points to. */
 struct usage_message {
@@ -97,10 +97,7 @@ static jm_status send_with_clients(struct client *asker, Jm__Status *status, str
             }
         }
         status->n_clients = count;
-        Jm__Reply reply = JM__REPLY__INIT;
-        reply.body_case = JM__REPLY__BODY_STATUS;
-        reply.status = status;
-        result = channel_send(&asker->channel, &reply, -1, failure);
+        result = channel_send(&asker->channel, &REPLY(STATUS, status, status), -1, failure);
     } else {
         result = FAIL_NO_MEMORY(failure);
     }
@@ -109,7 +106,7 @@ static jm_status send_with_clients(struct client *asker, Jm__Status *status, str
     return result;
 }
 
-jm_status request_answer_status(struct client *client, struct failure *failure) {
+jm_status status_send(struct client *client, struct failure *failure) {
     struct device *devices[MAX_DEVICES];
     struct device_message messages[MAX_DEVICES];
     Jm__DeviceStatus *pointers[MAX_DEVICES];

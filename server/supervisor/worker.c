@@ -246,9 +246,9 @@ static jm_status share_ledger(struct worker *worker, int index, Control__Ready *
     if (ftruncate(ledger, sizeof(struct ledger)) == 0 && fcntl(ledger, F_ADD_SEALS, F_SEAL_SHRINK) == 0)
         mapping = mmap(NULL, sizeof(struct ledger), PROT_READ, MAP_SHARED, ledger, 0);
     worker->ledger = mapping == MAP_FAILED ? NULL : mapping;
-    const char *step = errno == EFBIG ? "making a ledger within `ulimit -f`" : "mapping a ledger";
+    const char *doing = errno == EFBIG ? "making a ledger within `ulimit -f`" : "mapping a ledger";
     jm_status status =
-        worker->ledger ? send_start(worker, index, earlier, ledger, failure) : FAIL_ERRNO(failure, step);
+        worker->ledger ? send_start(worker, index, earlier, ledger, failure) : FAIL_ERRNO(failure, doing);
     close(ledger);
     return status;
 }

@@ -70,7 +70,7 @@ struct totals daemon_totals(void) {
     assert_int_equal(session_call(&session, &request, -1, JM__REPLY__BODY_STATUS, &reply, &failure), JM_OK);
     const Jm__Usage *usage = reply->status->total;
     struct ucred peer = {0};
-    getsockopt(session.line.socket.number, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    getsockopt(session.rpc.socket.number, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
     struct totals totals = {usage->device_memory, usage->host_memory, usage->jobs_in_flight, peer.pid,
                             (pid_t)reply->status->devices[0]->pid};
     message_free(reply);

@@ -18,7 +18,7 @@ static void publish(jm_ticket ticket) {
     wake.wake = &empty;
     struct failure failure;
     if (ring_publish(queue->ring, ticket))
-        assert_int_equal(channel_send(&queue->line.channel, &wake, -1, &failure), JM_OK);
+        assert_int_equal(channel_send(&queue->rpc.channel, &wake, -1, &failure), JM_OK);
 }
 
 static uint64_t place(uint64_t buffer_id, uint64_t offset) {

@@ -18,11 +18,11 @@ struct device_view inspect_device(const char *name) {
     request.status = &empty;
     Jm__Reply *reply;
     struct failure failure;
-    if ((!session.line.socket.serial && session_open(&session, NULL, FOREVER, &failure)) ||
+    if ((!session.rpc.socket.serial && session_open(&session, NULL, FOREVER, &failure)) ||
         session_call(&session, &request, -1, JM__REPLY__BODY_STATUS, &reply, &failure))
         errx(EXIT_FAILURE, "%s", failure.text);
     struct ucred peer = {0};
-    getsockopt(session.line.socket.number, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    getsockopt(session.rpc.socket.number, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
 
     for (size_t i = 0; i < reply->status->n_devices; i++) {
         const Jm__DeviceStatus *device = reply->status->devices[i];
