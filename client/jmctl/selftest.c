@@ -26,12 +26,19 @@ static int report_unusable(const jm_device_info *device) {
 }
 
 static jm_status test_devices(const jm_inventory *inventory, struct failure *failure) {
-    static const struct suite suite = {
-        .trials = {.seed = 1, .size = 256}, .only_case = -1, .rounds = 8, .seconds = 10};
+    static const struct suite suite = {.trials = {.seed = 1, .size = 256},
+                                       .only_case = -1,
+                                       .rounds = 8,
+                                       .seconds = 10,
+                                       .silence_ms = SILENCE_MS};
     int failures = 0;
     size_t count = 0;
-    for (const jm_device_info *device; (device = jm_inventory_device(inventory, count)); count++)
-        failures += device->kernel_count ? suite_run(&suite, device) : report_unusable(device);
+    struct failure silence = {0};
+    for (const jm_device_info *device; !silence.code && (device = jm_inventory_device(inventory, count));
+         count++)
+        failures += device->kernel_count ? suite_run(&suite, device, &silence) : report_unusable(device);
+    if (silence.code)
+        return FAIL(failure, unless_silent(silence.code), "%s", silence.text);
     if (count == 0)
         return FAIL(failure, JM_ERROR_SYSTEM, "the daemon has no device to test");
     return failures ? FAIL(failure, JM_ERROR_SYSTEM, "the self-test failed") : JM_OK;

@@ -26,7 +26,7 @@ static void choose_order(struct placement *placement, const jm_tensor *tensor, s
     for (int i = 0; i < rank; i++) {
         int packed = i == rank - 2 ? packing_rows(tensor->packing, tensor->type) : 1;
         order[i] = rank - 1 - i;
-        placement->counts[i] = (tensor->sizes[i] + packed - 1) / packed;
+        placement->counts[i] = divide_up(tensor->sizes[i], packed);
     }
     if (rank >= 2 && is_transposed)
         swap(&order[0], &order[1]);
@@ -38,12 +38,12 @@ static void choose_order(struct placement *placement, const jm_tensor *tensor, s
 static int64_t give_strides(jm_tensor *tensor, struct placement *placement, enum style style,
                             struct dice *dice, bool has_twin) {
     int64_t stride = packing_rows(tensor->packing, tensor->type), span = stride;
-    int64_t unit = style != ALIGNED ? 1 : (16 << 3 * roll(dice, 2)) / type_size(tensor->type);
+    int64_t grain = style != ALIGNED ? 1 : (16 << 3 * roll(dice, 2)) / type_size(tensor->type);
     if (style == WILD && one_in(dice, 5))
         stride *= roll_between(dice, 2, 3);
     for (uint32_t i = 0; i < tensor->rank; i++) {
         int dimension = placement->order[i];
-        int64_t count = placement->counts[dimension] ? placement->counts[dimension] : 1;
+        int64_t count = MAX(placement->counts[dimension], 1);
         if (i == 0 && has_twin) {
             placement->twin_offset = count * stride;
             count *= 2;
@@ -51,7 +51,7 @@ static int64_t give_strides(jm_tensor *tensor, struct placement *placement, enum
         tensor->strides[dimension] = stride;
         span += (count - 1) * stride;
         int64_t padding = style != ALIGNED && one_in(dice, 2) ? roll_between(dice, 1, 5) : 0;
-        stride = (stride * count + padding + unit - 1) / unit * unit;
+        stride = round_up(stride * count + padding, grain);
     }
     return span;
 }
@@ -79,10 +79,10 @@ static void spread(struct storage *storage, const jm_tensor *tensor, const struc
     if (placement->counts[dimension] < 2 || place == 0)
         return;
     storage->far_dimension = dimension;
-    storage->piece_count = placement->counts[dimension];
-    storage->piece_start = tensor->offset;
-    storage->piece_size = tensor->strides[dimension] * size;
-    storage->gap = (4 * GIB * (size < 4 ? size : 4) / (storage->piece_count - 1) / GUARD + 1) * GUARD;
+    storage->segment_count = placement->counts[dimension];
+    storage->segment_start = tensor->offset;
+    storage->segment_size = tensor->strides[dimension] * size;
+    storage->gap = (4 * GIB * MIN(size, 4) / (storage->segment_count - 1) / GUARD + 1) * GUARD;
 }
 
 /* An input that could be this output's very same view, or the block beside it. */
@@ -118,7 +118,7 @@ static void place(struct trial *trial, int index, struct dice *dice, bool is_pla
 
     view->storage = trial->storage_count++;
     struct storage *storage = &trial->storages[view->storage];
-    *storage = (struct storage){.size = tensor->offset + span * size + guard, .piece_count = 1};
+    *storage = (struct storage){.size = tensor->offset + span * size + guard, .segment_count = 1};
     if (is_far && tensor->rank > 0)
         spread(storage, tensor, &placement);
     if (style == WILD)

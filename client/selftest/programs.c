@@ -98,7 +98,6 @@ static void put_weak(struct writer *writer, enum kind kind) {
     static const char *const literals[][4] = {{"1", "3", "(-7)", "5000000000"},
                                               {"2", "0.5", "(-1.25)", "1e-3"},
                                               {"2i", "(1+2i)", "(0.5-0.25i)", "3"}};
-    static const jm_number_kind kinds[] = {JM_INTEGER, JM_REAL, JM_COMPLEX};
     struct trial *trial = writer->trial;
     if (trial->scalar_count == JM_MAX_SCALARS || one_in(writer->dice, 2)) {
         put(trial, "%s", ANY_OF(writer->dice, literals[kind]));
@@ -106,7 +105,7 @@ static void put_weak(struct writer *writer, enum kind kind) {
     }
     char name[NAME_TEXT];
     snprintf(name, sizeof name, "k%d", (uint8_t)trial->scalar_count);
-    add_scalar(trial, name, kinds[kind]);
+    add_scalar(trial, name, number_kinds[kind]);
     put(trial, "%s", name);
 }
 

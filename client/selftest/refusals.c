@@ -65,7 +65,11 @@ static jm_status expect_refusal(struct rig *rig, const struct refusal *refusal, 
     char untouched[BUFFER_SIZE];
     memset(untouched, FILLER, sizeof untouched);
     memcpy(jm_buffer_data(buffer), untouched, sizeof untouched);
-    jm_status status = jm_submit(rig->queue, &job, NULL);
+    jm_ticket ticket = 0;
+    jm_status status = jm_submit(rig->queue, &job, &ticket);
+    /* A job that is sent to a silent daemon gets a ticket. */
+    if (status == JM_PENDING || (!status && jm_wait(rig->queue, ticket, -1, NULL) == JM_PENDING))
+        return rig_result(JM_PENDING, "a forbidden job", failure);
     if (status != (refusal->tile ? JM_ERROR_UNSUPPORTED : JM_ERROR_INVALID) ||
         !strstr(jm_error(), refusal->cause))
         return FAIL(failure, JM_ERROR_SYSTEM, "expected a refusal that says \"%s\", but got %s: %s",
@@ -78,7 +82,7 @@ static jm_status expect_refusal(struct rig *rig, const struct refusal *refusal, 
 jm_status rig_refusal(struct rig *rig, int index, struct failure *failure) {
     jm_buffer *buffer = NULL;
     jm_status status =
-        rig_step(jm_buffer_host(rig->connection, BUFFER_SIZE, &buffer), "making a buffer", failure);
+        rig_result(jm_buffer_host(rig->connection, BUFFER_SIZE, &buffer), "making a buffer", failure);
     if (status)
         return status;
     status = expect_refusal(rig, &refusals[index], buffer, failure);

@@ -18,8 +18,9 @@ struct outcome {
     bool lacks_room; /* a buffer was refused, so the trial says nothing */
 };
 
-/* Does nothing if the rig is open. Waits for a device whose worker is being restarted. */
-jm_status rig_open(struct rig *rig, const char *device, struct failure *failure);
+/* Does nothing if the rig is open. Waits for a device whose worker is being restarted.
+ * Any call on the rig gives JM_PENDING once the daemon has been silent for so long. */
+jm_status rig_open(struct rig *rig, const char *device, int silence_ms, struct failure *failure);
 void rig_close(struct rig *rig);
 
 /* Runs the trial twice. It passes if the first run is right and touches nothing else, and the second gives
@@ -28,7 +29,7 @@ jm_status rig_run(struct rig *rig, const struct trial *trial, struct outcome *ou
                   struct failure *failure);
 
 /* Passes a libjm result through, with its sentence. */
-jm_status rig_step(jm_status status, const char *doing, struct failure *failure);
+jm_status rig_result(jm_status status, const char *doing, struct failure *failure);
 
 /* refusals.c: a job that the contract forbids must be refused by name, and change nothing. */
 extern const int refusal_count;

@@ -39,6 +39,7 @@ struct campaign {
     uint64_t round;
     int next_tally, next_case;
     int other_failures;
+    struct failure *silence;
 };
 
 bool label_matches(const char *label, const char *wanted) {
@@ -73,7 +74,8 @@ static struct tally *take_case(struct campaign *campaign, uint64_t *index) {
     struct tally *taken = NULL;
     pthread_mutex_lock(&campaign->lock);
     for (int passed_over = 0; !taken && passed_over <= campaign->tally_count; passed_over++) {
-        if (campaign->round >= suite->rounds || (campaign->round > 0 && now_ns() > campaign->deadline))
+        if (campaign->silence->code || campaign->round >= suite->rounds ||
+            (campaign->round > 0 && now_ns() > campaign->deadline))
             break;
         struct tally *tally = &campaign->tallies[campaign->next_tally];
         int cases = tally->target.kernel->a || suite->only_case >= 0 ? 1 : APPLY_CASES;
@@ -127,15 +129,18 @@ static bool record(struct campaign *campaign, struct tally *tally, uint64_t inde
             outcome->check.checked > 0 && strcmp(outcome->report.kernel, tally->target.kernel->name) == 0;
         tally->checked += outcome->check.checked;
         tally->undecided += outcome->check.undecided;
-        tally->worst = outcome->check.worst > tally->worst ? outcome->check.worst : tally->worst;
+        tally->worst = MAX(tally->worst, outcome->check.worst);
     }
     pthread_mutex_unlock(&campaign->lock);
     return failed || !failure->code;
 }
 
-static void report(struct campaign *campaign, const char *sentence) {
+static void report(struct campaign *campaign, jm_status status, const char *sentence) {
     pthread_mutex_lock(&campaign->lock);
-    printf("FAIL %s: %s\n", campaign->device->name, sentence);
+    if (status == JM_PENDING)
+        failure_set(campaign->silence, status, "%s", sentence);
+    else
+        printf("FAIL %s: %s\n", campaign->device->name, sentence);
     fflush(stdout);
     campaign->other_failures++;
     pthread_mutex_unlock(&campaign->lock);
@@ -153,6 +158,10 @@ static void run_case(struct campaign *campaign, struct rig *rig, struct tally *t
         failure.code = rig_run(rig, &trial, &outcome, &failure);
         if (trial.is_far)
             pthread_mutex_unlock(&campaign->far_lock);
+        if (failure.code == JM_PENDING) {
+            report(campaign, failure.code, failure.text);
+            return;
+        }
         is_settled = record(campaign, tally, index, &trial, &outcome, &failure);
         if (is_settled && failure.code)
             rig_close(rig); /* the device may be lost, or a job still running */
@@ -165,8 +174,8 @@ static void *run_cases(void *argument) {
     struct failure failure;
     uint64_t index = 0;
     for (struct tally *tally; (tally = take_case(campaign, &index));) {
-        if (rig_open(&rig, campaign->device->name, &failure)) {
-            report(campaign, failure.text);
+        if (rig_open(&rig, campaign->device->name, campaign->suite->silence_ms, &failure)) {
+            report(campaign, failure.code, failure.text);
             break;
         }
         run_case(campaign, &rig, tally, index);
@@ -178,11 +187,11 @@ static void *run_cases(void *argument) {
 static void run_refusals(struct campaign *campaign) {
     struct rig rig = {0};
     struct failure failure;
-    if (rig_open(&rig, campaign->device->name, &failure))
-        report(campaign, failure.text);
-    for (int i = 0; rig.queue && i < refusal_count; i++)
+    if (rig_open(&rig, campaign->device->name, campaign->suite->silence_ms, &failure))
+        report(campaign, failure.code, failure.text);
+    for (int i = 0; rig.queue && !campaign->silence->code && i < refusal_count; i++)
         if (rig_refusal(&rig, i, &failure))
-            report(campaign, failure.text);
+            report(campaign, failure.code, failure.text);
     rig_close(&rig);
 }
 
@@ -231,11 +240,12 @@ static int summarise(const struct campaign *campaign, double seconds) {
     return failures;
 }
 
-int suite_run(const struct suite *suite, const jm_device_info *device) {
+int suite_run(const struct suite *suite, const jm_device_info *device, struct failure *silence) {
     uint64_t start = now_ns();
     struct campaign campaign = {.suite = suite,
                                 .settings = suite->trials,
                                 .device = device,
+                                .silence = silence,
                                 .tallies = calloc(device->kernel_count + 1, sizeof(struct tally)),
                                 .deadline = start + (uint64_t)(suite->seconds * SECOND),
                                 .far_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -245,12 +255,13 @@ int suite_run(const struct suite *suite, const jm_device_info *device) {
     for (size_t i = 0; campaign.tallies && i < device->kernel_count; i++)
         add_target(&campaign, &device->kernels[i]);
     if (campaign.tally_count == 0)
-        report(&campaign, campaign.tallies ? "there is no such kernel to test" : "out of host memory");
+        report(&campaign, JM_ERROR_SYSTEM,
+               campaign.tallies ? "there is no such kernel to test" : "out of host memory");
     else
         run_threads(&campaign);
-    if (!suite->kernel)
+    if (!suite->kernel && !silence->code)
         run_refusals(&campaign);
-    int failures = summarise(&campaign, (double)(now_ns() - start) / SECOND);
+    int failures = silence->code ? 1 : summarise(&campaign, (double)(now_ns() - start) / SECOND);
     free(campaign.tallies);
     return failures;
 }

@@ -12,13 +12,15 @@ struct suite {
     uint64_t rounds;    /* in each, a product kernel runs one case, and an apply kernel several */
     double seconds;     /* no new round starts after this */
     int threads;        /* 0: one for each processor, up to 16 */
+    int silence_ms;     /* how long the daemon may be silent */
     int verbosity;      /* 1 lists the kernels, and 2 also every job */
 };
 
 /* Whether `wanted` is NULL, the label, or its start up to a colon. */
 bool label_matches(const char *label, const char *wanted);
 
-/* Prints a line for each failure as it happens, then a summary. Returns how many there were. */
-int suite_run(const struct suite *suite, const jm_device_info *device);
+/* Prints a line for each failure as it happens, then a summary. Returns how many there were.
+ * If the daemon falls silent, it stops there and fills in `silence`, which starts as zeros. */
+int suite_run(const struct suite *suite, const jm_device_info *device, struct failure *silence);
 
 #endif

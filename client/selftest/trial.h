@@ -7,6 +7,7 @@
 #include "client/selftest/dice.h"
 #include "jm.h"
 #include "kernels/expr/expr.h"
+#include "proto/arithmetic.h"
 
 enum { MAX_VIEWS = JM_MAX_OPERANDS + 2, NAME_TEXT = 8, LABEL_TEXT = 96, MAX_ATTEMPTS = 8 };
 
@@ -33,12 +34,13 @@ struct view {
 };
 
 /* The bytes of one buffer that matter: elements, padding and guards. The image lies in the buffer from
- * `base`. A far storage is cut into pieces, one for each index of a dimension, and spread `gap` apart. */
+ * `base`. A far storage is divided into segments, one for each index of a dimension, and spread `gap` apart.
+ */
 struct storage {
     uint64_t size, base;
     bool on_device;
     int far_dimension;
-    uint64_t piece_count, piece_start, piece_size, gap;
+    uint64_t segment_count, segment_start, segment_size, gap;
 };
 
 enum style { ALIGNED, PADDED, WILD };
@@ -59,15 +61,13 @@ struct trial {
     uint64_t data_seed;
 };
 
-/* trial.c. A kernel may decline a job, so each later attempt is closer to what every fast kernel takes. */
-void trial_make(struct trial *trial, const struct target *target, const struct trial_settings *settings,
-                uint64_t index, int attempt);
 void trial_print(const struct trial *trial, FILE *stream);
 struct view *add_view(struct trial *trial, const char *name, jm_type type, bool is_read, bool is_written);
 void add_scalar(struct trial *trial, const char *name, jm_number_kind kind);
 
 /* programs.c. These add operands with types alone, and scalars with kinds alone. */
 enum kind { INTEGER, REAL, COMPLEX };
+static const jm_number_kind number_kinds[] = {JM_INTEGER, JM_REAL, JM_COMPLEX};
 enum kind kind_of(jm_type type);
 jm_type roll_type(struct dice *dice, enum kind lowest, enum kind highest);
 void write_random_program(struct trial *trial, struct dice *dice, jm_type sum);
@@ -75,6 +75,10 @@ bool write_sweep(struct trial *trial, int index); /* false past the last one */
 
 /* layout.c. Gives the views strides and storage. */
 void lay_out(struct trial *trial, struct dice *dice, const jm_device_info *device, bool is_plain);
+
+/* generate.c. A kernel may decline a job, so each later attempt is closer to what every fast kernel takes. */
+void trial_make(struct trial *trial, const struct target *target, const struct trial_settings *settings,
+                uint64_t index, int attempt);
 
 /* data.c. Each image has its storage's size. */
 uint64_t element_count(const jm_tensor *tensor);

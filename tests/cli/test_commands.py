@@ -98,10 +98,12 @@ def test_a_stopped_daemon_is_none_and_ctrl_c_still_works(alone, start_daemon):
     daemon = start_daemon()
     alone.env = daemon.env
     long_job = ["submit", "gemm", "--random", "1024x1024:1024x1024", "--repeat", 100000]
-    running = [alone.start(*long_job) for _ in range(2)]
+    running = [alone.start(*command) for command in (long_job, long_job, ["selftest"])]
     others, pids = [], []
     try:
-        while sum(client["jobs"]["done"] > 0 for client in alone.json("status")["clients"]) < 2:
+        while (
+            len({client["pid"] for client in alone.json("status")["clients"] if client["jobs"]["done"]}) < 3
+        ):
             assert all(process.poll() is None for process in running)
         pids = [daemon.process.pid, alone.json("status")["devices"][0]["pid"]]
         for pid in pids:

@@ -85,7 +85,8 @@ static struct suite read_options(int argc, char **argv, const char **device) {
         {"programs", required_argument, NULL, 'p'}, {"threads", required_argument, NULL, 't'},
         {"near", no_argument, NULL, 'n'},           {"case", required_argument, NULL, 'C'},
         {"help", no_argument, NULL, 'h'},           {0}};
-    struct suite suite = {.trials = {.seed = 1, .size = 1024, .far = true}, .only_case = -1};
+    struct suite suite = {
+        .trials = {.seed = 1, .size = 1024, .far = true}, .only_case = -1, .silence_ms = 120000};
     for (int option; (option = getopt_long(argc, argv, "hv", options, NULL)) != -1;)
         take_option(option, &suite, device);
     if (optind < argc)
@@ -104,19 +105,22 @@ int main(int argc, char **argv) {
     struct suite suite = read_options(argc, argv, &wanted);
     jm_connection *connection = NULL;
     jm_inventory *inventory = NULL;
-    if (jm_connect(NULL, &connection) || jm_query(connection, NULL, &inventory)) {
+    if (jm_connect_bounded(NULL, suite.silence_ms, &connection) || jm_query(connection, NULL, &inventory)) {
         fprintf(stderr, "jm-conformance: %s\n", jm_error());
         return FAILED;
     }
     jm_disconnect(connection);
     int tested = 0, failures = 0;
     const jm_device_info *device = NULL;
-    for (size_t i = 0; (device = jm_inventory_device(inventory, i)); i++)
+    struct failure silence = {0};
+    for (size_t i = 0; !silence.code && (device = jm_inventory_device(inventory, i)); i++)
         if (!wanted || label_matches(device->name, wanted) || strcmp(device->uuid, wanted) == 0) {
-            failures += suite_run(&suite, device);
+            failures += suite_run(&suite, device, &silence);
             tested++;
         }
     jm_inventory_free(inventory);
+    if (silence.code)
+        fprintf(stderr, "jm-conformance: %s\n", silence.text);
     if (tested > 0)
         return failures ? FAILED : PASSED;
     printf("The daemon has no device %s\n", wanted ? wanted : "at all");
