@@ -6,6 +6,8 @@ pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip zlib)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
+pkg_check_modules(XXHASH REQUIRED libxxhash) # only its header
+include_directories(SYSTEM ${XXHASH_INCLUDE_DIRS})
 find_program(PROTOC_C protoc-c REQUIRED)
 
 macro(jm_leave_out option reason)

@@ -11,6 +11,7 @@
 #include <uv.h>
 
 #include "proto/channel.h"
+#include "proto/hash.h"
 #include "server/log.h"
 #include "server/supervisor/kind.h"
 #include "server/supervisor/options.h"
@@ -18,18 +19,6 @@
 enum { MAX_CACHE_BYTES = 4 << 20, NAME_ROOM = 32 };
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
-#define EMPTY_HASH UINT64_C(0xcbf29ce484222325)
-
-/* FNV-1a. It guards against accidents only: nobody else can write in the folder. */
-static uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size) {
-    for (size_t i = 0; i < size; i++)
-        hash = (hash ^ ((const uint8_t *)bytes)[i]) * UINT64_C(0x100000001b3);
-    return hash;
-}
-
-static uint64_t hash_text(uint64_t hash, const char *text) {
-    return hash_bytes(hash, text, strlen(text) + 1);
-}
 
 /* Returns how many bytes were read; none if the file cannot be. */
 static size_t read_file(const char *path, void *bytes, size_t capacity) {
@@ -75,7 +64,7 @@ static uint64_t hash_environment(void) {
     for (char **variable = environ; *variable; variable++)
         for (size_t i = 0; i < LENGTH(prefixes); i++)
             if (strstr(*variable, prefixes[i]) == *variable && strstr(*variable, "JM_SOCKET=") != *variable)
-                sum += hash_text(EMPTY_HASH, *variable);
+                sum += hash_text(0, *variable);
     return sum;
 }
 
@@ -134,7 +123,7 @@ Cache__File *cache_load(void) {
     size_t size = read_file(path, bytes, MAX_CACHE_BYTES);
     if (size >= sizeof(uint64_t)) {
         size -= sizeof(uint64_t);
-        uint64_t checksum = hash_bytes(EMPTY_HASH, bytes, size);
+        uint64_t checksum = hash_bytes(0, bytes, size);
         if (memcmp(bytes + size, &checksum, sizeof checksum) == 0)
             file = cache__file__unpack(NULL, size, bytes);
     }
@@ -175,7 +164,7 @@ void cache_save(Cache__File *file) {
     size_t size = cache__file__get_packed_size(file);
     uint8_t *bytes = malloc(size + sizeof(uint64_t));
     if (bytes) {
-        uint64_t checksum = hash_bytes(EMPTY_HASH, bytes, cache__file__pack(file, bytes));
+        uint64_t checksum = hash_bytes(0, bytes, cache__file__pack(file, bytes));
         memcpy(bytes + size, &checksum, sizeof checksum);
     }
     if (!bytes || !replace_file(path, draft, bytes, size + sizeof(uint64_t)))

@@ -1,6 +1,7 @@
 /* The ranks meet in a folder named after their job, and each holds a shared lock on it. A keeper process
  * starts jmd and waits for the exclusive lock; then it stops jmd and removes the folder. */
 #include "client/jmctl/run/shared_daemon.h"
+#include "proto/hash.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -56,14 +57,6 @@ bool daemon_answers(void) {
 /* One that has been stopped counts: no other could take its socket, and libjmblas does without it. */
 static bool has_daemon(const struct meeting *meeting, uint64_t silence_ns) {
     return greet(meeting->socket, silence_ns) != JM_ERROR_NO_DAEMON;
-}
-
-/* FNV-1a, with the final null. */
-static uint64_t hash_text(uint64_t hash, const char *text) {
-    do
-        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-    while (*text++);
-    return hash;
 }
 
 /* A launcher hands out GPUs by the drivers' variables, or by a cgroup that denies the others' device files.

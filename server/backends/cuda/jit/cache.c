@@ -12,21 +12,19 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "proto/hash.h"
+
 #define PREFIX "cuda-program-"
 
 /* A file is the image, then the key, then the hash of both. */
 
-uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size) {
-    const uint64_t basis = UINT64_C(0xcbf29ce484222325), prime = UINT64_C(0x100000001b3);
-    hash ^= basis;
-    for (size_t i = 0; i < size; i++)
-        hash = (hash ^ ((const unsigned char *)bytes)[i]) * prime;
-    return hash ^ basis;
+static uint64_t checksum(const char *image, size_t size, const char *key) {
+    return hash_text(hash_bytes(0, image, size), key);
 }
 
 static bool entry_path(const struct cache *cache, const char *key, const char *suffix, char path[PATH_MAX]) {
     return cache->folder && snprintf(path, PATH_MAX, "%s/" PREFIX "%016" PRIx64 "%s", cache->folder,
-                                     hash_bytes(0, key, strlen(key)), suffix) < PATH_MAX;
+                                     hash_text(0, key), suffix) < PATH_MAX;
 }
 
 static bool is_sound(const char *bytes, size_t size, const char *key) {
@@ -34,9 +32,9 @@ static bool is_sound(const char *bytes, size_t size, const char *key) {
     size_t key_size = strlen(key);
     if (size <= key_size + sizeof hash)
         return false;
-    size -= sizeof hash;
-    memcpy(&hash, bytes + size, sizeof hash);
-    return memcmp(bytes + size - key_size, key, key_size) == 0 && hash == hash_bytes(0, bytes, size);
+    size -= key_size + sizeof hash;
+    memcpy(&hash, bytes + size + key_size, sizeof hash);
+    return memcmp(bytes + size, key, key_size) == 0 && hash == checksum(bytes, size, key);
 }
 
 char *cache_find(const struct cache *cache, const char *key) {
@@ -84,7 +82,7 @@ static bool evict_one(const struct cache *cache, DIR *folder) {
 }
 
 static bool write_entry(int file, const char *key, const char *image, size_t size) {
-    uint64_t hash = hash_bytes(hash_bytes(0, image, size), key, strlen(key));
+    uint64_t hash = checksum(image, size, key);
     struct iovec parts[] = {{(void *)image, size}, {(void *)key, strlen(key)}, {&hash, sizeof hash}};
     return writev(file, parts, 3) == (ssize_t)(size + strlen(key) + sizeof hash);
 }

@@ -11,9 +11,6 @@ struct cache {
     uint64_t most_bytes; /* past this, the least recently used entries go */
 };
 
-/* FNV-1a, continued from `hash`; start from 0. */
-uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size);
-
 /* Returns the image, to be released with free(), or NULL. */
 char *cache_find(const struct cache *cache, const char *key);
 

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "kernels/cuda/host/embedded.h"
+#include "proto/hash.h"
 #include "server/backends/cuda/jit/cache.h"
 
 enum { MOST_HEADERS = 128, MOST_ARCHS = 128, MAIN_TEXT = 512, BUILT_IN_VIEWS = 4 };
@@ -28,9 +29,9 @@ static uint64_t toolchain_hash;
 static void hash_toolchain(void) {
     int version[2] = {0};
     nvrtcVersion(&version[0], &version[1]);
-    toolchain_hash = hash_bytes(hash_bytes(0, version, sizeof version), JM_RELEASE, sizeof JM_RELEASE);
+    toolchain_hash = hash_text(hash_bytes(0, version, sizeof version), JM_RELEASE);
     for (const struct embedded *source = embedded_sources; source->name; source++)
-        toolchain_hash = hash_bytes(toolchain_hash, source->bytes, strlen(source->bytes));
+        toolchain_hash = hash_text(toolchain_hash, source->bytes);
 }
 
 int oldest_toolkit(void) {

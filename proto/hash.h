@@ -1,0 +1,18 @@
+/* A hash for the names and checksums of files. It guards against accidents only. */
+#ifndef JM_PROTO_HASH_H
+#define JM_PROTO_HASH_H
+
+#define XXH_INLINE_ALL
+#include <string.h>
+#include <xxhash.h>
+
+/* Each call goes on from an earlier hash, or from 0. Where the calls divide the bytes matters. */
+static inline uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size) {
+    return XXH64(bytes, size, hash);
+}
+
+static inline uint64_t hash_text(uint64_t hash, const char *text) {
+    return hash_bytes(hash, text, strlen(text));
+}
+
+#endif
