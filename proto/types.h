@@ -75,7 +75,7 @@ bool sum_may_wrap(jm_type a, jm_type b, int64_t k);
 bool shapes_allow(const jm_shapes *shapes, uint32_t m, uint32_t n, uint32_t k);
 
 enum { SHAPES_TEXT = 48 };
-/* Writes a form such as <=8x16x32, and returns `text`. */
+/* Writes text such as <=8x16x32, and returns `text`. */
 const char *shapes_text(const jm_shapes *shapes, char text[SHAPES_TEXT]);
 
 /* All that a program's types may depend on; other changes of value need no new plan. */

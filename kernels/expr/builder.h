@@ -30,8 +30,4 @@ node_id build_real(struct builder *builder, jm_type type, double real);
 /* Keeps what the stores need, in an order that depends on the graph alone. */
 jm_status builder_finish(const struct builder *builder, struct ir_program **program, struct failure *failure);
 
-/* The number as a node of this type holds it. Reals round once; integers wrap. */
-union ir_value value_of_number(jm_type type, const jm_number *number);
-float number_rounded_to_odd(const jm_number *number);
-
 #endif

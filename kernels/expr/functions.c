@@ -1,7 +1,9 @@
-/* The built-in functions and the casts. */
+#include "kernels/expr/functions.h"
+
 #include <math.h>
 
-#include "kernels/expr/values.h"
+#include "kernels/expr/conversions.h"
+#include "kernels/expr/operators.h"
 
 struct function {
     const char *name;
@@ -39,14 +41,15 @@ static struct value ignoring_nan(struct compiler *compiler, enum ir_op op, const
     jm_type type = value_type(compiler, result);
     for (int i = 0; i < 2; i++) {
         struct value tested = strong_value(node_as(compiler, x[i], type), type);
-        result = choose(compiler, is_nan(compiler, IR_NOT_EQUAL, &tested), x[1 - i], result);
+        result = select_value(compiler, is_nan(compiler, IR_NOT_EQUAL, &tested), x[1 - i], result);
     }
     return result;
 }
 
 static struct value positive_difference(struct compiler *compiler, enum ir_op op, const struct value *x) {
     struct value difference = operate(compiler, op, REALS, x, 2);
-    return choose(compiler, compare(compiler, IR_LESS_EQUAL, x[0], x[1]), integer(compiler, 0), difference);
+    return select_value(compiler, compare(compiler, IR_LESS_EQUAL, x[0], x[1]), integer(compiler, 0),
+                        difference);
 }
 
 static struct value truncated_quotient(struct compiler *compiler, enum ir_op op, const struct value *x) {
@@ -151,7 +154,7 @@ struct value call_function(struct compiler *compiler, const struct value *argume
     if (count != wanted) {
         lexer_fail(&compiler->lexer, name->text, "'%.*s' takes %d argument%s, not %d", SPELLING(name), wanted,
                    wanted == 1 ? "" : "s", count);
-        return strong_value(0, JM_S32);
+        return no_value();
     }
     jm_type cast = function ? JM_TYPE_NONE : cast_named(name);
     enum domain domain = function ? function->domain : type_is_complex(cast) ? NUMBERS : ORDERED;

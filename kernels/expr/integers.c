@@ -1,5 +1,6 @@
-/* How wide an operation on integers is, and what is known of its result. */
-#include "kernels/expr/values.h"
+#include "kernels/expr/integers.h"
+
+#include "proto/arithmetic.h"
 
 enum width width_for(jm_type element) {
     if (element == JM_U32 || element == JM_U64)
@@ -99,7 +100,7 @@ static int common_unsigned_size(const struct value *values, int count) {
         if (values[i].is_weak ? !value_fits(values[i], JM_U32)
                               : !values[i].unsigned_size && values[i].element != JM_BOOL)
             return 0;
-        size = values[i].unsigned_size > size ? values[i].unsigned_size : size;
+        size = MAX(size, values[i].unsigned_size);
     }
     return size;
 }

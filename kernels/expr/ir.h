@@ -1,4 +1,4 @@
-/* The typed form of an apply program: a list of nodes, each computed once per element from earlier ones.
+/* An apply program, typed: a list of nodes, each computed once per element from earlier ones.
  *
  * A node's type is s32, u32, s64, u64, f32 or f64; before ir_lower, also c64 or c128. Arguments have the
  * node's type unless said otherwise. Every load comes before every store, an operand (or each part of one) is
@@ -108,6 +108,10 @@ struct ir_program {
     uint32_t node_count;
     struct ir_node nodes[];
 };
+
+/* The number as a node of this type holds it. Reals round once; integers wrap. */
+union ir_value value_of_number(jm_type type, const jm_number *number);
+float number_rounded_to_odd(const jm_number *number);
 
 /* The value of a lowered IR_SCALAR node in one run. */
 union ir_value ir_scalar_value(const struct ir_node *node, const jm_number *scalars);

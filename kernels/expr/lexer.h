@@ -1,4 +1,4 @@
-/* Cuts a program into tokens, and reports the first error with a caret under its place. */
+/* Splits a program into tokens, and reports the first error with a caret under its place. */
 #ifndef JM_KERNELS_EXPR_LEXER_H
 #define JM_KERNELS_EXPR_LEXER_H
 

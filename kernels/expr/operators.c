@@ -1,5 +1,8 @@
-/* The language's operators, on typed values. */
-#include "kernels/expr/values.h"
+#include "kernels/expr/operators.h"
+
+#include "kernels/expr/conversions.h"
+#include "kernels/expr/integers.h"
+#include "proto/arithmetic.h"
 
 static const struct binary_operator binary_operators[] = {
     {"*", 10, IR_MULTIPLY, NUMBERS, ARITHMETIC},
@@ -84,9 +87,9 @@ static __int128 fold_integers(enum ir_op op, __int128 x, __int128 y) {
     case IR_MODULO:
         return y ? x % y : 0;
     case IR_MIN:
-        return x < y ? x : y;
+        return MIN(x, y);
     case IR_MAX:
-        return x < y ? y : x;
+        return MAX(x, y);
     case IR_AND:
         return x & y;
     case IR_OR:
@@ -179,11 +182,7 @@ struct value compare(struct compiler *compiler, enum ir_op op, struct value x, s
     return truth_value(compare_as(compiler, op, common_type(compiler, (struct value[]){x, y}, 2), x, y));
 }
 
-struct value is_true(struct compiler *compiler, struct value x) {
-    return x.element == JM_BOOL ? x : compare(compiler, IR_NOT_EQUAL, x, integer_literal(compiler, 0));
-}
-
-struct value choose(struct compiler *compiler, struct value condition, struct value x, struct value y) {
+struct value select_value(struct compiler *compiler, struct value condition, struct value x, struct value y) {
     if (!check_domain(compiler, ORDERED, &condition, 1))
         return x;
     if (value_type(compiler, condition) != JM_S32)
@@ -204,18 +203,19 @@ struct value choose(struct compiler *compiler, struct value condition, struct va
 /* A signed count must not turn a u64 into an s64. */
 static struct value unsigned_count(struct compiler *compiler, struct value count) {
     struct value negative = compare(compiler, IR_LESS, count, integer_literal(compiler, 0));
-    return cast_value(compiler, choose(compiler, negative, integer_literal(compiler, 64), count), JM_U64);
+    return cast_value(compiler, select_value(compiler, negative, integer_literal(compiler, 64), count),
+                      JM_U64);
 }
 
 struct value apply_binary(struct compiler *compiler, const struct binary_operator *binary, struct value x,
                           struct value y) {
     if (!check_domain(compiler, binary->domain, (struct value[]){x, y}, 2))
         return x;
-    if (binary->form == COMPARISON)
+    if (binary->kind == COMPARISON)
         return compare(compiler, binary->op, x, y);
-    if (binary->form == MIRRORED_COMPARISON)
+    if (binary->kind == MIRRORED_COMPARISON)
         return compare(compiler, binary->op, y, x);
-    if (binary->form == LOGICAL) {
+    if (binary->kind == LOGICAL) {
         struct value left = is_true(compiler, x), right = is_true(compiler, y);
         return operate_on_two(compiler, binary->op, INTEGERS, left, right);
     }

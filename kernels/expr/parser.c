@@ -1,134 +1,22 @@
-/* Statements, expressions and names. One pass builds the nodes; there is no syntax tree. */
-#include <math.h>
+/* Statements and expressions. One pass builds the nodes; there is no syntax tree. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/expr/expr.h"
-#include "kernels/expr/values.h"
+#include "kernels/expr/conversions.h"
+#include "kernels/expr/functions.h"
+#include "kernels/expr/integers.h"
+#include "kernels/expr/operators.h"
+#include "kernels/expr/scope.h"
 
-enum { MAX_DEPTH = 200, MAX_TEMPORARIES = 256, MAX_GIVEN_OPERANDS = JM_MAX_OPERANDS + 2 };
-
-enum symbol_kind { OPERAND, SCALAR, TEMPORARY };
-static const char *const kind_names[] = {"operand", "scalar", "temporary"};
-
-struct symbol {
-    struct token name;
-    enum symbol_kind kind;
-    int index; /* among the operands or the scalars */
-    bool is_read, is_assigned;
-    struct value values[WIDTH_COUNT]; /* the latest assigned, as each width reads it */
-    node_id stored;                   /* for an operand, that value before it is rounded */
-};
+enum { MAX_DEPTH = 200 };
 
 struct parser {
     struct compiler compiler;
-    const struct expr_source *source;
-    int depth, symbol_count, temporary_count;
-    bool acc_is_read;
-    bool goes_to_s32; /* what is being parsed is stored or cast to one */
-    struct symbol symbols[MAX_GIVEN_OPERANDS + JM_MAX_SCALARS + MAX_TEMPORARIES];
+    struct scope scope;
+    int depth;
 };
 
 #define REFUSE(parser, token, ...) lexer_fail(&(parser)->compiler.lexer, (token)->text, __VA_ARGS__)
-
-/* What an expression gives once it has failed. */
-static struct value no_value(void) {
-    return strong_value(0, JM_S32);
-}
-
-static struct symbol *find_symbol(struct parser *parser, const struct token *name) {
-    for (int i = 0; i < parser->symbol_count; i++) {
-        const struct token *known = &parser->symbols[i].name;
-        if (known->length == name->length && memcmp(known->text, name->text, name->length) == 0)
-            return &parser->symbols[i];
-    }
-    return NULL;
-}
-
-static struct symbol *add_symbol(struct parser *parser, struct token name, enum symbol_kind kind, int index) {
-    struct symbol *symbol = &parser->symbols[parser->symbol_count++];
-    *symbol = (struct symbol){.name = name, .kind = kind, .index = index};
-    return symbol;
-}
-
-static jm_status declare(struct parser *parser, const char *text, enum symbol_kind kind, int index,
-                         struct failure *failure) {
-    if (!text)
-        return JM_OK;
-    struct token name = {.kind = TOKEN_NAME, .text = text, .length = name_length(text)};
-    if (name.length == 0 || name.length > EXPR_MAX_NAME || text[name.length])
-        return FAIL(
-            failure, JM_ERROR_INVALID,
-            "the %s name '%.80s' is not valid: use up to %d letters, digits and _, with no digit first",
-            kind_names[kind], text, EXPR_MAX_NAME);
-    if (find_symbol(parser, &name))
-        return FAIL(failure, JM_ERROR_INVALID, "the name '%s' is given twice", text);
-    add_symbol(parser, name, kind, index);
-    return JM_OK;
-}
-
-static struct value source_value(struct parser *parser, enum ir_op op, jm_type element, int index) {
-    struct ir_node node = {.op = op, .type = widened(element), .index = index};
-    return strong_value(build(&parser->compiler.builder, node), element);
-}
-
-static struct value read_symbol(struct parser *parser, struct symbol *symbol, const struct token *use) {
-    symbol->is_read = true;
-    if (symbol->is_assigned && !symbol->values[parser->compiler.width].node)
-        REFUSE(parser, use, "in 64 bits, '%.*s' has a signed value and one of 2^63 or more: cast one",
-               SPELLING(use));
-    if (symbol->is_assigned)
-        return symbol->values[parser->compiler.width];
-    if (symbol->kind == SCALAR)
-        return scalar_value(&parser->compiler, symbol->index, parser->source->scalars[symbol->index].class);
-    jm_type element = parser->source->operands[symbol->index].type;
-    if (element == JM_BOOL)
-        return is_true(&parser->compiler, source_value(parser, IR_LOAD, JM_U8, symbol->index));
-    if (element != JM_TYPE_NONE)
-        return source_value(parser, IR_LOAD, element, symbol->index);
-    REFUSE(parser, use, "'%.*s' is a new output, and has no value until it is assigned", SPELLING(use));
-    return no_value();
-}
-
-static struct value read_acc(struct parser *parser) {
-    const struct expr_source *source = parser->source;
-    parser->acc_is_read = true;
-    if (source->acc_is_zero)
-        return zero_value(&parser->compiler, source->acc);
-    bool is_wide = source->acc_may_wrap && !parser->goes_to_s32;
-    struct value acc = source_value(parser, IR_ACC, is_wide ? JM_S64 : source->acc, 0);
-    acc.element = source->acc;
-    return acc;
-}
-
-static struct value read_built_in(struct parser *parser, const struct token *name) {
-    static const struct {
-        const char *name;
-        enum ir_op op;
-        double value;
-    } built_ins[] = {{"row", IR_ROW, 0},        {"col", IR_COL, 0},
-                     {"batch", IR_BATCH, 0},    {"inf", IR_CONSTANT, INFINITY},
-                     {"nan", IR_CONSTANT, NAN}, {"pi", IR_CONSTANT, M_PI}};
-    const struct expr_source *source = parser->source;
-    if (token_is(name, "acc") && source->acc != JM_TYPE_NONE)
-        return read_acc(parser);
-    for (size_t i = 0; i < sizeof built_ins / sizeof *built_ins; i++) {
-        if (!token_is(name, built_ins[i].name))
-            continue;
-        if (built_ins[i].op != IR_CONSTANT)
-            return source_value(parser, built_ins[i].op, JM_S64, 0);
-        return literal_value(&parser->compiler, (jm_number){.kind = JM_REAL, .as.real = built_ins[i].value});
-    }
-    const char *hint = "";
-    if (token_is(name, "acc"))
-        hint = ": only a product has one";
-    else if (source->acc != JM_TYPE_NONE && (token_is(name, "a") || token_is(name, "b")))
-        hint = ": a program sees the factors only as their product, acc";
-    else if (is_function(name))
-        hint = ": the function of that name needs arguments";
-    REFUSE(parser, name, "unknown name '%.*s'%s", SPELLING(name), hint);
-    return no_value();
-}
 
 static void refuse_token(struct parser *parser, const char *expected) {
     struct token found = parser->compiler.lexer.token;
@@ -147,18 +35,18 @@ static struct value parse_expression(struct parser *parser);
 
 static struct value parse_call(struct parser *parser, const struct token *name) {
     struct lexer *lexer = &parser->compiler.lexer;
-    const struct symbol *shadow = find_symbol(parser, name);
+    const struct symbol *shadow = find_symbol(&parser->scope, name);
     if (shadow)
-        REFUSE(parser, name, "the %s '%.*s' is not a function", kind_names[shadow->kind], SPELLING(name));
+        REFUSE(parser, name, "the %s '%.*s' is not a function", symbol_kinds[shadow->kind], SPELLING(name));
     if (!is_function(name))
         REFUSE(parser, name, "unknown function '%.*s'", SPELLING(name));
     struct value arguments[MAX_ARGUMENTS];
     int count = 0;
     enum width outer = parser->compiler.width;
-    bool went_to_s32 = parser->goes_to_s32;
+    bool went_to_s32 = parser->compiler.goes_to_s32;
     if (cast_named(name)) {
         parser->compiler.width = width_for(cast_named(name));
-        parser->goes_to_s32 = cast_named(name) == JM_S32;
+        parser->compiler.goes_to_s32 = cast_named(name) == JM_S32;
     }
     if (!token_is(&lexer->token, ")"))
         do {
@@ -169,7 +57,7 @@ static struct value parse_call(struct parser *parser, const struct token *name) 
         } while (lexer_accept(lexer, ","));
     expect(parser, ")", "',' or ')'");
     parser->compiler.width = outer;
-    parser->goes_to_s32 = went_to_s32;
+    parser->compiler.goes_to_s32 = went_to_s32;
     parser->compiler.subject = *name;
     return lexer->failed ? no_value() : call_function(&parser->compiler, arguments, count);
 }
@@ -182,8 +70,7 @@ static struct value parse_primary(struct parser *parser) {
         struct token name = lexer_take(lexer);
         if (lexer_accept(lexer, "("))
             return parse_call(parser, &name);
-        struct symbol *symbol = find_symbol(parser, &name);
-        return symbol ? read_symbol(parser, symbol, &name) : read_built_in(parser, &name);
+        return read_name(&parser->scope, &name);
     }
     expect(parser, "(", "a value");
     if (lexer->failed)
@@ -224,7 +111,7 @@ static struct value parse_binary(struct parser *parser, int lowest_precedence) {
             return left;
         struct token symbol = lexer_take(lexer);
         if (binary->precedence == previous &&
-            (binary->form == COMPARISON || binary->form == MIRRORED_COMPARISON))
+            (binary->kind == COMPARISON || binary->kind == MIRRORED_COMPARISON))
             REFUSE(parser, &symbol, "comparisons do not chain: join them with &&, as in 0 < x && x < 1");
         previous = binary->precedence;
         struct value right = parse_binary(parser, binary->precedence + 1);
@@ -243,7 +130,7 @@ static struct value parse_conditional(struct parser *parser) {
     expect(parser, ":", "':'");
     struct value other = parse_expression(parser);
     parser->compiler.subject = symbol;
-    return choose(&parser->compiler, condition, chosen, other);
+    return select_value(&parser->compiler, condition, chosen, other);
 }
 
 static struct value parse_expression(struct parser *parser) {
@@ -255,8 +142,7 @@ static struct value parse_assigned(struct parser *parser, const struct token *na
                                    const struct binary_operator *compound) {
     if (!compound)
         return parse_expression(parser);
-    struct symbol *target = find_symbol(parser, name);
-    struct value old = target ? read_symbol(parser, target, name) : read_built_in(parser, name);
+    struct value old = read_name(&parser->scope, name);
     struct value change = parse_expression(parser);
     parser->compiler.subject = *sign;
     return apply_binary(&parser->compiler, compound, old, change);
@@ -265,9 +151,9 @@ static struct value parse_assigned(struct parser *parser, const struct token *na
 static void assign_operand(struct parser *parser, struct symbol *operand, const struct token *name,
                            const struct token *sign, const struct binary_operator *compound) {
     struct compiler *compiler = &parser->compiler;
-    jm_type element = parser->source->operands[operand->index].type;
+    jm_type element = parser->scope.source->operands[operand->index].type;
     compiler->width = width_for(element);
-    parser->goes_to_s32 = element == JM_S32;
+    parser->compiler.goes_to_s32 = element == JM_S32;
     struct value value = parse_assigned(parser, name, sign, compound);
     if (compiler->lexer.failed)
         return;
@@ -288,7 +174,7 @@ static void assign_temporary(struct parser *parser, const struct token *name, co
     struct value values[WIDTH_COUNT];
     struct failure ignored;
     const struct lexer start = compiler->lexer;
-    parser->goes_to_s32 = false;
+    parser->compiler.goes_to_s32 = false;
     for (int width = WIDTH_COUNT - 1; width >= 0; width--) {
         compiler->width = width;
         compiler->lexer = start;
@@ -296,17 +182,8 @@ static void assign_temporary(struct parser *parser, const struct token *name, co
         values[width] = parse_assigned(parser, name, sign, compound);
         values[width] = compiler->lexer.failed ? no_value() : values[width];
     }
-    if (compiler->lexer.failed)
-        return;
-    struct symbol *symbol = find_symbol(parser, name);
-    if (!symbol && parser->temporary_count++ == MAX_TEMPORARIES) {
-        REFUSE(parser, name, "a program may have at most %d temporaries", MAX_TEMPORARIES);
-        return;
-    }
-    if (!symbol)
-        symbol = add_symbol(parser, *name, TEMPORARY, 0);
-    symbol->is_assigned = true;
-    memcpy(symbol->values, values, sizeof values);
+    if (!compiler->lexer.failed)
+        set_temporary(&parser->scope, name, values);
 }
 
 /* The operator in a token such as +=, or NULL. */
@@ -314,7 +191,7 @@ static const struct binary_operator *compound_operator(struct token token) {
     if (token.kind != TOKEN_SYMBOL || token.text[--token.length] != '=')
         return NULL;
     const struct binary_operator *binary = binary_operator_of(&token);
-    return binary && binary->form == ARITHMETIC ? binary : NULL;
+    return binary && binary->kind == ARITHMETIC ? binary : NULL;
 }
 
 static void parse_statement(struct parser *parser) {
@@ -327,7 +204,7 @@ static void parse_statement(struct parser *parser) {
         lexer_take(lexer);
     else
         expect(parser, "=", "'='");
-    struct symbol *target = find_symbol(parser, &name);
+    struct symbol *target = find_symbol(&parser->scope, &name);
     if (!target || target->kind == TEMPORARY)
         assign_temporary(parser, &name, &sign, compound);
     else if (target->kind == OPERAND)
@@ -339,46 +216,10 @@ static void parse_statement(struct parser *parser) {
         expect(parser, ";", "an operator or ';'");
 }
 
-static void check_names_used(struct parser *parser) {
-    struct token end = parser->compiler.lexer.token;
-    bool writes = false;
-    for (int i = parser->symbol_count - 1; i >= 0; i--) {
-        const struct symbol *symbol = &parser->symbols[i];
-        writes |= symbol->kind == OPERAND && symbol->is_assigned;
-        if (symbol->kind == TEMPORARY && !symbol->is_read)
-            REFUSE(parser, &symbol->name, "'%.*s' is not an operand, and as a temporary it is never read",
-                   SPELLING(&symbol->name));
-        else if (!symbol->is_read && !symbol->is_assigned)
-            REFUSE(parser, &end, "the %s '%.*s' is given but never used", kind_names[symbol->kind],
-                   SPELLING(&symbol->name));
-    }
-    if (!writes)
-        REFUSE(parser, &end, "the program writes no operand");
-    if (parser->source->acc != JM_TYPE_NONE && !parser->acc_is_read)
-        REFUSE(parser, &end, "a product's program must use acc");
-}
-
-static void build_stores(struct parser *parser) {
-    struct builder *builder = &parser->compiler.builder;
-    for (int i = 0; i < parser->symbol_count; i++) {
-        const struct symbol *symbol = &parser->symbols[i];
-        if (symbol->kind != OPERAND || !symbol->is_assigned)
-            continue;
-        struct ir_node store = {.op = IR_STORE, .index = symbol->index, .arguments = {symbol->stored}};
-        store.type = builder->nodes[symbol->stored].type;
-        store.value.u32 = symbol->values[0].element;
-        build(builder, store);
-    }
-}
-
-static jm_status parse_program(struct parser *parser, struct ir_program **program, struct failure *failure) {
-    const struct expr_source *source = parser->source;
-    for (int i = 0; i < source->operand_count; i++)
-        if (declare(parser, source->operands[i].name, OPERAND, i, failure))
-            return JM_ERROR_INVALID;
-    for (int i = 0; i < source->scalar_count; i++)
-        if (declare(parser, source->scalars[i].name, SCALAR, i, failure))
-            return JM_ERROR_INVALID;
+static jm_status parse_program(struct parser *parser, const struct expr_source *source,
+                               struct ir_program **program, struct failure *failure) {
+    if (scope_start(&parser->scope, &parser->compiler, source, failure))
+        return JM_ERROR_INVALID;
     struct lexer *lexer = &parser->compiler.lexer;
     struct builder *builder = &parser->compiler.builder;
     builder_start(builder);
@@ -388,8 +229,8 @@ static jm_status parse_program(struct parser *parser, struct ir_program **progra
     while (lexer->token.kind != TOKEN_END)
         if (!lexer_accept(lexer, ";"))
             parse_statement(parser);
-    check_names_used(parser);
-    build_stores(parser);
+    check_names_used(&parser->scope);
+    build_stores(&parser->scope);
     /* An overflow comes first, since the errors that follow from it would mislead. */
     return lexer->failed && !builder->overflowed ? JM_ERROR_INVALID
                                                  : builder_finish(builder, program, failure);
@@ -406,10 +247,8 @@ jm_status expr_compile(const struct expr_source *source, struct ir_program **pro
     struct parser *parser = malloc(sizeof *parser); /* not cleared: a short program touches little of it */
     if (!parser)
         return FAIL_NO_MEMORY(failure);
-    parser->source = source;
-    parser->depth = parser->symbol_count = parser->temporary_count = parser->compiler.recasts_cleared = 0;
-    parser->acc_is_read = false;
-    jm_status status = parse_program(parser, program, failure);
+    parser->depth = parser->compiler.recasts_cleared = 0;
+    jm_status status = parse_program(parser, source, program, failure);
     free(parser);
     return status;
 }

@@ -1,7 +1,7 @@
 /* From a caller's numbers to the values that nodes hold. */
 #include <math.h>
 
-#include "kernels/expr/builder.h"
+#include "kernels/expr/ir.h"
 
 /* A long double holds every 64-bit integer. */
 static long double exact_real(const jm_number *number) {

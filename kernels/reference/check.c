@@ -4,25 +4,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "kernels/expr/expr.h"
+#include "kernels/reference/compile.h"
 #include "kernels/reference/elements.h"
 #include "kernels/reference/evaluate.h"
 #include "kernels/reference/sums.h"
+#include "proto/arithmetic.h"
 
-enum {
-    MAX_TENSORS = JM_MAX_OPERANDS + 2,
-    NODE_EFFORT = 50 /* a node takes about as long as this many multiply-adds */
-};
-
-/* The job's program, whose operands are numbered as its tensors are. */
-struct compiled {
-    struct ir_program *program;
-    jm_number scalars[JM_MAX_SCALARS];
-    int a, b;
-    bool reads_factors;
-};
+enum { NODE_EFFORT = 50 }; /* a node takes about as long as this many multiply-adds */
 
 struct checker {
     const struct check_job *job;
@@ -37,115 +26,24 @@ struct checker {
     struct failure *failure;
 };
 
-/* Dimensions are counted from the last: 0 is the columns. Those that a tensor lacks have size 1. */
-static int64_t size_of(const struct check_tensor *tensor, uint32_t dimension) {
-    return dimension < tensor->rank ? tensor->sizes[tensor->rank - 1 - dimension] : 1;
-}
-
 static int64_t stride_of(const struct check_tensor *tensor, uint32_t dimension) {
-    return size_of(tensor, dimension) == 1 ? 0 : tensor->strides[tensor->rank - 1 - dimension];
-}
-
-static int find_tensor(const struct check_job *job, const char *name) {
-    for (int i = 0; i < job->tensor_count; i++)
-        if (strcmp(job->tensors[i].name, name) == 0)
-            return i;
-    return -1;
-}
-
-static jm_number scalar_or(const struct check_job *job, const char *name, int otherwise) {
-    for (int i = 0; i < job->scalar_count; i++)
-        if (strcmp(job->scalars[i].name, name) == 0)
-            return job->scalars[i].value;
-    return (jm_number){.kind = JM_INTEGER, .as.integer = otherwise};
-}
-
-static bool is_zero(jm_number number) {
-    return number_real(&number) == 0 && number_imag(&number) == 0;
-}
-
-static void use_default_program(const struct check_job *job, struct compiled *compiled,
-                                struct expr_source *source, struct expr_operand *operands,
-                                struct expr_scalar *scalars) {
-    int c = find_tensor(job, "c");
-    compiled->scalars[0] = scalar_or(job, "alpha", 1);
-    compiled->scalars[1] = scalar_or(job, "beta", c >= 0);
-    scalars[0].name = "alpha";
-    scalars[1].name = "beta";
-    bool adds = !is_zero(compiled->scalars[1]);
-    if (c >= 0 && !adds)
-        operands[c].name = NULL;
-    source->text = adds ? "d = alpha*acc + beta*c" : "d = alpha*acc";
-    source->scalar_count = adds ? 2 : 1;
-    compiled->reads_factors &= !is_zero(compiled->scalars[0]);
-    if (compiled->reads_factors)
-        return;
-    /* As in BLAS, the first term is left out altogether: alpha times zero could be -0, or NaN. */
-    source->text = adds ? "d = beta*c" : "d = 0";
-    source->acc = JM_TYPE_NONE;
-    source->scalar_count = adds;
-    scalars[0].name = "beta";
-    compiled->scalars[0] = compiled->scalars[1];
-}
-
-static jm_status compile(const struct check_job *job, struct compiled *compiled, struct failure *failure) {
-    if (job->tensor_count > MAX_TENSORS || job->scalar_count > JM_MAX_SCALARS ||
-        !(job->program || job->is_product))
-        return FAIL(failure, JM_ERROR_INVALID, "the job has no program, or too many operands or scalars");
-    struct expr_operand operands[MAX_TENSORS];
-    struct expr_scalar scalars[JM_MAX_SCALARS] = {0};
-    struct expr_source source = {job->program, operands,          job->tensor_count,
-                                 scalars,      job->scalar_count, .acc = JM_TYPE_NONE};
-    *compiled = (struct compiled){.a = find_tensor(job, "a"), .b = find_tensor(job, "b")};
-    for (int i = 0; i < job->tensor_count; i++)
-        operands[i] = (struct expr_operand){job->tensors[i].name, job->tensors[i].type};
-    for (int i = 0; i < job->scalar_count; i++) {
-        scalars[i].name = job->scalars[i].name;
-        compiled->scalars[i] = job->scalars[i].value;
-    }
-    if (job->is_product) {
-        if (compiled->a >= 0 && compiled->b >= 0)
-            source.acc = type_of_sum(job->tensors[compiled->a].type, job->tensors[compiled->b].type);
-        if (source.acc == JM_TYPE_NONE)
-            return FAIL(failure, JM_ERROR_INVALID, "the product lacks an a and a b that can be multiplied");
-        source.acc_may_wrap = sum_may_wrap(job->tensors[compiled->a].type, job->tensors[compiled->b].type,
-                                           size_of(&job->tensors[compiled->a], 0));
-        operands[compiled->a].name = operands[compiled->b].name = NULL;
-        compiled->reads_factors = size_of(&job->tensors[compiled->a], 0) > 0;
-    }
-    if (!job->program)
-        use_default_program(job, compiled, &source, operands, scalars);
-    for (int i = 0; i < source.scalar_count; i++)
-        scalars[i].class = number_class_of(&compiled->scalars[i]);
-    return expr_compile(&source, &compiled->program, failure);
+    return check_size(tensor, dimension) == 1 ? 0 : tensor->strides[tensor->rank - 1 - dimension];
 }
 
 static uint32_t tensors_read(const struct compiled *compiled) {
     return compiled->program->read | (compiled->reads_factors ? 1U << compiled->a | 1U << compiled->b : 0);
 }
 
-jm_status check_uses(const struct check_job *job, uint32_t *read, uint32_t *written,
-                     struct failure *failure) {
-    struct compiled compiled;
-    jm_status status = compile(job, &compiled, failure);
-    if (status != JM_OK)
-        return status;
-    *read = tensors_read(&compiled);
-    *written = compiled.program->written;
-    free(compiled.program);
-    return JM_OK;
-}
-
 static void enter_batch(struct checker *checker, int64_t batch) {
     checker->batch = batch;
     for (int i = 0; i < checker->job->tensor_count; i++) {
         const struct check_tensor *tensor = &checker->job->tensors[i];
-        int packed_rows = size_of(tensor, 1) == 1 ? 1 : packing_rows(tensor->packing, tensor->type);
+        int packed_rows = check_size(tensor, 1) == 1 ? 1 : packing_rows(tensor->packing, tensor->type);
         struct matrix matrix = {tensor->type, packed_rows, 0, stride_of(tensor, 1), stride_of(tensor, 0)};
         int64_t rest = batch;
         for (uint32_t dimension = 2; dimension < checker->output->rank; dimension++) {
-            matrix.start += rest % size_of(checker->output, dimension) * stride_of(tensor, dimension);
-            rest /= size_of(checker->output, dimension);
+            matrix.start += rest % check_size(checker->output, dimension) * stride_of(tensor, dimension);
+            rest /= check_size(checker->output, dimension);
         }
         checker->matrices[i] = matrix;
     }
@@ -202,14 +100,14 @@ static int check_store(struct checker *checker, const struct ir_node *store, int
         if (exact.low == -INFINITY && exact.high == INFINITY)
             verdict |= UNDECIDED;
         if (range_holds(allowed, found)) {
-            share = share < 1 ? share : 1;
+            share = MIN(share, 1);
         } else {
             if (checker->result.wrong == 0)
                 describe_wrong(checker, store, row, col, half, found, allowed);
             verdict |= WRONG;
             share = share > 1 ? share : INFINITY;
         }
-        checker->result.worst = share > checker->result.worst ? share : checker->result.worst;
+        checker->result.worst = MAX(share, checker->result.worst);
     }
     return verdict;
 }
@@ -265,7 +163,7 @@ static void check_position(struct checker *checker, int64_t row, int64_t col, co
 }
 
 static int64_t depth_of(const struct checker *checker) {
-    return checker->compiled.reads_factors ? size_of(&checker->job->tensors[checker->compiled.a], 0) : 0;
+    return checker->compiled.reads_factors ? check_size(&checker->job->tensors[checker->compiled.a], 0) : 0;
 }
 
 static void check_block(struct checker *checker, const struct lines *rows, const struct lines *cols) {
@@ -283,7 +181,7 @@ static void check_block(struct checker *checker, const struct lines *rows, const
             check_position(checker, rows->indices[i], cols->indices[j], &checker->sums[i][j]);
 }
 
-/* Cuts `size` indices into `count` bands, and takes one from each: the two ends, and any in between. */
+/* Divides `size` indices into `count` bands, and takes one from each: the two ends, and any in between. */
 static struct lines pick_lines(int64_t first, int64_t count, int64_t size, uint64_t seed) {
     struct lines lines = {0};
     for (int64_t band = first; band < count && lines.count < BLOCK; band++) {
@@ -324,9 +222,9 @@ static jm_status check_compiled(struct checker *checker) {
     const struct check_job *job = checker->job;
     uint32_t read = tensors_read(&checker->compiled), written = checker->compiled.program->written;
     checker->output = &job->tensors[__builtin_ctz(written)];
-    uint64_t batches = 1, m = size_of(checker->output, 1), n = size_of(checker->output, 0);
+    uint64_t batches = 1, m = check_size(checker->output, 1), n = check_size(checker->output, 0);
     for (uint32_t dimension = 2; dimension < checker->output->rank; dimension++)
-        batches *= size_of(checker->output, dimension);
+        batches *= check_size(checker->output, dimension);
     checker->result.positions = batches * m * n;
     if (checker->result.positions == 0)
         return JM_OK;
@@ -347,7 +245,7 @@ static jm_status check_compiled(struct checker *checker) {
 
 jm_status check_job(const struct check_job *job, struct check_result *result, struct failure *failure) {
     struct checker checker = {.job = job, .failure = failure};
-    jm_status status = compile(job, &checker.compiled, failure);
+    jm_status status = compile_checked_job(job, &checker.compiled, failure);
     if (status == JM_OK) {
         status = check_compiled(&checker);
         free(checker.compiled.program);

@@ -40,8 +40,8 @@ static void copy_element(void *to, const void *from, int size) {
 static double decode(const struct format *format, uint32_t bits) {
     uint32_t code = bits & (format->sign - 1), unit = 1U << format->fraction_bits;
     int exponent = code < unit ? 1 : (int)(code >> format->fraction_bits);
-    union word step = {(uint64_t)(exponent - format->bias - format->fraction_bits + 1023) << 52};
-    double size = (code - (exponent - 1) * unit) * step.f64;
+    union word spacing = {(uint64_t)(exponent - format->bias - format->fraction_bits + 1023) << 52};
+    double size = (code - (exponent - 1) * unit) * spacing.f64;
     if (code > format->largest)
         size = code == format->overflow ? INFINITY : NAN;
     return copysign(size, bits & format->sign ? -1 : 1);
@@ -57,8 +57,8 @@ static uint32_t encode(const struct format *format, double value) {
     if (shift > 53)
         return sign;
     uint64_t digits = (size.u64 & ((UINT64_C(1) << 52) - 1)) | UINT64_C(1) << 52;
-    uint64_t steps = (digits + (UINT64_C(1) << (shift - 1)) - 1 + (digits >> shift & 1)) >> shift;
-    uint64_t code = ((uint64_t)(exponent < 1 ? 0 : exponent - 1) << format->fraction_bits) + steps;
+    uint64_t rounded = (digits + (UINT64_C(1) << (shift - 1)) - 1 + (digits >> shift & 1)) >> shift;
+    uint64_t code = ((uint64_t)(exponent < 1 ? 0 : exponent - 1) << format->fraction_bits) + rounded;
     return sign | (code > format->largest ? format->overflow : (uint32_t)code);
 }
 

@@ -1,4 +1,4 @@
-/* The values that a correct device may hold at one step of a program. */
+/* The values that a correct device may hold at one node of a program. */
 #ifndef JM_KERNELS_REFERENCE_RANGE_H
 #define JM_KERNELS_REFERENCE_RANGE_H
 

@@ -38,8 +38,8 @@ static long double round_to_tf32(long double x) {
     int exponent = 0;
     x = (float)x;
     frexpl(x, &exponent);
-    long double step = ldexpl(1, (exponent < -125 ? -125 : exponent) - 11);
-    return isfinite(x) ? (float)(rintl(x / step) * step) : x;
+    long double spacing = ldexpl(1, (exponent < -125 ? -125 : exponent) - 11);
+    return isfinite(x) ? (float)(rintl(x / spacing) * spacing) : x;
 }
 
 /* glibc's powl(-inf, -2^63) is infinite, and its lgammal writes a global. */

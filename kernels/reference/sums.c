@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "kernels/reference/elements.h"
+#include "proto/arithmetic.h"
 
 enum {
     DEPTH = 256, /* elements of each line that are read at a time */
@@ -63,13 +64,13 @@ static void read_line(struct line *line, const struct factor *factor, bool is_ro
 static void add_terms(struct tally *tally, const double *x, const double *y, int count) {
     struct tally local = *tally;
     for (int i = 0; i < count;) {
-        for (int end = i + RUN < count ? i + RUN : count; i < end; i++) {
+        for (int end = MIN(i + RUN, count); i < end; i++) {
             long double term = (long double)x[i] * y[i];
             local.sum += term;
             local.magnitude += fabsl(term);
         }
-        local.lowest = local.sum < local.lowest ? local.sum : local.lowest;
-        local.highest = local.sum > local.highest ? local.sum : local.highest;
+        local.lowest = MIN(local.sum, local.lowest);
+        local.highest = MAX(local.sum, local.highest);
     }
     *tally = local;
 }
@@ -168,7 +169,7 @@ void sum_block(struct sum_space *space, const struct product *product, const str
         }
     int64_t first = 0;
     do {
-        int count = product->k - first < DEPTH ? (int)(product->k - first) : DEPTH;
+        int count = (int)MIN(product->k - first, DEPTH);
         for (int i = 0; i < rows->count; i++)
             read_line(&space->rows[i], &product->a, true, rows->indices[i], first, count);
         for (int j = 0; j < cols->count; j++) {

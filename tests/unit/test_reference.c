@@ -180,10 +180,6 @@ static void terms_times_zero_are_not_read(__attribute__((unused)) void **state) 
     assert_false(passes(&product.job));
     memcpy(product.c, product.d, sizeof product.c);
     assert_true(passes(&product.job));
-    uint32_t read = 0, written = 0;
-    assert_int_equal(check_uses(&product.job, &read, &written, &failure), JM_OK);
-    assert_int_equal(read, 1 << 3);
-    assert_int_equal(written, 1 << 2);
 
     /* With K = 0, alpha leaves no trace either. */
     scalar.value = real(INFINITY);

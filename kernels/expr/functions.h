@@ -1,0 +1,15 @@
+/* The built-in functions and the casts. */
+#ifndef JM_KERNELS_EXPR_FUNCTIONS_H
+#define JM_KERNELS_EXPR_FUNCTIONS_H
+
+#include "kernels/expr/values.h"
+
+enum { MAX_ARGUMENTS = 3 };
+
+bool is_function(const struct token *name);
+jm_type cast_named(const struct token *name); /* JM_TYPE_NONE if it names no cast */
+
+/* Calls the function, or the cast, that the subject names. */
+struct value call_function(struct compiler *compiler, const struct value *arguments, int count);
+
+#endif

@@ -1,0 +1,42 @@
+/* The names in a program: its operands, scalars and temporaries, and those that are built in. */
+#ifndef JM_KERNELS_EXPR_SCOPE_H
+#define JM_KERNELS_EXPR_SCOPE_H
+
+#include "kernels/expr/expr.h"
+#include "kernels/expr/values.h"
+
+enum { MAX_TEMPORARIES = 256, MAX_GIVEN_OPERANDS = JM_MAX_OPERANDS + 2 };
+
+enum symbol_kind { OPERAND, SCALAR, TEMPORARY };
+static const char *const symbol_kinds[] = {"operand", "scalar", "temporary"};
+
+struct symbol {
+    struct token name;
+    enum symbol_kind kind;
+    int index; /* among the operands or the scalars */
+    bool is_read, is_assigned;
+    struct value values[WIDTH_COUNT]; /* the latest assigned, as each width reads it */
+    node_id stored;                   /* for an operand, that value before it is rounded */
+};
+
+struct scope {
+    struct compiler *compiler;
+    const struct expr_source *source;
+    int symbol_count, temporary_count;
+    bool acc_is_read;
+    struct symbol symbols[MAX_GIVEN_OPERANDS + JM_MAX_SCALARS + MAX_TEMPORARIES];
+};
+
+/* Declares the source's names. */
+jm_status scope_start(struct scope *scope, struct compiler *compiler, const struct expr_source *source,
+                      struct failure *failure);
+
+struct symbol *find_symbol(struct scope *scope, const struct token *name); /* NULL if there is none */
+struct value read_name(struct scope *scope, const struct token *name);
+void set_temporary(struct scope *scope, const struct token *name, const struct value values[WIDTH_COUNT]);
+
+/* After the last statement. */
+void check_names_used(struct scope *scope);
+void build_stores(struct scope *scope);
+
+#endif

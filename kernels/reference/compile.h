@@ -1,0 +1,24 @@
+/* Compiles the program of a job that is to be checked. The default program is spelled out here again, so that
+ * a mistake in the daemon's shows. */
+#ifndef JM_KERNELS_REFERENCE_COMPILE_H
+#define JM_KERNELS_REFERENCE_COMPILE_H
+
+#include "kernels/expr/ir.h"
+#include "kernels/reference/job.h"
+#include "proto/failure.h"
+
+enum { MAX_TENSORS = JM_MAX_OPERANDS + 2 };
+
+/* The job's program, whose operands are numbered as its tensors are. */
+struct compiled {
+    struct ir_program *program;
+    jm_number scalars[JM_MAX_SCALARS];
+    int a, b;
+    bool reads_factors;
+};
+
+/* Release the program with free(). */
+jm_status compile_checked_job(const struct check_job *job, struct compiled *compiled,
+                              struct failure *failure);
+
+#endif
