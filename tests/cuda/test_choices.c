@@ -153,7 +153,7 @@ static void only_odd_sizes_are_read_element_by_element(void **state) {
     assert_string_equal(pick_on(&L4, &aligned).kernel, "cuda_mma");
 }
 
-static void f32_avoids_f64_units_that_are_cut(void **state) {
+static void f32_avoids_f64_units_that_are_reduced(void **state) {
     (void)state;
     assert_string_equal(pick_cube(&H100, JM_F32).kernel, "cuda_dmma");
     for (int i = 0; i < 2; i++) {
@@ -229,7 +229,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_paired_shapes_take_pairs),
                                        cmocka_unit_test(no_estimate_outruns_the_memory),
                                        cmocka_unit_test(only_odd_sizes_are_read_element_by_element),
-                                       cmocka_unit_test(f32_avoids_f64_units_that_are_cut),
+                                       cmocka_unit_test(f32_avoids_f64_units_that_are_reduced),
                                        cmocka_unit_test(estimates_follow_the_rates),
                                        cmocka_unit_test(a_slow_link_is_priced),
                                        cmocka_unit_test(no_choice_depends_on_the_link),

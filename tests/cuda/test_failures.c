@@ -13,7 +13,7 @@
 
 #define UNTOUCHED (-1.0)
 
-enum { LEAST_CALLS = 10 }; /* more than one piece makes */
+enum { LEAST_CALLS = 10 }; /* more than one slice makes */
 
 static atomic_int *countdown;
 
@@ -65,7 +65,7 @@ static void fail_product(int64_t m, int64_t n, int64_t k) {
         (double)k);
 }
 
-static void with_a_tile_that_pieces_share(void **state) {
+static void with_a_copy_that_slices_share(void **state) {
     (void)state;
     fail_product(1100, 900, 1);
 }
@@ -76,7 +76,7 @@ static void with_sums_carried_along_k(void **state) {
 }
 
 int main(int argc, char **argv) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test_setup(with_a_tile_that_pieces_share, map_countdown),
+    const struct CMUnitTest tests[] = {cmocka_unit_test_setup(with_a_copy_that_slices_share, map_countdown),
                                        cmocka_unit_test_setup(with_sums_carried_along_k, map_countdown)};
     return RUN_ON_GPU(tests, argc, argv);
 }

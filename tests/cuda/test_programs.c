@@ -1,8 +1,8 @@
-/* Generated programs and large products, in jobs that are cut, streamed or transposed. Needs a GPU. */
+/* Generated programs and large products, in jobs that are sliced, streamed or transposed. Needs a GPU. */
 #include "tests/cuda/paired_shapes.h"
 #include "tests/cuda/trial.h"
 
-static void pieces_know_their_coordinates(void **state) {
+static void slices_know_their_coordinates(void **state) {
     (void)state;
     for (enum layout layout = BY_ROWS; layout <= BY_COLS; layout++) {
         struct trial trial = {1300,
@@ -28,7 +28,7 @@ static void the_program_sees_the_whole_sum_once(void **state) {
         &(struct trial){70, 130, 150001, .type = JM_F64, .on_host = 15, .program = "d += abs(acc) * c"});
 }
 
-static void tensor_kernels_take_streamed_pieces(void **state) {
+static void tensor_kernels_take_streamed_slices(void **state) {
     (void)state;
     static const jm_type types[] = {JM_BF16, JM_F64, JM_E4M3, JM_C64};
     for (int i = 0; i < 4; i++)
@@ -99,9 +99,9 @@ static void operands_may_exceed_the_free_memory(void **state) {
 }
 
 int main(int argc, char **argv) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(pieces_know_their_coordinates),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(slices_know_their_coordinates),
                                        cmocka_unit_test(the_program_sees_the_whole_sum_once),
-                                       cmocka_unit_test(tensor_kernels_take_streamed_pieces),
+                                       cmocka_unit_test(tensor_kernels_take_streamed_slices),
                                        cmocka_unit_test(pairs_of_tiles_overhang_the_edges),
                                        cmocka_unit_test(a_program_reads_aligned_operands_up_to_their_edges),
                                        cmocka_unit_test(beta_times_c_wraps_in_the_type_of_c),

@@ -75,7 +75,7 @@ static void uploads_ragged_packed_batches(void **state) {
                                   .program = "d = c"});
 }
 
-/* Long enough for several pieces, and for lines that cross from one pinned section into the next. */
+/* Long enough for several slices, and for lines that cross from one pinned section into the next. */
 static void streams_large_copies(void **state) {
     (void)state;
     for (enum layout layout = 0; layout < LAYOUT_COUNT; layout++)

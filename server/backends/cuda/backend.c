@@ -162,7 +162,7 @@ static jm_status find_functions(struct plan *plan, bool may_block, struct failur
         const struct entry *entry = &plan->choice.entries[i];
         struct compilation compilation = {entry, entry->fused ? plan->generated.text : NULL,
                                           whole->operand_count, device.gpu.arch};
-        status = module_acquire(&compilation, may_block, &plan->modules[i], &plan->functions[i], failure);
+        status = find_function(&compilation, may_block, &plan->modules[i], &plan->functions[i], failure);
     }
     free(plan->generated.text);
     plan->generated.text = NULL;
@@ -235,7 +235,7 @@ static void retire(struct task *task) {
 
 static uint64_t rest(void) {
     uint64_t gathered = gather_rest(), direct = gathered ? direct_rest() : 0;
-    return gathered < direct ? gathered : direct;
+    return MIN(gathered, direct);
 }
 
 const struct backend backend = {

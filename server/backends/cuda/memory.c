@@ -42,9 +42,8 @@ jm_status memory_allocate_zeroed(uint64_t size, const char *purpose, char **addr
     for (uint64_t done = 0; done < size && !result; done += ZEROING_BYTES) {
         device_await_resume();
         device_contend(1);
-        result =
-            cudaMemsetAsync(*address + done, 0, size - done < ZEROING_BYTES ? size - done : ZEROING_BYTES,
-                            device.streams[STREAM_MEMORY]);
+        result = cudaMemsetAsync(*address + done, 0, MIN(size - done, ZEROING_BYTES),
+                                 device.streams[STREAM_MEMORY]);
         stream_drain(STREAM_MEMORY);
         device_contend(-1);
     }
@@ -132,8 +131,7 @@ bool memory_pin(struct memory *memory, const char *first, const char *end) {
             continue;
         char *start = memory->address + i * SECTION_BYTES;
         uint64_t left = memory->size - i * SECTION_BYTES;
-        uint64_t size =
-            left < SECTION_BYTES ? (left + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES : SECTION_BYTES;
+        uint64_t size = round_up((int64_t)MIN(left, SECTION_BYTES), PAGE_BYTES);
         /* Page faults are the slow part, and here they hold up nobody. */
         madvise(start, size, memory->read_only ? MADV_POPULATE_READ : MADV_POPULATE_WRITE);
         unsigned flags = cudaHostRegisterMapped | (memory->read_only ? cudaHostRegisterReadOnly : 0);

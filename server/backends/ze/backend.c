@@ -63,11 +63,11 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
     struct xe_variant variant;
     if (!status && (problem->is_product || !(is_interpreted || prepared->plan.is_transfer))) {
         xe_kernel_variant(&device.gpu, prepared->plan.family, problem, &variant);
-        status = module_acquire(&variant, may_block, &prepared->kernel, failure);
+        status = module_for_variant(&variant, may_block, &prepared->kernel, failure);
     }
     if (!status && is_interpreted) {
         xe_interpreter_variant(&device.gpu, problem, &variant);
-        status = module_acquire(&variant, may_block, &prepared->interpreter, failure);
+        status = module_for_variant(&variant, may_block, &prepared->interpreter, failure);
     }
     if (status)
         forget(prepared);

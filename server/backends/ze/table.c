@@ -47,7 +47,7 @@ static bool driver_builds_block_io(void) {
     struct module *module = NULL;
     struct failure ignored;
     xe_built_in_variant(&device.gpu, XE_XMX_BLOCK, JM_F32, &variant);
-    jm_status status = module_acquire(&variant, true, &module, &ignored);
+    jm_status status = module_for_variant(&variant, true, &module, &ignored);
     module_release(module);
     return status == JM_OK;
 }

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "kernels/cuda/host/embedded.h"
+#include "proto/arithmetic.h"
 #include "proto/hash.h"
 #include "server/backends/cuda/jit/cache.h"
 
@@ -38,12 +39,12 @@ int oldest_toolkit(void) {
     int major = 0, minor = 0;
     nvrtcVersion(&major, &minor);
     int version = major * 1000 + minor * 10;
-    return version < CUDA_VERSION ? version : CUDA_VERSION;
+    return MIN(version, CUDA_VERSION);
 }
 
 static void write_main(const struct compilation *compilation, char text[MAIN_TEXT]) {
     const struct entry *entry = compilation->entry;
-    int views = compilation->operand_count > BUILT_IN_VIEWS ? compilation->operand_count : BUILT_IN_VIEWS;
+    int views = MAX(compilation->operand_count, BUILT_IN_VIEWS);
     int length =
         compilation->program ? sprintf(text, "#define GENERATED_PROGRAM\n#define JOB_VIEWS %d\n", views) : 0;
     snprintf(text + length, MAIN_TEXT - length, "#include \"kernels/cuda/device/%s.cu\"\nENTRY(%s%s%s)\n",

@@ -2,7 +2,6 @@
 
 #include <elf.h>
 #include <malloc.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,22 +12,8 @@
 
 enum { MOST_IMAGES = 32, MOST_IDLE_MODULES = 256 };
 
-struct module {
-    struct module *next;
-    char *key;
-    int users;
-    size_t bytes;
-    bool is_loading; /* by some helper, for which the others wait */
-    CUmodule handle;
-    CUfunction function;
-};
-
 static CUmodule built_in[MOST_IMAGES]; /* NULL where an image does not suit this GPU */
 static struct cache cache = {.most_bytes = 256 * MIB};
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t loaded = PTHREAD_COND_INITIALIZER;
-static struct module *modules; /* the latest used first */
 
 void modules_open(const char *cache_folder) {
     cache.folder = cache_folder;
@@ -43,18 +28,12 @@ void modules_open(const char *cache_folder) {
     }
 }
 
-static void destroy(struct module *module) {
-    if (module->handle)
-        driver.cuModuleUnload(module->handle);
-    free(module->key);
-    free(module);
+static void unload(struct module *module) {
+    driver.cuModuleUnload(module->handle);
 }
 
 void modules_close(void) {
-    for (struct module *next; modules; modules = next) {
-        next = modules->next;
-        destroy(modules);
-    }
+    modules_trim(0, unload);
 }
 
 static CUresult get_function(CUmodule handle, const struct entry *entry, CUfunction *function) {
@@ -70,33 +49,6 @@ static bool find_built_in(const struct entry *entry, CUfunction *function) {
         if (built_in[i] && strcmp(embedded_images[i].name, entry->file) == 0)
             return get_function(built_in[i], entry, function) == CUDA_SUCCESS;
     return false;
-}
-
-/* With the lock held. Takes the key's module out of the list, if it is there. */
-static struct module *take(const char *key) {
-    for (struct module **link = &modules; *link; link = &(*link)->next) {
-        struct module *module = *link;
-        if (strcmp(module->key, key) == 0) {
-            *link = module->next;
-            return module;
-        }
-    }
-    return NULL;
-}
-
-/* Takes out the module that has been idle longest, if too many are. */
-static struct module *take_surplus(void) {
-    pthread_mutex_lock(&lock);
-    int idle = 0;
-    struct module *oldest = NULL;
-    for (struct module *module = modules; module; module = module->next)
-        if (module->users == 0) {
-            idle++;
-            oldest = module;
-        }
-    oldest = idle > MOST_IDLE_MODULES ? take(oldest->key) : NULL;
-    pthread_mutex_unlock(&lock);
-    return oldest;
 }
 
 /* Replaces PTX by machine code. The driver would otherwise compile it as it loads, while all launches wait.
@@ -117,7 +69,8 @@ static cudaError_t assemble(char **image, size_t *size) {
     return result || *image ? from_driver(result) : cudaErrorMemoryAllocation;
 }
 
-static jm_status load(const struct compilation *compilation, struct module *module, struct failure *failure) {
+static jm_status load(const void *source, struct module *module, struct failure *failure) {
+    const struct compilation *compilation = source;
     device_enter();
     char *image = cache_find(&cache, module->key);
     if (!image) {
@@ -132,88 +85,33 @@ static jm_status load(const struct compilation *compilation, struct module *modu
         cache_keep(&cache, module->key, image, size);
     }
     device_pause();
-    for (struct module *surplus; (surplus = take_surplus());)
-        destroy(surplus);
+    modules_trim(MOST_IDLE_MODULES, unload);
+    CUfunction function = NULL;
     CUmodule handle = NULL;
     CUresult result = driver.cuModuleLoadData(&handle, image);
-    if (!result && (result = get_function(handle, compilation->entry, &module->function)))
+    if (!result && (result = get_function(handle, compilation->entry, &function)))
         driver.cuModuleUnload(handle);
     device_resume();
-    module->bytes = strlen(module->key) + malloc_usable_size(image); /* the driver has a copy */
-    free(image);
-    if (!result)
+    if (!result) {
         module->handle = handle;
+        module->function = function;
+        module->bytes = malloc_usable_size(image); /* the driver has a copy */
+    }
+    free(image);
     return device_check(from_driver(result), "loading the compiled program", failure);
 }
 
-/* With the lock held. Returns the key's module, loaded or not, with one more user. Takes over the key. */
-static struct module *enlist(char *key) {
-    struct module *module = take(key);
-    if (module || !(module = calloc(1, sizeof *module)))
-        free(key);
-    else
-        module->key = key;
-    if (module) {
-        module->users++;
-        module->next = modules;
-        modules = module;
-    }
-    return module;
-}
-
-/* With the lock held, which it drops while it works. */
-static jm_status ensure_loaded(const struct compilation *compilation, struct module *module, bool may_block,
-                               struct failure *failure) {
-    while (module->is_loading && may_block)
-        pthread_cond_wait(&loaded, &lock);
-    if (!module->is_loading && module->handle)
-        return JM_OK;
-    if (!may_block)
-        return JM_PENDING;
-    module->is_loading = true;
-    pthread_mutex_unlock(&lock);
-    jm_status status = load(compilation, module, failure);
-    pthread_mutex_lock(&lock);
-    module->is_loading = false;
-    pthread_cond_broadcast(&loaded);
-    return status;
-}
-
-jm_status module_acquire(const struct compilation *compilation, bool may_block, struct module **acquired,
-                         CUfunction *function, struct failure *failure) {
-    *acquired = NULL;
+jm_status find_function(const struct compilation *compilation, bool may_block, struct module **module,
+                        CUfunction *function, struct failure *failure) {
+    *module = NULL;
     if (!compilation->program && find_built_in(compilation->entry, function))
         return JM_OK;
     char *key = compilation_key(compilation);
     if (!key)
         return FAIL_NO_MEMORY(failure);
-    pthread_mutex_lock(&lock);
-    struct module *module = enlist(key);
-    jm_status status =
-        module ? ensure_loaded(compilation, module, may_block, failure) : FAIL_NO_MEMORY(failure);
-    if (status == JM_OK) {
-        *acquired = module;
-        *function = module->function;
-    } else if (module) {
-        module->users--;
-    }
-    pthread_mutex_unlock(&lock);
+    jm_status status = module_acquire(key, strlen(key) + 1, load, compilation, may_block, module, failure);
+    free(key);
+    if (!status)
+        *function = (*module)->function;
     return status;
-}
-
-void module_release(struct module *module) {
-    if (!module)
-        return;
-    pthread_mutex_lock(&lock);
-    module->users--;
-    pthread_mutex_unlock(&lock);
-}
-
-size_t module_bytes(const struct module *module) {
-    if (!module)
-        return 0;
-    pthread_mutex_lock(&lock);
-    size_t share = module->bytes / module->users;
-    pthread_mutex_unlock(&lock);
-    return share;
 }

@@ -3,8 +3,7 @@
 #define JM_SERVER_BACKENDS_CUDA_JIT_MODULES_H
 
 #include "server/backends/cuda/jit/compiler.h"
-
-struct module;
+#include "server/backends/module_cache.h"
 
 /* Loads the built-in images that suit this GPU. */
 void modules_open(const char *cache_folder);
@@ -12,11 +11,7 @@ void modules_close(void);
 
 /* Returns JM_PENDING if that would be slow and may_block is false. Sets `module`, which keeps the function
  * loaded until module_release, or to NULL for one that is built in. */
-jm_status module_acquire(const struct compilation *compilation, bool may_block, struct module **module,
-                         CUfunction *function, struct failure *failure);
-void module_release(struct module *module);
-
-/* One user's share of the memory that the module holds. NULL is allowed. */
-size_t module_bytes(const struct module *module);
+jm_status find_function(const struct compilation *compilation, bool may_block, struct module **module,
+                        CUfunction *function, struct failure *failure);
 
 #endif

@@ -8,7 +8,7 @@
 
 jm_status bounce_open(struct failure *failure);
 
-/* Where the operand's element 0 lies there. `slot` is that of the plan's cut. */
+/* Where the operand's element 0 lies there. `slot` is that of the plan's slicing. */
 char *bounce_address(const struct task *task, int slot);
 
 /* These may block. The first copies a, b and c in, and the second d's elements out. */

@@ -83,8 +83,7 @@ struct stretch {
 
 static struct stretch oldest_stretch(void) {
     uint64_t launched = queued_at(direct.finished)->launched_ns;
-    struct stretch stretch = {direct.finished,
-                              launched > direct.last_finish_ns ? launched : direct.last_finish_ns, 0};
+    struct stretch stretch = {direct.finished, MAX(launched, direct.last_finish_ns), 0};
     do
         stretch.expected_ns += queued_at(stretch.end)->expected_ns;
     while (!queued_at(stretch.end++)->is_marked);

@@ -66,8 +66,8 @@ jm_status gather_open(struct failure *failure) {
     struct entry entry = {.file = "small", .name = "small_jobs", .shared_bytes = (int)gather.shared_bytes};
     struct module *module;
     struct small_launch *launch = &gather.launch;
-    if (module_acquire(&(struct compilation){&entry, .arch = gpu->arch}, true, &module, &gather.function,
-                       failure) ||
+    if (find_function(&(struct compilation){&entry, .arch = gpu->arch}, true, &module, &gather.function,
+                      failure) ||
         memory_allocate_zeroed(sizeof *launch->state, "small jobs", (char **)&launch->state, failure) ||
         memory_allocate_zeroed(ARENA_BYTES, "small jobs", &gather.arena, failure) ||
         device_check(cudaHostAlloc((void **)&launch->ring, sizeof *launch->ring, 0), "pinning memory",
@@ -258,7 +258,7 @@ void gather_flush(void) {
     if (contenders >= SMALL_STOP)
         return;
     uint64_t turn = contenders ? gather.queues * TURN_NS : 0;
-    launch->turn_ns = (uint32_t)(turn < LONGEST_TURN_NS ? turn : LONGEST_TURN_NS);
+    launch->turn_ns = (uint32_t)MIN(turn, LONGEST_TURN_NS);
     launch->number++;
     gather.generation = memory_generation();
     launch->submitted = (uint32_t)gather.submitted;

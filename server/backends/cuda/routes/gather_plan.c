@@ -73,7 +73,7 @@ static struct small_copy align_half(const struct problem *problem, int slot, str
                               .line_stride = *pitch,
                               .step = *step};
     *step = 1;
-    *pitch = (int32_t)divide_up(copy.length, 8) * 8;
+    *pitch = (int32_t)round_up(copy.length, 8);
     return copy;
 }
 
@@ -90,9 +90,8 @@ static void plan_copy(const struct problem *problem, int slot, struct small_plan
     }
     int64_t runs = copy->lines ? copy->lines * divide_up(copy->length + slack, 8) : 0;
     plan->copy_bytes[slot] = (uint32_t)(runs * 16);
-    int64_t tiles =
-        (runs + SMALL_COPY_RUNS - 1) / SMALL_COPY_RUNS + (slot ? plan->job.tile_ends[SMALL_COPY_A] : 0);
-    plan->job.tile_ends[slot] = (uint16_t)(tiles < UINT16_MAX ? tiles : UINT16_MAX);
+    int64_t tiles = divide_up(runs, SMALL_COPY_RUNS) + (slot ? plan->job.tile_ends[SMALL_COPY_A] : 0);
+    plan->job.tile_ends[slot] = (uint16_t)MIN(tiles, UINT16_MAX);
 }
 
 static void plan_download(const struct problem *problem, struct small_plan *plan) {
