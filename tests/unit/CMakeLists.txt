@@ -1,6 +1,7 @@
 jm_add_test(overlap SOURCES test_overlap.c LIBRARIES jm_validation)
 jm_add_test(scheduler SOURCES test_scheduler.c LIBRARIES jm_scheduler)
 jm_add_test(limits SOURCES test_limits.c LIBRARIES jm_limits)
+jm_add_test(slicer SOURCES test_slicer.c LIBRARIES jm_slicer)
 jm_add_test(ring SOURCES test_ring.c LIBRARIES Threads::Threads)
 set_tests_properties(ring scheduler PROPERTIES LABELS threads)
 add_dependencies(thread_tests test_ring test_scheduler)
