@@ -58,7 +58,7 @@ static jm_status create(const struct plan *plan, bool keeps, struct scratch **cr
     uint64_t copies = 0, bytes = bytes_needed(plan, keeps);
     for (int i = 0; i < slicing->whole.operand_count; i++)
         copies += copy_count(slicing, i, keeps);
-    struct scratch *scratch = calloc(1, sizeof *scratch + copies * sizeof(struct copy));
+    struct scratch *scratch = calloc(1, sizeof *scratch + copies * sizeof(struct staged_part));
     if (!scratch)
         return FAIL_NO_MEMORY(failure);
     jm_status status =
@@ -69,7 +69,7 @@ static jm_status create(const struct plan *plan, bool keeps, struct scratch **cr
     }
 
     char *next = align_workspace(scratch->block);
-    struct copy *copy = scratch->copies;
+    struct staged_part *copy = scratch->copies;
     for (int i = 0; i < slicing->whole.operand_count; i++) {
         scratch->operands[i].copies = copy;
         scratch->operands[i].count = copy_count(slicing, i, keeps);
@@ -98,14 +98,14 @@ void scratch_destroy(struct scratch *scratch) {
 bool scratch_find_copy(struct scratch *scratch, const struct slicing *slicing, int slot, int64_t index,
                        char **address) {
     struct slice slice = slice_at(slicing, index);
-    struct copy wanted = {.last_use = index + 1, .offset = slice_offset(slicing, &slice, slot)};
+    struct staged_part wanted = {.last_use = index + 1, .offset = slice_offset(slicing, &slice, slot)};
     for (int axis = 0; axis < AXIS_COUNT; axis++)
         if (varies_along(slicing, slot, axis))
             wanted.size[axis] = slice.size[axis];
 
-    struct copy *copies = scratch->operands[slot].copies, *chosen = copies;
+    struct staged_part *copies = scratch->operands[slot].copies, *chosen = copies;
     bool holds = false;
-    for (struct copy *copy = copies; copy < copies + scratch->operands[slot].count && !holds; copy++) {
+    for (struct staged_part *copy = copies; copy < copies + scratch->operands[slot].count && !holds; copy++) {
         holds = copy->offset == wanted.offset && memcmp(copy->size, wanted.size, sizeof wanted.size) == 0;
         if (holds || copy->last_use < chosen->last_use)
             chosen = copy;

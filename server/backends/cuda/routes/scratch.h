@@ -7,7 +7,7 @@
 /* Enough that the uploads for a row of slices run while the row before it is computed. */
 enum { SLICES_IN_FLIGHT = 8 };
 
-struct copy {
+struct staged_part {
     char *address;
     int64_t last_use; /* the slice's index, from 1 */
     int64_t offset;   /* with `size`, the part of the operand that it holds */
@@ -17,13 +17,13 @@ struct copy {
 struct scratch {
     char *block, *workspace, *carry;
     uint64_t bytes; /* of the block */
-    unsigned
-        depth; /* slices in flight; a copy is reused only when that many have started since its last use */
+    /* Slices in flight. A copy is reused only when that many have started since its last use. */
+    unsigned depth;
     struct {
-        struct copy *copies;
+        struct staged_part *copies;
         int64_t count;
     } operands[MAX_SLOTS];
-    struct copy copies[];
+    struct staged_part copies[];
 };
 
 uint64_t scratch_most_bytes(const struct plan *plan);
