@@ -46,11 +46,11 @@ void buffer_destroy(jm_buffer *buffer) {
     free(buffer);
 }
 
-static jm_status check_result_place(jm_buffer **place) {
+static jm_status check_call(jm_buffer **place, const jm_connection *connection, const char *handle_name) {
     if (!place)
         return REFUSE("there is no place to put the buffer");
     *place = NULL;
-    return JM_OK;
+    return connection_check(connection, handle_name);
 }
 
 static jm_status hand_over(jm_status status, jm_buffer *buffer, jm_buffer **place) {
@@ -153,9 +153,8 @@ static jm_status map_host(jm_buffer *buffer) {
 
 jm_status jm_buffer_host(jm_connection *connection, uint64_t size, jm_buffer **place) {
     jm_buffer *buffer;
-    jm_status status = check_result_place(place);
-    if (status || (status = connection_check(connection, "connection")) ||
-        (status = buffer_create(connection, size, &buffer)))
+    jm_status status = check_call(place, connection, "connection");
+    if (status || (status = buffer_create(connection, size, &buffer)))
         return status;
     if (!(status = memfd_make("jm-buffer", size, &buffer->memfd)))
         status = map_host(buffer);
@@ -164,9 +163,8 @@ jm_status jm_buffer_host(jm_connection *connection, uint64_t size, jm_buffer **p
 
 jm_status jm_buffer_device(jm_queue *queue, uint64_t size, jm_buffer **place) {
     jm_buffer *buffer;
-    jm_status status = check_result_place(place);
-    if (status || (status = CHECK_HANDLE(queue)) ||
-        (status = buffer_create(queue->connection, size, &buffer)))
+    jm_status status = check_call(place, queue ? queue->connection : NULL, "queue");
+    if (status || (status = buffer_create(queue->connection, size, &buffer)))
         return status;
     buffer->device = queue->device;
     return hand_over(ask_locked(buffer->device, queue, buffer, JM__REQUEST__BODY_ALLOCATE_BUFFER, -1), buffer,
@@ -228,8 +226,8 @@ static jm_status import_shared(jm_buffer *buffer, int descriptor) {
 
 jm_status jm_buffer_import(jm_connection *connection, int descriptor, jm_buffer **place) {
     jm_buffer *buffer;
-    jm_status status = check_result_place(place);
-    if (status || (status = connection_check(connection, "connection")))
+    jm_status status = check_call(place, connection, "connection");
+    if (status)
         return status;
     int seals = fcntl(descriptor, F_GET_SEALS);
     if (seals < 0 && fcntl(descriptor, F_GETPIPE_SZ) < 0)

@@ -2,7 +2,7 @@
  * contributors to intel/llvm (sycl/doc/extensions/experimental/sycl_ext_matrix, as in the fork lilohuang/llvm
  * at f3aadb6b). Block IO follows Khronos's SPV_INTEL_2d_block_io, the capability tables of
  * intel/compute-runtime, and cuTensorMapEncodeTiled in NVIDIA's CUDA 13.0. */
-#include "client/lib/catalogue.h"
+#include "client/lib/query.h"
 
 /* clang-format off */
 #define EXACTLY(m, n, k) {m, n, k, 0, 0, 0}
@@ -70,47 +70,44 @@ static const jm_combination mfma[] = {
     ROW(F64, F64, F64, EXACTLY(16, 16, 4)),
 };
 
-static const jm_block_io xe_blocks = {
-    .load = 1, .store = 1, .prefetch = 1,
-    .base_alignment = 64, .pitch_alignment = 16, .width_alignment = 4, .min_width = 64,
-    .max_pitch = UINT64_C(1) << 24,
-};
+#define NO_BLOCKS {0}
+#define XE_BLOCKS {.load = 1, .store = 1, .prefetch = 1, .base_alignment = 64, .pitch_alignment = 16, \
+                   .width_alignment = 4, .min_width = 64, .max_pitch = UINT64_C(1) << 24}
+#define TMA {.load = 1, .store = 1, .prefetch = 1, .base_alignment = 16, .pitch_alignment = 16, \
+             .width_alignment = 1, .min_width = 1, .max_pitch = (UINT64_C(1) << 40) - 16}
 
-static const jm_block_io tma = {
-    .load = 1, .store = 1, .prefetch = 1,
-    .base_alignment = 16, .pitch_alignment = 16, .width_alignment = 1, .min_width = 1,
-    .max_pitch = (UINT64_C(1) << 40) - 16,
-};
+#define FIRST(table, count) .combinations = (table), .combination_count = (count)
+#define ALL(table) FIRST(table, sizeof(table) / sizeof *(table))
+#define ARCH(title, its_engine, io, rows) \
+    {.name = #title, .arch = #title, .engine = #its_engine, rows, .block_io = io}
 
-#define ALL(table) (table), sizeof(table) / sizeof *(table)
-
-const struct architecture catalogue[] = {
-    {"intel_cpu_spr",     "amx",         NULL,       amx, SPR_ROWS},
-    {"intel_cpu_gnr",     "amx",         NULL,       amx, GNR_ROWS},
-    {"intel_cpu_dmr",     "amx",         NULL,       ALL(amx)},
-    {"intel_gpu_dg2_g10", "xmx",         NULL,       ALL(xmx_8_lanes)},
-    {"intel_gpu_dg2_g11", "xmx",         NULL,       ALL(xmx_8_lanes)},
-    {"intel_gpu_dg2_g12", "xmx",         NULL,       ALL(xmx_8_lanes)},
-    {"intel_gpu_arl_h",   "xmx",         NULL,       ALL(xmx_8_lanes)},
-    {"intel_gpu_pvc",     "xmx",         &xe_blocks, ALL(xmx_16_lanes)},
-    {"intel_gpu_bmg_g21", "xmx",         &xe_blocks, ALL(xmx_16_lanes)},
-    {"intel_gpu_bmg_g31", "xmx",         &xe_blocks, ALL(xmx_16_lanes)},
-    {"intel_gpu_lnl_m",   "xmx",         &xe_blocks, ALL(xmx_16_lanes)},
-    {"intel_gpu_ptl_h",   "xmx",         &xe_blocks, ALL(xmx_16_lanes)},
-    {"intel_gpu_ptl_u",   "xmx",         &xe_blocks, ALL(xmx_16_lanes)},
-    {"intel_gpu_wcl",     "xmx",         &xe_blocks, ALL(xmx_16_lanes)},
-    {"intel_gpu_nvl_s",   "xmx",         &xe_blocks, ALL(xmx_16_lanes)},
-    {"intel_gpu_nvl_u",   "xmx",         &xe_blocks, ALL(xmx_16_lanes)},
-    {"intel_gpu_nvl_p",   "xmx",         &xe_blocks, ALL(xmx_16_lanes)},
-    {"intel_gpu_cri",     "xmx",         &xe_blocks, ALL(xmx_16_lanes)},
-    {"nvidia_gpu_sm_70",  "tensor_core", NULL,       wmma, SM_70_ROWS},
-    {"nvidia_gpu_sm_72",  "tensor_core", NULL,       wmma, SM_72_ROWS},
-    {"nvidia_gpu_sm_75",  "tensor_core", NULL,       wmma, SM_72_ROWS},
-    {"nvidia_gpu_sm_80",  "tensor_core", NULL,       ALL(wmma)},
-    {"nvidia_gpu_sm_86",  "tensor_core", NULL,       ALL(wmma)},
-    {"nvidia_gpu_sm_89",  "tensor_core", NULL,       ALL(wmma)},
-    {"nvidia_gpu_sm_90",  "tensor_core", &tma,       ALL(wmma)},
-    {"amd_gpu_gfx90a",    "matrix_core", NULL,       ALL(mfma)},
+const jm_device_info catalogue[] = {
+    ARCH(intel_cpu_spr,     amx,         NO_BLOCKS, FIRST(amx, SPR_ROWS)),
+    ARCH(intel_cpu_gnr,     amx,         NO_BLOCKS, FIRST(amx, GNR_ROWS)),
+    ARCH(intel_cpu_dmr,     amx,         NO_BLOCKS, ALL(amx)),
+    ARCH(intel_gpu_dg2_g10, xmx,         NO_BLOCKS, ALL(xmx_8_lanes)),
+    ARCH(intel_gpu_dg2_g11, xmx,         NO_BLOCKS, ALL(xmx_8_lanes)),
+    ARCH(intel_gpu_dg2_g12, xmx,         NO_BLOCKS, ALL(xmx_8_lanes)),
+    ARCH(intel_gpu_arl_h,   xmx,         NO_BLOCKS, ALL(xmx_8_lanes)),
+    ARCH(intel_gpu_pvc,     xmx,         XE_BLOCKS, ALL(xmx_16_lanes)),
+    ARCH(intel_gpu_bmg_g21, xmx,         XE_BLOCKS, ALL(xmx_16_lanes)),
+    ARCH(intel_gpu_bmg_g31, xmx,         XE_BLOCKS, ALL(xmx_16_lanes)),
+    ARCH(intel_gpu_lnl_m,   xmx,         XE_BLOCKS, ALL(xmx_16_lanes)),
+    ARCH(intel_gpu_ptl_h,   xmx,         XE_BLOCKS, ALL(xmx_16_lanes)),
+    ARCH(intel_gpu_ptl_u,   xmx,         XE_BLOCKS, ALL(xmx_16_lanes)),
+    ARCH(intel_gpu_wcl,     xmx,         XE_BLOCKS, ALL(xmx_16_lanes)),
+    ARCH(intel_gpu_nvl_s,   xmx,         XE_BLOCKS, ALL(xmx_16_lanes)),
+    ARCH(intel_gpu_nvl_u,   xmx,         XE_BLOCKS, ALL(xmx_16_lanes)),
+    ARCH(intel_gpu_nvl_p,   xmx,         XE_BLOCKS, ALL(xmx_16_lanes)),
+    ARCH(intel_gpu_cri,     xmx,         XE_BLOCKS, ALL(xmx_16_lanes)),
+    ARCH(nvidia_gpu_sm_70,  tensor_core, NO_BLOCKS, FIRST(wmma, SM_70_ROWS)),
+    ARCH(nvidia_gpu_sm_72,  tensor_core, NO_BLOCKS, FIRST(wmma, SM_72_ROWS)),
+    ARCH(nvidia_gpu_sm_75,  tensor_core, NO_BLOCKS, FIRST(wmma, SM_72_ROWS)),
+    ARCH(nvidia_gpu_sm_80,  tensor_core, NO_BLOCKS, ALL(wmma)),
+    ARCH(nvidia_gpu_sm_86,  tensor_core, NO_BLOCKS, ALL(wmma)),
+    ARCH(nvidia_gpu_sm_89,  tensor_core, NO_BLOCKS, ALL(wmma)),
+    ARCH(nvidia_gpu_sm_90,  tensor_core, TMA,       ALL(wmma)),
+    ARCH(amd_gpu_gfx90a,    matrix_core, NO_BLOCKS, ALL(mfma)),
 };
 /* clang-format on */
 

@@ -1,5 +1,4 @@
-#include "client/lib/completion.h"
-
+/* Learning how a queue's jobs ended. */
 #include <immintrin.h>
 #include <inttypes.h>
 #include <sched.h>

@@ -84,8 +84,20 @@ static struct descriptor record(int number) {
     return (struct descriptor){number, last_serial};
 }
 
-/* A system call that makes one descriptor or two. On failure it leaves them at -1. */
-typedef void maker(const void *argument, int numbers[2]);
+enum kind { SOCKET, MEMFD, COPY, SOCKET_PAIR, PIPE };
+
+/* Makes one descriptor or two. The argument points to a memfd's name or a copy's original. */
+static bool call_system(enum kind kind, const void *argument, int numbers[2]) {
+    const int stream = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
+    if (kind == SOCKET_PAIR)
+        return socketpair(AF_UNIX, stream, 0, numbers) == 0;
+    if (kind == PIPE)
+        return pipe2(numbers, O_CLOEXEC) == 0;
+    numbers[0] = kind == SOCKET  ? socket(AF_UNIX, stream, 0)
+                 : kind == MEMFD ? memfd_create(argument, MFD_CLOEXEC | MFD_ALLOW_SEALING)
+                                 : fcntl(*(const int *)argument, F_DUPFD_CLOEXEC, FIRST_FREE_DESCRIPTOR);
+    return numbers[0] >= 0;
+}
 
 static bool is_standard(int number) {
     return number >= 0 && number < FIRST_FREE_DESCRIPTOR;
@@ -93,11 +105,12 @@ static bool is_standard(int number) {
 
 /* Another thread may free a standard number after the filling. Whatever lands there may have been printed to
  * already, so it is dropped. */
-static void make_numbers(maker *call, const void *argument, int numbers[2]) {
+static void make_numbers(enum kind kind, const void *argument, int numbers[2]) {
     unsigned filled = 0;
     for (int tries = 0; tries < MOST_TRIES; tries++) {
         filled |= standard_fill();
-        call(argument, numbers);
+        if (!call_system(kind, argument, numbers))
+            numbers[0] = numbers[1] = -1;
         if (!is_standard(numbers[0]) && !is_standard(numbers[1]))
             break;
         for (int i = 0; i < 2 && numbers[i] >= 0; i++) {
@@ -109,12 +122,12 @@ static void make_numbers(maker *call, const void *argument, int numbers[2]) {
     standard_vacate(filled);
 }
 
-static bool make(maker *call, const void *argument, struct descriptor *made, int count) {
+static bool make(enum kind kind, const void *argument, struct descriptor *made, int count) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_for_fork);
     lock_records();
     int numbers[2] = {-1, -1};
-    make_numbers(call, argument, numbers);
+    make_numbers(kind, argument, numbers);
     bool has_all = true;
     for (int i = 0; i < count; i++) {
         made[i] = record(numbers[i]);
@@ -126,49 +139,24 @@ static bool make(maker *call, const void *argument, struct descriptor *made, int
     return has_all;
 }
 
-static void make_socket(const void *unused, int numbers[2]) {
-    (void)unused;
-    numbers[0] = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-}
-
-static void make_socket_pair(const void *unused, int numbers[2]) {
-    (void)unused;
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, numbers) < 0)
-        numbers[0] = numbers[1] = -1;
-}
-
-static void make_pipe(const void *unused, int numbers[2]) {
-    (void)unused;
-    if (pipe2(numbers, O_CLOEXEC) < 0)
-        numbers[0] = numbers[1] = -1;
-}
-
-static void make_memfd(const void *name, int numbers[2]) {
-    numbers[0] = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-}
-
-static void make_copy(const void *original, int numbers[2]) {
-    numbers[0] = fcntl(*(const int *)original, F_DUPFD_CLOEXEC, FIRST_FREE_DESCRIPTOR);
-}
-
 bool descriptor_socket(struct descriptor *made) {
-    return make(make_socket, NULL, made, 1);
+    return make(SOCKET, NULL, made, 1);
 }
 
 bool descriptor_socket_pair(struct descriptor made[2]) {
-    return make(make_socket_pair, NULL, made, 2);
+    return make(SOCKET_PAIR, NULL, made, 2);
 }
 
 bool descriptor_pipe(struct descriptor made[2]) {
-    return make(make_pipe, NULL, made, 2);
+    return make(PIPE, NULL, made, 2);
 }
 
 bool descriptor_memfd(const char *name, struct descriptor *made) {
-    return make(make_memfd, name, made, 1);
+    return make(MEMFD, name, made, 1);
 }
 
 bool descriptor_copy(int original, struct descriptor *made) {
-    return make(make_copy, &original, made, 1);
+    return make(COPY, &original, made, 1);
 }
 
 bool descriptor_is_ours(struct descriptor descriptor) {

@@ -108,6 +108,17 @@ void queue_wake_worker(jm_queue *queue);
 /* JM_OK if the queue's worker answers. It takes the queue's lock, and leaves jm_error alone. */
 jm_status queue_ping(jm_queue *queue);
 
+/* completion.c. JM_OK once the job has ended, however it went; else JM_PENDING or JM_ERROR_DEVICE_LOST. */
+jm_status completion_await(jm_queue *queue, jm_ticket ticket, uint64_t timeout_ns);
+
+/* Likewise, until a full queue has room for this ticket. */
+jm_status completion_await_room(jm_queue *queue, jm_ticket ticket);
+
+/* Saves any failure whose place in the ring this ticket will take. The caller holds the queue's lock. */
+jm_status completion_make_way(jm_queue *queue, jm_ticket ticket);
+
+void completions_free(jm_queue *queue);
+
 /* buffer.c. Checks that an operand's buffer can be used on the queue, and makes it known to its worker. */
 jm_status buffer_introduce(jm_buffer *buffer, const char *operand_name, jm_queue *queue);
 

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/lib/catalogue.h"
 #include "client/lib/handles.h"
 #include "proto/types.h"
 
@@ -189,14 +188,9 @@ jm_status jm_query(jm_connection *connection, const char *devices, jm_inventory 
 }
 
 static jm_status describe_architecture(const char *name, jm_device_info *device) {
-    for (const struct architecture *arch = catalogue; arch < catalogue + catalogue_count; arch++)
+    for (const jm_device_info *arch = catalogue; arch < catalogue + catalogue_count; arch++)
         if (strcmp(name, arch->name) == 0) {
-            *device = (jm_device_info){.name = arch->name,
-                                       .arch = arch->name,
-                                       .engine = arch->engine,
-                                       .block_io = arch->block_io ? *arch->block_io : (jm_block_io){0},
-                                       .combinations = arch->combinations,
-                                       .combination_count = arch->combination_count};
+            *device = *arch;
             return JM_OK;
         }
     struct failure *failure = thread_failure();

@@ -14,6 +14,10 @@ struct jm_inventory {
     jm_device_info devices[];
 };
 
+/* catalogue.c. What each published architecture offers, whether or not this machine has one. */
+extern const jm_device_info catalogue[];
+extern const size_t catalogue_count;
+
 /* NULL without memory. */
 jm_inventory *inventory_new(size_t device_count);
 

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "client/lib/completion.h"
 #include "client/lib/plan_cache.h"
 
 static jm_status attach_ring(jm_queue *queue, const char *device) {

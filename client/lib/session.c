@@ -131,9 +131,8 @@ static bool is_found(struct call *call) {
     Jm__Query query = JM__QUERY__INIT;
     query.n_devices = 1;
     query.devices = &call->device;
-    Jm__Request request = REQUEST(QUERY, query, &query);
     Jm__Reply *reply;
-    ask_anew(call->session, LOOK_NS, &request, JM__REPLY__BODY_INVENTORY, &reply);
+    ask_anew(call->session, LOOK_NS, &REQUEST(QUERY, query, &query), JM__REPLY__BODY_INVENTORY, &reply);
     bool found = reply != NULL;
     message_free(reply);
     return found;

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/lib/completion.h"
 #include "client/lib/plan_cache.h"
 
 /* The worker validates a job. These checks only make it safe to read, and small enough to send. */

@@ -19,8 +19,7 @@ enum {
 
 struct tally {
     struct target target;
-    uint64_t passed, forced, declined, without_room, failed; /* `forced`: passed, on this very kernel */
-    uint64_t checked, undecided;
+    uint64_t passed, forced, declined, failed; /* `forced`: passed, on this very kernel */
     double worst;
     char objection[256]; /* the last reason for declining */
 };
@@ -39,6 +38,7 @@ struct campaign {
     uint64_t round;
     int next_tally, next_case;
     int other_failures;
+    uint64_t passed, without_room, checked, undecided; /* on all kernels */
     struct failure *silence;
 };
 
@@ -122,13 +122,14 @@ static bool record(struct campaign *campaign, struct tally *tally, uint64_t inde
         snprintf(tally->objection, sizeof tally->objection, "%.250s", failure->text);
     tally->failed += failed;
     tally->declined += declined;
-    tally->without_room += outcome->lacks_room;
+    campaign->without_room += outcome->lacks_room;
     if (!failure->code) {
         tally->passed++;
+        campaign->passed++;
         tally->forced +=
             outcome->check.checked > 0 && strcmp(outcome->report.kernel, tally->target.kernel->name) == 0;
-        tally->checked += outcome->check.checked;
-        tally->undecided += outcome->check.undecided;
+        campaign->checked += outcome->check.checked;
+        campaign->undecided += outcome->check.undecided;
         tally->worst = MAX(tally->worst, outcome->check.worst);
     }
     pthread_mutex_unlock(&campaign->lock);
@@ -211,7 +212,6 @@ static void run_threads(struct campaign *campaign) {
 
 static int summarise(const struct campaign *campaign, double seconds) {
     const char *device = campaign->device->name;
-    uint64_t passed = 0, without_room = 0, checked = 0, undecided = 0;
     int failures = campaign->other_failures;
     for (const struct tally *tally = campaign->tallies; tally < campaign->tallies + campaign->tally_count;
          tally++) {
@@ -223,19 +223,15 @@ static int summarise(const struct campaign *campaign, double seconds) {
         if (ran_nothing)
             printf("FAIL %s %s ran nothing: %s\n", device, tally->target.label, tally->objection);
         failures += (int)tally->failed + ran_nothing;
-        passed += tally->passed;
-        without_room += tally->without_room;
-        checked += tally->checked;
-        undecided += tally->undecided;
     }
-    printf("%s: %" PRIu64 " jobs passed and %d failed, on %d kernels, in %.1f s\n", device, passed, failures,
-           campaign->tally_count, seconds);
-    if (without_room)
+    printf("%s: %" PRIu64 " jobs passed and %d failed, on %d kernels, in %.1f s\n", device, campaign->passed,
+           failures, campaign->tally_count, seconds);
+    if (campaign->without_room)
         printf("%s: %" PRIu64 " jobs were left out, as the daemon's memory limits refused their buffers\n",
-               device, without_room);
+               device, campaign->without_room);
     if (campaign->suite->verbosity > 0)
         printf("%s: %" PRIu64 " positions compared; at %" PRIu64 ", some output was allowed any value\n",
-               device, checked, undecided);
+               device, campaign->checked, campaign->undecided);
     fflush(stdout);
     return failures;
 }

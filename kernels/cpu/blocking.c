@@ -83,6 +83,7 @@ static struct packer packer_for(const struct engine *engine, const struct proble
     bool keeps_sign = type_is_integer(part) && type_size(part) == type_size(kernel->element);
     struct packer packer = {
         .isa = engine->isa,
+        .slot = (int)(operand - problem->operands),
         .lines = layout_of(operand, is_problems_b),
         .depths = layout_of(operand, !is_problems_b),
         .cast = cast_between(engine->isa, part, keeps_sign ? part : kernel->element),
@@ -352,7 +353,7 @@ static void set_needs(struct blocking *blocking, const struct microkernel *kerne
                           blocking->chunk_depth * blocking->a.lines.size >= 2 * KIB;
     double chunks = (double)problem->batch_count * (double)blocking->column_blocks * (double)blocking->chunks;
     if (!blocking->b_in_place && kernel->style != STYLE_DOT && chunks < MIB) {
-        schedule->kept_slot = blocking->transposed ? SLOT_A : SLOT_B;
+        schedule->kept_slot = blocking->b.slot;
         schedule->kept_chunks = (int64_t)chunks;
         schedule->kept_chunk_bytes = divide_up(blocking->block_columns, blocking->tile_columns) *
                                      blocking->b_pitch * padded_words_in(&blocking->b, blocking->chunk_depth);

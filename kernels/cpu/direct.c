@@ -3,8 +3,7 @@
 
 static void multiply_directly(const struct nest *nest, struct tile_product *tile, char *const *matrices) {
     const struct blocking *blocking = &nest->blocking;
-    const char *a = matrices[blocking->transposed ? SLOT_B : SLOT_A],
-               *b = matrices[blocking->transposed ? SLOT_A : SLOT_B];
+    const char *a = matrices[blocking->a.slot], *b = matrices[blocking->b.slot];
     for (int r = 0; r < blocking->block_rows; r += blocking->tile_rows) {
         tile->rows = MIN(blocking->tile_rows, blocking->block_rows - r);
         tile->a = a + r * tile->a_pitch;

@@ -9,6 +9,7 @@ enum { MAX_DEPTH = 4096 }; /* elements along K in one call */
 
 struct packer {
     const struct isa *isa;
+    int slot;             /* the problem's operand */
     struct layout lines;  /* a row for each line */
     struct layout depths; /* the transpose: a row for each index along K */
     struct cast cast;

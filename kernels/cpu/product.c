@@ -42,10 +42,8 @@ static ptrdiff_t b_pitch_in_place(const struct nest *nest) {
 void product_prepare(struct nest *nest) {
     const struct problem *problem = nest->problem;
     const struct blocking *blocking = &nest->blocking;
-    bool a_signed = problem->operands[blocking->transposed ? SLOT_B : SLOT_A].type == JM_S8;
-    bool b_signed = problem->operands[blocking->transposed ? SLOT_A : SLOT_B].type == JM_S8;
-    nest->tile = (struct tile_product){.a_signed = a_signed,
-                                       .b_signed = b_signed,
+    nest->tile = (struct tile_product){.a_signed = problem->operands[blocking->a.slot].type == JM_S8,
+                                       .b_signed = problem->operands[blocking->b.slot].type == JM_S8,
                                        .tile_rows = blocking->tile_rows / 2,
                                        .tile_columns = blocking->tile_columns / 2,
                                        .tile_words = blocking->a.word_grain};
@@ -67,11 +65,6 @@ void product_prepare(struct nest *nest) {
 static bool skips_program(const struct work *work) {
     const jm_number *alpha = &work->arguments->scalars[SCALAR_ALPHA];
     return work->nest->may_skip_program && number_real(alpha) == 1 && number_imag(alpha) == 0;
-}
-
-static const char *input_of(const struct work *work, int64_t batch, bool is_b) {
-    int slot = is_b != work->nest->blocking.transposed ? SLOT_B : SLOT_A;
-    return matrix_of(work->nest->problem, work->arguments, slot, batch);
 }
 
 static int depth_at(const struct blocking *blocking, int64_t k) {
@@ -155,7 +148,9 @@ static struct stream stream_of_b(const struct pass *pass, const struct block *bl
     if (blocking->b.looks_ahead && !blocking->b_in_place)
         return (struct stream){0};
     struct region lines = {block->region.column, k, block->region.columns, depth_at(blocking, k)};
-    return stream_of_region(&blocking->b.lines, input_of(pass->work, block->batch, true), lines);
+    return stream_of_region(
+        &blocking->b.lines,
+        matrix_of(pass->nest->problem, pass->work->arguments, blocking->b.slot, block->batch), lines);
 }
 
 /* What finish_rows will read and write. */
@@ -325,8 +320,8 @@ static void run_chunk(struct pass *pass, int64_t chunk, bool is_first) {
 static void enter_block(struct pass *pass, int64_t index, bool skips) {
     const struct work *work = pass->work;
     pass->block = block_at(pass->blocking, index);
-    pass->a = input_of(work, pass->block.batch, false);
-    pass->b = input_of(work, pass->block.batch, true);
+    pass->a = matrix_of(pass->nest->problem, work->arguments, pass->blocking->a.slot, pass->block.batch);
+    pass->b = matrix_of(pass->nest->problem, work->arguments, pass->blocking->b.slot, pass->block.batch);
     pass->d = skips ? matrix_of(pass->nest->problem, work->arguments, SLOT_D, pass->block.batch) : NULL;
 }
 

@@ -210,9 +210,7 @@ static void tell_workers(struct device *const *listed, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (device_works(listed[i]))
             descriptions[inventory.n_devices++] = device_description(listed[i]);
-    Control__Order order = CONTROL__ORDER__INIT;
-    order.body_case = CONTROL__ORDER__BODY_INVENTORY;
-    order.inventory = &inventory;
+    Control__Order order = ORDER(INVENTORY, inventory, &inventory);
     struct failure ignored;
     for (size_t i = 0; i < count; i++)
         if (listed[i]->state == DEVICE_RUNNING && listed[i]->inventory_sent != edition &&

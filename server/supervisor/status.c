@@ -88,15 +88,12 @@ static jm_status send_with_clients(struct client *asker, Jm__Status *status, str
     status->clients = malloc(room * sizeof *status->clients);
     jm_status result;
     if (messages && status->clients) {
-        size_t count = 0;
         FOR_EACH (link, &clients) {
             const struct client *client = OWNER(link, struct client, link);
-            if (is_shown(client, asker, sees_all)) {
-                status->clients[count] = fill_client(&messages[count], client);
-                count++;
-            }
+            size_t index = status->n_clients;
+            if (is_shown(client, asker, sees_all))
+                status->clients[status->n_clients++] = fill_client(&messages[index], client);
         }
-        status->n_clients = count;
         result = channel_send(&asker->channel, &REPLY(STATUS, status, status), -1, failure);
     } else {
         result = FAIL_NO_MEMORY(failure);

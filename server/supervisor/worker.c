@@ -231,10 +231,7 @@ static jm_status send_start(struct worker *worker, int index, Control__Ready *ea
     start.compiles = options.compiles;
     start.queues = options.queues;
     start.buffers = options.buffers;
-    Control__Order order = CONTROL__ORDER__INIT;
-    order.body_case = CONTROL__ORDER__BODY_START;
-    order.start = &start;
-    return worker_send(worker, &order, ledger, failure);
+    return worker_send(worker, &ORDER(START, start, &start), ledger, failure);
 }
 
 static jm_status share_ledger(struct worker *worker, int index, Control__Ready *earlier,

@@ -56,4 +56,9 @@ void worker_drain(struct worker *worker);
 /* `why` becomes the cause of its end; "" means that nothing is amiss. */
 void worker_kill(struct worker *worker, const char *why);
 
+/* For worker_send, like REQUEST. */
+#define ORDER(CASE, field, body)                                            \
+    ((Control__Order){PROTOBUF_C_MESSAGE_INIT(&control__order__descriptor), \
+                      .body_case = CONTROL__ORDER__BODY_##CASE, .field = (body)})
+
 #endif

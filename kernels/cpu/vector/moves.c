@@ -1,13 +1,10 @@
 /* Rearranging elements: the inner loops of packing, and of a program's loads and stores. */
 #include "kernels/cpu/vector/vector.h"
+#include "proto/arithmetic.h"
 
 /* Loads come several at a time: where speculative store bypass is off, each waits for the stores before it.
  */
 enum { BURST = 4 };
-
-INLINE int smaller(int x, int y) {
-    return x < y ? x : y;
-}
 
 /* Alternates the words of the low halves of x and y, or of the high halves. */
 // NOLINTBEGIN(bugprone-macro-parentheses): lists of numbers
@@ -62,8 +59,8 @@ INLINE void transpose(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t 
             if (row + lanes <= rows && column + lanes <= columns)
                 transpose_square(target, to_pitch, source, from_pitch, lanes, lanes, size);
             else
-                transpose_square(target, to_pitch, source, from_pitch, smaller(lanes, rows - row),
-                                 smaller(lanes, columns - column), size);
+                transpose_square(target, to_pitch, source, from_pitch, MIN(lanes, rows - row),
+                                 MIN(lanes, columns - column), size);
         }
     }
 }
@@ -180,7 +177,7 @@ INLINE void interleave_rows(char *out, ptrdiff_t out_pitch, const char *in, ptrd
             }
         }
         for (; done < columns; done += lanes) {
-            int count = smaller(lanes, columns - done);
+            int count = MIN(lanes, columns - done);
             for (int w = 0; w < BURST && w * group < left; w++) {
                 const char *from = in + w * group * pitch + done * size;
                 store_part(out + w * out_pitch + 4 * done,
@@ -219,7 +216,7 @@ INLINE void expand_pairs(char *by_real, char *by_imaginary, const char *in, int 
     const vector conjugating = conjugate_b ? imaginary : (vector){0},
                  turning = conjugate_a ? imaginary : real;
     for (int done = 0, left = 2 * count * part_size; left > 0; done += VECTOR_BYTES, left -= VECTOR_BYTES) {
-        int bytes = smaller(left, VECTOR_BYTES);
+        int bytes = MIN(left, VECTOR_BYTES);
         vector pairs = load_part(in + done, bytes) ^ conjugating;
         store_part(by_real + done, pairs, bytes);
         store_part(by_imaginary + done, swap_parts(pairs, part_size) ^ turning, bytes);

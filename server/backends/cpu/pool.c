@@ -46,11 +46,6 @@ struct seat {
     uint64_t expected_end;
 };
 
-struct thread {
-    pthread_t handle;
-    int index;
-};
-
 static struct {
     _Alignas(CACHE_LINE) atomic_uint epoch; /* changes when a thread may have better work to do */
     _Atomic uint64_t taken_seats;
@@ -58,7 +53,7 @@ static struct {
     _Alignas(CACHE_LINE) atomic_int sleepers[2]; /* pollers, and the rest */
     _Alignas(CACHE_LINE) int capacity;
     int pollers, started;
-    struct thread *threads;
+    pthread_t *threads;
     struct seat seats[SEATS];
 } pool;
 
@@ -174,7 +169,7 @@ static void wait_for_work(int thread, unsigned seen, uint64_t idle_since, struct
 }
 
 static void *serve(void *index) {
-    int thread = *(int *)index;
+    int thread = (int)(intptr_t)index;
     struct workspace workspace = {0};
     uint64_t idle_since = now_ns();
     for (;;) {
@@ -214,7 +209,7 @@ void pool_close(void) {
     wake_threads(true, INT_MAX);
     wake_threads(false, INT_MAX);
     while (pool.started > 0)
-        pthread_join(pool.threads[--pool.started].handle, NULL);
+        pthread_join(pool.threads[--pool.started], NULL);
     atomic_store(&pool.stopping, false);
     free(pool.threads);
     free(pool.seats[0].lanes);
@@ -228,11 +223,10 @@ static int start_threads(int wanted) {
         return error;
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     while (pool.started < wanted && !error) {
-        struct thread *thread = &pool.threads[pool.started];
-        thread->index = pool.started;
-        error = pthread_create(&thread->handle, &attributes, serve, &thread->index);
+        error =
+            pthread_create(&pool.threads[pool.started], &attributes, serve, (void *)(intptr_t)pool.started);
         if (!error)
-            pthread_setname_np(pool.threads[pool.started++].handle, "jm-compute");
+            pthread_setname_np(pool.threads[pool.started++], "jm-compute");
     }
     pthread_attr_destroy(&attributes);
     return error;
