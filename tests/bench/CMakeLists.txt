@@ -5,10 +5,10 @@ endif()
 add_executable(jm-bench main.c bench.c shapes.c product.c)
 target_link_libraries(jm-bench PRIVATE jm jm_reference jm_types m)
 
-target_sources(jm-bench PRIVATE suite_share.c share_slow.c crew.c crew_openblas.c)
+target_sources(jm-bench PRIVATE suite_share.c share_slow.c clients.c clients_openblas.c)
 target_link_libraries(jm-bench PRIVATE ${CMAKE_DL_LIBS})
 if(JM_CUDA)
-  target_sources(jm-bench PRIVATE crew_cublas.c gpu_traffic.c share_neighbours.c share_newcomers.c)
+  target_sources(jm-bench PRIVATE clients_cublas.c gpu_traffic.c share_neighbours.c share_newcomers.c)
   target_compile_definitions(jm-bench PRIVATE BENCH_CUDA)
   target_link_libraries(jm-bench PRIVATE CUDA::cublas CUDA::cublasLt CUDA::cudart)
   add_custom_command(

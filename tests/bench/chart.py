@@ -60,7 +60,7 @@ def draw(title: str, rows: list[Row]) -> Iterator[str]:
     )
     yield '<rect width="100%" height="100%" rx="6" fill="white"/>'
     yield text(MARGIN, 28, title, style="font-weight:bold")
-    for tick in (step * 10.0**power for power in range(-3, 7) for step in (1, 2, 5)):
+    for tick in (digit * 10.0**power for power in range(-3, 7) for digit in (1, 2, 5)):
         if least <= tick <= most:
             yield f'<path d="M{x_of(tick):.0f} {HEADING}V{bottom}" stroke="{INK if tick == 1 else GRID}"/>'
             yield text(x_of(tick), bottom + 16, figure(tick), FAINT, "font-size:11px;text-anchor:middle")

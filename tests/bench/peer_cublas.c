@@ -35,14 +35,14 @@ static char *copy_of(const jm_tensor *tensor, int place) {
     CUDA_MUST(cudaMalloc((void **)&data, bytes));
     if (place == PRODUCT_D)
         return data;
-    size_t filled = bytes < PATTERN_LENGTH * size ? bytes : PATTERN_LENGTH * size;
+    size_t filled = MIN(bytes, PATTERN_LENGTH * size);
     if (!(pattern = malloc(filled)))
         bench_fatal("out of memory");
     pattern_fill(pattern, tensor->type, place, filled / size);
     CUDA_MUST(cudaMemcpyAsync(data, pattern, filled, cudaMemcpyHostToDevice, stream));
     for (; filled < bytes; filled *= 2)
-        CUDA_MUST(cudaMemcpyAsync(data + filled, data, bytes - filled < filled ? bytes - filled : filled,
-                                  cudaMemcpyDeviceToDevice, stream));
+        CUDA_MUST(cudaMemcpyAsync(data + filled, data, MIN(bytes - filled, filled), cudaMemcpyDeviceToDevice,
+                                  stream));
     CUDA_MUST(cudaStreamSynchronize(stream));
     free(pattern);
     return data;
@@ -103,8 +103,7 @@ static struct cublas_matrix matrix_of(const struct cublas_peer *peer, int place)
                                   .operation = inner ? CUBLAS_OP_N : CUBLAS_OP_T,
                                   .rows = (int)sizes[inner],
                                   .columns = (int)sizes[!inner],
-                                  .pitch =
-                                      (int)(strides[!inner] > sizes[inner] ? strides[!inner] : sizes[inner]),
+                                  .pitch = (int)MAX(strides[!inner], sizes[inner]),
                                   .batch_stride = matrix_offset(peer, place, 1)};
 }
 
@@ -125,20 +124,20 @@ static void describe_for_lt(struct cublas_peer *peer) {
     jm_type input = tensor_at(peer, PRODUCT_A)->type;
     cudaDataType scale = input == JM_S8         ? CUDA_R_32I
                          : type_size(input) < 4 ? CUDA_R_32F
-                                                : peer->forms[PRODUCT_A].type;
+                                                : peer->views[PRODUCT_A].type;
     CUDA_MUST(cublasLtMatmulDescCreate(&peer->description, peer->arithmetic, scale));
     CUDA_MUST(cublasLtMatmulDescSetAttribute(peer->description, CUBLASLT_MATMUL_DESC_TRANSA,
-                                             &peer->forms[PRODUCT_B].operation, sizeof(cublasOperation_t)));
+                                             &peer->views[PRODUCT_B].operation, sizeof(cublasOperation_t)));
     CUDA_MUST(cublasLtMatmulDescSetAttribute(peer->description, CUBLASLT_MATMUL_DESC_TRANSB,
-                                             &peer->forms[PRODUCT_A].operation, sizeof(cublasOperation_t)));
+                                             &peer->views[PRODUCT_A].operation, sizeof(cublasOperation_t)));
     for (int place = PRODUCT_A; place <= PRODUCT_D; place++) {
-        struct cublas_matrix *form = &peer->forms[place];
+        struct cublas_matrix *view = &peer->views[place];
         CUDA_MUST(
-            cublasLtMatrixLayoutCreate(&form->layout, form->type, form->rows, form->columns, form->pitch));
-        CUDA_MUST(cublasLtMatrixLayoutSetAttribute(form->layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+            cublasLtMatrixLayoutCreate(&view->layout, view->type, view->rows, view->columns, view->pitch));
+        CUDA_MUST(cublasLtMatrixLayoutSetAttribute(view->layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
                                                    &peer->batches, sizeof peer->batches));
-        CUDA_MUST(cublasLtMatrixLayoutSetAttribute(form->layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
-                                                   &form->batch_stride, sizeof form->batch_stride));
+        CUDA_MUST(cublasLtMatrixLayoutSetAttribute(view->layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                                   &view->batch_stride, sizeof view->batch_stride));
     }
 }
 
@@ -149,7 +148,7 @@ void cublas_peer_open(struct cublas_peer *peer, const struct product *product) {
     for (int place = 0; place < (int)product->job.operand_count; place++)
         peer->data[place] = copy_of(tensor_at(peer, place), place);
     for (int place = PRODUCT_A; place <= PRODUCT_D; place++)
-        peer->forms[place] = matrix_of(peer, place);
+        peer->views[place] = matrix_of(peer, place);
     peer->batches = batch_count(peer);
     list_matrices(peer);
     choose_arithmetic(peer);
@@ -161,14 +160,14 @@ void cublas_peer_close(struct cublas_peer *peer) {
         CUDA_MUST(cudaFree(peer->data[place]));
     CUDA_MUST(cudaFree(peer->matrices));
     for (int place = PRODUCT_A; place <= PRODUCT_D; place++)
-        CUDA_MUST(cublasLtMatrixLayoutDestroy(peer->forms[place].layout));
+        CUDA_MUST(cublasLtMatrixLayoutDestroy(peer->views[place].layout));
     CUDA_MUST(cublasLtMatmulDescDestroy(peer->description));
 }
 
 static cublasStatus_t multiply(const struct cublas_peer *peer) {
     static const double zero[2];
-    const struct cublas_matrix *a = &peer->forms[PRODUCT_A], *b = &peer->forms[PRODUCT_B],
-                               *d = &peer->forms[PRODUCT_D];
+    const struct cublas_matrix *a = &peer->views[PRODUCT_A], *b = &peer->views[PRODUCT_B],
+                               *d = &peer->views[PRODUCT_D];
     char *const *data = peer->data;
     int depth = a->operation == CUBLAS_OP_N ? a->rows : a->columns;
     if (peer->uses_lt)
@@ -208,7 +207,7 @@ struct contender cublas_peer_contender(struct cublas_peer *peer) {
 }
 
 static int propose(const struct cublas_peer *peer, cublasLtMatmulHeuristicResult_t proposals[PROPOSALS]) {
-    const struct cublas_matrix *forms = peer->forms;
+    const struct cublas_matrix *views = peer->views;
     uint64_t bytes = WORKSPACE_BYTES;
     uint32_t reductions =
         CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE; /* the others round partial sums to d's type */
@@ -221,8 +220,8 @@ static int propose(const struct cublas_peer *peer, cublasLtMatmulHeuristicResult
                                                        &reductions, sizeof reductions));
     int count = 0;
     cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        lt, peer->description, forms[PRODUCT_B].layout, forms[PRODUCT_A].layout, forms[PRODUCT_D].layout,
-        forms[PRODUCT_D].layout, preference, PROPOSALS, proposals, &count);
+        lt, peer->description, views[PRODUCT_B].layout, views[PRODUCT_A].layout, views[PRODUCT_D].layout,
+        views[PRODUCT_D].layout, preference, PROPOSALS, proposals, &count);
     CUDA_MUST(cublasLtMatmulPreferenceDestroy(preference));
     return status == CUBLAS_STATUS_SUCCESS ? count : 0;
 }

@@ -29,7 +29,7 @@ struct cublas_peer {
     const char *name; /* of the library that won */
     cudaStream_t stream;
     char *data[PRODUCT_MAX_OPERANDS];
-    struct cublas_matrix forms[PRODUCT_D + 1];
+    struct cublas_matrix views[PRODUCT_D + 1];
     int batches;
     void **matrices; /* on the device: every a, then b, then d; NULL if one stride describes each batch */
     cublasComputeType_t arithmetic;

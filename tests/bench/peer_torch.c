@@ -25,14 +25,14 @@ static void await_answer(const struct torch *torch) {
 }
 
 void torch_store(const struct torch *torch) {
-    fputs("[\"store\"]\n", torch->script.orders);
+    fputs("[\"store\"]\n", torch->script.commands);
     await_answer(torch);
 }
 
 static void run_torch(void *context, int repeats) {
     const struct attempt *attempt = context;
     const struct torch *torch = attempt->library;
-    fprintf(torch->script.orders, "[\"run\", %d]\n", repeats);
+    fprintf(torch->script.commands, "[\"run\", %d]\n", repeats);
     await_answer(torch);
 }
 
@@ -46,17 +46,17 @@ bool torch_attempt(struct attempt *attempt, const struct torch *torch, const cha
     if (!torch->name[0])
         return false;
     int descriptors[PRODUCT_D + 1];
-    fprintf(torch->script.orders, "[\"%s\"", method);
+    fprintf(torch->script.commands, "[\"%s\"", method);
     for (int place = PRODUCT_A; place <= PRODUCT_D; place++) {
         const jm_tensor *tensor = &product->operands[place].tensor;
         bench_must(jm_buffer_share(tensor->buffer, &descriptors[place]), "cannot share a buffer");
-        fprintf(torch->script.orders, ", [\"/proc/%d/fd/%d\", \"%s\"", getpid(), descriptors[place],
+        fprintf(torch->script.commands, ", [\"/proc/%d/fd/%d\", \"%s\"", getpid(), descriptors[place],
                 type_name(tensor->type));
-        print_list(torch->script.orders, tensor->sizes, tensor->rank);
-        print_list(torch->script.orders, tensor->strides, tensor->rank);
-        fputc(']', torch->script.orders);
+        print_list(torch->script.commands, tensor->sizes, tensor->rank);
+        print_list(torch->script.commands, tensor->strides, tensor->rank);
+        fputc(']', torch->script.commands);
     }
-    fputs("]\n", torch->script.orders);
+    fputs("]\n", torch->script.commands);
     await_answer(torch);
     for (int place = PRODUCT_A; place <= PRODUCT_D; place++)
         close(descriptors[place]);

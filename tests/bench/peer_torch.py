@@ -50,15 +50,15 @@ def serve():
     print("PyTorch", torch.__version__.partition("+")[0], flush=True)
     call = d = result = None
     for line in sys.stdin:
-        order, *arguments = json.loads(line)
-        if order == "run":
+        command, *arguments = json.loads(line)
+        if command == "run":
             for _ in range(arguments[0]):
                 result = call()
-        elif order == "store":
+        elif command == "store":
             d.copy_(result)
         else:
             a, b, d = (tensor(*argument) for argument in arguments)
-            call, result = prepare(order, a, b, d), None
+            call, result = prepare(command, a, b, d), None
         print("done", flush=True)
 
 

@@ -29,7 +29,7 @@ static const char *pattern_of(jm_type type, int place) {
 
 void pattern_fill(void *data, jm_type type, int place, uint64_t count) {
     for (uint64_t done = 0; done < count; done += PATTERN_LENGTH) {
-        uint64_t length = count - done < PATTERN_LENGTH ? count - done : PATTERN_LENGTH;
+        uint64_t length = MIN(count - done, PATTERN_LENGTH);
         memcpy((char *)data + done * type_size(type), pattern_of(type, place), length * type_size(type));
     }
 }
@@ -77,7 +77,7 @@ static void fill(const struct product *product, int place, uint64_t count) {
         pattern_fill(jm_buffer_data(buffer), type, place, count);
         return;
     }
-    int64_t length = count < PATTERN_LENGTH ? (int64_t)count : PATTERN_LENGTH;
+    int64_t length = (int64_t)MIN(count, PATTERN_LENGTH);
     int64_t repeats = (int64_t)count / length - 1;
     pattern_fill(jm_buffer_data(device->staging), type, place, length);
     jm_tensor first = jm_matrix(buffer, 0, type, 1, length);
@@ -230,7 +230,7 @@ static struct check_tensor grid_of(const struct product *product, int place) {
     int64_t side = depth_of(product) > GRID_MAX_TERMS ? 2 : GRID_SIDE, stride = 1;
     for (int i = rank - 1; i >= 0; i--) {
         int64_t most = i >= rank - 2 ? side : GRID_BATCHES;
-        grid.sizes[i] = i == depth_axis || whole->sizes[i] < most ? whole->sizes[i] : most;
+        grid.sizes[i] = i == depth_axis ? whole->sizes[i] : MIN(whole->sizes[i], most);
         grid.strides[i] = stride;
         stride *= grid.sizes[i];
     }
@@ -241,9 +241,9 @@ static struct check_tensor grid_of(const struct product *product, int place) {
 static uint64_t byte_offset(const jm_tensor *whole, const struct check_tensor *grid, int64_t index) {
     int64_t offset = 0;
     for (uint32_t axis = 0; axis < grid->rank; axis++) {
-        int64_t step = index / grid->strides[axis] % grid->sizes[axis];
-        if (step > 0)
-            offset += step * (whole->sizes[axis] - 1) / (grid->sizes[axis] - 1) * whole->strides[axis];
+        int64_t point = index / grid->strides[axis] % grid->sizes[axis];
+        if (point > 0)
+            offset += point * (whole->sizes[axis] - 1) / (grid->sizes[axis] - 1) * whole->strides[axis];
     }
     return whole->offset + offset * type_size(whole->type);
 }

@@ -5,6 +5,7 @@
 #ifndef JM_TESTS_BENCH_PRODUCT_H
 #define JM_TESTS_BENCH_PRODUCT_H
 
+#include "proto/arithmetic.h"
 #include "tests/bench/bench.h"
 #include "tests/bench/shapes.h"
 

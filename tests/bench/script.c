@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "tests/bench/bench.h"
-#include "tests/bench/crew.h"
+#include "tests/bench/clients.h"
 
 void path_in_lib(const char *name, char path[PATH_MAX]) {
     char self[PATH_MAX];
@@ -21,28 +21,28 @@ void path_in_lib(const char *name, char path[PATH_MAX]) {
 void script_start(struct script *script, const char *name, const char *variable, const char *value) {
     char path[PATH_MAX];
     path_in_lib(name, path);
-    int orders[2], answers[2];
-    if (pipe2(orders, O_CLOEXEC) || pipe2(answers, O_CLOEXEC))
+    int commands[2], answers[2];
+    if (pipe2(commands, O_CLOEXEC) || pipe2(answers, O_CLOEXEC))
         bench_fatal("cannot make a pipe: %m");
     script->pid = fork_bound();
     if (script->pid == 0) {
         if (value)
             setenv(variable, value, true);
-        dup2(orders[0], STDIN_FILENO);
+        dup2(commands[0], STDIN_FILENO);
         dup2(answers[1], STDOUT_FILENO);
         execlp("python3", "python3", path, (char *)NULL);
         _exit(EXIT_FAILURE);
     }
-    close(orders[0]);
+    close(commands[0]);
     close(answers[1]);
-    script->orders = fdopen(orders[1], "w");
+    script->commands = fdopen(commands[1], "w");
     script->answers = fdopen(answers[0], "r");
-    if (!script->orders || !script->answers)
+    if (!script->commands || !script->answers)
         bench_fatal("out of memory");
 }
 
 bool script_hear(const struct script *script, char *line, int size) {
-    bool heard = fflush(script->orders) == 0 && fgets(line, size, script->answers);
+    bool heard = fflush(script->commands) == 0 && fgets(line, size, script->answers);
     line[heard ? strcspn(line, "\n") : 0] = '\0';
     return line[0];
 }
@@ -50,6 +50,6 @@ bool script_hear(const struct script *script, char *line, int size) {
 void script_kill(struct script *script) {
     kill(script->pid, SIGKILL);
     waitpid(script->pid, NULL, 0);
-    fclose(script->orders);
+    fclose(script->commands);
     fclose(script->answers);
 }

@@ -9,7 +9,7 @@
 
 struct script {
     pid_t pid;
-    FILE *orders, *answers;
+    FILE *commands, *answers;
 };
 
 /* The path of a file in the lib folder that belongs to this jm-bench. */
@@ -18,7 +18,7 @@ void path_in_lib(const char *name, char path[PATH_MAX]);
 /* Runs it with the python3 on the PATH. Unless `value` is NULL, `variable` is set for it. */
 void script_start(struct script *script, const char *name, const char *variable, const char *value);
 
-/* Sends what was written to `orders`, and reads a line. False if that is empty, or the script has ended. */
+/* Sends what was written to `commands`, and reads a line. False if that is empty, or the script has ended. */
 bool script_hear(const struct script *script, char *line, int size);
 
 void script_kill(struct script *script);

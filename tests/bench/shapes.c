@@ -52,9 +52,9 @@ static bool parse_line(const char *line, struct shape *shape) {
 }
 
 static bool holds_no_shape(const char *line) {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
-    if (strncmp(line, byte_order_mark, strlen(byte_order_mark)) == 0)
-        line += strlen(byte_order_mark);
+    static const char byte_command_mark[] = "\xEF\xBB\xBF";
+    if (strncmp(line, byte_command_mark, strlen(byte_command_mark)) == 0)
+        line += strlen(byte_command_mark);
     line += strspn(line, " \t\r\n");
     return !*line || *line == '#' || strstr(line, "a_dims");
 }

@@ -2,7 +2,7 @@
 #ifndef JM_TESTS_BENCH_SHARE_H
 #define JM_TESTS_BENCH_SHARE_H
 
-#include "tests/bench/crew.h"
+#include "tests/bench/clients.h"
 
 #define SHARED_GPU "cuda:0"
 

@@ -19,21 +19,21 @@ static void latency_rows(const char *name, struct tally tally, double target_ms)
     bench_row(row, "ms", LOWER_IS_BETTER, tally.worst_seconds * 1e3, target_ms, "target for the percentile");
 }
 
-static void beside_a_large_client(struct crew *small, const char *name) {
-    struct crew large;
-    crew_hire(&large, &library_jm, SHARED_GPU, 1);
-    crew_prepare(&large, bf16_cube(16384));
+static void beside_a_large_client(struct clients *small, const char *name) {
+    struct clients large;
+    clients_spawn(&large, &library_jm, SHARED_GPU, 1);
+    clients_prepare(&large, bf16_cube(16384));
     /* Alone both before and after, since a card slows as it heats. */
-    crew_start(&large, seconds / 2, 0);
-    double alone = crew_finish(&large).rate / 2;
-    crew_start(&large, seconds, 0);
-    crew_start(small, seconds, interval_seconds);
-    latency_rows(name, crew_finish(small), 3);
-    double beside = crew_finish(&large).rate;
-    crew_start(&large, seconds / 2, 0);
-    alone += crew_finish(&large).rate / 2;
+    clients_start(&large, seconds / 2, 0);
+    double alone = clients_finish(&large).rate / 2;
+    clients_start(&large, seconds, 0);
+    clients_start(small, seconds, interval_seconds);
+    latency_rows(name, clients_finish(small), 3);
+    double beside = clients_finish(&large).rate;
+    clients_start(&large, seconds / 2, 0);
+    alone += clients_finish(&large).rate / 2;
     bench_row("bf16 16384^3 beside 256^3", "jobs/s", HIGHER_IS_BETTER, beside, alone, "jm alone");
-    crew_dismiss(&large);
+    clients_stop(&large);
 }
 
 /* Connects, allocates, uploads, submits a program that no cache has, and is killed: before that job's end
@@ -67,14 +67,14 @@ _Noreturn static void churn_until(uint64_t end) {
     _exit(0);
 }
 
-static void beside_churn(struct crew *small, const char *name) {
+static void beside_churn(struct clients *small, const char *name) {
     pid_t churners[CHURNERS];
     uint64_t end = now_ns() + (uint64_t)(seconds * SECOND);
     for (int i = 0; i < CHURNERS; i++)
         if ((churners[i] = fork_bound()) == 0)
             churn_until(end);
-    crew_start(small, seconds, interval_seconds);
-    struct tally tally = crew_finish(small);
+    clients_start(small, seconds, interval_seconds);
+    struct tally tally = clients_finish(small);
     for (int i = 0, status; i < CHURNERS; i++)
         if (waitpid(churners[i], &status, 0) < 0 || status)
             bench_fatal("%s: a short-lived client failed", name);
@@ -84,12 +84,12 @@ static void beside_churn(struct crew *small, const char *name) {
 void share_neighbours(void) {
     static const char large_name[] = "bf16 256^3 beside 16384^3",
                       churn_name[] = "bf16 256^3 while clients come and die";
-    struct crew small;
-    crew_hire(&small, &library_jm, SHARED_GPU, 1);
-    crew_prepare(&small, bf16_cube(256));
+    struct clients small;
+    clients_spawn(&small, &library_jm, SHARED_GPU, 1);
+    clients_prepare(&small, bf16_cube(256));
     if (bench_selected(large_name))
         beside_a_large_client(&small, large_name);
     if (bench_selected(churn_name))
         beside_churn(&small, churn_name);
-    crew_dismiss(&small);
+    clients_stop(&small);
 }

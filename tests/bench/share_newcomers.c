@@ -73,13 +73,13 @@ static double median_start(pid_t (*start)(int), int count) {
 }
 
 /* Buffers of 8 x 8 are too small to count. */
-static double mebibytes_each(struct crew *observer, const struct library *library, int count) {
-    struct crew newcomers;
-    double before = (double)crew_free_device_memory(observer);
-    crew_hire(&newcomers, library, SHARED_GPU, count);
-    crew_prepare(&newcomers, bf16_cube(8));
-    double after = (double)crew_free_device_memory(observer);
-    crew_dismiss(&newcomers);
+static double mebibytes_each(struct clients *observer, const struct library *library, int count) {
+    struct clients newcomers;
+    double before = (double)clients_free_device_memory(observer);
+    clients_spawn(&newcomers, library, SHARED_GPU, count);
+    clients_prepare(&newcomers, bf16_cube(8));
+    double after = (double)clients_free_device_memory(observer);
+    clients_stop(&newcomers);
     return (before - after) / count / (1 << 20);
 }
 
@@ -90,10 +90,10 @@ void share_newcomers(void) {
                   median_start(start_with_cublas, CUBLAS_STARTS), "cuBLAS");
     if (!bench_selected(memory_name))
         return;
-    struct crew observer;
-    crew_hire(&observer, &library_cublas, SHARED_GPU, 1);
+    struct clients observer;
+    clients_spawn(&observer, &library_cublas, SHARED_GPU, 1);
     double jm = mebibytes_each(&observer, &library_jm, NEWCOMERS);
     bench_row(memory_name, "MiB", LOWER_IS_BETTER, jm, mebibytes_each(&observer, &library_cublas, 1),
               "cuBLAS");
-    crew_dismiss(&observer);
+    clients_stop(&observer);
 }

@@ -10,12 +10,12 @@ enum { SMALL_SIDE = 256, LARGE_SIDE = 2048, PAGE_FLOATS = 1024, SPARSE_SIDE = 10
 
 static const double seconds = 3, interval_seconds = 20e-3, target_ms = 20;
 
-static jm_tensor new_matrix(const struct bench_device *device, int64_t side, int64_t step) {
+static jm_tensor new_matrix(const struct bench_device *device, int64_t side, int64_t stride) {
     jm_tensor matrix = jm_matrix(NULL, 0, JM_F32, side, side);
-    bench_must(jm_buffer_host(device->connection, side * side * step * sizeof(float), &matrix.buffer),
+    bench_must(jm_buffer_host(device->connection, side * side * stride * sizeof(float), &matrix.buffer),
                "cannot make a buffer");
-    matrix.strides[0] *= step;
-    matrix.strides[1] *= step;
+    matrix.strides[0] *= stride;
+    matrix.strides[1] *= stride;
     return matrix;
 }
 
@@ -61,9 +61,9 @@ static void multiply_new_pages(const struct bench_device *device) {
 static void beside(const char *name, void (*neighbour)(const struct bench_device *device)) {
     if (!bench_selected(name))
         return;
-    struct crew small;
-    crew_hire(&small, &library_jm, "cpu:0", 1);
-    crew_prepare(&small, (struct workload){JM_F32, false, SMALL_SIDE, SMALL_SIDE, 1, 1});
+    struct clients small;
+    clients_spawn(&small, &library_jm, "cpu:0", 1);
+    clients_prepare(&small, (struct workload){JM_F32, false, SMALL_SIDE, SMALL_SIDE, 1, 1});
     pid_t pid = fork_bound();
     if (pid == 0) {
         struct bench_device device;
@@ -71,8 +71,8 @@ static void beside(const char *name, void (*neighbour)(const struct bench_device
         for (;;)
             neighbour(&device);
     }
-    crew_start(&small, seconds, interval_seconds);
-    struct tally tally = crew_finish(&small);
+    clients_start(&small, seconds, interval_seconds);
+    struct tally tally = clients_finish(&small);
     int status;
     kill(pid, SIGKILL);
     if (waitpid(pid, &status, 0) < 0 || !WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL)
@@ -82,7 +82,7 @@ static void beside(const char *name, void (*neighbour)(const struct bench_device
     bench_row(row, "ms", LOWER_IS_BETTER, tally.p99_seconds * 1e3, target_ms, "target");
     snprintf(row, sizeof row, "%s: maximum", name);
     bench_row(row, "ms", LOWER_IS_BETTER, tally.worst_seconds * 1e3, target_ms, "target");
-    crew_dismiss(&small);
+    clients_stop(&small);
 }
 
 void share_slow_neighbours(void) {

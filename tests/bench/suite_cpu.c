@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "proto/clock.h"
+#include "tests/bench/clients.h"
 #include "tests/bench/cores.h"
-#include "tests/bench/crew.h"
 #include "tests/bench/peer_cpu.h"
 #include "tests/bench/suites.h"
 
@@ -282,20 +282,20 @@ static void many_processes(void) {
                                             .fetch_result = openblas_result};
     if (!bench_selected(name))
         return;
-    struct crew crews[2];
+    struct clients groups[2];
     double rates[2] = {0};
     for (int i = 0; i < 2; i++) {
-        crew_hire(&crews[i], i ? &threaded : &library_jm, "cpu:0", PROCESSES);
-        crew_prepare(&crews[i], (struct workload){JM_F32, false, 1024, 1024, 1, 1});
+        clients_spawn(&groups[i], i ? &threaded : &library_jm, "cpu:0", PROCESSES);
+        clients_prepare(&groups[i], (struct workload){JM_F32, false, 1024, 1024, 1, 1});
     }
     for (int turn = 0; turn < 2 * SHAPE_ROUNDS; turn++) {
         usleep(100000);
-        crew_start(&crews[turn % 2], 0.3, 0);
-        rates[turn % 2] += crew_finish(&crews[turn % 2]).rate / SHAPE_ROUNDS;
+        clients_start(&groups[turn % 2], 0.3, 0);
+        rates[turn % 2] += clients_finish(&groups[turn % 2]).rate / SHAPE_ROUNDS;
     }
     bench_row(name, "jobs/s", HIGHER_IS_BETTER, rates[0], rates[1], threaded.name);
-    crew_dismiss(&crews[1]);
-    crew_dismiss(&crews[0]);
+    clients_stop(&groups[1]);
+    clients_stop(&groups[0]);
 }
 
 void suite_cpu(void) {

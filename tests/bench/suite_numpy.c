@@ -18,10 +18,10 @@ struct field {
     int count;
 };
 
-static void tell(struct script *side, const char *order) {
+static void tell(struct script *side, const char *command) {
     kill(side->pid, SIGCONT);
-    fprintf(side->orders, "%s\n", order);
-    fflush(side->orders);
+    fprintf(side->commands, "%s\n", command);
+    fflush(side->commands);
 }
 
 /* A side is stopped between its turns, or OpenBLAS's spinning threads would slow the next one. */
@@ -33,20 +33,20 @@ static double await_answer(struct script *side) {
     return strtod(answer, NULL);
 }
 
-static double ask(struct script *side, const char *order) {
-    tell(side, order);
+static double ask(struct script *side, const char *command) {
+    tell(side, command);
     return await_answer(side);
 }
 
 static void start_sides(struct field *field, int size) {
-    char library[PATH_MAX], order[32];
+    char library[PATH_MAX], command[32];
     path_in_lib("libjmblas.so", library);
     if (access(library, R_OK))
         bench_fatal("cannot read %s: %m", library);
-    snprintf(order, sizeof order, "prepare %d", size);
+    snprintf(command, sizeof command, "prepare %d", size);
     for (int i = 0; i < field->count; i++) {
         script_start(&field->sides[i], "jm-bench/peer_numpy.py", "LD_PRELOAD", i == WITH_JM ? library : NULL);
-        tell(&field->sides[i], order);
+        tell(&field->sides[i], command);
     }
     for (int i = 0; i < field->count; i++)
         await_answer(&field->sides[i]);

@@ -15,15 +15,15 @@ static double median_of_three(const double rates[ROUNDS]) {
     return fmax(fmin(rates[0], rates[1]), fmin(fmax(rates[0], rates[1]), rates[2]));
 }
 
-/* Times the crews in turn on one workload, and gives each one's median rate. */
-static void race(struct crew *const *crews, int count, struct workload workload, double *medians) {
+/* Times the groups in turn on one workload, and gives each one's median rate. */
+static void race(struct clients *const *groups, int count, struct workload workload, double *medians) {
     double rates[MAX_CONTENDERS][ROUNDS];
     for (int i = 0; i < count; i++)
-        crew_prepare(crews[i], workload);
+        clients_prepare(groups[i], workload);
     for (int round = 0; round < ROUNDS; round++)
         for (int i = 0; i < count; i++) {
-            crew_start(crews[i], turn_seconds, 0);
-            rates[i][round] = crew_finish(crews[i]).rate;
+            clients_start(groups[i], turn_seconds, 0);
+            rates[i][round] = clients_finish(groups[i]).rate;
         }
     for (int i = 0; i < count; i++)
         medians[i] = median_of_three(rates[i]);
@@ -33,12 +33,12 @@ static void cpu_round_trip(void) {
     static const char name[] = "1 client, f32 16^3 on the CPU: round trip";
     if (!bench_selected(name))
         return;
-    struct crew jm;
+    struct clients jm;
     double rate;
-    crew_hire(&jm, &library_jm, "cpu:0", 1);
-    race((struct crew *[]){&jm}, 1, (struct workload){JM_F32, false, 16, 16, 1, 1}, &rate);
+    clients_spawn(&jm, &library_jm, "cpu:0", 1);
+    race((struct clients *[]){&jm}, 1, (struct workload){JM_F32, false, 16, 16, 1, 1}, &rate);
     bench_row(name, "us", LOWER_IS_BETTER, 1e6 / rate, 3, "target");
-    crew_dismiss(&jm);
+    clients_stop(&jm);
 }
 
 #ifdef BENCH_CUDA
@@ -47,14 +47,14 @@ static void one_client(void) {
     static const char name[] = "1 client, bf16 256^3";
     if (!bench_selected(name))
         return;
-    struct crew jm, cublas;
+    struct clients jm, cublas;
     double rates[2];
-    crew_hire(&jm, &library_jm, SHARED_GPU, 1);
-    crew_hire(&cublas, &library_cublas, SHARED_GPU, 1);
-    race((struct crew *[]){&jm, &cublas}, 2, bf16_cube(256), rates);
+    clients_spawn(&jm, &library_jm, SHARED_GPU, 1);
+    clients_spawn(&cublas, &library_cublas, SHARED_GPU, 1);
+    race((struct clients *[]){&jm, &cublas}, 2, bf16_cube(256), rates);
     bench_row(name, "jobs/s", HIGHER_IS_BETTER, rates[0], rates[1], "cuBLAS");
-    crew_dismiss(&jm);
-    crew_dismiss(&cublas);
+    clients_stop(&jm);
+    clients_stop(&cublas);
 }
 
 static char mps_folder[] = "/tmp/jm-bench-mps-XXXXXX";
@@ -74,14 +74,14 @@ static void stop_mps(void) {
     mps_owner = 0;
 }
 
-static void hire_under_mps(struct crew *crew) {
+static void spawn_under_mps(struct clients *clients) {
     if (!mkdtemp(mps_folder) || !tell_mps("nvidia-cuda-mps-control -d"))
         bench_fatal("cannot start NVIDIA MPS, the peer for many clients");
     mps_owner = getpid();
     atexit(stop_mps);
     setenv("CUDA_MPS_PIPE_DIRECTORY", mps_folder, 1);
-    crew_hire(crew, &library_cublas, SHARED_GPU, MANY);
-    crew_prepare(crew, bf16_cube(256));
+    clients_spawn(clients, &library_cublas, SHARED_GPU, MANY);
+    clients_prepare(clients, bf16_cube(256));
     if (!tell_mps("echo get_server_list | nvidia-cuda-mps-control | grep -q '[0-9]'"))
         bench_fatal("the peer's processes are not running under MPS");
 }
@@ -95,27 +95,27 @@ static void many_clients(void) {
                  {"12 clients, bf16 1024^3", bf16_cube(1024)},
                  {"12 clients, host f64 from 32^3 to 512^3", {JM_F64, false, 32, 512, 1, 512}},
                  {"12 clients, host c128 from 32^3 to 512^3", {JM_C128, false, 32, 512, 1, 512}}};
-    struct crew jm = {0}, mps, openblas;
+    struct clients jm = {0}, mps, openblas;
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         if (!bench_selected(cases[i].name))
             continue;
         if (!jm.size) {
-            crew_hire(&jm, &library_jm, SHARED_GPU, MANY);
-            crew_hire(&openblas, &library_openblas, SHARED_GPU, MANY);
-            hire_under_mps(&mps);
+            clients_spawn(&jm, &library_jm, SHARED_GPU, MANY);
+            clients_spawn(&openblas, &library_openblas, SHARED_GPU, MANY);
+            spawn_under_mps(&mps);
         }
         double rates[3];
         bool on_device = cases[i].workload.on_device;
-        race((struct crew *[]){&jm, &mps, &openblas}, on_device ? 2 : 3, cases[i].workload, rates);
+        race((struct clients *[]){&jm, &mps, &openblas}, on_device ? 2 : 3, cases[i].workload, rates);
         bench_row(cases[i].name, "jobs/s", HIGHER_IS_BETTER, rates[0], rates[1], "cuBLAS under MPS");
         if (!on_device)
             bench_row(cases[i].name, "jobs/s", HIGHER_IS_BETTER, rates[0], rates[2], "one-thread OpenBLAS");
     }
     if (!jm.size)
         return;
-    crew_dismiss(&jm);
-    crew_dismiss(&openblas);
-    crew_dismiss(&mps);
+    clients_stop(&jm);
+    clients_stop(&openblas);
+    clients_stop(&mps);
     stop_mps();
 }
 
@@ -123,18 +123,18 @@ static void crowd(void) {
     static const char name[] = "128 clients, bf16 256^3";
     if (!bench_selected(name))
         return;
-    struct crew all, few;
+    struct clients all, few;
     double rates[2];
-    crew_hire(&all, &library_jm, SHARED_GPU, MAX_CREW);
-    crew_hire(&few, &library_jm, SHARED_GPU, MANY);
-    race((struct crew *[]){&all, &few}, 2, bf16_cube(256), rates);
+    clients_spawn(&all, &library_jm, SHARED_GPU, MAX_CLIENTS);
+    clients_spawn(&few, &library_jm, SHARED_GPU, MANY);
+    race((struct clients *[]){&all, &few}, 2, bf16_cube(256), rates);
     bench_row(name, "jobs/s", HIGHER_IS_BETTER, rates[0], rates[1], "jm with 12 clients");
-    crew_start(&all, turn_seconds, 0);
-    struct tally tally = crew_finish(&all);
+    clients_start(&all, turn_seconds, 0);
+    struct tally tally = clients_finish(&all);
     bench_row("128 clients: the slowest", "jobs/s", HIGHER_IS_BETTER, tally.slowest_rate,
-              tally.rate / MAX_CREW, "their mean");
-    crew_dismiss(&all);
-    crew_dismiss(&few);
+              tally.rate / MAX_CLIENTS, "their mean");
+    clients_stop(&all);
+    clients_stop(&few);
 }
 
 static bool has_gpu(void) {

@@ -3,7 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "proto/types.h"
-#include "tests/bench/crew.h"
+#include "tests/bench/clients.h"
 
 static cublasHandle_t handle;
 static cudaStream_t stream;

@@ -1,17 +1,17 @@
 /* Processes that run small products at the same time, each waiting for every result. */
-#ifndef JM_TESTS_BENCH_CREW_H
-#define JM_TESTS_BENCH_CREW_H
+#ifndef JM_TESTS_BENCH_CLIENTS_H
+#define JM_TESTS_BENCH_CLIENTS_H
 
 #include <sys/types.h>
 
 #include "tests/bench/product.h"
 
-/* Each member has its own `shape_count` shapes, whose sizes are multiples of `step` from `least` to `most`.
+/* Each client has its own `shape_count` shapes, whose sizes are multiples of `grain` from `least` to `most`.
  */
 struct workload {
     jm_type type;
     bool on_device;
-    int least, most, step, shape_count;
+    int least, most, grain, shape_count;
 };
 
 /* A way to multiply. The product is jm's in any case, for its shapes and its data. */
@@ -27,30 +27,30 @@ struct library {
 extern const struct library library_jm, library_cublas, library_openblas;
 
 struct tally {
-    double rate, slowest_rate; /* jobs a second: of all together, and of the slowest member */
+    double rate, slowest_rate; /* jobs a second: of all together, and of the slowest client */
     double p99_seconds, worst_seconds;
 };
 
-enum { MAX_CREW = 128 };
+enum { MAX_CLIENTS = 128 };
 
-struct crew {
+struct clients {
     int size;
-    pid_t pids[MAX_CREW];
-    int sockets[MAX_CREW];
+    pid_t pids[MAX_CLIENTS];
+    int sockets[MAX_CLIENTS];
 };
 
 /* The caller must not have used CUDA. */
-void crew_hire(struct crew *crew, const struct library *library, const char *device, int size);
-void crew_dismiss(struct crew *crew);
+void clients_spawn(struct clients *clients, const struct library *library, const char *device, int size);
+void clients_stop(struct clients *clients);
 
-/* Has each member set up the workload and check its results. */
-void crew_prepare(struct crew *crew, struct workload workload);
+/* Has each client set up the workload and check its results. */
+void clients_prepare(struct clients *clients, struct workload workload);
 
 /* With an interval, jobs arrive on that schedule, and a latency counts from when its job was due. */
-void crew_start(struct crew *crew, double seconds, double interval_seconds);
-struct tally crew_finish(struct crew *crew);
+void clients_start(struct clients *clients, double seconds, double interval_seconds);
+struct tally clients_finish(struct clients *clients);
 
-uint64_t crew_free_device_memory(struct crew *crew);
+uint64_t clients_free_device_memory(struct clients *clients);
 
 /* A child that ends with this process. */
 pid_t fork_bound(void);

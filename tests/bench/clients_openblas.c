@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#include "tests/bench/crew.h"
+#include "tests/bench/clients.h"
 
 enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111 };
 
