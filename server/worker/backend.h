@@ -1,7 +1,7 @@
 /* What a back end gives the worker, and what the worker gives it. A worker is one process with one device
  * and one back end, which defines `backend`. Calls come from the dispatch thread and must not block for more
- * than some tens of microseconds, except those marked "helper": they come from other threads, several at
- * once. */
+ * than some tens of microseconds, except those marked "background": they may come from other threads,
+ * several at once. */
 #ifndef JM_SERVER_WORKER_BACKEND_H
 #define JM_SERVER_WORKER_BACKEND_H
 
@@ -11,7 +11,7 @@
 
 enum { REASON_TEXT = 256 };
 
-/* The worker fetches this much of a plan's state into the cache before start(). */
+/* The worker fetches this much of a step's state into the cache before start(). */
 enum { PREPARED_HOT_BYTES = 384 };
 
 /* A row of the kernel table, from which both dispatch and the query's answers come. Rows may share a name. */
@@ -60,7 +60,8 @@ struct memory {
     void *detail;
 };
 
-/* One run of a plan. The back end cuts it into slices of a few milliseconds at most, whatever its size. */
+/* One run of one step of a plan. The back end cuts it into slices of a few milliseconds at most, whatever its
+ * size. */
 struct task {
     const struct problem *problem;
     const struct kernel *kernel;
@@ -75,7 +76,7 @@ struct task {
     void *state;
     uint64_t scratch[6];
     uint64_t slice_ns; /* by start(): the device time that the new slice should take */
-    float progress;    /* by start(): the share of the job that is now started, 0 to 1 */
+    float progress;    /* by start(): the share of the task that is now started, 0 to 1 */
 
     struct memory *memory[MAX_SLOTS];
     struct arguments arguments;
@@ -101,28 +102,29 @@ struct backend {
      * `rates` has gained figures, which are measured in this order: the link, f64, bf16, the other types. */
     void (*learn)(const struct rates *rates);
 
-    /* A pure function: the seconds that the kernel should take, or a negative number if it cannot run the
-     * problem. The worker offers only kernels whose types, precision and tile fit, and takes the quickest, or
-     * the earliest of equals. `reason` gets a phrase for the report: why it suits or cannot, and which rule
-     * of block IO an operand breaks. */
+    /* Background, unless the problem is small. A pure function: the seconds that the kernel should take, or a
+     * negative number if it cannot run the problem. The worker offers only kernels whose types, precision and
+     * tile fit, and takes the quickest, or the earliest of equals. `reason` gets a phrase for the report: why
+     * it suits or cannot, and which rule of block IO an operand breaks. */
     double (*estimate)(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]);
 
-    /* Makes a plan's state; `problem` outlives it. `prepared` is set only on success. If that is slow
-     * (compiling) and may_block is false, it returns JM_PENDING, and is called again on a helper with
-     * may_block true. */
+    /* Background, likewise. Makes a step's state; `problem` outlives it. `prepared` is set only on success.
+     * If that is slow (compiling) and may_block is false, it returns JM_PENDING, and is called again in the
+     * background with may_block true. */
     jm_status (*prepare)(const struct kernel *kernel, const struct problem *problem, bool may_block,
                          void **prepared, struct failure *failure);
     void (*forget)(void *prepared);
     uint64_t (*prepared_bytes)(const void *prepared); /* the memory that it holds; NULL if next to none */
 
-    /* The most memory that a task of this plan holds from its first slice until it is retired. The worker
+    /* The most memory that a task of this step holds from its first slice until it is retired. The worker
      * bounds each user's total. NULL if the back end bounds it over all tasks itself. */
     uint64_t (*scratch_bytes)(const void *prepared);
 
-    /* Helper. For device memory, sets `address` to `size` zeroed bytes. For a host buffer, already mapped,
-     * does what the device needs; the buffer may be huge and sparse, and must not be filled in whole. */
+    /* Background. For device memory, sets `address` to `size` zeroed bytes. For a host buffer, already
+     * mapped, does what the device needs; the buffer may be huge and sparse, and must not be filled in whole.
+     */
     jm_status (*acquire)(struct memory *memory, struct failure *failure);
-    void (*release)(struct memory *memory); /* helper */
+    void (*release)(struct memory *memory); /* background */
 
     /* Starts the task's next slice, which may wait for flush(). Tasks are offered in fair order, so a back
      * end keeps only enough in flight to keep the device busy. A cancelled task is not offered again. */

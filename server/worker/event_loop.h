@@ -2,20 +2,21 @@
 #ifndef JM_SERVER_WORKER_EVENT_LOOP_H
 #define JM_SERVER_WORKER_EVENT_LOOP_H
 
-#include "proto/failure.h"
+#include "server/worker/ipc/server.h"
 
-/* The clock, read at least once a turn. */
-extern uint64_t loop_time;
+struct event_loop {
+    /* libuv's timers count whole milliseconds, and a slice may be shorter. */
+    int timer;
+    uv_poll_t timer_handle;
+    unsigned fruitless_sleeps;
+};
 
-/* How many cores the process may use. */
-extern int loop_cores;
+jm_status loop_open(struct event_loop *loop, struct failure *failure);
 
-jm_status loop_open(struct failure *failure);
+/* Returns once the server has drained. */
+void loop_run(struct event_loop *loop, struct server *server);
 
-/* Returns once the worker has drained. */
-void loop_run(void);
-
-/* For libuv's callbacks: a request is likely to follow what they did. */
-void loop_note_activity(void);
+/* With every connection closed: waits for what they held to be given back. */
+void loop_finish(struct server *server);
 
 #endif

@@ -42,7 +42,21 @@ static jm_status open_device(const struct device_settings *settings, struct devi
     return JM_OK;
 }
 
+static _Atomic uint64_t slices_started;
+
+/* The search for a vast product ends only when the event loop has started another job. */
+static bool outlasts_a_job(void) {
+    uint64_t before = slices_started, deadline = now_ns() + 5 * SECOND;
+    while (slices_started == before && now_ns() < deadline)
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+    return slices_started != before;
+}
+
 static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
+    if (problem->k > INT32_MAX) {
+        snprintf(reason, REASON_TEXT, outlasts_a_job() ? "other jobs ran meanwhile" : "no other job ran");
+        return -1;
+    }
     snprintf(reason, REASON_TEXT, "it takes only the default program");
     return problem->shortcut == SHORTCUT_SCALE ? (double)(kernel - kernels) : -1;
 }
@@ -112,6 +126,7 @@ static void take_pages(void) {
 
 static enum start_result start(struct task *task, struct failure *failure) {
     const struct problem *problem = task->problem;
+    slices_started++;
     if (shows_flaw(task->kernel, problem, "never-ends"))
         return START_BUSY;
     if (shows_flaw(task->kernel, problem, "pages-in")) {

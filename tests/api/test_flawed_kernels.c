@@ -1,6 +1,7 @@
 /* What clients see of the kernels in flawed_backend.c, under a limit of 3 jobs in flight. */
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <unistd.h>
 
 #include "tests/api/client.h"
@@ -102,10 +103,35 @@ static void the_users_limit_holds_back_other_queues(void **state) {
     assert_true(floats[16] == 6);
 }
 
+static void *submit_until_stopped(void *on) {
+    for (jm_ticket ticket; !was_submitted && submit(on, "right", 16, &ticket) == JM_OK;)
+        jm_wait(on, ticket, -1, NULL);
+    return NULL;
+}
+
+static void a_long_search_holds_up_no_other_queue(void **state) {
+    (void)state;
+    jm_queue *other;
+    assert_ok(jm_queue_open(connection, NULL, &other));
+    jm_tensor a = floats_at(2, 1, 1), b = floats_at(3, 1, 1);
+    a.sizes[1] = b.sizes[0] = INT64_C(1) << 40;
+    a.strides[1] = b.strides[0] = 0;
+    pthread_t thread;
+    was_submitted = false;
+    assert_int_equal(pthread_create(&thread, NULL, submit_until_stopped, other), 0);
+    jm_status status = jm_submit(
+        queue, GEMM(OPERANDS({"a", a}, {"b", b}, {"d", floats_at(0, 1, 1)}), .kernel = "right"), NULL);
+    was_submitted = true;
+    pthread_join(thread, NULL);
+    assert_fails(status, JM_ERROR_UNSUPPORTED, "other jobs ran meanwhile");
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        CLIENT_TEST(a_wrong_kernel_is_withdrawn), CLIENT_TEST(a_failure_aborts_later_jobs_until_it_is_seen),
-        CLIENT_TEST(jobs_wait_in_order_behind_a_compile), CLIENT_TEST(a_failed_compile_is_tried_again),
-        CLIENT_TEST(the_users_limit_holds_back_other_queues)};
+    const struct CMUnitTest tests[] = {CLIENT_TEST(a_wrong_kernel_is_withdrawn),
+                                       CLIENT_TEST(a_failure_aborts_later_jobs_until_it_is_seen),
+                                       CLIENT_TEST(jobs_wait_in_order_behind_a_compile),
+                                       CLIENT_TEST(a_failed_compile_is_tried_again),
+                                       CLIENT_TEST(the_users_limit_holds_back_other_queues),
+                                       CLIENT_TEST(a_long_search_holds_up_no_other_queue)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

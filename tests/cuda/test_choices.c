@@ -50,6 +50,8 @@ static const struct card RTX_3090 = {{86, 82, 99 << 10, 6 << 20, 64, 1.7e9, .ban
 static const struct card L4 = {{89, 58, 99 << 10, 48 << 20, 64, 2.04e9, .bandwidth = 0.3e12},
                                {0.4e12, 18e12, 100e12, 100e12, 24e9}};
 
+static struct kernel_table table;
+
 static void install(const struct card *card) {
     static struct device_facts facts;
     struct failure failure;
@@ -63,7 +65,7 @@ static void install(const struct card *card) {
     device.memory = UINT64_C(24) << 30;
     backend.learn(&rates);
     list_kernels(&facts);
-    assert_int_equal(table_open(&facts, "cuda:0", &failure), JM_OK);
+    assert_int_equal(table_open(&table, &facts, "cuda:0", &failure), JM_OK);
 }
 
 static struct operand dense(jm_type type, int64_t rows, int64_t cols, bool by_cols) {
@@ -102,7 +104,7 @@ static struct pick pick_named(const struct card *card, const struct problem *pro
     struct failure failure;
     struct pick pick;
     char unused[REASON_TEXT];
-    assert_int_equal(table_choose(&description, name, &kernel, pick.reason, &failure), JM_OK);
+    assert_int_equal(table_choose(&table, &description, name, &kernel, pick.reason, &failure), JM_OK);
     pick.kernel = kernel->name;
     pick.seconds = backend.estimate(kernel, problem, unused);
     return pick;

@@ -3,12 +3,8 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "server/worker/event_loop.h"
 #include "server/worker/ipc/ring_server.h"
-#include "server/worker/memory/buffer.h"
-#include "server/worker/plan/kernel_table.h"
-#include "server/worker/plan/plan.h"
-#include "server/worker/schedule/run.h"
+#include "server/worker/ipc/server.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/promises.h"
 
@@ -75,6 +71,9 @@ void device_lost(const char *format, ...) {
 }
 
 static struct ledger ledger;
+static struct accounts accounts;
+static struct planner planner;
+static struct server server;
 static struct failure failure;
 
 static int sealed_file(size_t size, int seals) {
@@ -89,9 +88,14 @@ static struct queue *open_queue(int *our_end) {
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
     Control__Open identity = CONTROL__OPEN__INIT;
     identity.connection = CONNECTION;
-    queue_open(&identity, ends[0]);
+    server_open_queue(&server, &identity, ends[0]);
     *our_end = ends[1];
-    return OWNER(client_find(CONNECTION)->queues.previous, struct queue, of_client);
+    return OWNER(client_find(&accounts, CONNECTION)->queues.previous, struct queue, of_client);
+}
+
+static void on_buffer(struct buffer_waiter *waiter, struct buffer *buffer, const struct failure *refusal) {
+    (void)waiter;
+    REQUIRE(buffer && !refusal);
 }
 
 /* Buffers 1 and 2 are writable, and 3 is not. They last for the whole run. */
@@ -101,20 +105,31 @@ static void set_up_worker(void) {
     Control__Start flags = CONTROL__START__INIT;
     flags.host_memory = flags.queues = flags.buffers = 1 << 20;
     flags.jobs = JOB_LIMIT;
-    limits = limits_choose(&flags, &facts, 1 << 30, 0);
-    accounts_open(&ledger);
     static struct budget budget = {.lock = PTHREAD_MUTEX_INITIALIZER};
-    claims_open(&budget, -1, 0, false);
-    REQUIRE(!loop_open(&failure) && !table_open(&facts, "fuzz:0", &failure));
-    background_open();
+    static struct claims claims;
+    static struct kernel_table table;
+    static struct background background;
+    static struct buffers buffers;
+    claims_open(&claims, &budget, -1, 0, false);
+    accounts_open(&accounts, limits_choose(&flags, &facts, 1 << 30, 0), &ledger, &claims);
+    REQUIRE(!table_open(&table, &facts, "fuzz:0", &failure));
+    background_open(&background, 1);
+    buffers_open(&buffers, &background);
+    planner = (struct planner){&table, &buffers, &background};
+    server_open(&server, &accounts, &planner, 1);
     int our_end;
     struct queue *queue = open_queue(&our_end);
     for (uint32_t id = 1; id <= 3; id++) {
         int file = sealed_file(BUFFER_BYTES, id == 3 ? F_SEAL_WRITE : 0);
-        REQUIRE(buffer_map(queue, id, file, &failure) == JM_PENDING);
-        while (!background_are_done())
+        struct buffer_waiter waiter = {on_buffer};
+        REQUIRE(buffer_create(&buffers, queue->runs.client, id, file, 0, &waiter, &failure) == JM_PENDING);
+        while (!background_is_idle(&background))
             uv_run(uv_default_loop(), UV_RUN_ONCE);
     }
+}
+
+static void on_planned(struct plan_request *request, const struct failure *refusal) {
+    REQUIRE(request->plan && !refusal);
 }
 
 static void keep_plan(struct queue *queue, uint32_t id, Jm__Job__Kind kind, char *program,
@@ -145,12 +160,14 @@ static void keep_plan(struct queue *queue, uint32_t id, Jm__Job__Kind kind, char
     job.n_scalars = 1;
 
     struct binding binding;
-    struct plan *plan;
-    char reason[REASON_TEXT];
+    struct plan_request request = {
+        queue->runs.client, &(struct step_request){&job, NULL},      1,
+        .is_plain = true,   .temporaries = &queue->runs.temporaries, .done = on_planned};
     REQUIRE(!binding_read(&job, &binding, &failure));
-    binding_look_up(&binding, 3, queue->client);
-    REQUIRE(!plan_create(queue, &job, &binding, reason, &plan, &failure) && plan_keep(plan, id, &job));
-    plan_release(plan);
+    binding_look_up(&binding, 3, queue->runs.client);
+    plan_create(&planner, &request, &binding);
+    REQUIRE(!request.plan->is_preparing && plan_cache_keep(&queue->plans, id, request.plan, &job));
+    plan_release(request.plan);
 }
 
 static void write_entry(struct input *input, struct ring *ring, uint64_t ticket) {
@@ -164,6 +181,11 @@ static void write_entry(struct input *input, struct ring *ring, uint64_t ticket)
     ring_publish(ring, ticket);
 }
 
+static enum turn advance(void) {
+    ring_server_wake_sleepers(&server);
+    return scheduler_advance(&server.scheduler);
+}
+
 static void act(struct input *input, struct queue *queue, uint64_t *ticket) {
     uint64_t action = take(input, 1) % 8;
     if (action < 3) {
@@ -174,12 +196,12 @@ static void act(struct input *input, struct queue *queue, uint64_t *ticket) {
     } else if (action == 4) {
         ring_server_catch_up(queue);
     } else if (action == 5) {
-        run_cancel(queue, take(input, 1), &failure);
+        run_cancel(&queue->runs, take(input, 1), &failure);
     } else {
-        ring_server_gather();
-        runs_advance();
+        ring_server_gather(&server);
+        advance();
     }
-    REQUIRE(queue->run_count <= QUEUE_DEPTH);
+    REQUIRE(queue->runs.run_count <= QUEUE_DEPTH);
 }
 
 static uint64_t jobs_ended(void) {
@@ -190,9 +212,9 @@ static uint64_t jobs_ended(void) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    if (!client_find(CONNECTION))
+    if (!client_find(&accounts, CONNECTION))
         set_up_worker();
-    const struct user *user = client_find(CONNECTION)->user;
+    const struct user *user = client_find(&accounts, CONNECTION)->user;
     struct user before = *user;
     uint64_t ended_before = jobs_ended();
 
@@ -206,10 +228,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (uint64_t ticket = 0; input.size;)
         act(&input, queue, &ticket);
 
-    uint64_t taken = queue->last_ticket;
-    queue_close(queue);
+    uint64_t taken = queue->runs.last_ticket;
+    server_close_queue(queue);
     uv_run(uv_default_loop(), UV_RUN_NOWAIT);
-    while (runs_advance() != TURN_IDLE)
+    while (advance() != TURN_IDLE)
         continue;
     REQUIRE(jobs_ended() - ended_before == taken);
     REQUIRE(memcmp(before.held, user->held, sizeof before.held) == 0);

@@ -1,5 +1,5 @@
 /* The default limits, on machines and devices other than this one. */
-#include "server/worker/memory/limits.h"
+#include "server/worker/accounts/limits.h"
 #include "tests/unit/cmocka.h"
 
 #define GIB (UINT64_C(1) << 30)

@@ -173,8 +173,7 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
                          void **prepared, struct failure *failure) {
     if (!may_block && problem->shortcut == SHORTCUT_NONE && problem->program->node_count > QUICK_NODES)
         return JM_PENDING;
-    if (may_block)
-        device_enter();
+    device_enter();
     struct plan *plan = calloc(1, sizeof *plan);
     if (!plan)
         return FAIL_NO_MEMORY(failure);

@@ -163,7 +163,9 @@ void device_close(void) {
 }
 
 void device_enter(void) {
-    cudaSetDevice(device.index);
+    static _Thread_local bool has_entered;
+    if (!has_entered)
+        has_entered = cudaSetDevice(device.index) == cudaSuccess;
 }
 
 static void sleep_for(uint64_t ns) {

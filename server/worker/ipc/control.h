@@ -1,19 +1,30 @@
-/* The worker's side of the control socket. */
+/* The worker's side of the control channel, on which the supervisor speaks to it. */
 #ifndef JM_SERVER_WORKER_IPC_CONTROL_H
 #define JM_SERVER_WORKER_IPC_CONTROL_H
 
-#include "proto/failure.h"
-#include "server/control.pb-c.h"
+#include "server/worker/ipc/server.h"
 
-/* Waits for the first order. It stays valid for good. */
-jm_status control_await_start(const Control__Start **start, int *ledger_memfd, struct failure *failure);
+struct control {
+    struct channel channel;
+    uv_poll_t poll;
+    struct server *server;
+    Control__Order *start, *inventory; /* the first message, and the latest list of devices */
+    struct page_faults {
+        uint64_t count, counted_at;
+        bool are_frequent;
+    } faults;
+};
 
-void control_report_ready(const Control__Ready *ready);
+/* Waits for the first message. It stays valid for good. */
+jm_status control_await_start(struct control *control, const Control__Start **start, int *ledger_memfd,
+                              struct failure *failure);
 
-/* From now on the event loop carries out the supervisor's orders. */
-jm_status control_follow(struct failure *failure);
+void control_report_ready(struct control *control, const Control__Ready *ready);
+
+/* From now on the event loop acts on the supervisor's messages. */
+jm_status control_follow(struct control *control, struct server *server, struct failure *failure);
 
 /* Ends every connection. */
-void control_close_all(void);
+void control_close_all(struct control *control);
 
 #endif

@@ -1,52 +1,46 @@
-/* A queue and its socket: reading requests in turn, replying without blocking, and closing. */
+/* A queue and its socket: replying without blocking, and holding back requests while a reply is owed. */
 #ifndef JM_SERVER_WORKER_IPC_QUEUE_H
 #define JM_SERVER_WORKER_IPC_QUEUE_H
 
 #include <uv.h>
 
-#include "proto/channel.h"
-#include "proto/ring.h"
-#include "server/worker/backend.h"
-#include "server/worker/memory/account.h"
+#include "server/worker/plan/plan_cache.h"
+#include "server/worker/schedule/scheduler.h"
+
+/* What the queues of all clients share. */
+struct server {
+    struct accounts *accounts;
+    const struct planner *planner;
+    struct scheduler scheduler;
+    struct link ready;             /* queues that may have a request to read */
+    struct link polled, announced; /* queues with rings */
+    int polled_count, cores;
+};
 
 struct queue {
     struct link of_client; /* while it is open */
-    struct client *client;
-    int references; /* its socket, its plans and runs, and a chore that owes it a reply */
+    struct server *server;
+    struct run_queue runs; /* its references include its socket's, and that of a reply that is owed */
 
-    /* Its socket. */
-    struct channel channel;
-    uv_poll_t poll;
-    int polled_events;
-    bool is_paused;       /* a reply is owed, so no request is read */
-    bool is_broken;       /* see queue_break */
-    Jm__Request *request; /* read, but not yet due */
-    struct link ready;    /* may have a request to read */
-
-    /* Its ring (intake.c). */
+    /* Its ring. */
     struct ring *ring;
     struct link polled, announced;
     uint64_t last_used, last_announced;
     enum wait_manner manner;
     int watcher;
+    struct plan_cache plans;
 
-    struct plan **plans;
-    uint32_t last_plan, likely_plan; /* ids */
-    uint32_t uncharged_bytes;        /* of its kept plans' messages */
-
-    /* Its jobs (run.c). */
-    struct link runs;     /* unfinished, in order */
-    struct run *next_run; /* the first with slices still to start */
-    uint64_t last_ticket, failed_ticket;
-    int run_count;
-    struct share share;
-    struct link blocked, unreviewed;
+    /* Its socket. */
+    bool is_broken; /* see queue_break */
+    bool is_paused; /* a reply is owed, so no request is read */
+    int polled_events;
+    Jm__Request *request; /* read, but not yet due */
+    struct link ready;
+    struct channel channel;
+    uv_poll_t poll;
+    struct buffer_waiter waiter;
     struct claim *ring_claim;
 };
-
-/* Takes the socket; if the queue cannot be opened, says why there and hangs up. */
-void queue_open(const Control__Open *identity, int socket);
-void queue_close(struct queue *queue);
 
 /* Closes it at its next turn, for callers that are in the middle of using it. */
 void queue_break(struct queue *queue);
@@ -55,19 +49,16 @@ static inline bool queue_is_open(const struct queue *queue) {
     return is_listed(&queue->of_client);
 }
 
-struct queue *queue_hold(struct queue *queue);
-void queue_release(struct queue *queue);
+bool queue_may_read(const struct queue *queue);
+void queue_update_polling(struct queue *queue);
 
 void queue_send(struct queue *queue, const Jm__Reply *reply);
 
 /* Replies with the failure, or else with the buffer's size, or else with plain success. */
-void queue_answer(struct queue *queue, const struct memory *buffer, const struct failure *failure);
+void queue_answer(struct queue *queue, const struct buffer *buffer, const struct failure *failure);
 
-/* Holds the queue, and reads no request until queue_resume gives the answer. */
-struct queue *queue_pause(struct queue *queue);
-void queue_resume(struct queue *queue, const struct memory *buffer, const struct failure *failure);
-
-/* Serves one request from each of a few queues. Returns whether there was any to serve. */
-bool queues_serve(void);
+/* Holds the queue, and reads no request until queue_resume, which follows the reply. */
+void queue_pause(struct queue *queue);
+void queue_resume(struct queue *queue);
 
 #endif

@@ -2,53 +2,123 @@
  * reply itself. */
 #include "server/worker/ipc/requests.h"
 
+#include <stdlib.h>
+
 #include "server/discard.h"
 #include "server/worker/ipc/ring_server.h"
 #include "server/worker/memory/sharing.h"
-#include "server/worker/schedule/run.h"
 
-static void send_accepted(struct queue *queue, const struct plan *plan, const char *reason, bool kept) {
+/* A job from the socket, while it is planned. */
+struct submission {
+    struct plan_request planning;
+    struct step_request step;
+    struct queue *queue;
+    Jm__Request *request;
+    struct binding binding;
+};
+
+static void send_accepted(struct queue *queue, const struct step *step, const char *reason, bool kept) {
     Jm__Accepted accepted = JM__ACCEPTED__INIT;
-    SET_FIELD(accepted, ticket, queue->last_ticket);
-    accepted.kernel = (char *)(plan->kernel ? plan->kernel->name : "none");
+    SET_FIELD(accepted, ticket, queue->runs.last_ticket);
+    accepted.kernel = (char *)(step->kernel ? step->kernel->name : "none");
     accepted.reason = (char *)reason;
     SET_FIELD(accepted, kept, kept);
     SET_FIELD(accepted, written, 0);
-    for (int i = 0; i < plan->description->operand_count; i++)
-        accepted.written |= (uint32_t)plan->description->operands[i].written << i;
+    for (int i = 0; i < step->description->operand_count; i++)
+        accepted.written |= (uint32_t)step->description->operands[i].written << i;
     Jm__Reply reply = JM__REPLY__INIT;
     reply.body_case = JM__REPLY__BODY_ACCEPTED;
     reply.accepted = &accepted;
     queue_send(queue, &reply);
 }
 
-static jm_status submit(struct queue *queue, const Jm__Submit *request, struct failure *failure) {
-    if (queue->run_count >= QUEUE_DEPTH)
+static void refuse_job(struct queue *queue, const struct failure *failure) {
+    if (failure->code != JM_ERROR_BUSY)
+        account_job(queue->runs.client, failure->code, 0);
+    queue_answer(queue, NULL, failure);
+}
+
+static jm_status check_depth(const struct queue *queue, struct failure *failure) {
+    if (queue->runs.run_count >= QUEUE_DEPTH)
         return FAIL(failure, JM_ERROR_BUSY, "the queue already has %d unfinished jobs", QUEUE_DEPTH);
+    return JM_OK;
+}
+
+/* Since the job was read, its buffers may have been freed and its queue's ring may have brought others. */
+static void accept_job(struct submission *submission, struct plan *plan) {
+    struct queue *queue = submission->queue;
+    const Jm__Submit *request = submission->request->submit;
+    uint64_t failures_seen = request->has_failures_seen ? request->failures_seen : UINT64_MAX;
+    binding_look_up(&submission->binding, (int)request->job->n_operands, queue->runs.client);
+    queue->runs.runs->now = now_ns();
+    struct failure failure;
+    if (check_depth(queue, &failure) ||
+        run_add(&queue->runs, plan, &submission->binding, failures_seen, &failure))
+        refuse_job(queue, &failure);
+    else
+        send_accepted(queue, plan->steps, submission->planning.reason,
+                      request->has_plan && plan_cache_keep(&queue->plans, request->plan, plan, request->job));
+}
+
+static void on_planned(struct plan_request *planning, const struct failure *failure) {
+    struct submission *submission = OWNER(planning, struct submission, planning);
+    if (failure)
+        refuse_job(submission->queue, failure);
+    else if (queue_is_open(submission->queue))
+        accept_job(submission, planning->plan);
+    plan_release(planning->plan);
+    queue_resume(submission->queue);
+    message_free(submission->request);
+    free(submission);
+}
+
+/* The queue reads nothing more until the job is planned, which keeps its order. */
+static jm_status submit(struct queue *queue, const Jm__Submit *request, struct failure *failure) {
+    struct client *client = queue->runs.client;
+    if (check_depth(queue, failure))
+        return JM_ERROR_BUSY;
     if (request->plan >= MAX_PLANS)
         return FAIL(failure, JM_ERROR_INVALID, "plan %u is outside 0 to %d", request->plan, MAX_PLANS - 1);
     struct binding binding;
-    jm_status status = account_check(queue->client, RESOURCE_JOBS, 1, failure);
+    jm_status status = account_check(client, RESOURCE_JOBS, 1, failure);
     if (status || (status = binding_read(request->job, &binding, failure)))
         return status;
-    binding_look_up(&binding, (int)request->job->n_operands, queue->client);
-    struct plan *plan;
-    char reason[REASON_TEXT];
-    if ((status = plan_create(queue, request->job, &binding, reason, &plan, failure)))
-        return status;
-    uint64_t failures_seen = request->has_failures_seen ? request->failures_seen : UINT64_MAX;
-    status = run_add(queue, plan, &binding, failures_seen, failure);
-    if (!status)
-        send_accepted(queue, plan, reason, request->has_plan && plan_keep(plan, request->plan, request->job));
-    plan_release(plan);
-    return status ? status : JM_PENDING;
+    binding_look_up(&binding, (int)request->job->n_operands, client);
+    struct submission *submission = malloc(sizeof *submission);
+    if (!submission)
+        return FAIL_NO_MEMORY(failure);
+    *submission = (struct submission){{client, &submission->step, 1, .is_plain = true,
+                                       .temporaries = &queue->runs.temporaries, .done = on_planned},
+                                      {request->job, NULL},
+                                      queue,
+                                      queue->request,
+                                      binding};
+    queue->request = NULL;
+    queue_pause(queue);
+    plan_create(queue->server->planner, &submission->planning, &binding);
+    return JM_PENDING;
+}
+
+static void on_buffer(struct buffer_waiter *waiter, struct buffer *buffer, const struct failure *failure) {
+    struct queue *queue = OWNER(waiter, struct queue, waiter);
+    queue_answer(queue, buffer, failure);
+    queue_resume(queue);
+}
+
+/* For what a call that was given the queue's waiter returns. */
+static jm_status await_buffer(struct queue *queue, jm_status status) {
+    queue->waiter.done = on_buffer;
+    if (status == JM_PENDING)
+        queue_pause(queue);
+    return status;
 }
 
 static jm_status import_buffer(struct queue *queue, uint32_t id, int read_end, struct failure *failure) {
-    jm_status status = sharing_import(queue->client, id, read_end, failure);
+    jm_status status =
+        sharing_import(queue->server->planner->buffers, queue->runs.client, id, read_end, failure);
     if (status)
         return status;
-    queue_answer(queue, &buffer_find(queue->client, id)->memory, NULL);
+    queue_answer(queue, buffer_find(queue->runs.client, id), NULL);
     return JM_PENDING;
 }
 
@@ -68,6 +138,8 @@ static bool takes_descriptor(Jm__Request__BodyCase body) {
 /* A handler that keeps the descriptor sets it to -1. */
 static jm_status handle(struct queue *queue, const Jm__Request *request, int *descriptor,
                         struct failure *failure) {
+    struct buffers *buffers = queue->server->planner->buffers;
+    struct client *client = queue->runs.client;
     jm_status status;
     switch (request->body_case) {
     case JM__REQUEST__BODY_SUBMIT:
@@ -75,17 +147,19 @@ static jm_status handle(struct queue *queue, const Jm__Request *request, int *de
     case JM__REQUEST__BODY_PING:
         return JM_OK;
     case JM__REQUEST__BODY_CANCEL:
-        return run_cancel(queue, request->cancel->ticket, failure);
+        return run_cancel(&queue->runs, request->cancel->ticket, failure);
     case JM__REQUEST__BODY_ALLOCATE_BUFFER:
-        return buffer_allocate(queue, request->allocate_buffer->id, request->allocate_buffer->size, failure);
+        return await_buffer(queue, buffer_create(buffers, client, request->allocate_buffer->id, -1,
+                                                 request->allocate_buffer->size, &queue->waiter, failure));
     case JM__REQUEST__BODY_MAP_BUFFER:
-        status = buffer_map(queue, request->map_buffer->id, *descriptor, failure);
+        status =
+            buffer_create(buffers, client, request->map_buffer->id, *descriptor, 0, &queue->waiter, failure);
         *descriptor = status == JM_PENDING ? -1 : *descriptor;
-        return status;
+        return await_buffer(queue, status);
     case JM__REQUEST__BODY_FREE_BUFFER:
-        return buffer_free(queue, request->free_buffer->id, failure);
+        return await_buffer(queue, buffer_free(client, request->free_buffer->id, &queue->waiter, failure));
     case JM__REQUEST__BODY_SHARE_BUFFER:
-        status = sharing_offer(queue->client, request->share_buffer->id, *descriptor, failure);
+        status = sharing_offer(buffers, client, request->share_buffer->id, *descriptor, failure);
         *descriptor = status ? *descriptor : -1;
         return status;
     case JM__REQUEST__BODY_IMPORT_BUFFER:
@@ -113,7 +187,7 @@ static void name_buffer(const Jm__Request *request, struct failure *failure) {
 bool request_is_due(struct queue *queue, const Jm__Request *request) {
     Jm__Request__BodyCase body = request->body_case;
     if (body == JM__REQUEST__BODY_FREE_BUFFER || body == JM__REQUEST__BODY_SHARE_BUFFER)
-        return ring_server_catch_up_all(queue->client);
+        return ring_server_catch_up_all(queue->runs.client);
     return body == JM__REQUEST__BODY_WAKE || ring_server_catch_up(queue);
 }
 
@@ -136,7 +210,8 @@ void request_serve(struct queue *queue, const Jm__Request *request) {
         return;
     if (status)
         name_buffer(request, &failure);
-    if (status && status != JM_ERROR_BUSY && request->body_case == JM__REQUEST__BODY_SUBMIT)
-        account_job(queue->client, status, 0);
-    queue_answer(queue, NULL, status ? &failure : NULL);
+    if (status && request->body_case == JM__REQUEST__BODY_SUBMIT)
+        refuse_job(queue, &failure);
+    else
+        queue_answer(queue, NULL, status ? &failure : NULL);
 }

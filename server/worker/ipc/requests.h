@@ -6,7 +6,8 @@
 /* Takes the rings' entries that must come before a request from the queue's socket. False if some remain. */
 bool request_is_due(struct queue *queue, const Jm__Request *request);
 
-/* Carries out a request that is due, and sees that it gets its reply. */
+/* Carries out the queue's request, once it is due, and sees that it gets its reply. If the request must
+ * outlast the call, it is taken from the queue. */
 void request_serve(struct queue *queue, const Jm__Request *request);
 
 #endif

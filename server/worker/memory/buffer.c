@@ -9,7 +9,12 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include "server/worker/ipc/queue.h"
+#include "proto/extent.h"
+#include "proto/ring.h"
+
+void buffers_open(struct buffers *buffers, struct background *background) {
+    *buffers = (struct buffers){.background = background, .offers = LIST_OF(buffers->offers)};
+}
 
 jm_status memfd_inspect(int memfd, struct memory *memory, struct failure *failure) {
     /* Seals first: only memory files have them, and asking any other file could block. */
@@ -87,8 +92,8 @@ static void unmap(const struct memory *memory) {
     munmap(memory->address, memory->size);
 }
 
-static void release_memory(struct background_work *chore) {
-    struct memory *memory = &OWNER(chore, struct buffer, chore)->memory;
+static void release_memory(struct background_work *work) {
+    struct memory *memory = &OWNER(work, struct buffer, work)->memory;
     if (memory->size)
         backend.release(memory);
     if (memory->size && !memory->on_device)
@@ -98,31 +103,32 @@ static void release_memory(struct background_work *chore) {
 /* Settles the account before any reply, so that the memory can be asked for again at once. */
 static void forget(struct buffer *buffer, const struct failure *failure) {
     charge(buffer->payer, &buffer->memory, -1);
-    claim_release(buffer->claim);
+    claim_release(buffer->payer->accounts->claims, buffer->claim);
     client_release(buffer->payer);
-    if (buffer->requester)
-        queue_resume(buffer->requester, NULL, failure);
+    if (buffer->waiter)
+        buffer->waiter->done(buffer->waiter, NULL, failure);
     free(buffer->failure);
     free(buffer);
 }
 
-static void on_released(struct background_work *chore) {
-    struct buffer *buffer = OWNER(chore, struct buffer, chore);
+static void on_released(struct background_work *work) {
+    struct buffer *buffer = OWNER(work, struct buffer, work);
     forget(buffer, buffer->failure);
 }
 
 static void start_release(struct buffer *buffer) {
-    background_start(&buffer->chore, buffer->payer, RESOURCE_MEMORY_CHORES, release_memory, on_released);
+    background_start(buffer->background, &buffer->work, buffer->payer, RESOURCE_ALLOCATIONS, release_memory,
+                     on_released);
 }
 
 void buffer_release(struct buffer *buffer) {
-    if (--buffer->references == 0)
+    if (buffer && --buffer->references == 0)
         start_release(buffer);
 }
 
 static jm_status map_and_acquire(struct memory *memory, int memfd, struct failure *failure) {
     memory->address = mmap(NULL, memory->size, memory->read_only ? PROT_READ : PROT_READ | PROT_WRITE,
-                           MAP_SHARED | MAP_NORESERVE, memfd, 0);
+                           MAP_SHARED | MAP_NORESERVE | (memfd < 0 ? MAP_ANONYMOUS : 0), memfd, 0);
     if (memory->address == MAP_FAILED)
         return FAIL_ERRNO(failure, "mapping the memfd");
     madvise(memory->address, memory->size, MADV_DONTDUMP);
@@ -132,8 +138,8 @@ static jm_status map_and_acquire(struct memory *memory, int memfd, struct failur
     return status;
 }
 
-static void acquire_memory(struct background_work *chore) {
-    struct buffer *buffer = OWNER(chore, struct buffer, chore);
+static void acquire_memory(struct background_work *work) {
+    struct buffer *buffer = OWNER(work, struct buffer, work);
     struct memory *memory = &buffer->memory;
     jm_status status = JM_OK;
     if (memory->size)
@@ -144,77 +150,93 @@ static void acquire_memory(struct background_work *chore) {
         close(buffer->memfd);
 }
 
-static void on_acquired(struct background_work *chore) {
-    struct buffer *buffer = OWNER(chore, struct buffer, chore);
+static void on_acquired(struct background_work *work) {
+    struct buffer *buffer = OWNER(work, struct buffer, work);
     if (buffer->failure->code) {
         forget(buffer, buffer->failure);
         return;
     }
     /* Meanwhile the connection may have ended, or another of its queues may have taken the id. */
-    if (!is_listed(&buffer->payer->link) || buffer_name(buffer->payer, buffer->id, buffer, buffer->failure)) {
+    if (!is_listed(&buffer->payer->link))
+        failure_set(buffer->failure, JM_ERROR_CANCELLED, "the connection has ended");
+    else if (buffer->id)
+        buffer_name(buffer->payer, buffer->id, buffer, buffer->failure);
+    if (buffer->failure->code) {
         start_release(buffer);
         return;
     }
+    struct buffer_waiter *waiter = buffer->waiter;
     free(buffer->failure);
     buffer->failure = NULL;
-    queue_resume(buffer->requester, &buffer->memory, NULL);
-    buffer->requester = NULL;
+    buffer->waiter = NULL;
+    waiter->done(waiter, buffer, NULL);
 }
 
-static jm_status create(struct queue *queue, uint32_t id, const struct memory *memory, int memfd,
-                        struct failure *failure) {
-    struct client *client = queue->client;
-    jm_status status = make_room_for_id(client, id, failure);
-    if (status || (status = account_check(client, RESOURCE_BUFFERS, 1, failure)) ||
+/* `draft` has the kind and size of its memory, and its payer, waiter, id and memfd. */
+static jm_status create(struct buffers *buffers, struct buffer *draft, struct failure *failure) {
+    struct client *client = draft->payer;
+    struct accounts *accounts = client->accounts;
+    struct memory *memory = &draft->memory;
+    jm_status status;
+    if ((status = account_check(client, RESOURCE_BUFFERS, 1, failure)) ||
         (status = account_check(client, resource_of(memory), memory->size, failure)))
         return status;
     if (memory->size > MAX_BUFFER_BYTES)
         return FAIL(failure, JM_ERROR_LIMIT, "%" PRIu64 " bytes is past a buffer's limit of 2^46",
                     memory->size);
-    struct claim *claim;
-    if ((status = claim_take(client->user->uid, memory, memfd, &claim, failure)))
+    memory->version = buffers_next_version(buffers);
+    /* Counting down from the top keeps these identities clear of inode numbers. */
+    if (draft->memfd < 0)
+        memory->identity = ~memory->version;
+    if (accounts->claims && (status = claim_take(accounts->claims, &accounts->limits, client->user->uid,
+                                                 memory, draft->memfd, &draft->claim, failure)))
         return status;
     struct buffer *buffer = malloc(sizeof *buffer);
     struct failure *outcome = calloc(1, sizeof *outcome);
     if (!buffer || !outcome) {
         free(buffer);
         free(outcome);
-        claim_release(claim);
+        claim_release(accounts->claims, draft->claim);
         return FAIL_NO_MEMORY(failure);
     }
-    *buffer = (struct buffer){.memory = *memory,
-                              .payer = client_hold(client),
-                              .claim = claim,
-                              .requester = queue_pause(queue),
-                              .id = id,
-                              .memfd = memfd,
-                              .failure = outcome};
-    charge(client, memory, 1);
-    background_start(&buffer->chore, client, RESOURCE_MEMORY_CHORES, acquire_memory, on_acquired);
+    *buffer = *draft;
+    buffer->background = buffers->background;
+    buffer->failure = outcome;
+    charge(client_hold(client), memory, 1);
+    background_start(buffer->background, &buffer->work, client, RESOURCE_ALLOCATIONS, acquire_memory,
+                     on_acquired);
     return JM_PENDING;
 }
 
-jm_status buffer_map(struct queue *queue, uint32_t id, int memfd, struct failure *failure) {
-    struct memory memory = {.version = memory_next_version()};
-    jm_status status = memfd_inspect(memfd, &memory, failure);
-    return status ? status : create(queue, id, &memory, memfd, failure);
+jm_status buffer_create(struct buffers *buffers, struct client *client, uint32_t id, int memfd, uint64_t size,
+                        struct buffer_waiter *waiter, struct failure *failure) {
+    struct buffer draft = {
+        {.size = size, .on_device = memfd < 0}, .payer = client, .waiter = waiter, .id = id, .memfd = memfd};
+    jm_status status = memfd < 0 ? JM_OK : memfd_inspect(memfd, &draft.memory, failure);
+    if (status || (status = make_room_for_id(client, id, failure)))
+        return status;
+    return create(buffers, &draft, failure);
 }
 
-jm_status buffer_allocate(struct queue *queue, uint32_t id, uint64_t size, struct failure *failure) {
-    uint64_t version = memory_next_version();
-    /* Counting down from the top keeps these identities clear of inode numbers. */
-    struct memory memory = {.size = size, .on_device = true, .identity = ~version, .version = version};
-    return create(queue, id, &memory, -1, failure);
+jm_status buffer_create_private(struct buffers *buffers, struct client *client, bool on_device, uint64_t size,
+                                struct buffer_waiter *waiter, struct failure *failure) {
+    struct buffer draft = {{.size = size, .on_device = on_device},
+                           .references = 1,
+                           .payer = client,
+                           .waiter = waiter,
+                           .memfd = -1};
+    return create(buffers, &draft, failure);
 }
 
-jm_status buffer_free(struct queue *queue, uint32_t id, struct failure *failure) {
+jm_status buffer_free(struct client *client, uint32_t id, struct buffer_waiter *waiter,
+                      struct failure *failure) {
     struct buffer *buffer;
-    if (buffer_require(queue->client, id, &buffer, failure))
+    if (buffer_require(client, id, &buffer, failure))
         return JM_ERROR_NOT_FOUND;
-    queue->client->buffers[id] = NULL;
+    client->buffers[id] = NULL;
     bool is_last = buffer->references == 1;
     if (is_last)
-        buffer->requester = queue_pause(queue);
+        buffer->waiter = waiter;
     buffer_release(buffer);
     return is_last ? JM_PENDING : JM_OK;
 }
@@ -228,9 +250,4 @@ void buffers_free_all(struct client *client) {
     free(client->buffers);
     client->buffers = NULL;
     client->buffer_capacity = 0;
-}
-
-uint64_t memory_next_version(void) {
-    static uint64_t latest;
-    return ++latest;
 }

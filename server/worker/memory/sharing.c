@@ -15,8 +15,6 @@ struct offer {
     struct client *payer;
 };
 
-static struct link offers = LIST_OF(offers);
-
 /* A named pipe may lie on a client's FUSE mount, which must not be asked anything. */
 static bool examine_pipe(int descriptor, struct statx *pipe) {
     return fcntl(descriptor, F_GETPIPE_SZ) >= 0 &&
@@ -32,8 +30,8 @@ static bool is_offer_of(const struct offer *offer, const struct statx *pipe) {
            offered.stx_ctime.tv_nsec == pipe->stx_ctime.tv_nsec;
 }
 
-static struct offer *find_offer(const struct statx *pipe) {
-    FOR_EACH (link, &offers) {
+static struct offer *find_offer(struct buffers *buffers, const struct statx *pipe) {
+    FOR_EACH (link, &buffers->offers) {
         if (is_offer_of(OWNER(link, struct offer, link), pipe))
             return OWNER(link, struct offer, link);
     }
@@ -59,7 +57,8 @@ static void on_last_holder_gone(uv_poll_t *poll, int status, int events) {
     end_offer(OWNER(poll, struct offer, poll));
 }
 
-jm_status sharing_offer(struct client *client, uint32_t id, int write_end, struct failure *failure) {
+jm_status sharing_offer(struct buffers *buffers, struct client *client, uint32_t id, int write_end,
+                        struct failure *failure) {
     struct buffer *buffer;
     struct statx pipe;
     jm_status status = buffer_require(client, id, &buffer, failure);
@@ -70,7 +69,7 @@ jm_status sharing_offer(struct client *client, uint32_t id, int write_end, struc
     if (buffer->writers)
         return FAIL(failure, JM_ERROR_INVALID, "an unfinished job writes it: wait for that job first");
     if (!examine_pipe(write_end, &pipe) || (fcntl(write_end, F_GETFL) & O_ACCMODE) != O_WRONLY ||
-        find_offer(&pipe))
+        find_offer(buffers, &pipe))
         return FAIL(failure, JM_ERROR_INVALID, "the descriptor is not the write end of a new pipe");
     struct offer *offer = calloc(1, sizeof *offer);
     if (!offer)
@@ -85,22 +84,23 @@ jm_status sharing_offer(struct client *client, uint32_t id, int write_end, struc
     offer->inode = pipe.stx_ino;
     offer->buffer = buffer;
     offer->payer = client_hold(client);
-    list_append(&offers, &offer->link);
+    list_append(&buffers->offers, &offer->link);
     account_charge(client, RESOURCE_BUFFERS, 1);
     buffer->references++;
     buffer->memory.read_only = true;
     return JM_OK;
 }
 
-jm_status sharing_import(struct client *client, uint32_t id, int read_end, struct failure *failure) {
+jm_status sharing_import(struct buffers *buffers, struct client *client, uint32_t id, int read_end,
+                         struct failure *failure) {
     struct statx pipe;
-    struct offer *offer = examine_pipe(read_end, &pipe) ? find_offer(&pipe) : NULL;
+    struct offer *offer = examine_pipe(read_end, &pipe) ? find_offer(buffers, &pipe) : NULL;
     if (!offer)
         return FAIL(failure, JM_ERROR_NOT_FOUND, "the descriptor stands for no buffer on this device");
     return buffer_name(client, id, offer->buffer, failure);
 }
 
-void sharing_end_all(void) {
-    FOR_EACH (link, &offers)
+void sharing_end_all(struct buffers *buffers) {
+    FOR_EACH (link, &buffers->offers)
         end_offer(OWNER(link, struct offer, link));
 }

@@ -6,10 +6,12 @@
 #include "server/worker/memory/buffer.h"
 
 /* Freezes the buffer. Takes the descriptor if it succeeds. */
-jm_status sharing_offer(struct client *client, uint32_t id, int write_end, struct failure *failure);
+jm_status sharing_offer(struct buffers *buffers, struct client *client, uint32_t id, int write_end,
+                        struct failure *failure);
 
-jm_status sharing_import(struct client *client, uint32_t id, int read_end, struct failure *failure);
+jm_status sharing_import(struct buffers *buffers, struct client *client, uint32_t id, int read_end,
+                         struct failure *failure);
 
-void sharing_end_all(void);
+void sharing_end_all(struct buffers *buffers);
 
 #endif

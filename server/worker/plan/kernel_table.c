@@ -6,31 +6,30 @@
 
 enum { LIST_TEXT = 640 };
 
-static const struct device_facts *device;
-static const char *device_name;
-static const Jm__Inventory *inventory;
-
 /* For each kernel: its entry in the query's answer, and room for its combinations. */
-static struct row {
+struct kernel_row {
     char *withdrawn;
     Jm__Kernel described;
     Jm__Combination combinations[2];
-} * rows;
+};
 
-jm_status table_open(const struct device_facts *facts, const char *name, struct failure *failure) {
-    device = facts;
-    device_name = name;
-    rows = calloc(facts->kernel_count + 1, sizeof *rows);
-    return rows ? JM_OK : FAIL_NO_MEMORY(failure);
+jm_status table_open(struct kernel_table *table, const struct device_facts *facts, const char *name,
+                     struct failure *failure) {
+    *table = (struct kernel_table){
+        .device = facts, .device_name = name, .inventory_lock = PTHREAD_MUTEX_INITIALIZER};
+    table->rows = calloc(facts->kernel_count + 1, sizeof *table->rows);
+    return table->rows ? JM_OK : FAIL_NO_MEMORY(failure);
 }
 
-void table_withdraw(const struct kernel *kernel, const char *why) {
+void table_withdraw(struct kernel_table *table, const struct kernel *kernel, const char *why) {
     char *copy = strdup(why);
-    rows[kernel - device->kernels].withdrawn = copy ? copy : "it failed its known-answer test";
+    table->rows[kernel - table->device->kernels].withdrawn = copy ? copy : "it failed its known-answer test";
 }
 
-void table_set_inventory(const Jm__Inventory *devices) {
-    inventory = devices;
+void table_set_inventory(struct kernel_table *table, const Jm__Inventory *devices) {
+    pthread_mutex_lock(&table->inventory_lock);
+    table->inventory = devices;
+    pthread_mutex_unlock(&table->inventory_lock);
 }
 
 static bool has_tile(const struct kernel *kernel) {
@@ -60,25 +59,27 @@ static bool takes_types(const struct kernel *kernel, const struct need *need) {
            (!kernel->precision || kernel->precision == need->precision);
 }
 
-static bool meets(int index, const struct need *need) {
-    const struct kernel *kernel = &device->kernels[index];
-    return takes_types(kernel, need) && !rows[index].withdrawn &&
+static bool meets(const struct kernel_table *table, int index, const struct need *need) {
+    const struct kernel *kernel = &table->device->kernels[index];
+    return takes_types(kernel, need) && !table->rows[index].withdrawn &&
            (!need->name || strcmp(kernel->name, need->name) == 0) &&
            (!need->tile || shapes_allow(&kernel->shapes, need->tile[0], need->tile[1], need->tile[2]));
 }
 
-static bool is_met(const struct need *need) {
-    for (int i = 0; i < device->kernel_count; i++)
-        if (meets(i, need))
+static bool is_met(const struct kernel_table *table, const struct need *need) {
+    for (int i = 0; i < table->device->kernel_count; i++)
+        if (meets(table, i, need))
             return true;
     return false;
 }
 
-static jm_status name_other_devices(const struct need *need, struct failure *failure) {
+static jm_status name_other_devices(struct kernel_table *table, const struct need *need,
+                                    struct failure *failure) {
     char names[LIST_TEXT] = "";
-    for (size_t i = 0; inventory && i < inventory->n_devices; i++) {
-        const Jm__Device *other = inventory->devices[i];
-        for (size_t j = 0; j < other->n_kernels && strcmp(other->name, device_name) != 0; j++) {
+    pthread_mutex_lock(&table->inventory_lock);
+    for (size_t i = 0; table->inventory && i < table->inventory->n_devices; i++) {
+        const Jm__Device *other = table->inventory->devices[i];
+        for (size_t j = 0; j < other->n_kernels && strcmp(other->name, table->device_name) != 0; j++) {
             const Jm__Kernel *kernel = other->kernels[j];
             bool same_types = kernel->has_a ? (jm_type)kernel->a == need->a && (jm_type)kernel->b == need->b
                                             : need->a == JM_TYPE_NONE;
@@ -86,24 +87,25 @@ static jm_status name_other_devices(const struct need *need, struct failure *fai
                 list_add(names, other->name);
         }
     }
+    pthread_mutex_unlock(&table->inventory_lock);
     return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s; %s%s", failure->text,
                 *names ? "these devices can: " : "no other device here can", names);
 }
 
-static jm_status explain_unmet(const struct need *need, struct failure *failure) {
+static jm_status explain_unmet(struct kernel_table *table, const struct need *need, struct failure *failure) {
     char job[64] = "apply jobs", names[LIST_TEXT] = "", tiles[LIST_TEXT] = "", tile[SHAPES_TEXT];
     if (need->a)
         snprintf(job, sizeof job, "%s x %s%s%s", type_name(need->a), type_name(need->b),
                  need->precision ? " at precision " : "",
                  need->precision ? precision_name(need->precision) : "");
     const char *withdrawn = NULL;
-    for (int i = 0; i < device->kernel_count; i++) {
-        const struct kernel *kernel = &device->kernels[i];
+    for (int i = 0; i < table->device->kernel_count; i++) {
+        const struct kernel *kernel = &table->device->kernels[i];
         bool is_named = !need->name || strcmp(kernel->name, need->name) == 0;
         if (!takes_types(kernel, need))
             continue;
-        if (rows[i].withdrawn) {
-            withdrawn = is_named ? rows[i].withdrawn : withdrawn;
+        if (table->rows[i].withdrawn) {
+            withdrawn = is_named ? table->rows[i].withdrawn : withdrawn;
             continue;
         }
         list_add(names, kernel->name);
@@ -111,45 +113,45 @@ static jm_status explain_unmet(const struct need *need, struct failure *failure)
             list_add(tiles, shapes_text(&kernel->shapes, tile));
     }
     struct need untiled = {need->a, need->b, need->precision, NULL, need->name};
-    if (need->tile && is_met(&untiled))
+    if (need->tile && is_met(table, &untiled))
         return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s has no %ux%ux%u tile for %s%s%s; it has %s",
-                    device_name, need->tile[0], need->tile[1], need->tile[2], job,
+                    table->device_name, need->tile[0], need->tile[1], need->tile[2], job,
                     need->name ? " in the kernel " : "", need->name ? need->name : "",
                     *tiles ? tiles : "none");
     if (*names && !withdrawn)
-        return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s has no kernel '%.63s' for %s; it has %s", device_name,
-                    need->name, job, names);
-    failure_set(failure, JM_ERROR_UNSUPPORTED, "%s cannot run %s%s%s", device_name, job,
+        return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s has no kernel '%.63s' for %s; it has %s",
+                    table->device_name, need->name, job, names);
+    failure_set(failure, JM_ERROR_UNSUPPORTED, "%s cannot run %s%s%s", table->device_name, job,
                 withdrawn ? ": the kernel is withdrawn, as " : "", withdrawn ? withdrawn : "");
-    return name_other_devices(need, failure);
+    return name_other_devices(table, need, failure);
 }
 
 /* A kernel that would have been preferred says why it was passed over: that is why the job takes this path.
  */
-static jm_status choose_quickest(const struct need *need, const struct problem *problem,
-                                 const struct kernel **chosen, char reason[REASON_TEXT],
-                                 struct failure *failure) {
+static jm_status choose_quickest(struct kernel_table *table, const struct need *need,
+                                 const struct problem *problem, const struct kernel **chosen,
+                                 char reason[REASON_TEXT], struct failure *failure) {
     const struct kernel *passed_over = NULL;
     char objection[REASON_TEXT] = "", phrase[REASON_TEXT];
     double quickest = 0;
-    for (int i = 0; i < device->kernel_count; i++) {
-        if (!meets(i, need))
+    for (int i = 0; i < table->device->kernel_count; i++) {
+        if (!meets(table, i, need))
             continue;
         *phrase = '\0';
-        double seconds = backend.estimate(&device->kernels[i], problem, phrase);
+        double seconds = backend.estimate(&table->device->kernels[i], problem, phrase);
         if (seconds < 0 && !passed_over) {
-            passed_over = &device->kernels[i];
+            passed_over = &table->device->kernels[i];
             memcpy(objection, phrase, REASON_TEXT);
         } else if (seconds >= 0 && (!*chosen || seconds < quickest)) {
-            *chosen = &device->kernels[i];
+            *chosen = &table->device->kernels[i];
             quickest = seconds;
             memcpy(reason, phrase, REASON_TEXT);
         }
     }
     if (!*chosen) {
-        failure_set(failure, JM_ERROR_UNSUPPORTED, "%s cannot run this job with %s: %s", device_name,
+        failure_set(failure, JM_ERROR_UNSUPPORTED, "%s cannot run this job with %s: %s", table->device_name,
                     passed_over ? passed_over->name : "any kernel", objection);
-        return need->name || need->tile ? JM_ERROR_UNSUPPORTED : name_other_devices(need, failure);
+        return need->name || need->tile ? JM_ERROR_UNSUPPORTED : name_other_devices(table, need, failure);
     }
     size_t used = strlen(reason);
     if (passed_over && passed_over < *chosen)
@@ -159,22 +161,22 @@ static jm_status choose_quickest(const struct need *need, const struct problem *
     return JM_OK;
 }
 
-jm_status table_choose(const struct description *description, const char *name, const struct kernel **kernel,
-                       char reason[REASON_TEXT], struct failure *failure) {
+jm_status table_choose(struct kernel_table *table, const struct description *description, const char *name,
+                       const struct kernel **kernel, char reason[REASON_TEXT], struct failure *failure) {
     *kernel = NULL;
     struct need need = {description->a, description->b, description->precision,
                         description->tile[0] ? description->tile : NULL, name};
-    if (!is_met(&need))
-        return explain_unmet(&need, failure);
+    if (!is_met(table, &need))
+        return explain_unmet(table, &need, failure);
     if (description->is_empty) {
         snprintf(reason, REASON_TEXT, "the output is empty");
         return JM_OK;
     }
     if (!description->problem.is_product)
         need = (struct need){.name = description->a ? NULL : name};
-    if (!is_met(&need))
-        return explain_unmet(&need, failure);
-    return choose_quickest(&need, &description->problem, kernel, reason, failure);
+    if (!is_met(table, &need))
+        return explain_unmet(table, &need, failure);
+    return choose_quickest(table, &need, &description->problem, kernel, reason, failure);
 }
 
 static void add_combination(Jm__Device *described, const struct kernel *kernel, jm_type result,
@@ -194,11 +196,11 @@ static void add_combination(Jm__Device *described, const struct kernel *kernel, 
     described->combinations[described->n_combinations++] = combination;
 }
 
-static bool is_listed_earlier(int index) {
-    const struct kernel *kernel = &device->kernels[index];
+static bool is_listed_earlier(const struct kernel_table *table, int index) {
+    const struct kernel *kernel = &table->device->kernels[index];
     for (int i = 0; i < index; i++) {
-        const struct kernel *earlier = &device->kernels[i];
-        if (!rows[i].withdrawn && earlier->a == kernel->a && earlier->b == kernel->b &&
+        const struct kernel *earlier = &table->device->kernels[i];
+        if (!table->rows[i].withdrawn && earlier->a == kernel->a && earlier->b == kernel->b &&
             earlier->precision == kernel->precision &&
             memcmp(&earlier->shapes, &kernel->shapes, sizeof kernel->shapes) == 0)
             return true;
@@ -206,9 +208,9 @@ static bool is_listed_earlier(int index) {
     return false;
 }
 
-static void describe_kernel(Jm__Device *described, int index) {
-    const struct kernel *kernel = &device->kernels[index];
-    struct row *row = &rows[index];
+static void describe_kernel(struct kernel_table *table, Jm__Device *described, int index) {
+    const struct kernel *kernel = &table->device->kernels[index];
+    struct kernel_row *row = &table->rows[index];
     jm__kernel__init(&row->described);
     row->described.name = (char *)kernel->name;
     row->described.withdrawn = row->withdrawn;
@@ -218,7 +220,7 @@ static void describe_kernel(Jm__Device *described, int index) {
     SET_FIELD(row->described, a, (Jm__Type)kernel->a);
     SET_FIELD(row->described, b, (Jm__Type)kernel->b);
     SET_FIELD(row->described, precision, (Jm__Precision)kernel->precision);
-    if (row->withdrawn || !has_tile(kernel) || is_listed_earlier(index))
+    if (row->withdrawn || !has_tile(kernel) || is_listed_earlier(table, index))
         return;
     add_combination(described, kernel, type_of_sum(kernel->a, kernel->b), &row->combinations[0]);
     /* A program can store any type; this one is listed too because it is these products' default. */
@@ -226,32 +228,33 @@ static void describe_kernel(Jm__Device *described, int index) {
         add_combination(described, kernel, kernel->a, &row->combinations[1]);
 }
 
-Jm__Device *table_describe(void) {
-    static Jm__Device described;
-    static Jm__BlockIo block_io = JM__BLOCK_IO__INIT;
-    SET_FIELD(block_io, load, device->block_io.load != 0);
-    SET_FIELD(block_io, store, device->block_io.store != 0);
-    SET_FIELD(block_io, prefetch, device->block_io.prefetch != 0);
-    SET_FIELD(block_io, base_alignment, device->block_io.base_alignment);
-    SET_FIELD(block_io, pitch_alignment, device->block_io.pitch_alignment);
-    SET_FIELD(block_io, width_alignment, device->block_io.width_alignment);
-    SET_FIELD(block_io, min_width, device->block_io.min_width);
-    SET_FIELD(block_io, max_pitch, device->block_io.max_pitch);
+Jm__Device *table_describe(struct kernel_table *table) {
+    const struct device_facts *device = table->device;
+    jm__block_io__init(&table->block_io);
+    SET_FIELD(table->block_io, load, device->block_io.load != 0);
+    SET_FIELD(table->block_io, store, device->block_io.store != 0);
+    SET_FIELD(table->block_io, prefetch, device->block_io.prefetch != 0);
+    SET_FIELD(table->block_io, base_alignment, device->block_io.base_alignment);
+    SET_FIELD(table->block_io, pitch_alignment, device->block_io.pitch_alignment);
+    SET_FIELD(table->block_io, width_alignment, device->block_io.width_alignment);
+    SET_FIELD(table->block_io, min_width, device->block_io.min_width);
+    SET_FIELD(table->block_io, max_pitch, device->block_io.max_pitch);
 
-    jm__device__init(&described);
-    described.name = (char *)device_name;
-    described.uuid = (char *)device->uuid;
-    described.model = (char *)device->model;
-    described.arch = (char *)device->arch;
-    described.engine = (char *)device->engine;
-    described.note = (char *)device->note;
-    described.block_io = &block_io;
-    SET_FIELD(described, memory, device->memory);
-    described.kernels = calloc(device->kernel_count + 1, sizeof *described.kernels);
-    described.combinations = calloc(2 * device->kernel_count + 1, sizeof *described.combinations);
-    if (!described.kernels || !described.combinations)
+    Jm__Device *described = &table->described;
+    jm__device__init(described);
+    described->name = (char *)table->device_name;
+    described->uuid = (char *)device->uuid;
+    described->model = (char *)device->model;
+    described->arch = (char *)device->arch;
+    described->engine = (char *)device->engine;
+    described->note = (char *)device->note;
+    described->block_io = &table->block_io;
+    SET_FIELD(*described, memory, device->memory);
+    described->kernels = calloc(device->kernel_count + 1, sizeof *described->kernels);
+    described->combinations = calloc(2 * device->kernel_count + 1, sizeof *described->combinations);
+    if (!described->kernels || !described->combinations)
         return NULL;
     for (int i = 0; i < device->kernel_count; i++)
-        describe_kernel(&described, i);
-    return &described;
+        describe_kernel(table, described, i);
+    return described;
 }

@@ -2,21 +2,36 @@
 #ifndef JM_SERVER_WORKER_PLAN_KERNEL_TABLE_H
 #define JM_SERVER_WORKER_PLAN_KERNEL_TABLE_H
 
+#include <pthread.h>
+
 #include "proto/channel.h"
 #include "server/worker/plan/description.h"
 
-jm_status table_open(const struct device_facts *facts, const char *device_name, struct failure *failure);
+struct kernel_table {
+    const struct device_facts *device;
+    const char *device_name;
+    struct kernel_row *rows;
+    pthread_mutex_t inventory_lock;
+    const Jm__Inventory *inventory;
+    Jm__Device described;
+    Jm__BlockIo block_io;
+};
 
-void table_withdraw(const struct kernel *kernel, const char *why);
+jm_status table_open(struct kernel_table *table, const struct device_facts *facts, const char *device_name,
+                     struct failure *failure);
 
-/* The supervisor's list of devices, for naming those that could run a refused job. It must stay valid. */
-void table_set_inventory(const Jm__Inventory *inventory);
+void table_withdraw(struct kernel_table *table, const struct kernel *kernel, const char *why);
 
-/* Sets *kernel to NULL for an empty job. `name` is the kernel that the job asks for, or NULL. */
-jm_status table_choose(const struct description *description, const char *name, const struct kernel **kernel,
-                       char reason[REASON_TEXT], struct failure *failure);
+/* The supervisor's list of devices, for naming those that could run a refused job. It must stay valid until
+ * it is replaced. */
+void table_set_inventory(struct kernel_table *table, const Jm__Inventory *inventory);
+
+/* From any thread. Sets *kernel to NULL for an empty job. `name` is the kernel that the job asks for, or
+ * NULL. */
+jm_status table_choose(struct kernel_table *table, const struct description *description, const char *name,
+                       const struct kernel **kernel, char reason[REASON_TEXT], struct failure *failure);
 
 /* Call it once, after any withdrawals. NULL without memory. */
-Jm__Device *table_describe(void);
+Jm__Device *table_describe(struct kernel_table *table);
 
 #endif

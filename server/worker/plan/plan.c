@@ -1,38 +1,30 @@
+/* A plan is described on the event loop. The search for its kernels and slices follows there only if it is
+ * sure to be short, and any compile runs in the background while the first runs wait. */
 #include "server/worker/plan/plan.h"
 
 #include <stdlib.h>
 
-#include "server/worker/ipc/queue.h"
-#include "server/worker/plan/kernel_table.h"
-#include "server/worker/schedule/run.h"
-
-enum { CACHE_LINE = 64 };
-
-/* Every queue may keep this much of messages, whatever its user's other queues have taken. */
-enum { ALLOWANCE_BYTES = 32 << 10 };
+#include "proto/arithmetic.h"
 
 /* Eviction spares this many plans that were used lately before it takes one all the same. */
 enum { MOST_SPARED = 64 };
 
 static void charge(struct plan *plan, int64_t bytes) {
     plan->charged_bytes += bytes;
-    account_charge(plan->queue->client, RESOURCE_PLANS, bytes);
-}
-
-static void charge_prepared(struct plan *plan) {
-    if (backend.prepared_bytes)
-        charge(plan, (int64_t)backend.prepared_bytes(plan->prepared));
+    account_charge(plan->client, RESOURCE_PLANS, bytes);
 }
 
 static void evict(struct plan *plan) {
-    if (plan->prepared)
-        backend.forget(plan->prepared);
+    for (struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        if (step->prepared)
+            backend.forget(step->prepared);
+        description_free(step->description);
+        free(step->places);
+        *step = (struct step){.kernel = step->kernel};
+    }
     charge(plan, -plan->charged_bytes);
     list_remove(&plan->ready);
-    description_free(plan->description);
     free(plan->failure);
-    plan->prepared = NULL;
-    plan->description = NULL;
     plan->failure = NULL;
 }
 
@@ -41,7 +33,7 @@ static bool evict_one(struct user *user) {
     struct link *plans = &user->ready_plans, *first_busy = NULL;
     for (int spared = 0; !list_is_empty(plans) && plans->next != first_busy;) {
         struct plan *plan = OWNER(list_pop(plans), struct plan, ready);
-        if (plan->references > 1 || plan->is_compiling) {
+        if (plan->references > 1 || plan->is_preparing) {
             first_busy = first_busy ? first_busy : &plan->ready;
         } else if (plan->was_used && spared++ < MOST_SPARED) {
             plan->was_used = false;
@@ -62,194 +54,211 @@ static jm_status make_room(const struct client *client, uint64_t bytes, struct f
     return account_check(client, RESOURCE_PLANS, bytes, failure);
 }
 
-static uint32_t kept_bytes(const struct plan *plan) {
-    return sizeof *plan + plan->message_bytes;
-}
-
 static void destroy(struct plan *plan) {
     evict(plan);
-    if (plan->is_uncharged)
-        plan->queue->uncharged_bytes -= kept_bytes(plan);
-    else if (plan->message)
-        account_charge(plan->queue->client, RESOURCE_BOOKKEEPING, -(int64_t)kept_bytes(plan));
-    queue_release(plan->queue);
-    free(plan->message);
+    client_release(plan->client);
     free(plan);
 }
 
 void plan_release(struct plan *plan) {
-    if (plan && --plan->references == 0 && (!plan->is_compiling || background_withdraw(&plan->chore)))
+    if (plan && --plan->references == 0 && (!plan->is_preparing || background_withdraw(&plan->work)))
         destroy(plan);
 }
 
-static void compile(struct background_work *chore) {
-    struct plan *plan = OWNER(chore, struct plan, chore);
-    plan->failure->code =
-        backend.prepare(plan->kernel, &plan->description->problem, true, &plan->prepared, plan->failure);
+static void refuse(struct plan_request *request, struct failure failure) {
+    plan_release(request->plan);
+    request->plan = NULL;
+    request->done(request, &failure);
 }
 
-static void on_compiled(struct background_work *chore) {
-    struct plan *plan = OWNER(chore, struct plan, chore);
-    plan->is_compiling = false;
-    if (plan->failure->code == JM_OK) {
+static void on_temporaries(struct buffer_waiter *waiter, struct buffer *buffer,
+                           const struct failure *failure) {
+    struct plan_request *request = OWNER(waiter, struct plan_request, waiter);
+    if (failure) {
+        refuse(request, *failure);
+        return;
+    }
+    buffer_release(*request->temporaries);
+    *request->temporaries = buffer;
+    request->done(request, NULL);
+}
+
+static void provide_temporaries(struct plan_request *request) {
+    struct failure failure;
+    request->waiter.done = on_temporaries;
+    if (request->temporary_bytes <= (*request->temporaries ? (*request->temporaries)->memory.size : 0))
+        request->done(request, NULL);
+    else if (buffer_create_private(request->plan->planner->buffers, request->client, true,
+                                   request->temporary_bytes, &request->waiter, &failure) != JM_PENDING)
+        refuse(request, failure);
+}
+
+static jm_status choose_kernels(struct plan *plan, struct plan_request *request) {
+    for (int i = 0; i < plan->step_count; i++) {
+        struct step *step = &plan->steps[i];
+        const struct step_request *wanted = &request->steps[i];
+        step->kernel = step->description->is_empty ? NULL : wanted->kernel;
+        if (step->kernel && backend.estimate(step->kernel, &step->description->problem, request->reason) < 0)
+            return FAIL(plan->failure, JM_ERROR_UNSUPPORTED, "%s: %s", step->kernel->name, request->reason);
+        if (!wanted->kernel && table_choose(plan->planner->table, step->description, wanted->job->kernel,
+                                            &step->kernel, request->reason, plan->failure))
+            return JM_ERROR_UNSUPPORTED;
+    }
+    return JM_OK;
+}
+
+/* JM_PENDING if some step needs to block. */
+static jm_status prepare_steps(struct plan *plan, bool may_block) {
+    jm_status worst = JM_OK;
+    for (int i = 0; i < plan->step_count && worst <= JM_PENDING; i++) {
+        struct step *step = &plan->steps[i];
+        if (!step->kernel || step->is_prepared)
+            continue;
+        jm_status status = backend.prepare(step->kernel, &step->description->problem, may_block,
+                                           &step->prepared, plan->failure);
+        step->is_prepared = status == JM_OK;
+        worst = MAX(worst, status);
+    }
+    return worst;
+}
+
+static void search(struct background_work *work) {
+    struct plan *plan = OWNER(work, struct plan, work);
+    jm_status status = plan->request ? choose_kernels(plan, plan->request) : JM_OK;
+    plan->failure->code = status ? status : prepare_steps(plan, false);
+}
+
+static void compile(struct background_work *work) {
+    struct plan *plan = OWNER(work, struct plan, work);
+    plan->failure->code = prepare_steps(plan, true);
+}
+
+/* After the search, and again after any compile. */
+static void on_prepared(struct background_work *work) {
+    struct plan *plan = OWNER(work, struct plan, work);
+    struct plan_request *request = plan->request;
+    jm_status status = plan->failure->code;
+    if (!plan->references) {
+        destroy(plan);
+        return;
+    }
+    plan->request = NULL;
+    plan->is_preparing = status == JM_PENDING;
+    if (status == JM_PENDING)
+        background_start(plan->planner->background, work, plan->client, RESOURCE_COMPILES, compile,
+                         on_prepared);
+    if (status == JM_OK) {
         free(plan->failure);
         plan->failure = NULL;
-        charge_prepared(plan);
+        for (int i = 0; i < plan->step_count && backend.prepared_bytes; i++)
+            if (plan->steps[i].is_prepared)
+                charge(plan, (int64_t)backend.prepared_bytes(plan->steps[i].prepared));
     }
-    if (plan->references)
-        runs_review(plan->queue);
-    else
-        destroy(plan);
+    if (request && status > JM_PENDING)
+        refuse(request, *plan->failure);
+    else if (request)
+        provide_temporaries(request);
 }
 
-/* For a plan that has just got its description. What the back end will take is not known beforehand, so one
- * plan may pass the limit by that much. */
-static jm_status prepare(struct plan *plan, struct failure *failure) {
-    size_t bytes = sizeof *plan + description_bytes(plan->description);
-    if (make_room(plan->queue->client, bytes, failure))
+/* The search is long only where a problem needs many slices, for its work or to overlap its copies. Below
+ * these bounds it takes about as long as waking another thread. */
+static bool is_small(const struct problem *problem, const struct device_facts *device) {
+    static const double MOST_WORK = 0x1p34, MOST_STAGED_BYTES = 4 << 20, LEAST_DEPTH = 64;
+    double m = (double)problem->m, n = (double)problem->n, k = (double)problem->k, staged = 0;
+    for (int slot = 0; slot < problem->operand_count && !device->works_in_place; slot++) {
+        double elements = !problem->is_product || slot > SLOT_B ? m * n : slot == SLOT_A ? m * k : k * n;
+        staged += problem->operands[slot].on_device ? 0 : elements * type_size(problem->operands[slot].type);
+    }
+    double work = m * n * MAX(k, LEAST_DEPTH) * type_size(problem->operands[0].type);
+    return (double)problem->batch_count * MAX(work / MOST_WORK, staged / MOST_STAGED_BYTES) <= 1;
+}
+
+/* For a plan whose steps have just been described. What the back end will take is not known beforehand, so
+ * one plan may pass the limit by that much. */
+static jm_status start_search(struct plan *plan, struct failure *failure) {
+    size_t bytes = sizeof *plan;
+    for (struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        step->written = step->description->problem.program->written;
+        bytes +=
+            sizeof *step + description_bytes(step->description) + (step->places ? sizeof *step->places : 0);
+    }
+    if (make_room(plan->client, bytes, failure))
         return JM_ERROR_LIMIT;
     charge(plan, (int64_t)bytes);
-    if (!plan->kernel)
-        return JM_OK;
-    jm_status status =
-        backend.prepare(plan->kernel, &plan->description->problem, false, &plan->prepared, failure);
-    if (status == JM_OK)
-        charge_prepared(plan);
-    if (status != JM_PENDING)
-        return status;
     if (!(plan->failure = malloc(sizeof *plan->failure)))
         return FAIL_NO_MEMORY(failure);
-    plan->is_compiling = true;
-    background_start(&plan->chore, plan->queue->client, RESOURCE_COMPILES, compile, on_compiled);
+    const struct description *first = plan->steps[0].description;
+    plan->is_preparing =
+        plan->step_count > 1 || !(first->is_empty || is_small(&first->problem, plan->planner->table->device));
+    if (plan->is_preparing) {
+        background_start(plan->planner->background, &plan->work, plan->client, RESOURCE_SEARCHES, search,
+                         on_prepared);
+    } else {
+        search(&plan->work);
+        on_prepared(&plan->work);
+    }
     return JM_OK;
 }
 
-jm_status plan_create(struct queue *queue, const Jm__Job *job, const struct binding *binding,
-                      char reason[REASON_TEXT], struct plan **created, struct failure *failure) {
-    struct plan *plan = calloc(1, sizeof *plan);
-    if (!plan)
-        return FAIL_NO_MEMORY(failure);
-    plan->references = 1;
-    plan->queue = queue_hold(queue);
-    struct task trial;
-    jm_status status = description_build(job, binding, &plan->description, failure);
-    if (status || (status = description_bind(plan->description, binding, &trial, failure)) ||
-        (status = table_choose(plan->description, job->kernel, &plan->kernel, reason, failure)) ||
-        (status = prepare(plan, failure))) {
-        destroy(plan);
-        return status;
+static void place(const struct binding *places, int count, const struct binding *outer,
+                  struct memory *temporaries, struct binding *own) {
+    *own = *places;
+    for (int i = 0; i < count; i++) {
+        uint32_t tensor = places->buffer_ids[i];
+        own->memory[i] = tensor < TEMPORARIES ? outer->memory[tensor] : temporaries;
+        own->offsets[i] += tensor < TEMPORARIES ? outer->offsets[tensor] : 0;
     }
-    plan->written = plan->description->problem.program->written;
-    *created = plan;
-    return JM_OK;
+}
+
+void step_place(const struct step *step, const struct binding *outer, struct memory *temporaries,
+                struct binding *own) {
+    place(step->places, step->description->operand_count, outer, temporaries, own);
+}
+
+static jm_status describe_step(struct step *step, const Jm__Job *job, const struct plan_request *request,
+                               const struct binding *binding, struct failure *failure) {
+    struct task trial;
+    /* Stands in for the buffer to come. Validation does no more with an address than add to it. */
+    struct memory temporaries = {
+        .address = (char *)&trial, .size = request->temporary_bytes, .on_device = true};
+    struct binding own;
+    if (!request->is_plain) {
+        if (!(step->places = calloc(1, sizeof *step->places)))
+            return FAIL_NO_MEMORY(failure);
+        if (binding_read(job, step->places, failure))
+            return failure->code;
+        place(step->places, (int)job->n_operands, binding, &temporaries, &own);
+        binding = &own;
+    }
+    jm_status status = description_build(job, binding, &step->description, failure);
+    return status ? status : description_bind(step->description, binding, &trial, failure);
+}
+
+void plan_create(const struct planner *planner, struct plan_request *request, const struct binding *binding) {
+    struct failure failure;
+    struct plan *plan = request->plan = malloc(sizeof *plan + request->step_count * sizeof *plan->steps);
+    jm_status status = plan ? JM_OK : FAIL_NO_MEMORY(&failure);
+    if (plan)
+        *plan = (struct plan){planner, client_hold(request->client), request, .references = 1};
+    for (int i = 0; i < request->step_count && !status; i++) {
+        plan->steps[plan->step_count++] = (struct step){0};
+        status = describe_step(&plan->steps[i], request->steps[i].job, request, binding, &failure);
+    }
+    if (status || start_search(plan, &failure))
+        refuse(request, failure);
 }
 
 /* The job's own buffers may be gone, and a description needs only to know their kinds. */
-static jm_status describe_again(struct plan *plan, const Jm__Job *job, struct failure *failure) {
-    static struct memory kinds[] = {{.on_device = false}, {.on_device = true}};
+jm_status plan_restore(struct plan *plan, const Jm__Job *job, struct failure *failure) {
+    struct memory kinds[] = {{.on_device = false}, {.on_device = true}};
     struct binding binding;
     for (size_t i = 0; i < job->n_operands; i++)
         binding.memory[i] = &kinds[plan->on_device >> i & 1];
     jm_status status = binding_read(job, &binding, failure);
-    return status ? status : description_build(job, &binding, &plan->description, failure);
-}
-
-jm_status plan_restore(struct plan *plan, struct failure *failure) {
-    Jm__Job *job = jm__job__unpack(NULL, plan->message_bytes, plan->message);
-    if (!job)
-        return FAIL_NO_MEMORY(failure);
-    jm_status status = describe_again(plan, job, failure);
-    jm__job__free_unpacked(job, NULL);
-    if (status || (status = prepare(plan, failure)))
+    if (status || (status = description_build(job, &binding, &plan->steps[0].description, failure)) ||
+        (status = start_search(plan, failure)))
         evict(plan);
     else
-        list_append(&plan->queue->client->user->ready_plans, &plan->ready);
+        list_append(&plan->client->user->ready_plans, &plan->ready);
     return status;
-}
-
-static bool keep_message(struct plan *plan, const Jm__Job *job) {
-    struct queue *queue = plan->queue;
-    plan->message_bytes = jm__job__get_packed_size(job);
-    bool is_free = queue->uncharged_bytes + kept_bytes(plan) <= ALLOWANCE_BYTES;
-    /* The last quarter is for the tables of buffers, which cannot be done without. */
-    uint64_t needed = kept_bytes(plan) + limits.of[RESOURCE_BOOKKEEPING].each / 4;
-    if ((!is_free && account_room(queue->client, RESOURCE_BOOKKEEPING) < needed) ||
-        !(plan->message = malloc(plan->message_bytes)))
-        return false;
-    jm__job__pack(job, plan->message);
-    for (int i = 0; i < plan->description->operand_count; i++)
-        plan->on_device |= (uint32_t)plan->description->operands[i].on_device << i;
-    plan->is_uncharged = is_free;
-    if (is_free)
-        queue->uncharged_bytes += kept_bytes(plan);
-    else
-        account_charge(queue->client, RESOURCE_BOOKKEEPING, kept_bytes(plan));
-    return true;
-}
-
-/* Its runs may still hold it, so it must not look idle. */
-static void drop(struct queue *queue, uint32_t id) {
-    if (queue->plans[id])
-        list_remove(&queue->plans[id]->ready);
-    plan_release(queue->plans[id]);
-    queue->plans[id] = NULL;
-}
-
-bool plan_keep(struct plan *plan, uint32_t id, const Jm__Job *job) {
-    struct queue *queue = plan->queue;
-    if (!queue->plans && !(queue->plans = calloc(MAX_PLANS, sizeof *queue->plans)))
-        return false;
-    drop(queue, id);
-    if (!keep_message(plan, job))
-        return false;
-    queue->plans[id] = plan;
-    plan->references++;
-    list_append(&queue->client->user->ready_plans, &plan->ready);
-    return true;
-}
-
-struct plan *plan_find(const struct queue *queue, uint64_t id) {
-    return queue->plans && id < MAX_PLANS ? queue->plans[id] : NULL;
-}
-
-static void prefetch(const void *start, size_t size) {
-    size_t lead = (uintptr_t)start % CACHE_LINE;
-    for (size_t at = 0; start && at < lead + size; at += CACHE_LINE)
-        __builtin_prefetch((const char *)start - lead + at);
-}
-
-static void prefetch_state(const struct plan *plan) {
-    const struct description *description = plan->description;
-    if (!description)
-        return;
-    prefetch(&description->is_empty,
-             (const char *)&description->operands[SLOT_D + 1] - (const char *)&description->is_empty);
-    __builtin_prefetch(&description->problem.operand_count);
-    if (!plan->is_compiling)
-        prefetch(plan->prepared, PREPARED_HOT_BYTES);
-}
-
-void plan_note_run(struct queue *queue, uint32_t id) {
-    queue->plans[id]->was_used = true;
-    if (id != queue->likely_plan)
-        prefetch_state(queue->plans[id]);
-    if (queue->plans[queue->last_plan])
-        queue->plans[queue->last_plan]->successor = id;
-    queue->last_plan = id;
-    queue->likely_plan = queue->plans[id]->successor;
-    prefetch(queue->plans[queue->likely_plan], offsetof(struct plan, queue));
-}
-
-void plan_prefetch_next(const struct queue *queue) {
-    if (queue->likely_plan != queue->last_plan && plan_find(queue, queue->likely_plan))
-        prefetch_state(queue->plans[queue->likely_plan]);
-}
-
-void plans_release_all(struct queue *queue) {
-    if (!queue->plans)
-        return;
-    for (int id = 0; id < MAX_PLANS; id++)
-        drop(queue, id);
-    free(queue->plans);
-    queue->plans = NULL;
 }

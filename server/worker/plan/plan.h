@@ -1,26 +1,33 @@
-/* A job validated, given a kernel and prepared once, for any number of runs on one queue.
- * To make room, an idle plan is evicted: only the job's message stays, from which it is made again. */
+/* A plan is a list of steps, validated, given kernels and prepared once, for any number of runs on one queue.
+ * To make room, an idle plan that its queue keeps is evicted, and is made again from the job's message. */
 #ifndef JM_SERVER_WORKER_PLAN_PLAN_H
 #define JM_SERVER_WORKER_PLAN_PLAN_H
 
-#include "server/worker/background.h"
-#include "server/worker/plan/description.h"
+#include "server/worker/memory/buffer.h"
+#include "server/worker/plan/kernel_table.h"
 
-struct queue;
+struct planner {
+    struct kernel_table *table;
+    struct buffers *buffers;
+    struct background *background;
+};
 
-struct plan {
-    int references; /* the queue's table and the runs in flight */
-    bool is_compiling;
-    bool was_used;                   /* since eviction last passed it over */
-    uint32_t written;                /* the program's, kept at hand */
-    uint32_t successor;              /* an id */
-    struct description *description; /* NULL while it is evicted */
+/* One problem, with its kernel. */
+struct step {
+    struct description *description; /* NULL while the plan is evicted */
     const struct kernel *kernel;     /* NULL if there is nothing to compute */
     void *prepared;
-    struct failure *failure; /* set while it compiles, and afterwards if that failed */
-    struct queue *queue;
-    struct background_work chore;
-    int64_t charged_bytes; /* for the description and the back end's state */
+    struct binding *places; /* as its job gives them; NULL in a plain plan */
+    uint32_t written;       /* the program's, kept at hand */
+    bool is_prepared;
+};
+
+struct plan {
+    const struct planner *planner;
+    struct client *client;
+    struct plan_request *request; /* until its kernels are chosen */
+    struct background_work work;
+    int64_t charged_bytes; /* for the descriptions and the back end's state */
 
     /* Of a kept plan. */
     struct link ready; /* among its user's ready_plans */
@@ -28,26 +35,61 @@ struct plan {
     uint32_t message_bytes;
     uint32_t on_device; /* bit i: the job's operand i */
     bool is_uncharged;  /* the message is within its queue's allowance */
+
+    /* All that a run reads. */
+    struct failure *failure; /* set while it is being prepared, and afterwards if that failed */
+    int references;          /* its request, the queue's cache and the runs in flight */
+    uint32_t successor;      /* an id */
+    int step_count;
+    bool is_preparing; /* in the background */
+    bool was_used;     /* since eviction last passed it over */
+    struct step steps[];
 };
 
-/* Checks the whole job, with this binding, and starts any compile. */
-jm_status plan_create(struct queue *queue, const Jm__Job *job, const struct binding *binding,
-                      char reason[REASON_TEXT], struct plan **plan, struct failure *failure);
+enum { TEMPORARIES = MAX_SLOTS };
+
+/* A plain plan is one job, whose operands and scalars each run binds. In any other, an operand's `buffer` is
+ * the index of a tensor that each run binds, or TEMPORARIES; its offset counts from there; and scalars are
+ * constants. A queue's runs take effect in order, so all its plans share one buffer of temporaries. */
+struct plan_request {
+    struct client *client;
+    const struct step_request {
+        const Jm__Job *job;
+        const struct kernel *kernel; /* NULL: the table chooses */
+    } * steps;
+    int step_count;
+    bool is_plain;
+    uint64_t temporary_bytes;
+    struct buffer **temporaries; /* the queue's, replaced if it is too small */
+
+    /* Called once, at once or from the event loop. Unless it failed, `plan` can then run, and is the callee's
+     * to release. It may still be compiling. */
+    void (*done)(struct plan_request *request, const struct failure *failure);
+    struct plan *plan;
+    char reason[REASON_TEXT]; /* for the last step's kernel */
+    struct buffer_waiter waiter;
+};
+
+/* Checks every step with this binding. The request and its jobs must last until `done`. */
+void plan_create(const struct planner *planner, struct plan_request *request, const struct binding *binding);
 void plan_release(struct plan *plan);
 
-/* Replaces the queue's plan of this id. False if the user has too many to keep another. */
-bool plan_keep(struct plan *plan, uint32_t id, const Jm__Job *job);
-struct plan *plan_find(const struct queue *queue, uint64_t id);
+static inline bool plan_is_evicted(const struct plan *plan) {
+    return !plan->steps[0].description;
+}
 
-/* Makes an evicted plan ready to run, and starts any compile. */
-jm_status plan_restore(struct plan *plan, struct failure *failure);
+/* Makes an evicted plan ready to run. */
+jm_status plan_restore(struct plan *plan, const Jm__Job *job, struct failure *failure);
 
-/* Among thousands of plans, each is out of the cache when its next run comes. Clients tend to repeat their
- * sequences, so the plan that followed this one last time is fetched: its head as this run is taken, and the
- * rest as it ends. */
-void plan_note_run(struct queue *queue, uint32_t id);
-void plan_prefetch_next(const struct queue *queue);
+static inline void binding_look_up(struct binding *binding, int operand_count, const struct client *client) {
+    for (int i = 0; i < operand_count; i++) {
+        struct buffer *buffer = buffer_find(client, binding->buffer_ids[i]);
+        binding->memory[i] = buffer ? &buffer->memory : NULL;
+    }
+}
 
-void plans_release_all(struct queue *queue);
+/* For a step that has `places`: its own binding, within a run's. */
+void step_place(const struct step *step, const struct binding *outer, struct memory *temporaries,
+                struct binding *own);
 
 #endif

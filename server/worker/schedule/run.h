@@ -1,55 +1,94 @@
-/* Jobs in flight: offering their slices to the back end in fair order, and ending them in ticket order. */
+/* Runs, which are jobs in flight: their order within a queue, their failures, and their end. */
 #ifndef JM_SERVER_WORKER_SCHEDULE_RUN_H
 #define JM_SERVER_WORKER_SCHEDULE_RUN_H
 
-#include "server/worker/ipc/queue.h"
 #include "server/worker/plan/plan.h"
 
-struct run {
-    struct link link;    /* in its queue */
+/* One step of one run. */
+struct run_step {
+    struct link link;    /* in its queue, until it ends */
     struct link offered; /* listed once the back end may hold state for it */
-    struct queue *queue; /* NULL for the worker's own job */
-    struct plan *plan;   /* NULL if it was refused in the ring */
-    uint64_t ticket;
-    jm_status status;
-    char *cause;
+    struct run *run;
+    const struct step *step;
     bool is_exhausted; /* no more slices will start */
-    uint64_t arrived, started, last_advance;
-    uint64_t copy_ns, compute_ns, charged_ns;
+    uint64_t last_advance, spent_ns, charged_ns;
     struct task task;
 };
 
-void binding_look_up(struct binding *binding, int operand_count, const struct client *client);
+struct run {
+    struct run_queue *queue;
+    struct plan *plan; /* NULL if it was refused in the ring */
+    uint64_t ticket;
+    jm_status status;
+    int step_count;
+    char *cause; /* NULL on success, or without memory */
+    uint64_t arrived, started, copy_ns, compute_ns;
+    struct run_step steps[];
+};
+
+/* How a queue's owner hears of it. Only `ended` is required. */
+struct run_listener {
+    void (*progressed)(const struct run *run, float progress);
+    void (*ended)(const struct run *run);
+    void (*released)(struct run_queue *queue); /* its last reference is gone */
+};
+
+/* The runs of all queues. */
+struct runs {
+    uint64_t now; /* the clock, read at least once a turn */
+    const struct run_listener *listener;
+    struct link unreviewed; /* queues in which something has changed */
+    uint64_t count, ended_count;
+    bool is_draining; /* new jobs are refused */
+    bool has_room;    /* the back end may take tasks that it turned away */
+};
+
+struct run_queue {
+    struct runs *runs;
+    struct client *client;
+    int references; /* its runs' and its owner's */
+    int run_count;
+    struct link steps;     /* unfinished, in order */
+    struct run_step *next; /* the first with slices still to start */
+    uint64_t last_ticket, failed_ticket;
+    struct share share;
+    struct link blocked, unreviewed;
+    struct buffer *temporaries; /* or NULL */
+};
+
+/* The owner has the first reference. */
+void run_queue_open(struct run_queue *queue, struct runs *runs, struct client *client);
+void run_queue_release(struct run_queue *queue);
+
+/* Something about its runs has changed: the scheduler looks at them in this turn. */
+void run_queue_note_change(struct run_queue *queue);
+
+/* Ends the steps that are over, and with a run's last step the run. Moves `next` on. */
+void run_queue_tidy(struct run_queue *queue);
 
 /* Checks the binding and gives the job the queue's next ticket. */
-jm_status run_add(struct queue *queue, struct plan *plan, const struct binding *binding,
+jm_status run_add(struct run_queue *queue, struct plan *plan, const struct binding *binding,
                   uint64_t failures_seen, struct failure *failure);
 
-/* Spends the next ticket on a job that has already failed. */
-void run_add_failed(struct queue *queue, const struct failure *failure);
+/* Spends the next ticket on a job that has already failed. False without memory. */
+bool run_add_failed(struct run_queue *queue, const struct failure *failure);
 
-jm_status run_cancel(struct queue *queue, uint64_t ticket, struct failure *failure);
-void runs_cancel_all(struct queue *queue);
+/* The first failure stops the run, and aborts those behind it. */
+void run_fail(struct run *run, jm_status status, const char *cause);
+jm_status run_cancel(struct run_queue *queue, uint64_t ticket, struct failure *failure);
+void run_cancel_all(struct run_queue *queue);
 
-/* Something about the queue's runs has changed: look at them in this turn. */
-void runs_review(struct queue *queue);
+static inline const char *run_cause(const struct run *run) {
+    return run->cause ? run->cause : status_name(run->status);
+}
 
-/* The back end may now have room for the tasks that it turned away. */
-void runs_unblock(void);
+/* NULL at either end of the queue's list. */
+static inline struct run_step *run_step_at(const struct run_queue *queue, struct link *link) {
+    return link == &queue->steps ? NULL : OWNER(link, struct run_step, link);
+}
 
-enum turn { TURN_IDLE, TURN_SLICES, TURN_JOBS /* some job ended */ };
-
-/* Polls the back end, ends what has finished, and starts what it can. */
-enum turn runs_advance(void);
-
-/* From now on, new jobs are refused. */
-void runs_drain(void);
-bool runs_are_drained(void);
-
-/* Whether some job has had slices running for this long with none finishing. A slice over a sparse buffer may
- * fault on every element, which is slow but no hang. So while the process is paging in, a stalled job has
- * the time to fault in its own host buffers, and those that may be waiting behind it start counting afresh.
- */
-bool runs_are_stuck(uint64_t hang_ns, bool is_paging_in);
+static inline int64_t step_scratch(const struct step *step) {
+    return backend.scratch_bytes ? (int64_t)backend.scratch_bytes(step->prepared) : 0;
+}
 
 #endif

@@ -1,55 +1,171 @@
 #include "server/worker/schedule/scheduler.h"
 
-#include "proto/clock.h"
+#include "proto/arithmetic.h"
 
-/* How far behind the pace an idle share may stay: enough to go ahead of a few slices, and no hoard. */
-#define MAX_CREDIT ((int64_t)(10 * MILLISECOND))
+/* Offering stops after this long, so that new jobs and requests get their turn. */
+#define TURN_NS (50 * MICROSECOND)
 
-void share_init(struct share *share, struct share *parent) {
-    *share = (struct share){.parent = parent, .used = parent ? parent->pace : 0};
-    list_init(&share->waiting);
+void scheduler_open(struct scheduler *scheduler, struct accounts *accounts, struct buffers *buffers,
+                    const struct run_listener *listener) {
+    *scheduler = (struct scheduler){.runs.listener = listener, .users = &accounts->share, .buffers = buffers};
+    list_init(&scheduler->runs.unreviewed);
+    list_init(&scheduler->blocked);
+    list_init(&scheduler->preparing);
+    list_init(&scheduler->offered);
 }
 
-/* From the back, where a share that was just served nearly always belongs. */
-static void insert_in_order(struct share *share) {
-    struct link *head = &share->parent->waiting, *place = head->previous;
-    while (place != head && OWNER(place, struct share, link)->used > share->used)
-        place = place->previous;
-    list_insert_after(place, &share->link);
+void scheduler_note_plans(struct scheduler *scheduler) {
+    for (struct link *link; (link = list_pop(&scheduler->preparing));)
+        run_queue_note_change(OWNER(link, struct run_queue, blocked));
 }
 
-void share_wait(struct share *queue) {
-    for (struct share *share = queue; share->parent && !is_listed(&share->link); share = share->parent) {
-        if (share->used < share->parent->pace - MAX_CREDIT)
-            share->used = share->parent->pace - MAX_CREDIT;
-        insert_in_order(share);
+/* A queue pays for a slice as it starts, by the estimate, and the difference once it has finished. */
+static void charge(struct run_step *step) {
+    int running = step->task.slices_running;
+    uint64_t due = step->spent_ns + (running > 0 ? running * step->task.slice_ns : 0);
+    share_charge(&step->run->queue->share, (int64_t)(due - step->charged_ns));
+    step->charged_ns = due;
+}
+
+void slice_finished(struct task *task, uint64_t copy_ns, uint64_t compute_ns, const struct failure *failure) {
+    struct run_step *step = OWNER(task, struct run_step, task);
+    struct run *run = step->run;
+    struct runs *runs = run->queue->runs;
+    task->slices_running--;
+    run->copy_ns += copy_ns;
+    run->compute_ns += compute_ns;
+    step->spent_ns += copy_ns + compute_ns;
+    step->last_advance = runs->now;
+    if (failure)
+        run_fail(run, failure->code, failure->text);
+    charge(step);
+    runs->has_room = true;
+    run_queue_note_change(run->queue);
+    bool goes_on = !run->steps[run->step_count - 1].is_exhausted || task->slices_running > 0;
+    if (goes_on && runs->listener->progressed)
+        runs->listener->progressed(run,
+                                   ((float)(step - run->steps) + task->progress) / (float)run->step_count);
+}
+
+static void review_all(struct scheduler *scheduler) {
+    for (struct link *link; (link = list_pop(&scheduler->runs.unreviewed));) {
+        struct run_queue *queue = OWNER(link, struct run_queue, unreviewed);
+        run_queue_tidy(queue);
+        if (queue->next && queue->next->run->plan->is_preparing)
+            list_append(&scheduler->preparing, &queue->blocked);
+        if (queue->next && !is_listed(&queue->blocked))
+            share_wait(&queue->share);
+        else
+            share_leave(&queue->share);
+        run_queue_release(queue);
     }
 }
 
-void share_leave(struct share *queue) {
-    for (struct share *share = queue; share->parent && list_is_empty(&share->waiting); share = share->parent)
-        list_remove(&share->link);
+static const struct task *running_before(const struct run_queue *queue, const struct run_step *step) {
+    while ((step = run_step_at(queue, step->link.previous)))
+        if (step->task.slices_running)
+            return &step->task;
+    return NULL;
 }
 
-struct share *share_next(struct share *root) {
-    struct share *share = root;
-    while (!list_is_empty(&share->waiting))
-        share = OWNER(share->waiting.next, struct share, link);
-    return share == root ? NULL : share;
+/* Returns whether the back end took the queue's next step. */
+static bool offer(struct scheduler *scheduler, struct run_queue *queue) {
+    struct run_step *step = queue->next;
+    struct run *run = step->run;
+    struct task *task = &step->task;
+    if (run->plan->failure) {
+        run_fail(run, run->plan->failure->code, run->plan->failure->text);
+        return true;
+    }
+    /* The step that reaches the limit may pass it, so that one of any size can run. Other users' jobs may
+     * never end, so they do not hold up a user's first. */
+    struct client *client = queue->client;
+    int64_t scratch = is_listed(&step->offered) ? 0 : step_scratch(step->step);
+    if (scratch && client->user->held[RESOURCE_SCRATCH] && !account_room(client, RESOURCE_SCRATCH))
+        return false;
+    if (task->slices_started == 0) /* afterwards the back end's threads read it */
+        task->prepared = step->step->prepared;
+    task->previous = running_before(queue, step);
+    for (uint32_t written = step->step->written; written; written &= written - 1)
+        task->memory[__builtin_ctz(written)]->version = buffers_next_version(scheduler->buffers);
+    if (task->slices_running == 0)
+        step->last_advance = scheduler->runs.now;
+    if (task->slices_started == 0 && step == run->steps)
+        run->started = scheduler->runs.now;
+    share_served(&queue->share);
+
+    struct failure failure;
+    enum start_result result = backend.start(task, &failure);
+    if (result == START_BUSY)
+        return false;
+    list_append(&scheduler->offered, &step->offered);
+    account_charge(client, RESOURCE_SCRATCH, scratch);
+    if (result == START_FAILED) {
+        run_fail(run, failure.code, failure.text);
+        return true;
+    }
+    task->slices_started++;
+    task->slices_running++;
+    step->is_exhausted |= result == START_LAST;
+    charge(step);
+    run_queue_note_change(queue);
+    return true;
 }
 
-void share_served(struct share *queue) {
-    for (struct share *share = queue; share->parent; share = share->parent)
-        if (share->used > share->parent->pace)
-            share->parent->pace = share->used;
-}
-
-void share_charge(struct share *queue, int64_t ns) {
-    for (struct share *share = queue; share->parent; share = share->parent) {
-        share->used += ns;
-        if (is_listed(&share->link)) {
-            list_remove(&share->link);
-            insert_in_order(share);
+static bool offer_in_turn(struct scheduler *scheduler) {
+    struct runs *runs = &scheduler->runs;
+    if (runs->has_room) {
+        runs->has_room = false;
+        for (struct link *link; (link = list_pop(&scheduler->blocked));)
+            share_wait(&OWNER(link, struct run_queue, blocked)->share);
+    }
+    bool started = false;
+    uint64_t deadline = runs->now + TURN_NS;
+    for (struct share *share; runs->now < deadline && (share = share_next(scheduler->users));) {
+        struct run_queue *queue = OWNER(share, struct run_queue, share);
+        if (offer(scheduler, queue)) {
+            started = true;
+            review_all(scheduler);
+            runs->now = now_ns();
+        } else {
+            share_leave(share);
+            list_append(&scheduler->blocked, &queue->blocked);
+            review_all(scheduler);
         }
     }
+    if (started)
+        backend.flush();
+    return started;
+}
+
+enum turn scheduler_advance(struct scheduler *scheduler) {
+    const struct runs *runs = &scheduler->runs;
+    uint64_t ended_before = runs->ended_count;
+    backend.poll();
+    review_all(scheduler);
+    bool started = offer_in_turn(scheduler);
+    review_all(scheduler);
+    return runs->ended_count != ended_before ? TURN_JOBS
+           : started || runs->has_room       ? TURN_SLICES
+                                             : TURN_IDLE;
+}
+
+static uint64_t paging_ns(const struct task *task) {
+    enum { NS_PER_BYTE = 5 }; /* 20 us a page, ten times the usual */
+    uint64_t bytes = 0;
+    for (int slot = 0; slot < task->problem->operand_count; slot++)
+        bytes += task->memory[slot]->on_device ? 0 : task->memory[slot]->size;
+    return bytes * NS_PER_BYTE;
+}
+
+bool scheduler_is_stuck(struct scheduler *scheduler, uint64_t hang_ns, bool is_paging_in) {
+    uint64_t now = scheduler->runs.now, longest = 0;
+    FOR_EACH (link, &scheduler->offered) {
+        const struct run_step *step = OWNER(link, struct run_step, offered);
+        uint64_t stall = step->task.slices_running > 0 ? now - step->last_advance : 0;
+        if (is_paging_in && stall > hang_ns / 2 && stall < paging_ns(&step->task))
+            scheduler->last_excused = now;
+        longest = MAX(longest, stall);
+    }
+    return longest > hang_ns && now - scheduler->last_excused > hang_ns;
 }

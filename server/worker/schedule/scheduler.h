@@ -1,34 +1,34 @@
-/* Fair order by device time: the user who has had least goes first, with the queue that has had least. */
+/* Offers the runs' slices to the back end: the queues in fair turns, and each queue's steps in order. */
 #ifndef JM_SERVER_WORKER_SCHEDULE_SCHEDULER_H
 #define JM_SERVER_WORKER_SCHEDULE_SCHEDULER_H
 
-#include <stdint.h>
+#include "server/worker/schedule/run.h"
 
-#include "proto/list.h"
-
-/* A node of the tree: the root, a user, or a queue. */
-struct share {
-    struct share *parent;
-    struct link link;    /* among its parent's waiting */
-    struct link waiting; /* children with work, least used first */
-    int64_t used;        /* nanoseconds */
-    int64_t pace;        /* the most that a child had used when its turn came */
+struct scheduler {
+    struct runs runs;
+    struct share *users; /* the root of the fair shares */
+    struct buffers *buffers;
+    struct link blocked;   /* queues that the back end turned away */
+    struct link preparing; /* queues whose next plan is being prepared */
+    struct link offered;   /* steps */
+    uint64_t last_excused; /* see scheduler_is_stuck */
 };
 
-/* A newcomer starts level with the others. The root has no parent. */
-void share_init(struct share *share, struct share *parent);
+void scheduler_open(struct scheduler *scheduler, struct accounts *accounts, struct buffers *buffers,
+                    const struct run_listener *listener);
 
-/* Says whether a queue has work to offer. */
-void share_wait(struct share *queue);
-void share_leave(struct share *queue);
+/* Some plan may have become ready. */
+void scheduler_note_plans(struct scheduler *scheduler);
 
-/* The waiting queue whose turn it is, or NULL. */
-struct share *share_next(struct share *root);
+enum turn { TURN_IDLE, TURN_SLICES, TURN_JOBS /* some job ended */ };
 
-/* A queue has taken its turn. Call it before charging for that turn. */
-void share_served(struct share *queue);
+/* Polls the back end, ends what has finished, and starts what it can. */
+enum turn scheduler_advance(struct scheduler *scheduler);
 
-/* A negative time corrects an earlier estimate. */
-void share_charge(struct share *queue, int64_t ns);
+/* Whether some job has had slices running for this long with none finishing. A slice over a sparse buffer may
+ * fault on every element, which is slow but no hang. So while the process is paging in, a stalled job has
+ * the time to fault in its own host buffers, and those that may be waiting behind it start counting afresh.
+ */
+bool scheduler_is_stuck(struct scheduler *scheduler, uint64_t hang_ns, bool is_paging_in);
 
 #endif

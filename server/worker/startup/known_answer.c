@@ -3,11 +3,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "server/log.h"
-#include "server/worker/plan/kernel_table.h"
-#include "server/worker/startup/own_job.h"
+#include "server/worker/startup/own_queue.h"
 
 enum { MAX_SIDE = 128, REGION_BYTES = MAX_SIDE * MAX_SIDE * 16, ARENA_BYTES = 3 * REGION_BYTES };
 
@@ -22,20 +20,11 @@ static const struct trial {
     {1, 48, 80, true, NULL, 1},  {1, 48, 80, false, NULL, 1},        {48, 1, 80, true, NULL, 1},
     {8, 8, 8, false, NULL, 1},   {24, 48, 0, false, "d = a + a", 2}, {24, 48, 0, false, "d = a", 1}};
 
-static const struct device_facts *device;
-static struct memory host_arena = {.size = ARENA_BYTES, .identity = 1};
-static struct memory device_arena = {.size = ARENA_BYTES, .identity = 2, .on_device = true};
-
-static void add_matrix(struct own_job *job, char *name, struct memory *memory, int region, jm_type type,
-                       int64_t rows, int64_t columns, bool by_columns) {
-    own_job_add(job, name, memory, (uint64_t)region * REGION_BYTES, type, rows, columns, by_columns);
-}
-
-static jm_status copy_arena(struct memory *to, struct memory *from, struct failure *failure) {
-    struct own_job job;
-    own_job_copy(&job, to, from, ARENA_BYTES);
-    return own_job_run(&job, NULL, failure);
-}
+/* a, b and d each have a region of the queue's host buffer, and the same region of its temporaries. */
+struct prover {
+    struct own_queue queue;
+    int8_t samples[2][MAX_SIDE * MAX_SIDE][2]; /* a and b as plain integers, for working out the answer */
+};
 
 /* Not for complex types, nor for a value that a float type would have to round. */
 static uint64_t encode(jm_type type, int64_t value) {
@@ -56,44 +45,43 @@ static int sample(jm_type type, int region, int64_t element, int part) {
     return type_is_unsigned(type) ? (int)(hash % 4) : (int)(hash % 7) - 3;
 }
 
-static char *place_of(jm_type type, int region, int64_t element, int part) {
-    return host_arena.address + region * REGION_BYTES + element * type_size(type) +
+static char *place_of(struct prover *prover, jm_type type, int region, int64_t element, int part) {
+    return prover->queue.host->memory.address + region * REGION_BYTES + element * type_size(type) +
            part * type_size(type_part(type));
 }
 
-/* The values as plain integers, for working out the answer. */
-static int8_t samples[2][MAX_SIDE * MAX_SIDE][2];
-
-static void fill(jm_type type, int region, int64_t count) {
+static void fill(struct prover *prover, jm_type type, int region, int64_t count) {
     for (int64_t i = 0; i < count; i++)
         for (int part = 0; part < 2; part++) {
-            samples[region][i][part] = (int8_t)sample(type, region, i, part);
-            uint64_t bits = encode(type_part(type), samples[region][i][part]);
+            prover->samples[region][i][part] = (int8_t)sample(type, region, i, part);
+            uint64_t bits = encode(type_part(type), prover->samples[region][i][part]);
             if (part == 0 || type_is_complex(type))
-                memcpy(place_of(type, region, i, part), &bits, type_size(type_part(type)));
+                memcpy(place_of(prover, type, region, i, part), &bits, type_size(type_part(type)));
         }
 }
 
-static int answer(const struct trial *trial, int64_t row, int64_t column, int part) {
+static int answer(struct prover *prover, const struct trial *trial, int64_t row, int64_t column, int part) {
     if (trial->program)
-        return trial->factor * samples[0][row * trial->n + column][0];
+        return trial->factor * prover->samples[0][row * trial->n + column][0];
     int sum = 0;
     for (int64_t i = 0; i < trial->k; i++) {
-        const int8_t *a = samples[0][row * trial->k + i];
-        const int8_t *b = samples[1][trial->b_by_columns ? column * trial->k + i : i * trial->n + column];
+        const int8_t *a = prover->samples[0][row * trial->k + i];
+        const int8_t *b =
+            prover->samples[1][trial->b_by_columns ? column * trial->k + i : i * trial->n + column];
         sum += part ? a[0] * b[1] + a[1] * b[0] : a[0] * b[0] - a[1] * b[1];
     }
     return sum;
 }
 
-static jm_status compare(const struct trial *trial, jm_type type, struct failure *failure) {
+static jm_status compare(struct prover *prover, const struct trial *trial, jm_type type,
+                         struct failure *failure) {
     int size = type_size(type_part(type));
     uint64_t negative_zero = type_is_integer(type) ? 0 : UINT64_C(1) << (8 * size - 1);
     for (int64_t i = 0; i < trial->m * trial->n; i++)
         for (int part = 0; part <= type_is_complex(type); part++) {
-            uint64_t found = 0,
-                     wanted = encode(type_part(type), answer(trial, i / trial->n, i % trial->n, part));
-            memcpy(&found, place_of(type, 2, i, part), size);
+            uint64_t found = 0, wanted = encode(type_part(type),
+                                                answer(prover, trial, i / trial->n, i % trial->n, part));
+            memcpy(&found, place_of(prover, type, 2, i, part), size);
             found = found == negative_zero ? 0 : found;
             if (memcmp(&found, &wanted, size) != 0)
                 return FAIL(failure, JM_ERROR_SYSTEM, "element %d, %d of the result is wrong",
@@ -102,74 +90,69 @@ static jm_status compare(const struct trial *trial, jm_type type, struct failure
     return JM_OK;
 }
 
-static jm_status attempt(const struct kernel *kernel, const struct trial *trial, struct memory *arena,
-                         struct failure *failure) {
-    struct own_job job = {.job = JM__JOB__INIT};
-    job.job.kind = kernel->a ? JM__JOB__KIND__GEMM : JM__JOB__KIND__APPLY;
-    job.job.program = (char *)trial->program;
-    job.job.precision = (Jm__Precision)kernel->precision;
+/* On the device, the kernel's step comes between a copy in and a copy out. JM_PENDING if the kernel does not
+ * take such a job. */
+static jm_status attempt(struct prover *prover, const struct kernel *kernel, const struct trial *trial,
+                         bool on_device, struct failure *failure) {
+    struct own_step steps[3] = {[1] = {.job = JM__JOB__INIT, .kernel = kernel}}, *step = &steps[1];
+    own_step_copy(&steps[0], TEMPORARIES, OWN_HOST, ARENA_BYTES);
+    own_step_copy(&steps[2], OWN_HOST, TEMPORARIES, ARENA_BYTES);
+    step->job.kind = kernel->a ? JM__JOB__KIND__GEMM : JM__JOB__KIND__APPLY;
+    step->job.program = (char *)trial->program;
+    step->job.precision = (Jm__Precision)kernel->precision;
+    uint32_t place = on_device ? TEMPORARIES : OWN_HOST;
     jm_type a = kernel->a ? kernel->a : JM_F32, d = kernel->a ? type_of_sum(a, kernel->b) : JM_F32;
     int64_t a_columns = kernel->a ? trial->k : trial->n;
-    add_matrix(&job, "a", arena, 0, a, trial->m, a_columns, false);
-    fill(a, 0, trial->m * a_columns);
+    own_step_add(step, "a", place, 0, a, trial->m, a_columns, false);
+    fill(prover, a, 0, trial->m * a_columns);
     if (kernel->a) {
-        add_matrix(&job, "b", arena, 1, kernel->b, trial->k, trial->n, trial->b_by_columns);
-        fill(kernel->b, 1, trial->k * trial->n);
+        own_step_add(step, "b", place, REGION_BYTES, kernel->b, trial->k, trial->n, trial->b_by_columns);
+        fill(prover, kernel->b, 1, trial->k * trial->n);
     }
-    add_matrix(&job, "d", arena, 2, d, trial->m, trial->n, false);
-    memset(place_of(d, 2, 0, 0), 0x7f, trial->m * trial->n * type_size(d));
+    own_step_add(step, "d", place, 2 * REGION_BYTES, d, trial->m, trial->n, false);
+    memset(place_of(prover, d, 2, 0, 0), 0x7f, trial->m * trial->n * type_size(d));
 
-    jm_status status = arena->on_device ? copy_arena(arena, &host_arena, failure) : JM_OK;
-    if (!status)
-        status = own_job_run(&job, kernel, failure);
-    if (!status && arena->on_device)
-        status = copy_arena(&host_arena, arena, failure);
-    return status ? status : compare(trial, d, failure);
+    struct plan *plan;
+    jm_status status = on_device ? own_queue_plan(&prover->queue, steps, 3, ARENA_BYTES, &plan, failure)
+                                 : own_queue_plan(&prover->queue, step, 1, 0, &plan, failure);
+    if (status)
+        return status == JM_ERROR_UNSUPPORTED ? JM_PENDING : status;
+    status = own_queue_run(&prover->queue, plan, failure);
+    plan_release(plan);
+    return status ? status : compare(prover, trial, d, failure);
 }
 
-static jm_status prove(const struct kernel *kernel, struct failure *failure) {
+static jm_status prove(struct prover *prover, const struct kernel *kernel, struct failure *failure) {
     for (int on_device = 0; on_device < 2; on_device++)
         for (size_t i = 0; i < sizeof trials / sizeof *trials; i++) {
             if ((trials[i].program == NULL) != (kernel->a != JM_TYPE_NONE))
                 continue;
-            jm_status status = attempt(kernel, &trials[i], on_device ? &device_arena : &host_arena, failure);
+            jm_status status = attempt(prover, kernel, &trials[i], on_device, failure);
             if (status != JM_PENDING)
                 return status;
         }
     return FAIL(failure, JM_ERROR_UNSUPPORTED, "it takes none of the test's jobs");
 }
 
-static jm_status prove_each(struct failure *failure) {
+jm_status prove_kernels(const struct planner *planner, struct failure *failure) {
+    const struct device_facts *device = planner->table->device;
+    struct prover prover;
+    if (own_queue_open(&prover.queue, planner, ARENA_BYTES, failure))
+        return failure->code;
     int proven = 0;
     failure_set(failure, JM_ERROR_UNSUPPORTED, "there is no kernel for it");
     for (const struct kernel *kernel = device->kernels; kernel < device->kernels + device->kernel_count;
          kernel++) {
-        if (prove(kernel, failure) == JM_OK) {
+        if (prove(&prover, kernel, failure) == JM_OK) {
             proven++;
             continue;
         }
         failure_set(failure, JM_ERROR_UNSUPPORTED, "it failed its known-answer test: %.200s", failure->text);
         log_line(LOG_WARNING, "withdrew kernel %s (%s x %s): %s", kernel->name, type_name(kernel->a),
                  type_name(kernel->b), failure->text);
-        table_withdraw(kernel, failure->text);
+        table_withdraw(planner->table, kernel, failure->text);
     }
+    own_queue_close(&prover.queue);
     return proven ? JM_OK
                   : FAIL(failure, JM_ERROR_UNSUPPORTED, "the device takes no jobs: %s", failure->text);
-}
-
-jm_status prove_kernels(const struct device_facts *facts, struct failure *failure) {
-    device = facts;
-    host_arena.address = mmap(NULL, ARENA_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (host_arena.address == MAP_FAILED)
-        return FAIL_ERRNO(failure, "mapping memory for the known-answer tests");
-    jm_status status = backend.acquire(&host_arena, failure);
-    if (!status) {
-        if (!(status = backend.acquire(&device_arena, failure))) {
-            status = prove_each(failure);
-            backend.release(&device_arena);
-        }
-        backend.release(&host_arena);
-    }
-    munmap(host_arena.address, ARENA_BYTES);
-    return status;
 }

@@ -2,11 +2,18 @@
 #ifndef JM_SERVER_WORKER_STARTUP_RATES_H
 #define JM_SERVER_WORKER_STARTUP_RATES_H
 
-#include "server/control.pb-c.h"
-#include "server/worker/backend.h"
+#include "server/worker/plan/plan.h"
+
+enum { PRECISION_END = JM_PRECISION_SPLIT + 1 };
+
+/* Room for the rates in a device's description. */
+struct listed_rates {
+    Jm__Rate rates[TYPE_END * PRECISION_END], *pointers[TYPE_END * PRECISION_END];
+};
 
 /* Takes the rates from `earlier`, which may be NULL, if they hold for this device, and else measures them.
  * Gives them to the back end and adds them to `described`. One that cannot be measured is left out. */
-void rates_find(const struct device_facts *facts, const Control__Ready *earlier, Jm__Device *described);
+void rates_find(const struct planner *planner, const Control__Ready *earlier, struct listed_rates *listed,
+                Jm__Device *described);
 
 #endif

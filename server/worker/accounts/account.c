@@ -1,30 +1,25 @@
-#include "server/worker/memory/account.h"
+#include "server/worker/accounts/account.h"
 
 #include <inttypes.h>
 #include <malloc.h>
 #include <stdlib.h>
-#include <sys/param.h>
 
+#include "proto/arithmetic.h"
 #include "proto/quantity.h"
 
-struct share all_users;
-struct link connected_clients = LIST_OF(connected_clients);
-struct limits limits;
-
-static struct link users = LIST_OF(users);
-static uint64_t held_by_all[RESOURCE_END];
-static struct ledger *ledger;
-
-/* A connection's slot in the ledger goes to another as soon as it ends. */
-static struct usage usage_of_the_departed;
-
-void accounts_open(struct ledger *shared_ledger) {
-    share_init(&all_users, NULL);
-    ledger = shared_ledger;
+void accounts_open(struct accounts *accounts, struct limits limits, struct ledger *ledger,
+                   struct claims *claims) {
+    *accounts = (struct accounts){.limits = limits,
+                                  .claims = claims,
+                                  .ledger = ledger,
+                                  .total = ledger ? &ledger->total : &accounts->unreported_total};
+    share_init(&accounts->share, NULL);
+    list_init(&accounts->users);
+    list_init(&accounts->clients);
 }
 
-static struct user *user_join(uint32_t uid) {
-    FOR_EACH (link, &users) {
+static struct user *user_join(struct accounts *accounts, uint32_t uid) {
+    FOR_EACH (link, &accounts->users) {
         struct user *user = OWNER(link, struct user, link);
         if (user->uid == uid) {
             user->client_count++;
@@ -37,30 +32,32 @@ static struct user *user_join(uint32_t uid) {
     user->uid = uid;
     user->client_count = 1;
     list_init(&user->ready_plans);
-    share_init(&user->share, &all_users);
-    list_append(&users, &user->link);
+    share_init(&user->share, &accounts->share);
+    list_append(&accounts->users, &user->link);
     return user;
 }
 
-struct client *client_find(uint64_t connection) {
-    for (struct link *link = connected_clients.previous; link != &connected_clients; link = link->previous)
+struct client *client_find(struct accounts *accounts, uint64_t connection) {
+    for (struct link *link = accounts->clients.previous; link != &accounts->clients; link = link->previous)
         if (OWNER(link, struct client, link)->connection == connection)
             return OWNER(link, struct client, link);
     return NULL;
 }
 
-struct client *client_connect(const Control__Open *identity) {
+struct client *client_connect(struct accounts *accounts, const Control__Open *identity) {
     struct client *client = calloc(1, sizeof *client);
-    if (!client || !(client->user = user_join(identity->uid))) {
+    if (!client || !(client->user = user_join(accounts, identity->uid))) {
         free(client);
         return NULL;
     }
     client->connection = identity->connection;
     client->references = 1;
+    client->accounts = accounts;
     list_init(&client->queues);
-    list_append(&connected_clients, &client->link);
+    list_append(&accounts->clients, &client->link);
 
-    struct usage *usage = client->usage = &ledger->clients[identity->slot % LEDGER_SLOTS];
+    struct usage *usage = client->usage =
+        accounts->ledger ? &accounts->ledger->clients[identity->slot % LEDGER_SLOTS] : &accounts->unreported;
     for (int outcome = 0; outcome < STATUS_END; outcome++)
         usage->jobs[outcome] = 0;
     usage->jobs_in_flight = usage->device_memory = usage->host_memory = usage->device_ns = 0;
@@ -70,7 +67,7 @@ struct client *client_connect(const Control__Open *identity) {
 
 void client_disconnect(struct client *client) {
     list_remove(&client->link);
-    client->usage = &usage_of_the_departed;
+    client->usage = &client->accounts->unreported;
     client_release(client);
 }
 
@@ -80,6 +77,7 @@ struct client *client_hold(struct client *client) {
 }
 
 void client_release(struct client *client) {
+    struct accounts *accounts = client->accounts;
     if (--client->references)
         return;
     if (--client->user->client_count == 0) {
@@ -88,7 +86,7 @@ void client_release(struct client *client) {
     }
     free(client);
     /* Otherwise the heap would stay as large as the busiest moment made it. */
-    if (list_is_empty(&users))
+    if (list_is_empty(&accounts->users))
         malloc_trim(0);
 }
 
@@ -97,11 +95,12 @@ static uint64_t room_below(uint64_t limit, uint64_t held) {
 }
 
 static uint64_t own_room(const struct client *client, enum resource resource) {
-    return room_below(limits.of[resource].each, client->user->held[resource]);
+    return room_below(client->accounts->limits.of[resource].each, client->user->held[resource]);
 }
 
 uint64_t account_room(const struct client *client, enum resource resource) {
-    return MIN(own_room(client, resource), room_below(limits.of[resource].all, held_by_all[resource]));
+    return MIN(own_room(client, resource),
+               room_below(client->accounts->limits.of[resource].all, client->accounts->held[resource]));
 }
 
 static const struct wording {
@@ -127,7 +126,7 @@ jm_status account_check(const struct client *client, enum resource resource, uin
                         struct failure *failure) {
     if (amount <= account_room(client, resource))
         return JM_OK;
-    const struct limit *limit = &limits.of[resource];
+    const struct limit *limit = &client->accounts->limits.of[resource];
     const struct wording *wording = &wordings[resource];
     char most[QUANTITY_TEXT], held[QUANTITY_TEXT], asked[QUANTITY_TEXT];
     amount_text(wording, amount, asked);
@@ -136,7 +135,7 @@ jm_status account_check(const struct client *client, enum resource resource, uin
             failure, JM_ERROR_LIMIT,
             "the limit for all users on this device is %s %s; they have %s, and user %u asked for %s more",
             amount_text(wording, limit->all, most), wording->unit,
-            amount_text(wording, held_by_all[resource], held), client->user->uid, asked);
+            amount_text(wording, client->accounts->held[resource], held), client->user->uid, asked);
     return FAIL(failure, resource == RESOURCE_JOBS ? JM_ERROR_BUSY : JM_ERROR_LIMIT,
                 "the limit for a user on this device is %s %s; user %u has %s and asked for %s more%s",
                 amount_text(wording, limit->each, most), wording->unit, client->user->uid,
@@ -147,7 +146,7 @@ struct user *account_crowder(const struct client *client, enum resource resource
     struct user *crowder = client->user;
     if (amount > own_room(client, resource))
         return crowder;
-    FOR_EACH (link, &users) {
+    FOR_EACH (link, &client->accounts->users) {
         if (OWNER(link, struct user, link)->held[resource] > crowder->held[resource])
             crowder = OWNER(link, struct user, link);
     }
@@ -171,14 +170,14 @@ static void record(struct usage *usage, enum resource resource, int64_t amount) 
 
 void account_charge(struct client *client, enum resource resource, int64_t amount) {
     client->user->held[resource] += amount;
-    held_by_all[resource] += amount;
+    client->accounts->held[resource] += amount;
     record(client->usage, resource, amount);
-    record(&ledger->total, resource, amount);
+    record(client->accounts->total, resource, amount);
 }
 
 void account_job(struct client *client, jm_status outcome, uint64_t device_ns) {
     add(&client->usage->jobs[outcome], 1);
     add(&client->usage->device_ns, device_ns);
-    add(&ledger->total.jobs[outcome], 1);
-    add(&ledger->total.device_ns, device_ns);
+    add(&client->accounts->total->jobs[outcome], 1);
+    add(&client->accounts->total->device_ns, device_ns);
 }

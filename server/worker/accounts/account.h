@@ -1,11 +1,23 @@
 /* Users and their connections: what each holds, against the limits and in the ledger. */
-#ifndef JM_SERVER_WORKER_MEMORY_ACCOUNT_H
-#define JM_SERVER_WORKER_MEMORY_ACCOUNT_H
+#ifndef JM_SERVER_WORKER_ACCOUNTS_ACCOUNT_H
+#define JM_SERVER_WORKER_ACCOUNTS_ACCOUNT_H
 
 #include "proto/failure.h"
 #include "server/ledger.h"
-#include "server/worker/memory/limits.h"
-#include "server/worker/schedule/scheduler.h"
+#include "server/worker/accounts/claim.h"
+#include "server/worker/accounts/fair_share.h"
+#include "server/worker/accounts/limits.h"
+
+struct accounts {
+    struct limits limits;
+    uint64_t held[RESOURCE_END]; /* by all users */
+    struct share share;          /* the root */
+    struct link users, clients;  /* those connected */
+    struct claims *claims;       /* NULL: outside the daemon's budget */
+    struct ledger *ledger;       /* NULL: in no status */
+    struct usage *total, unreported_total;
+    struct usage unreported; /* a connection's slot in the ledger goes to another as soon as it ends */
+};
 
 struct user {
     struct link link;
@@ -21,6 +33,7 @@ struct client {
     struct link link; /* among the connected */
     uint64_t connection;
     int references;
+    struct accounts *accounts;
     struct user *user;
     struct usage *usage;
     struct link queues;
@@ -28,16 +41,13 @@ struct client {
     uint32_t buffer_capacity;
 };
 
-extern struct share all_users;
-extern struct link connected_clients;
-extern struct limits limits; /* set before any client connects */
+void accounts_open(struct accounts *accounts, struct limits limits, struct ledger *ledger,
+                   struct claims *claims);
 
-void accounts_open(struct ledger *ledger);
-
-struct client *client_find(uint64_t connection);
+struct client *client_find(struct accounts *accounts, uint64_t connection);
 
 /* NULL without memory. The connection holds the first reference, until client_disconnect. */
-struct client *client_connect(const Control__Open *identity);
+struct client *client_connect(struct accounts *accounts, const Control__Open *identity);
 void client_disconnect(struct client *client);
 struct client *client_hold(struct client *client);
 void client_release(struct client *client);

@@ -1,6 +1,6 @@
 /* Fairness, on a simulated device that runs one slice at a time. */
 #include "proto/clock.h"
-#include "server/worker/schedule/scheduler.h"
+#include "server/worker/accounts/fair_share.h"
 #include "tests/unit/cmocka.h"
 
 enum { MAX_QUEUES = 130 };

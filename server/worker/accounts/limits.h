@@ -1,9 +1,11 @@
 /* How much of each resource one user, and all users together, may hold on a device. */
-#ifndef JM_SERVER_WORKER_MEMORY_LIMITS_H
-#define JM_SERVER_WORKER_MEMORY_LIMITS_H
+#ifndef JM_SERVER_WORKER_ACCOUNTS_LIMITS_H
+#define JM_SERVER_WORKER_ACCOUNTS_LIMITS_H
 
 #include "server/control.pb-c.h"
 #include "server/worker/backend.h"
+
+#define UNLIMITED ((uint64_t)INT64_MAX)
 
 enum resource {
     RESOURCE_DEVICE_MEMORY,
@@ -14,8 +16,9 @@ enum resource {
     RESOURCE_QUEUES,
     RESOURCE_BUFFERS,
     RESOURCE_JOBS,
-    RESOURCE_COMPILES,
-    RESOURCE_MEMORY_CHORES,
+    RESOURCE_COMPILES, /* this and those after it: background threads */
+    RESOURCE_SEARCHES,
+    RESOURCE_ALLOCATIONS,
     RESOURCE_END
 };
 

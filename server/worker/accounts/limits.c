@@ -1,11 +1,9 @@
 /* Of the machine's memory, all devices' buffers may take 70%. The CPU's scratch and queues take a sixteenth
  * each, and its plans a thirty-second; all GPUs of a kind together take a quarter as much. The CPU back end
  * takes up to 5/64 for itself, and the rest is the system's. */
-#include "server/worker/memory/limits.h"
+#include "server/worker/accounts/limits.h"
 
-#include <sys/param.h>
-
-#define UNLIMITED ((uint64_t)INT64_MAX)
+#include "proto/arithmetic.h"
 
 enum {
     PLAN_BYTES = 384 << 20,
@@ -13,7 +11,8 @@ enum {
     SCRATCH_BYTES = 1 << 30,
     QUEUE_BYTES = 320 << 10, /* at worst: its ring, its plans' table and allowance, its runs and messages */
     BUFFER_OVERHEAD_BYTES = 8 << 10, /* its records, and the rest of its last page */
-    MEMORY_CHORES = 2
+    SEARCHES = 1,
+    ALLOCATIONS = 2
 };
 
 /* What one user may have of a whole that is for everyone. */
@@ -45,7 +44,8 @@ struct limits limits_choose(const Control__Start *flags, const struct device_fac
                [RESOURCE_BUFFERS] = {flags->buffers, UNLIMITED},
                [RESOURCE_JOBS] = {flags->jobs, UNLIMITED},
                [RESOURCE_COMPILES] = {flags->compiles, UNLIMITED},
-               [RESOURCE_MEMORY_CHORES] = {MEMORY_CHORES, UNLIMITED}},
+               [RESOURCE_SEARCHES] = {SEARCHES, UNLIMITED},
+               [RESOURCE_ALLOCATIONS] = {ALLOCATIONS, UNLIMITED}},
         .machine_memory = {MAX(granted, share_of(flags, buffers)), buffers},
         .counts_device_buffers = facts->shares_memory,
         .counts_host_buffers = counts_host_buffers};

@@ -1,0 +1,114 @@
+#include "server/worker/startup/own_queue.h"
+
+#include <string.h>
+
+#define TIME_LIMIT_NS (60 * SECOND)
+
+void own_step_add(struct own_step *step, char *name, uint32_t place, uint64_t offset, jm_type type,
+                  int64_t rows, int64_t columns, bool by_columns) {
+    size_t i = step->job.n_operands++;
+    Jm__Operand *operand = step->pointers[i] = &step->operands[i];
+    step->job.operands = step->pointers;
+    jm__operand__init(operand);
+    operand->name = name;
+    SET_FIELD(*operand, type, (Jm__Type)type);
+    operand->buffer = place;
+    operand->offset = offset;
+    operand->n_sizes = operand->n_strides = 2;
+    operand->sizes = memcpy(step->sizes[i], (int64_t[]){rows, columns}, sizeof step->sizes[i]);
+    operand->strides = memcpy(step->strides[i], (int64_t[]){by_columns ? 1 : columns, by_columns ? rows : 1},
+                              sizeof step->strides[i]);
+}
+
+void own_step_copy(struct own_step *step, uint32_t to, uint32_t from, uint64_t bytes) {
+    *step = (struct own_step){.job = JM__JOB__INIT};
+    step->job.kind = JM__JOB__KIND__APPLY;
+    step->job.program = "y = x";
+    own_step_add(step, "x", from, 0, JM_U32, 1, (int64_t)bytes / 4, false);
+    own_step_add(step, "y", to, 0, JM_U32, 1, (int64_t)bytes / 4, false);
+}
+
+static void await_background(const struct own_queue *own) {
+    while (!background_is_idle(own->planner->background))
+        uv_run(uv_default_loop(), UV_RUN_ONCE);
+}
+
+static void on_host_buffer(struct buffer_waiter *waiter, struct buffer *buffer,
+                           const struct failure *failure) {
+    struct own_queue *own = OWNER(waiter, struct own_queue, waiter);
+    own->host = buffer;
+    if (failure)
+        *own->outcome = *failure;
+}
+
+static void on_planned(struct plan_request *request, const struct failure *failure) {
+    if (failure)
+        *OWNER(request, struct own_queue, request)->outcome = *failure;
+}
+
+static void on_ended(const struct run *run) {
+    failure_set(OWNER(run->queue, struct own_queue, runs)->outcome, run->status, "%s", run_cause(run));
+}
+
+jm_status own_queue_open(struct own_queue *own, const struct planner *planner, uint64_t host_bytes,
+                         struct failure *failure) {
+    static const struct run_listener listener = {.ended = on_ended};
+    *own = (struct own_queue){.planner = planner, .waiter = {on_host_buffer}, .outcome = failure};
+    struct limits limits = {0};
+    for (int resource = 0; resource < RESOURCE_END; resource++)
+        limits.of[resource] = (struct limit){UNLIMITED, UNLIMITED};
+    accounts_open(&own->accounts, limits, NULL, NULL);
+    scheduler_open(&own->scheduler, &own->accounts, planner->buffers, &listener);
+    struct client *client = client_connect(&own->accounts, &(Control__Open)CONTROL__OPEN__INIT);
+    if (!client)
+        return FAIL_NO_MEMORY(failure);
+    run_queue_open(&own->runs, &own->scheduler.runs, client);
+    buffer_create_private(planner->buffers, client, false, host_bytes, &own->waiter, failure);
+    await_background(own);
+    if (!own->host)
+        own_queue_close(own);
+    return own->host ? JM_OK : failure->code;
+}
+
+void own_queue_close(struct own_queue *own) {
+    buffer_release(own->host);
+    client_disconnect(own->runs.client);
+    run_queue_release(&own->runs);
+    await_background(own);
+}
+
+jm_status own_queue_plan(struct own_queue *own, const struct own_step *steps, int count,
+                         uint64_t temporary_bytes, struct plan **plan, struct failure *failure) {
+    struct step_request wanted[MOST_OWN_STEPS];
+    for (int i = 0; i < count; i++)
+        wanted[i] = (struct step_request){&steps[i].job, steps[i].kernel};
+    own->outcome = failure;
+    own->request = (struct plan_request){own->runs.client,
+                                         wanted,
+                                         count,
+                                         .temporary_bytes = temporary_bytes,
+                                         .temporaries = &own->runs.temporaries,
+                                         .done = on_planned};
+    plan_create(own->planner, &own->request, &(struct binding){.memory[OWN_HOST] = &own->host->memory});
+    await_background(own);
+    *plan = own->request.plan;
+    own->request.steps = NULL;
+    return *plan ? JM_OK : failure->code;
+}
+
+jm_status own_queue_run(struct own_queue *own, struct plan *plan, struct failure *failure) {
+    struct runs *runs = &own->scheduler.runs;
+    uint64_t began = runs->now = now_ns();
+    own->outcome = failure;
+    run_add(&own->runs, plan, &(struct binding){.memory[OWN_HOST] = &own->host->memory}, UINT64_MAX, failure);
+    while (runs->count) {
+        runs->now = now_ns();
+        runs->has_room = true; /* the event loop is not there to hear worker_wake() */
+        if (runs->now - began > TIME_LIMIT_NS)
+            device_lost("kernel %s did not finish a test job",
+                        run_step_at(&own->runs, own->runs.steps.next)->task.kernel->name);
+        if (scheduler_advance(&own->scheduler) == TURN_IDLE && backend.rest())
+            nanosleep(&(struct timespec){.tv_nsec = 10 * MICROSECOND}, NULL);
+    }
+    return failure->code;
+}

@@ -1,0 +1,48 @@
+/* The queue on which the worker runs plans of its own as it starts, one at a time. It is planned and
+ * scheduled as a client's is, under accounts of its own that have no limits. */
+#ifndef JM_SERVER_WORKER_STARTUP_OWN_QUEUE_H
+#define JM_SERVER_WORKER_STARTUP_OWN_QUEUE_H
+
+#include "server/worker/schedule/scheduler.h"
+
+/* The one tensor that its runs bind: its host buffer. */
+enum { OWN_HOST = 0, MOST_OWN_STEPS = 3 };
+
+struct own_queue {
+    const struct planner *planner;
+    struct accounts accounts;
+    struct scheduler scheduler;
+    struct run_queue runs;
+    struct buffer *host;
+    struct buffer_waiter waiter;
+    struct plan_request request;
+    struct failure *outcome; /* of the call in progress */
+};
+
+/* It points into itself, so it cannot be copied. */
+struct own_step {
+    Jm__Job job;
+    Jm__Operand operands[3], *pointers[3];
+    int64_t sizes[3][2], strides[3][2];
+    const struct kernel *kernel; /* NULL: the table chooses */
+};
+
+/* Adds a dense matrix, in OWN_HOST or in TEMPORARIES. */
+void own_step_add(struct own_step *step, char *name, uint32_t place, uint64_t offset, jm_type type,
+                  int64_t rows, int64_t columns, bool by_columns);
+
+/* Makes it a step that copies the first `bytes`, a multiple of 4. */
+void own_step_copy(struct own_step *step, uint32_t to, uint32_t from, uint64_t bytes);
+
+/* Needs no closing if it fails. */
+jm_status own_queue_open(struct own_queue *own, const struct planner *planner, uint64_t host_bytes,
+                         struct failure *failure);
+void own_queue_close(struct own_queue *own);
+
+/* Waits for any compile, whose failure is its runs'. JM_ERROR_UNSUPPORTED if no kernel takes some step. */
+jm_status own_queue_plan(struct own_queue *own, const struct own_step *steps, int count,
+                         uint64_t temporary_bytes, struct plan **plan, struct failure *failure);
+
+jm_status own_queue_run(struct own_queue *own, struct plan *plan, struct failure *failure);
+
+#endif

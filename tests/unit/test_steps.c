@@ -1,0 +1,251 @@
+/* Plans of several steps, through the worker's planner and scheduler. The back end copies 32-bit words, one
+ * for each slice, and a slice ends at the next poll. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/worker/startup/own_queue.h"
+#include "tests/unit/cmocka.h"
+
+enum { WORDS = 4, BYTES = 4 * WORDS, POISON = 666, SCRATCH = 100 };
+
+static struct task *running;
+static int slices, tasks_held;
+static _Atomic int steps_prepared, device_buffers;
+
+static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
+    (void)kernel;
+    *reason = '\0';
+    return problem->shortcut == SHORTCUT_COPY ? 1 : -1;
+}
+
+/* A step that writes to the host needs a compile. */
+static jm_status prepare(const struct kernel *kernel, const struct problem *problem, bool may_block,
+                         void **prepared, struct failure *failure) {
+    (void)kernel, (void)failure;
+    if (!may_block && !problem->operands[1].on_device)
+        return JM_PENDING;
+    steps_prepared++;
+    *prepared = &steps_prepared;
+    return JM_OK;
+}
+
+static void forget(void *prepared) {
+    --*(_Atomic int *)prepared;
+}
+
+static uint64_t scratch_bytes(const void *prepared) {
+    (void)prepared;
+    return SCRATCH;
+}
+
+static jm_status acquire(struct memory *memory, struct failure *failure) {
+    device_buffers += memory->on_device;
+    if (memory->on_device && !(memory->address = calloc(1, memory->size)))
+        return FAIL_NO_MEMORY(failure);
+    return JM_OK;
+}
+
+static void release(struct memory *memory) {
+    device_buffers -= memory->on_device;
+    if (memory->on_device)
+        free(memory->address);
+}
+
+static enum start_result start(struct task *task, struct failure *failure) {
+    (void)failure;
+    if (running)
+        return START_BUSY;
+    running = task;
+    slices++;
+    tasks_held += task->slices_started == 0;
+    return (int64_t)task->slices_started + 1 < task->problem->n ? START_MORE : START_LAST;
+}
+
+/* Poison cannot be read from the device. */
+static void finish_slice(void) {
+    static const struct failure poisoned = {JM_ERROR_SYSTEM, "poisoned"};
+    struct task *task = running;
+    running = NULL;
+    if (!task)
+        return;
+    uint64_t i = task->slices_started - 1;
+    uint32_t word = ((uint32_t *)task->arguments.data[1])[i] = ((uint32_t *)task->arguments.data[0])[i];
+    slice_finished(task, 0, 1, word == POISON && task->memory[0]->on_device ? &poisoned : NULL);
+}
+
+static void retire(struct task *task) {
+    assert_ptr_not_equal(task, running);
+    tasks_held--;
+}
+
+static void flush(void) {}
+
+static uint64_t rest(void) {
+    return 0;
+}
+
+const struct backend backend = {.estimate = estimate,
+                                .prepare = prepare,
+                                .forget = forget,
+                                .scratch_bytes = scratch_bytes,
+                                .acquire = acquire,
+                                .release = release,
+                                .start = start,
+                                .flush = flush,
+                                .poll = finish_slice,
+                                .retire = retire,
+                                .rest = rest};
+
+void device_lost(const char *format, ...) {
+    (void)format;
+    abort();
+}
+
+static struct kernel_table table;
+static struct background background;
+static struct buffers buffers;
+static const struct planner planner = {&table, &buffers, &background};
+static struct own_queue own;
+static struct own_step steps[3];
+static struct plan *plan;
+static struct failure failure;
+static uint32_t *host;
+static const uint32_t zeros[WORDS];
+
+/* The host's first words go to one temporary, from there to another, and then to its next words. */
+static int set_up(void **state) {
+    (void)state;
+    assert_int_equal(own_queue_open(&own, &planner, 128 + BYTES, &failure), JM_OK);
+    host = memcpy(own.host->memory.address, (uint32_t[]){1, 2, 3, 4}, BYTES);
+    own_step_copy(&steps[0], TEMPORARIES, OWN_HOST, BYTES);
+    own_step_copy(&steps[1], TEMPORARIES, TEMPORARIES, BYTES);
+    own_step_copy(&steps[2], OWN_HOST, TEMPORARIES, BYTES);
+    steps[1].operands[1].offset = steps[2].operands[0].offset = steps[2].operands[1].offset = BYTES;
+    slices = 0;
+    plan = NULL;
+    return 0;
+}
+
+static int tear_down(void **state) {
+    (void)state;
+    plan_release(plan);
+    own_queue_close(&own);
+    for (int resource = 0; resource < RESOURCE_END; resource++)
+        assert_int_equal(own.accounts.held[resource], 0);
+    return tasks_held || steps_prepared || device_buffers;
+}
+
+static jm_status make_plan(uint64_t temporary_bytes) {
+    plan_release(plan);
+    return own_queue_plan(&own, steps, 3, temporary_bytes, &plan, &failure);
+}
+
+static void add_run(void) {
+    struct binding binding = {.memory[OWN_HOST] = &own.host->memory};
+    assert_int_equal(run_add(&own.runs, plan, &binding, UINT64_MAX, &failure), JM_OK);
+}
+
+static void steps_run_in_order_as_one_job(void **state) {
+    (void)state;
+    own.accounts.limits.of[RESOURCE_SCRATCH].each = SCRATCH; /* room for one step at a time */
+    assert_int_equal(make_plan(2 * BYTES), JM_OK);
+    assert_int_equal(steps_prepared, 3);
+    assert_int_equal(own_queue_run(&own, plan, &failure), JM_OK);
+    assert_memory_equal(host + WORDS, host, BYTES);
+    assert_int_equal(own.runs.last_ticket, 1);
+    assert_int_equal(own.accounts.total->jobs[JM_OK], 1);
+    assert_int_equal(own.accounts.total->device_ns, 3 * WORDS);
+}
+
+static void the_first_failure_stops_the_run_and_aborts_the_next(void **state) {
+    (void)state;
+    assert_int_equal(make_plan(2 * BYTES), JM_OK);
+    host[1] = POISON;
+    add_run();
+    assert_int_equal(own_queue_run(&own, plan, &failure), JM_ERROR_ABORTED);
+    assert_int_equal(own.accounts.total->jobs[JM_ERROR_SYSTEM], 1);
+    assert_int_equal(slices, WORDS + 2);
+    assert_memory_equal(host + WORDS, zeros, BYTES);
+    host[1] = 2;
+    assert_int_equal(own_queue_run(&own, plan, &failure), JM_OK);
+    assert_memory_equal(host + WORDS, host, BYTES);
+}
+
+static void a_run_can_be_cancelled_at_any_slice(void **state) {
+    (void)state;
+    assert_int_equal(make_plan(2 * BYTES), JM_OK);
+    for (int started = 0; started <= 3 * WORDS; started++) {
+        slices = 0;
+        add_run();
+        while (slices < started)
+            scheduler_advance(&own.scheduler);
+        assert_int_equal(run_cancel(&own.runs, own.runs.last_ticket, &failure), JM_OK);
+        while (own.runs.run_count)
+            scheduler_advance(&own.scheduler);
+        assert_int_equal(failure.code, JM_ERROR_CANCELLED);
+        assert_int_equal(slices, started);
+    }
+}
+
+static void a_run_binds_its_own_tensors(void **state) {
+    (void)state;
+    assert_int_equal(make_plan(2 * BYTES), JM_OK);
+    struct binding binding = {.memory[OWN_HOST] = &own.host->memory, .offsets[OWN_HOST] = 128};
+    assert_int_equal(run_add(&own.runs, plan, &binding, UINT64_MAX, &failure), JM_ERROR_INVALID);
+    assert_non_null(strstr(failure.text, "'y' reaches outside its buffer"));
+    assert_int_equal(own.runs.last_ticket, 0);
+
+    binding.offsets[OWN_HOST] = 64;
+    host[16] = 7;
+    assert_int_equal(run_add(&own.runs, plan, &binding, UINT64_MAX, &failure), JM_OK);
+    assert_int_equal(own_queue_run(&own, plan, &failure), JM_OK);
+    assert_int_equal(host[16 + WORDS], 7);
+    assert_int_equal(host[WORDS], 1);
+}
+
+static void any_step_can_refuse_the_plan(void **state) {
+    (void)state;
+    assert_int_equal(make_plan(2 * BYTES - 1), JM_ERROR_INVALID);
+    assert_non_null(strstr(failure.text, "reaches outside its buffer of 31 bytes"));
+    steps[1].operands[1].offset = 4;
+    assert_int_equal(make_plan(2 * BYTES), JM_ERROR_INVALID);
+    assert_non_null(strstr(failure.text, "overlaps"));
+    steps[1].operands[1].offset = BYTES;
+    steps[2].job.program = "y = x + 1";
+    assert_int_equal(make_plan(2 * BYTES), JM_ERROR_UNSUPPORTED);
+    assert_int_equal(device_buffers, 0);
+}
+
+static void temporaries_are_shared_charged_and_bounded(void **state) {
+    (void)state;
+    const uint64_t *held = &own.accounts.held[RESOURCE_DEVICE_MEMORY];
+    own.accounts.limits.of[RESOURCE_DEVICE_MEMORY].each = 1000;
+    assert_int_equal(make_plan(100), JM_OK);
+    assert_int_equal(make_plan(50), JM_OK);
+    assert_int_equal(*held, 100);
+    assert_int_equal(make_plan(1001), JM_ERROR_LIMIT);
+    assert_int_equal(make_plan(50), JM_OK);
+
+    add_run(); /* it keeps the buffer that it was bound to */
+    assert_int_equal(make_plan(200), JM_OK);
+    assert_int_equal(*held, 300);
+    assert_int_equal(own_queue_run(&own, plan, &failure), JM_OK);
+    assert_int_equal(make_plan(50), JM_OK);
+    assert_int_equal(*held, 200);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void) {
+    static const struct kernel copy = {.name = "copy"};
+    static const struct device_facts facts = {.kernels = &copy, .kernel_count = 1};
+    if (table_open(&table, &facts, "test:0", &failure))
+        return 1;
+    background_open(&background, 1);
+    buffers_open(&buffers, &background);
+    const struct CMUnitTest tests[] = {
+        TEST(steps_run_in_order_as_one_job),       TEST(the_first_failure_stops_the_run_and_aborts_the_next),
+        TEST(a_run_can_be_cancelled_at_any_slice), TEST(a_run_binds_its_own_tensors),
+        TEST(any_step_can_refuse_the_plan),        TEST(temporaries_are_shared_charged_and_bounded)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
