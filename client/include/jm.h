@@ -5,9 +5,7 @@
 #ifndef JM_H
 #define JM_H
 
-#include <stddef.h>
-
-#include "jm_types.h"
+#include "jm_job.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -16,7 +14,6 @@ extern "C" {
 typedef struct jm_connection jm_connection;
 typedef struct jm_inventory jm_inventory;
 typedef struct jm_queue jm_queue;
-typedef struct jm_buffer jm_buffer;
 
 /* The sentence for this thread's last call that did not return JM_OK. */
 const char *jm_error(void);
@@ -119,45 +116,29 @@ void jm_buffer_free(jm_buffer *buffer);
 
 /* Jobs */
 
-/* The last two dimensions are rows and columns. The offset counts bytes, and strides count elements. */
-typedef struct jm_tensor {
-    jm_buffer *buffer;
-    uint64_t offset;
-    jm_type type;
-    jm_packing packing;
-    uint32_t rank;
-    int64_t sizes[JM_MAX_RANK];
-    int64_t strides[JM_MAX_RANK];
-} jm_tensor;
+/* A tensor with this rank is a new output, whose shape is to be worked out. */
+#define JM_ANY_RANK UINT32_MAX
 
-typedef struct jm_operand {
-    const char *name;
-    jm_tensor tensor;
-} jm_operand;
+/* As the name of the last operand: each new output that the program implies is a copy of this one. */
+#define JM_IMPLIED_OUTPUTS "*"
 
-typedef struct jm_scalar {
-    const char *name;
-    jm_number value;
-} jm_scalar;
+/* A new output that is made from 8- or 16-bit floats with no cast keeps their type, and is not f32. */
+#define JM_KEEP_NARROW 1U
 
-typedef enum jm_job_kind { JM_GEMM = 0, JM_APPLY = 1 } jm_job_kind;
-
-/* JM_GEMM sets acc to the product of the operands a and b, then runs the program. With no program it
- * computes d = alpha*acc + beta*c, where c, alpha and beta are optional. JM_APPLY runs the program alone. */
-typedef struct jm_job {
+typedef struct jm_description {
     size_t struct_size;
-    jm_job_kind kind;
-    jm_precision precision;
-    const char *program;
-    const jm_operand *operands;
-    size_t operand_count;
-    const jm_scalar *scalars;
-    size_t scalar_count;
-    uint32_t conjugate_a, conjugate_b;
-    uint32_t tile_m, tile_n, tile_k; /* all zero: jm chooses */
-    uint32_t reserved;               /* zero */
-    const char *kernel;              /* NULL: jm chooses */
-} jm_job;
+    size_t operand_count, output_count;
+    jm_operand operands[JM_MAX_OPERANDS + 2]; /* the job's, then the implied ones, as jm_submit takes them */
+    uint32_t outputs[JM_MAX_OPERANDS];        /* indices, in the order of their first assignment */
+    uint32_t read, written;                   /* bit i: operands[i] */
+    uint32_t rank;                            /* the result's shape, as NumPy would give it */
+    int64_t sizes[JM_MAX_RANK];
+    char names[JM_MAX_OPERANDS + 2][64]; /* the implied outputs' names point here */
+} jm_description;
+
+/* Works out what a job reads and writes, and its types and shapes, with no daemon and no buffers.
+ * `flags` is 0 or JM_KEEP_NARROW. See "Describing a job" in docs/api.md. */
+jm_status jm_job_describe(const jm_job *job, uint32_t flags, jm_description *description);
 
 /* A job's number in its queue, from 1. */
 typedef uint64_t jm_ticket;
@@ -172,7 +153,7 @@ typedef struct jm_report {
 } jm_report;
 
 /* Returns once the job is queued, waiting first if 64 are unfinished. A refused job changes nothing.
- * The description may be reused at once. `ticket` may be NULL. */
+ * The job may be reused at once. `ticket` may be NULL. */
 jm_status jm_submit(jm_queue *queue, const jm_job *job, jm_ticket *ticket);
 
 /* Returns the job's outcome, or JM_PENDING after timeout_ms; a negative timeout never passes,

@@ -24,17 +24,16 @@ add_executable(jmctl
   selftest.c
   status.c
   submit/arguments.c
+  submit/describe.c
   submit/escape.c
   submit/interrupt.c
   submit/load.c
   submit/report.c
   submit/run.c
   submit/save.c
-  submit/shapes.c
   submit/submit.c
   submit/tensor.c
   submit/text_flags.c
-  submit/types.c
   submit/write.c
 )
 target_link_libraries(jmctl PRIVATE jm jm_client_core jm_matrix_files jm_selftest PkgConfig::JANSSON)

@@ -1,4 +1,4 @@
-/* jmctl selftest: a short form of the conformance suite. */
+/* jmctl selftest: a short run of the conformance suite. */
 #include <stdio.h>
 
 #include "client/jmctl/command.h"

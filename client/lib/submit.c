@@ -207,7 +207,6 @@ static jm_status await_other_queues(const jm_queue *queue, uint64_t *since) {
 }
 
 jm_status jm_submit(jm_queue *queue, const jm_job *given, jm_ticket *ticket_place) {
-    enum { FIRST_JOB_BYTES = offsetof(jm_job, kernel) + sizeof(char *) };
     jm_job job;
     jm_status status = CHECK_HANDLE(queue);
     if (status || (status = read_growing_struct(&job, sizeof job, given, FIRST_JOB_BYTES, "jm_job")) ||

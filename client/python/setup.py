@@ -21,7 +21,7 @@ class BuildLibrary(build_ext):
         generated = Path(self.build_temp).resolve()
         generated.mkdir(parents=True, exist_ok=True)
         self.spawn(["protoc-c", f"--proto_path={ROOT}", f"--c_out={generated}", "proto/jm.proto"])
-        folders = (ROOT / "client/lib", ROOT / "proto", generated / "proto")
+        folders = (ROOT / "client/lib", ROOT / "kernels/expr", ROOT / "proto", generated / "proto")
         ext.sources = sorted(str(path) for folder in folders for path in folder.glob("*.c"))
         ext.include_dirs.append(str(generated))
         super().build_extension(ext)
@@ -37,10 +37,12 @@ library = Extension(
     sources=[],  # set when building, because setuptools refuses to list files outside this folder
     include_dirs=[str(ROOT), str(ROOT / "client/include")],
     define_macros=[("_GNU_SOURCE", None), ("NDEBUG", None), ("JM_RELEASE", f'"{RELEASE}"')],
-    extra_compile_args=["-std=gnu11", "-O2", "-g0"],
+    extra_compile_args=["-std=gnu11", "-O2", "-g0", "-ffunction-sections"],
+    libraries=["m"],
     extra_link_args=[
         "-l:libprotobuf-c.a",
         f"-Wl,--version-script={ROOT}/client/lib/libjm.map",
+        "-Wl,--gc-sections",
         "-Wl,-Bsymbolic",  # the process may hold another libjm, under libjmblas
     ],
 )

@@ -157,7 +157,10 @@ static void assign_operand(struct parser *parser, struct symbol *operand, const 
     struct value value = parse_assigned(parser, name, sign, compound);
     if (compiler->lexer.failed)
         return;
-    element = element == JM_TYPE_NONE ? value.element : element;
+    /* A new output is stored at each assignment, so its type must suit them all. */
+    if (!element && operand->is_assigned && operand->values[0].element != value.element)
+        element = common_type(compiler, (struct value[]){operand->values[0], value}, 2);
+    element = element ? element : value.element;
     compiler->subject = *name;
     operand->is_assigned = true;
     operand->stored = node_to_store(compiler, value, element);

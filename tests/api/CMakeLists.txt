@@ -6,6 +6,7 @@ foreach(test refusals jobs buffers bad_ring descriptors silence)
 endforeach()
 jm_add_test(api_queue_limit SOURCES test_queue_limit.c LIBRARIES api_test_client
   DAEMON DAEMON_FLAGS --max-queues 3)
+jm_add_test(api_describe SOURCES test_describe.c LIBRARIES api_test_client jm_validation)
 jm_add_pytest(api_library test_library.py)
 
 set_tests_properties(api_jobs PROPERTIES LABELS threads)

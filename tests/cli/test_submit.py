@@ -227,20 +227,20 @@ def test_small_results_are_printed(jmctl):
     "arguments, message",
     [
         ("gemm a=m.npy", "needs b=FILE"),
-        ("gemm a=m.npy b=m.npy", "a is 2x3 and b is 2x3"),
+        ("gemm a=m.npy b=m.npy", "'a' is 2x3 and operand 'b' is 2x3"),
         ("gemm a=m.npy b=2", "b is given as a number"),
         ("gemm a=m.npy b=absent.npy", "b=absent.npy: No such file"),
         ("gemm a=m.npy a=m.npy", "a is given twice"),
         ("gemm m.npy v.npy", "NAME=FILE"),
-        ("gemm a=m.npy b=v.npy c=v.npy", "c (v.npy) is 3, but the result is 2"),
-        ("gemm a=m.npy b=v.npy bias=v.npy", "bias=v.npy is never used"),
+        ("gemm a=m.npy b=v.npy c=v.npy", "'c' is 3x1 and operand 'a' is 2x3"),
+        ("gemm a=m.npy b=v.npy bias=v.npy", "'bias' is given but never used"),
         ("gemm a=m.npy b=v.npy alpha=7", "both a number and a file"),
-        ("gemm a=m.npy b=v.npy -o y=y.npy", "does not write y"),
+        ("gemm a=m.npy b=v.npy -o y=y.npy", "'y' is given but never used"),
         ("gemm a=m.npy b=v.npy -o a=y.npy", "does not write a"),
         ("gemm a=m.npy b=v.npy -o d.npy", "-o takes NAME=FILE"),
         ("gemm a=m.npy b=v.npy -o d=absent/d.npy", "No such file"),
         ("gemm a=m.npy b=v.npy -o d=.", "Is a directory"),
-        ("gemm a=m.npy b=v.npy --type q=f32", "--type names q"),
+        ("gemm a=m.npy b=v.npy --type q=f32", "'q' is given but never used"),
         ("gemm a=m.npy b=v.npy --type a=float", "the types are f64 f32"),
         ("gemm a=m.npy b=v.npy --layout a=abc", "letters ab once"),
         ("gemm a=m.npy b=v.npy --layout a=vnni", "8- or 16-bit"),
@@ -249,15 +249,16 @@ def test_small_results_are_printed(jmctl):
         ("gemm a=m.npy b=v.npy --fast", "does not take '--fast'"),
         ("gemm --random 4x4", "MxK:KxN"),
         ("gemm --random 2x4x4:4x4", "as many sizes"),
-        ("gemm --random 2x4x4:3x4x4", "batch size"),
+        ("gemm --random 2x4x4:3x4x4", "'b' is 3x4x4 and operand 'a' is 2x4x4"),
         ("gemm --random 4x4:4x4:4x5", "is 4x5, but it is 4x4"),
         ("gemm --random 4x4:4x4 a=m.npy", "--random makes a"),
-        ("gemm --random 99999999999999999999x4:4x4", "too large"),
+        ("gemm --random 99999999999999999999x4:4x4", "outside 0 to 2^62"),
+        ("gemm --random 99999999999x1:1x99999999999", "d is too large"),
         ("gemm --random 2x4x4:2x4x4 -o d=d.csv", "only 2 dimensions"),
         ("apply y=x+q x=m.npy", "unknown name 'q'"),
         ("apply y=x x=m.npy s=1", "never used"),
         ("apply y=y+x x=m.npy y=v.npy", "cannot broadcast"),
-        ("apply y=y+x x=m.npy -o y=y.npy --type y=f32", "y has no values to read"),
+        ("apply y=y+x x=m.npy -o y=y.npy --type y=f32", "'y' is a new output, and has no value"),
         ("apply y=row -o y=y.npy", "needs an input"),
         ("apply y=x;z=x x=m.npy -o y=o.npy -o z=./o.npy", "both y and z"),
         ("apply y=x x=m.npy --random 2x2:2x2", "--random is for `submit gemm`"),
@@ -277,3 +278,17 @@ def test_bad_arguments_are_refused_without_a_daemon(offline, arguments, message)
 
 def test_operands_larger_than_memory_are_refused(jmctl):
     assert "this machine's memory" in jmctl.submit("gemm", "--random", "9999999x1:1x9999999", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "arguments, name, kind, values",
+    [
+        ("apply y=x;y=y+100 x=m.npy", "y", "s32", [[300, 103]]),
+        ("gemm a=m.npy b=v.npy --apply d=acc>0", "d", "bool", [True]),
+        ("gemm a=m.npy b=v.npy alpha=0.5", "d", "f64", [101.5]),
+    ],
+)
+def test_a_new_output_follows_its_program(jmctl, arguments, name, kind, values):
+    jmctl.bind(m=np.uint8([[200, 3]]), v=np.uint8([1, 1]))
+    output = jmctl.report(*arguments.split())["operands"][name]
+    assert (output["type"], output["values"]) == (kind, values)

@@ -26,7 +26,7 @@ def pip():
 def checkout(tmp_path_factory):
     """A git repository of the sources that the package needs."""
     folder = tmp_path_factory.mktemp("checkout")
-    for part in ("client", "proto"):
+    for part in ("client", "kernels/expr", "proto"):
         shutil.copytree(SOURCE / part, folder / part, ignore=shutil.ignore_patterns("build", "*.egg-info"))
     shutil.copy(SOURCE / "CMakeLists.txt", folder)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]

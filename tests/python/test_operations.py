@@ -144,10 +144,66 @@ def test_literals_keep_a_narrow_type(jm, dtype):
 @pytest.mark.parametrize("program", ["d += acc", "d = d + acc", "e = d; d = acc"])
 def test_a_new_output_has_no_value_to_read(jm, program):
     x = values(2, 2)
-    with pytest.raises(ValueError, match="'d' is read before"):
+    with pytest.raises(ValueError, match="'d' is a new output, and has no value"):
         jm.matmul(x, x, apply=program)
-    with pytest.raises(ValueError, match="'d' is read before"):
+    with pytest.raises(ValueError, match="'d' is a new output, and has no value"):
         jm.apply(program, acc=x)
+
+
+U8, F16, F32 = np.uint8([200, 3]), np.float16([300, 2]), np.float32([2.0**100, 0.5])
+
+
+@pytest.mark.parametrize(
+    "program, x, expected",
+    [
+        ("y = s32(x)*1000", U8, np.int32([200_000, 3000])),
+        ("y = x + 100", U8, np.int32([300, 103])),
+        ("y = x", U8, U8),
+        ("y = s64(x)*x", np.int32([2**30, -3]), np.int64([2**60, 9])),
+        ("y = f64(x)*x", F32, np.float64([2.0**200, 0.25])),
+        ("y = f32(x)*x", F16, np.float32([90_000, 4])),
+        ("t = f32(x); y = t*x", F16, np.float32([90_000, 4])),
+        ("t = x + 1; y = t*2", F16, np.float16([602, 6])),
+        ("y = bf16(x)", U8, U8.astype(bfloat16)),
+        ("y = abs(x)", np.complex64([3 + 4j]), np.float32([5])),
+        ("y = x; y = y + 100", U8, np.int32([300, 103])),
+        ("y = x; y = y > 1", F32, np.float32([1, 0])),
+    ],
+)
+def test_a_new_output_has_its_expressions_type(jm, program, x, expected):
+    assert_array_equal(jm.apply(program, x=x), expected, strict=True)
+
+
+def test_each_output_and_each_call_has_its_own_type(jm):
+    p, q = jm.apply("p = 2*x; q = x*w", x=F16, w=np.float32([1000, 1]))
+    assert_array_equal(p, 2 * F16, strict=True)
+    assert_array_equal(q, np.float32([300_000, 2]), strict=True)
+    sums = [(1, "i4"), (1.0, "f8"), (1 + 0j, "c16"), (2**32, "i8"), (-(2**31), "i4"), (-(2**31) - 1, "i8")]
+    for s, dtype in sums:
+        assert_array_equal(jm.apply("y = x + s", x=U8, s=s), U8.astype(dtype) + s, strict=True)
+
+
+@pytest.mark.parametrize(
+    "factors, keywords, expected",
+    [
+        ("u1", {"alpha": 0.5}, np.float64(2.5)),
+        ("u1", {"alpha": 0}, np.int32(0)),
+        ("u1", {"apply": "d = acc + big", "big": np.array(2**40)}, np.int64(2**40 + 5)),
+        ("f2", {"apply": "d = acc + bias", "bias": np.array(1.0)}, np.float16(6)),
+        ("f2", {"apply": "d = f32(acc) * 1e5"}, np.float32(5e5)),
+        ("f2", {"apply": "e = acc * 2"}, np.float16(10)),
+        ("c8", {"apply": "d = abs(acc)"}, np.float32(5)),
+    ],
+)
+def test_a_products_new_output_follows_its_program(jm, factors, keywords, expected):
+    x = np.array([1, 2], factors)
+    assert_array_equal(jm.matmul(x, x, **keywords), expected, strict=True)
+
+
+def test_shapes_that_disagree_are_both_kinds_of_error(jm):
+    with pytest.raises(ValueError, match="'z' is 1x3 and operand 'x' is 1x2") as caught:
+        jm.apply("y = x + z", x=np.ones(2), z=np.ones(3))
+    assert isinstance(caught.value, jm.Error) and caught.value.code == "invalid"
 
 
 def test_an_output_may_be_read_once_it_has_a_value(jm):

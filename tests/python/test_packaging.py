@@ -14,7 +14,12 @@ def test_the_wheel_is_typed_and_suits_any_python(wheel):
 
 def test_the_wheel_needs_only_the_c_library(site):
     listing = subprocess.check_output(["readelf", "--dynamic", site / "jm/libjm.so"], text=True)
-    assert set(re.findall(r"NEEDED.*\[(.*)\.so", listing)) <= {"libc", "libpthread", "ld-linux-x86-64"}
+    assert set(re.findall(r"NEEDED.*\[(.*)\.so", listing)) <= {
+        "libc",
+        "libm",
+        "libpthread",
+        "ld-linux-x86-64",
+    }
 
 
 def test_install_from_a_git_url(pip, checkout, python, tmp_path):

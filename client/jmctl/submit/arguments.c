@@ -75,18 +75,11 @@ static const struct option options[] = {{"apply", required_argument, NULL, APPLY
                                         {"help", no_argument, NULL, 'h'},
                                         {0}};
 
-struct matrix *find_matrix(struct task *task, const char *name) {
+static struct matrix *find_matrix(struct task *task, const char *name) {
     FOR_EACH_MATRIX (matrix, task)
         if (strcmp(matrix->name, name) == 0)
             return matrix;
     return NULL;
-}
-
-bool has_scalar(const struct task *task, const char *name) {
-    for (size_t i = 0; i < task->job.scalar_count; i++)
-        if (strcmp(task->scalars[i].name, name) == 0)
-            return true;
-    return false;
 }
 
 jm_status find_or_add_matrix(struct task *task, const char *name, struct matrix **matrix,
@@ -134,7 +127,7 @@ static jm_status take_binding(struct task *task, char *name, struct failure *fai
     if (!value)
         return BAD_ARGUMENT(failure, "expected NAME=FILE or NAME=NUMBER, such as a=A.npy, not '%s'", name);
     struct matrix *matrix = find_matrix(task, name);
-    if (has_scalar(task, name) || (matrix && matrix->source))
+    if (job_scalar(&task->job, name) >= 0 || (matrix && matrix->source))
         return BAD_ARGUMENT(failure, "%s is given twice", name);
     jm_number number;
     if (number_parse(value, &number))
@@ -317,7 +310,7 @@ static jm_status check_complete(const struct task *task, struct failure *failure
         return BAD_ARGUMENT(failure,
                             "apply needs a program first, as in: jmctl submit apply 'y = 2*x' x=X.npy");
     FOR_EACH_MATRIX (matrix, task) {
-        if (has_scalar(task, matrix->name))
+        if (job_scalar(&task->job, matrix->name) >= 0)
             return BAD_ARGUMENT(failure, "%s is given as a number, but used as a matrix", matrix->name);
         if (is_factor(task, matrix) && !is_input(matrix))
             return BAD_ARGUMENT(failure, "gemm needs %s=FILE, or --random MxK:KxN", matrix->name);

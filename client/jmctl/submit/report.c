@@ -21,8 +21,8 @@ static double gflops(const struct task *task) {
         return 0;
     const jm_tensor *a = &task->matrices[MATRIX_A].tensor;
     double operations = (type_is_complex(a->type) ? 8.0 : 2.0) * (double)a->sizes[a->rank - 1];
-    for (uint32_t i = 0; i < task->extent.rank; i++)
-        operations *= (double)task->extent.sizes[i];
+    for (uint32_t i = 0; i < task->result.rank; i++)
+        operations *= (double)task->result.sizes[i];
     return operations / task->median.seconds / 1e9;
 }
 
@@ -65,13 +65,13 @@ static json_t *report_json(const struct task *task) {
     json_t *operands = json_object();
     FOR_EACH_MATRIX (matrix, task)
         operands = json_with(operands, matrix->name, matrix_json(task, matrix));
-    const struct run *run = &task->median;
+    const struct timing *median = &task->median;
     json_t *report = json_pack("{ss ss ss sf sf sf sf sf sI sb so}", "device", jm_queue_device(task->queue),
                                "kernel", task->report.kernel, "reason", task->report.reason, "seconds",
-                               run->seconds, "gflops", gflops(task), "queue_seconds", run->queue_seconds,
-                               "copy_seconds", run->copy_seconds, "compute_seconds", run->compute_seconds,
-                               "runs", (json_int_t)(task->repeat ? task->repeat : 1), "resident",
-                               task->is_resident, "operands", operands);
+                               median->seconds, "gflops", gflops(task), "queue_seconds",
+                               median->queue_seconds, "copy_seconds", median->copy_seconds, "compute_seconds",
+                               median->compute_seconds, "runs", (json_int_t)(task->repeat ? task->repeat : 1),
+                               "resident", task->is_resident, "operands", operands);
     if (!task->check)
         return report;
     const struct check_result *check = &task->checked;
@@ -138,11 +138,11 @@ static void describe_operands(FILE *stream, const struct task *task) {
 }
 
 static void describe_time(FILE *stream, const struct task *task) {
-    const struct run *run = &task->median;
+    const struct timing *median = &task->median;
     char total[QUANTITY_TEXT], queue[QUANTITY_TEXT], copy[QUANTITY_TEXT], compute[QUANTITY_TEXT];
-    fprintf(stream, "time     %s (queue %s, copy %s, compute %s)", seconds_text(run->seconds, total),
-            seconds_text(run->queue_seconds, queue), seconds_text(run->copy_seconds, copy),
-            seconds_text(run->compute_seconds, compute));
+    fprintf(stream, "time     %s (queue %s, copy %s, compute %s)", seconds_text(median->seconds, total),
+            seconds_text(median->queue_seconds, queue), seconds_text(median->copy_seconds, copy),
+            seconds_text(median->compute_seconds, compute));
     if (task->repeat > 1)
         fprintf(stream, ", the median of %" PRIu32 " runs", task->repeat);
     fputc('\n', stream);

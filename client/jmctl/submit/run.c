@@ -118,8 +118,8 @@ static jm_status fetch_outputs(struct task *task, struct failure *failure) {
     return status;
 }
 
-static jm_status run_once(struct task *task, const jm_job *job, struct progress *progress, struct run *run,
-                          struct failure *failure) {
+static jm_status run_once(struct task *task, const jm_job *job, struct progress *progress,
+                          struct timing *timing, struct failure *failure) {
     jm_ticket ticket;
     jm_report *report = &task->report;
     uint64_t start = now_ns();
@@ -127,14 +127,14 @@ static jm_status run_once(struct task *task, const jm_job *job, struct progress 
     if (!status)
         status = await(task, ticket, progress, report, failure);
     uint64_t end = now_ns();
-    *run = (struct run){(double)(end - start) / SECOND, report->queue_seconds, report->copy_seconds,
-                        report->compute_seconds};
+    *timing = (struct timing){(double)(end - start) / SECOND, report->queue_seconds, report->copy_seconds,
+                              report->compute_seconds};
     if (!status)
         show_progress(progress, 1, end);
     return status;
 }
 
-static jm_status run_all(struct task *task, struct run *runs, uint32_t count, struct failure *failure) {
+static jm_status run_all(struct task *task, struct timing *timings, uint32_t count, struct failure *failure) {
     jm_operand operands[MAX_MATRICES];
     for (int i = 0; i < task->matrix_count; i++) {
         operands[i] = (jm_operand){task->matrices[i].name, task->matrices[i].tensor};
@@ -152,7 +152,7 @@ static jm_status run_all(struct task *task, struct run *runs, uint32_t count, st
     for (; !status && progress.runs_done < count; progress.runs_done++) {
         status = set_inputs(task, progress.runs_done == 0, failure);
         if (!status)
-            status = run_once(task, &job, &progress, &runs[progress.runs_done], failure);
+            status = run_once(task, &job, &progress, &timings[progress.runs_done], failure);
     }
     if (progress.shown)
         fputs("\r\033[K", stderr);
@@ -160,16 +160,16 @@ static jm_status run_all(struct task *task, struct run *runs, uint32_t count, st
 }
 
 static int by_seconds(const void *x, const void *y) {
-    double first = ((const struct run *)x)->seconds, second = ((const struct run *)y)->seconds;
+    double first = ((const struct timing *)x)->seconds, second = ((const struct timing *)y)->seconds;
     return (first > second) - (first < second);
 }
 
-static struct run median(struct run *runs, uint32_t count) {
-    qsort(runs, count, sizeof *runs, by_seconds);
-    const struct run *low = &runs[(count - 1) / 2], *high = &runs[count / 2];
-    return (struct run){(low->seconds + high->seconds) / 2, (low->queue_seconds + high->queue_seconds) / 2,
-                        (low->copy_seconds + high->copy_seconds) / 2,
-                        (low->compute_seconds + high->compute_seconds) / 2};
+static struct timing median(struct timing *timings, uint32_t count) {
+    qsort(timings, count, sizeof *timings, by_seconds);
+    const struct timing *low = &timings[(count - 1) / 2], *high = &timings[count / 2];
+    return (struct timing){(low->seconds + high->seconds) / 2, (low->queue_seconds + high->queue_seconds) / 2,
+                           (low->copy_seconds + high->copy_seconds) / 2,
+                           (low->compute_seconds + high->compute_seconds) / 2};
 }
 
 jm_status run_job(struct task *task, struct failure *failure) {
@@ -178,14 +178,14 @@ jm_status run_job(struct task *task, struct failure *failure) {
     if (status)
         return status;
     uint32_t count = task->repeat ? task->repeat : 1;
-    struct run *runs = calloc(count, sizeof *runs);
-    if (!runs)
+    struct timing *timings = calloc(count, sizeof *timings);
+    if (!timings)
         return FAIL_NO_MEMORY(failure);
     interrupts_catch(CANCEL_SECONDS);
-    status = run_all(task, runs, count, failure);
+    status = run_all(task, timings, count, failure);
     interrupts_release();
     if (!status)
-        task->median = median(runs, count);
-    free(runs);
+        task->median = median(timings, count);
+    free(timings);
     return status;
 }

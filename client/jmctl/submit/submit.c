@@ -10,9 +10,7 @@ static jm_status prepare(struct task *task, int argc, char **argv, struct failur
     if (!status)
         status = open_inputs(task, failure);
     if (!status)
-        status = settle_types(task, failure);
-    if (!status)
-        status = settle_shapes(task, failure);
+        status = describe_task(task, failure);
     return status ? status : check_destinations(task, failure);
 }
 

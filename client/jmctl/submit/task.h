@@ -7,7 +7,7 @@
 #include "client/jmctl/submit/escape.h"
 #include "client/jmctl/submit/text_flags.h"
 #include "jm.h"
-#include "kernels/expr/expr.h"
+#include "kernels/expr/job.h"
 #include "kernels/reference/check.h"
 
 enum { MAX_MATRICES = JM_MAX_OPERANDS + 2, MATRIX_A = 0, MATRIX_B = 1 };
@@ -31,7 +31,7 @@ struct matrix {
     jm_buffer *resident; /* on the device, if the job runs there */
 };
 
-struct run {
+struct timing {
     double seconds, queue_seconds, copy_seconds, compute_seconds;
 };
 
@@ -46,13 +46,13 @@ struct task {
     uint32_t repeat;              /* 0 without --repeat */
     bool has_kind, check, json;
 
-    struct shape extent; /* the job's batches, rows and columns */
+    struct shape result;
 
     jm_connection *connection;
     jm_queue *queue;
     bool is_resident, did_not_fit;
     jm_report report;
-    struct run median;
+    struct timing median;
     struct check_result checked;
 };
 
@@ -82,16 +82,11 @@ static inline bool saves_outputs(const struct task *task) {
 
 /* arguments.c */
 jm_status parse_task(struct task *task, int argc, char **argv, struct failure *failure);
-struct matrix *find_matrix(struct task *task, const char *name); /* or NULL */
-bool has_scalar(const struct task *task, const char *name);
 jm_status find_or_add_matrix(struct task *task, const char *name, struct matrix **matrix,
                              struct failure *failure);
 
-/* types.c: which operands there are, which are read and written, and their types. */
-jm_status settle_types(struct task *task, struct failure *failure);
-
-/* shapes.c: each operand's shape and strides. */
-jm_status settle_shapes(struct task *task, struct failure *failure);
+/* describe.c: which operands there are, which are read and written, and their types, shapes and strides. */
+jm_status describe_task(struct task *task, struct failure *failure);
 
 /* load.c */
 jm_status open_inputs(struct task *task, struct failure *failure);

@@ -1,15 +1,7 @@
 #include "client/jmctl/submit/tensor.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <stdlib.h>
-
-const char *shape_text(const struct shape *shape, char text[SHAPE_TEXT]) {
-    int used = 0;
-    for (uint32_t i = 0; i < shape->rank; i++)
-        used += snprintf(text + used, SHAPE_TEXT - used, "%s%" PRId64, i ? "x" : "", shape->sizes[i]);
-    return used ? text : "scalar";
-}
 
 bool shape_parse(const char **text, struct shape *shape) {
     for (shape->rank = 0; shape->rank < JM_MAX_RANK && isdigit((unsigned char)**text); ++*text) {

@@ -4,13 +4,13 @@
 
 #include "client/jmctl/files/matrix_file.h"
 #include "jm.h"
+#include "kernels/expr/job.h"
 
-enum { SHAPE_TEXT = JM_MAX_RANK * 20 + 1 };
+static inline const char *shape_text(const struct shape *shape, char text[SHAPE_TEXT]) {
+    return sizes_text(shape->rank, shape->sizes, text);
+}
 
-/* Writes a form such as 4x3x16, and returns `text`. */
-const char *shape_text(const struct shape *shape, char text[SHAPE_TEXT]);
-
-/* Takes such a form from *text, and moves *text past it. */
+/* Takes sizes such as 4x3x16 from *text, and moves *text past it. */
 bool shape_parse(const char **text, struct shape *shape);
 
 /* Gives the tensor dense strides and returns its bytes. `order` lists its dimensions, outermost first. */

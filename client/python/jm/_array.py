@@ -1,4 +1,4 @@
-"""Arrays that jobs use where they lie: in shared memory, or on a device."""
+"""Arrays that jobs use where they lie, in shared memory or on a device, and the calls that take them."""
 
 from __future__ import annotations
 
@@ -17,8 +17,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _job
+from ._description import describe
 from ._descriptor import standard_filled
 from ._interrupted import check_usable
+from ._library import APPLY, GEMM, PRECISIONS
 from ._memory import HOST, Memory, allocate, device_of, memory_of
 from ._types import type_code
 
@@ -114,8 +116,6 @@ class Array:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         """ndarray @ Array is a job. NumPy does the rest on the values, and may only read them."""
         if ufunc is np.matmul and method == "__call__" and not keywords:
-            from ._operations import matmul
-
             return matmul(*inputs)
         written = inputs[:1] if method == "at" else keywords.get("out", ())
         if any(isinstance(x, Array) for x in (*written, keywords.get("where"))):
@@ -124,13 +124,9 @@ class Array:
         return getattr(ufunc, method)(*values, **keywords)
 
     def __matmul__(self, other: ArrayLike) -> Any:
-        from ._operations import matmul
-
         return matmul(self, other)
 
     def __rmatmul__(self, other: ArrayLike) -> Any:
-        from ._operations import matmul
-
         return matmul(other, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -162,6 +158,111 @@ def array(values: ArrayLike, dtype: DTypeLike | None = None, device: str = HOST)
     result = zeros(source.shape, source.dtype if dtype is None else dtype, device)
     result[...] = values if isinstance(values, Array) else source
     return result
+
+
+def _sorted_values(values: dict[str, Any]) -> tuple[_job.Views, dict[str, _job.Number]]:
+    views: _job.Views = {}
+    scalars: dict[str, _job.Number] = {}
+    for name, value in values.items():
+        number = value.item() if isinstance(value, np.generic) else value
+        # The language has no scalar of type bool, so True goes as an array, unless it scales a product.
+        is_truth = isinstance(number, bool) and name not in ("alpha", "beta")
+        if isinstance(number, (int, float, complex)) and not is_truth:
+            scalars[name] = number
+        elif value is not None:
+            views[name] = view_of(value)
+    return views, scalars
+
+
+def _call(
+    kind: int,
+    program: str | None,
+    values: dict[str, Any],
+    out: Any,
+    dtype: Any,
+    device: str | None,
+    precision: int = 0,
+) -> Any:
+    views, scalars = _sorted_values(values)
+    if out is None:
+        dtype = None if dtype is None else np.dtype(dtype)
+        description = describe(kind, program, views, scalars, (dtype, None))
+        if description.new and not views:
+            raise ValueError(f"no operand gives a shape to '{description.new[0]}'; pass an array for it")
+    else:
+        view = view_of(out)
+        description = describe(kind, program, views, scalars, (view.dtype, view.shape))
+        if (count := len(description.new)) != 1:
+            raise ValueError(f"`out` is for a program with one new output; this one has {count}")
+        values[description.new[0]], views[description.new[0]] = out, view
+    location = _job.device_among(views)
+    for name, (element, shape) in description.operands.items():
+        if name not in views:
+            element = element if dtype is None else dtype
+            values[name] = (
+                zeros(description.shape, element, location)
+                if location
+                else np.empty(description.shape, element)
+            )
+            views[name] = view_of(values[name])
+        elif name in description.written and not isinstance(values[name], (np.ndarray, Array)):
+            raise TypeError(f"'{name}' is written, so it must be a NumPy array or a jm.Array")
+        elif type_code(views[name].dtype) != type_code(element):
+            place = device_of(views[name])
+            views[name] = (
+                array(Array(views[name]), element, place)._view if place else views[name].astype(element)
+            )
+        if kind == GEMM and views[name].shape != shape:
+            views[name] = views[name].reshape(shape)  # which only adds dimensions of size 1, so never copies
+    job = _job.new_job(kind, program, scalars)
+    job.precision = precision
+    _job.run(job, views, description.read, description.written, device)
+    results = tuple([values[name] for name in description.written])
+    if len(results) > 1:
+        return results
+    is_number = kind == GEMM and description.new and out is None and not location and not description.shape
+    return results[0][()] if is_number else results[0]
+
+
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    apply: str | None = None,
+    out: NDArray[Any] | Array | None = None,
+    dtype: DTypeLike | None = None,
+    precision: str = "full",
+    device: str | None = None,
+    **values: ArrayLike | None,
+) -> Any:
+    """Sets `acc` to a @ b, and returns what the program `apply` writes: by default, alpha*acc + beta*c.
+
+    `values` are the program's arrays and scalars. Shapes and mixed types go as in numpy.matmul.
+    A new result has `dtype`, or else the type that the program gives it: by default the factors' type, or the
+    sum's for integers and 8-bit floats. It is a jm.Array if an operand lies on a device, and otherwise a
+    NumPy array.
+    """
+    if precision not in PRECISIONS:
+        raise ValueError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
+    values.update(a=view_of(a), b=view_of(b))
+    return _call(GEMM, apply, values, out, dtype, device, PRECISIONS.index(precision))
+
+
+def apply(
+    program: str,
+    /,
+    *,
+    out: NDArray[Any] | Array | None = None,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    **values: ArrayLike | None,
+) -> Any:
+    """Runs `program` on every element, and returns the array that it writes, or a tuple if it writes several.
+
+    `values` are its arrays and scalars. A given array is written in place. Any other name whose last value
+    goes unread is a new output, with the operands' broadcast shape, and `dtype` or its expression's type.
+    """
+    return _call(APPLY, program, values, out, dtype, device)
 
 
 # multiprocessing sends an array by reference, where pickle alone sends its values.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 from collections.abc import Collection
-from typing import Any, Union
+from typing import Any, Union, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from . import _library as c
 from ._interrupted import abandon
 from ._memory import HOST, Memory, allocate, device_of, memory_of
-from ._program import names_in
 from ._session import Lane, borrow_lane
 from ._types import type_code
 
@@ -54,7 +53,7 @@ def _staging(lane: Lane, size: int) -> Memory:
         return allocate(size, HOST)
     if lane.staging is None or lane.staging.size < size or lane.staging.is_cut_off(lane.connection):
         lane.staging = allocate(1 << max(16, (size - 1).bit_length()), HOST)
-    return lane.staging
+    return cast(Memory, lane.staging)
 
 
 def _stand_ins(lane: Lane, views: Views, factors: Collection[str]) -> Views:
@@ -80,7 +79,7 @@ def _stand_ins(lane: Lane, views: Views, factors: Collection[str]) -> Views:
     }
 
 
-def _describe(name: str, view: NDArray[Any], lane: Lane, buffers: list[c.Handle]) -> c.Operand:
+def _operand(name: str, view: NDArray[Any], lane: Lane, buffers: list[c.Handle]) -> c.Operand:
     memory = memory_of(view)
     assert memory
     buffers.append(memory.buffer(lane.connection))
@@ -109,6 +108,16 @@ def _scalar(name: str, number: Number) -> c.Scalar:
     return c.Scalar(text, c.UNSIGNED, c.Value(unsigned_integer=number))
 
 
+def new_job(kind: int, program: str | None, scalars: dict[str, Number]) -> c.Job:
+    return c.Job(
+        struct_size=ctypes.sizeof(c.Job),
+        kind=kind,
+        program=None if program is None else c.c_string(program),
+        scalars=(c.Scalar * len(scalars))(*(_scalar(*item) for item in scalars.items())),
+        scalar_count=len(scalars),
+    )
+
+
 def _check_operands(views: Views, written: Collection[str]) -> None:
     for name, view in views.items():
         type_code(view.dtype)
@@ -124,7 +133,7 @@ def _check_operands(views: Views, written: Collection[str]) -> None:
 
 def _submit_and_wait(lane: Lane, job: c.Job, views: Views, written: Collection[str]) -> None:
     buffers: list[c.Handle] = []  # alive until the job has ended
-    job.operands = (c.Operand * len(views))(*(_describe(*item, lane, buffers) for item in views.items()))
+    job.operands = (c.Operand * len(views))(*(_operand(*item, lane, buffers) for item in views.items()))
     job.operand_count = len(views)
     ticket = ctypes.c_uint64()
     try:
@@ -136,7 +145,7 @@ def _submit_and_wait(lane: Lane, job: c.Job, views: Views, written: Collection[s
                 pass
     except BaseException:
         if ticket:
-            abandon(lane, ticket, [views[name] for name in written if name in views])
+            abandon(lane, ticket, [views[name] for name in written])
         raise
     c.check(status)
 
@@ -146,34 +155,17 @@ def device_among(views: Views) -> str | None:
 
 
 def run(
-    kind: int,
-    program: str | None,
-    views: Views,
-    scalars: dict[str, Number],
-    device: str | None = None,
-    precision: str = "full",
+    job: c.Job, views: Views, read: Collection[str], written: Collection[str], device: str | None
 ) -> None:
-    if precision not in c.PRECISIONS:
-        raise ValueError(f"precision is one of {', '.join(c.PRECISIONS)}, not {precision!r}")
-    names = names_in("d = c" if program is None else program)
-    _check_operands(views, names.written)
-    job = c.Job(
-        struct_size=ctypes.sizeof(c.Job),
-        kind=kind,
-        precision=c.PRECISIONS.index(precision),
-        program=None if program is None else c.c_string(program),
-        scalars=(c.Scalar * len(scalars))(*(_scalar(*item) for item in scalars.items())),
-        scalar_count=len(scalars),
-    )
+    _check_operands(views, written)
     with borrow_lane(device or device_among(views) or "auto") as lane:
-        stand_ins = _stand_ins(lane, views, ("a", "b") if kind == c.GEMM else ())
-        for name, stand_in in stand_ins.items():
-            if name in names.read or name not in names.written:
-                np.copyto(_without_repeats(stand_in), _without_repeats(views[name]))
-        _submit_and_wait(lane, job, {**views, **stand_ins}, names.written)
-        for name in stand_ins.keys() & names.written:
+        stand_ins = _stand_ins(lane, views, ("a", "b") if job.kind == c.GEMM else ())
+        for name in stand_ins.keys() & read:
+            np.copyto(_without_repeats(stand_ins[name]), _without_repeats(views[name]))
+        _submit_and_wait(lane, job, {**views, **stand_ins}, written)
+        for name in stand_ins.keys() & written:
             np.copyto(views[name], stand_ins[name])
 
 
 def copy(destination: NDArray[Any], source: NDArray[Any]) -> None:
-    run(c.APPLY, "y = x", {"y": destination, "x": source}, {})
+    run(new_job(c.APPLY, "y = x", {}), {"y": destination, "x": source}, ("x",), ("y",), None)

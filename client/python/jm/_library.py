@@ -11,6 +11,7 @@ from ctypes import (
     Structure,
     Union,
     byref,
+    c_char,
     c_char_p,
     c_double,
     c_int,
@@ -23,7 +24,8 @@ from ctypes import (
 from pathlib import Path
 from typing import Any, Callable
 
-MAX_RANK = 8
+MAX_RANK, MAX_OPERANDS, ANY_RANK = 8, 16, 2**32 - 1
+IMPLIED_OUTPUTS, KEEP_NARROW = "*", 1
 PENDING, BUSY = 1, 8
 
 # Python raises KeyboardInterrupt only between calls, so none may wait long for a stopped daemon.
@@ -35,7 +37,15 @@ STATUSES = (
     "ok pending invalid unsupported not_found no_daemon denied limit busy no_memory cancelled aborted "
     "device_lost forked protocol system"
 ).split()
-TYPES = "none f64 f32 f16 bf16 e4m3 e5m2 s8 u8 s16 u16 s32 u32 s64 u64 c32 c64 c128 bool".split()
+# With NumPy's name for each type, so that ml_dtypes is needed only by those who use its types.
+NUMPY_NAMES = {
+    "none": None,
+    **{f"f{bits}": f"float{bits}" for bits in (64, 32, 16)},
+    **{"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"},
+    **{f"{u or 's'}{bits}": f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u")},
+    **{"c32": None, "c64": "complex64", "c128": "complex128", "bool": "bool"},
+}
+TYPES = list(NUMPY_NAMES)
 PRECISIONS = ["full", "tf32", "split"]
 GEMM, APPLY = range(2)
 REAL, INTEGER, UNSIGNED, COMPLEX = range(4)
@@ -52,6 +62,10 @@ class Error(Exception):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class Refusal(Error, ValueError):
+    """Of arguments that make no job."""
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -124,6 +138,17 @@ class Job(Structure):
     ]
 
 
+class Description(Structure):
+    _fields_ = [
+        *_fields(c_size_t, "struct_size operand_count output_count"),
+        ("operands", Operand * (MAX_OPERANDS + 2)),
+        ("outputs", c_uint32 * MAX_OPERANDS),
+        *_fields(c_uint32, "read written rank"),
+        ("sizes", c_int64 * MAX_RANK),
+        ("names", c_char * 64 * (MAX_OPERANDS + 2)),
+    ]
+
+
 lib = CDLL(str(Path(__file__).with_name("libjm.so")))
 
 # The result, then the arguments.
@@ -141,6 +166,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "jm_buffer_share": [c_int, c_void_p, c_void_p],
     "jm_buffer_import": [c_int, c_void_p, c_int, c_void_p],
     "jm_buffer_free": [None, c_void_p],
+    "jm_job_describe": [c_int, c_void_p, c_uint32, c_void_p],
     "jm_submit": [c_int, c_void_p, c_void_p, c_void_p],
     "jm_cancel": [c_int, c_void_p, c_uint64],
     "jm_wait": [c_int, c_void_p, c_uint64, c_int, c_void_p],
@@ -157,10 +183,10 @@ def answered(call: Callable[..., int], *arguments: object) -> int:
     return status
 
 
-def check(status: int) -> None:
+def check(status: int, kind: type[Error] = Error) -> None:
     if status:
         code = STATUSES[status] if 0 < status < len(STATUSES) else "unknown"  # from a later daemon
-        raise Error(lib.jm_error().decode(errors="replace"), code)
+        raise kind(lib.jm_error().decode(errors="replace"), code)
 
 
 def c_string(text: str) -> bytes:

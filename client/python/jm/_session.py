@@ -6,12 +6,9 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Callable, TypeVar
+from typing import Any, Callable, TypeVar
 
 from ._library import SILENCE_MS, Error, Handle, c_string, lib
-
-if TYPE_CHECKING:
-    from ._memory import Memory
 
 T = TypeVar("T")
 
@@ -23,7 +20,7 @@ class Lane:
         self.connection = connection
         self.queue = Handle(connection, lib.jm_queue_close, lib.jm_queue_open, connection, c_string(device))
         self.device: str = lib.jm_queue_device(self.queue).decode()
-        self.staging: Memory | None = None
+        self.staging: Any = None  # a Memory, once a job has needed one
         self.is_abandoned = False  # to an interrupted job, which closes it
 
 

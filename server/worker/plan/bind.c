@@ -5,8 +5,6 @@
 #include "server/worker/plan/description.h"
 #include "server/worker/plan/overlap.h"
 
-#define INVALID(...) FAIL(failure, JM_ERROR_INVALID, __VA_ARGS__)
-
 static void add_dimension(struct footprint *view, int64_t size, int64_t stride) {
     view->sizes[view->rank] = size;
     view->strides[view->rank++] = stride;
@@ -99,13 +97,12 @@ static jm_status check_pair(const struct description *description, const struct 
 
 static jm_status bind_scalars(const struct description *description, const struct binding *binding,
                               jm_number *scalars, struct failure *failure) {
-    if (description->has_default_program)
-        scalars[SCALAR_ALPHA] = scalars[SCALAR_BETA] = (jm_number){.kind = JM_INTEGER, .as.integer = 1};
+    scalars[SCALAR_ALPHA] = scalars[SCALAR_BETA] = (jm_number){.kind = JM_INTEGER, .as.integer = 1};
     for (int i = 0; i < description->scalar_count; i++) {
         const struct scalar_rule *rule = &description->scalars[i];
         const jm_number *value = &binding->scalars[i];
         if (number_class_of(value) != rule->class ||
-            (description->has_default_program && number_is_zero(value) != rule->is_zero))
+            (description->skips_zero_terms && number_is_zero(value) != rule->is_zero))
             return INVALID("scalar number %d differs from its plan in kind, or in being zero", i + 1);
         if (rule->slot != UNUSED_SLOT)
             scalars[rule->slot] = *value;

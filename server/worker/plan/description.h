@@ -3,12 +3,10 @@
 #ifndef JM_SERVER_WORKER_PLAN_DESCRIPTION_H
 #define JM_SERVER_WORKER_PLAN_DESCRIPTION_H
 
-#include "kernels/expr/expr.h"
+#include "kernels/expr/job.h"
 #include "proto/extent.h"
 #include "proto/jm.pb-c.h"
 #include "server/worker/backend.h"
-
-enum { UNUSED_SLOT = -1 };
 
 struct operand_rule {
     char name[EXPR_MAX_NAME + 1];
@@ -21,15 +19,15 @@ struct operand_rule {
 struct scalar_rule {
     int8_t slot;
     uint8_t class; /* enum number_class */
-    bool is_zero;  /* matters to the default program alone */
+    bool is_zero;
 };
 
 /* The rules are in the job's order. */
 struct description {
     struct problem problem;
-    bool is_empty; /* there is nothing to compute, and the problem is not filled in */
-    bool has_default_program;
-    jm_type a, b; /* even if K or alpha is 0, which leaves the problem no product */
+    bool is_empty;         /* there is nothing to compute, and the problem is not filled in */
+    bool skips_zero_terms; /* as the default program does, so a scalar of 0 needs another plan */
+    jm_type a, b;          /* even if K or alpha is 0, which leaves the problem no product */
     jm_precision precision;
     uint32_t tile[3];
     int operand_count, scalar_count;
@@ -46,7 +44,7 @@ struct binding {
 };
 
 /* Fills in all but `memory`, which the caller then looks up. */
-jm_status binding_read(const Jm__Job *job, struct binding *binding, struct failure *failure);
+jm_status binding_read(const Jm__Job *message, struct binding *binding, struct failure *failure);
 
 /* For a job that has passed message_check_known. */
 jm_status description_build(const Jm__Job *job, const struct binding *binding,
@@ -63,9 +61,9 @@ jm_status description_bind(const struct description *description, const struct b
 jm_status binding_check_buffer(const struct binding *binding, int index, const char *name,
                                struct failure *failure);
 
-/* Sets the problem's sizes and strides from operands whose slots are settled. `a` and `b` may be NULL. */
-jm_status description_lay_out(struct description *description, const Jm__Job *job, const Jm__Operand *a,
-                              const Jm__Operand *b, struct failure *failure);
+/* Sets the problem's sizes and strides from operands whose slots are settled. */
+jm_status description_lay_out(struct description *description, const jm_job *job, uint32_t written,
+                              struct failure *failure);
 
 jm_status description_check_outputs(const struct description *description, struct failure *failure);
 

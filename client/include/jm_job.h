@@ -1,0 +1,1 @@
+../../proto/jm_job.h

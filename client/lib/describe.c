@@ -1,0 +1,200 @@
+/* jm_job_describe: fills in what the caller left open, by the rules that the worker will check. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/lib/error.h"
+#include "client/lib/outputs.h"
+#include "jm.h"
+
+/* numpy.matmul makes a 1-D a into one row and a 1-D b into one column, and leaves them out of the result. */
+struct product {
+    bool lacks_rows, lacks_columns;
+    jm_type sum;    /* wide enough for its length */
+    jm_type d_type; /* of a new d, unless its program says otherwise */
+};
+
+static jm_status add_operand(jm_job *job, jm_description *description, jm_operand operand,
+                             struct failure *failure) {
+    jm_tensor *tensor = &operand.tensor;
+    const char *name = operand.name ? operand.name : "";
+    if (!tensor->type)
+        tensor->rank = JM_ANY_RANK;
+    else if (!type_is_valid(tensor->type))
+        return INVALID("operand '%s' has no known element type, but the number %d", name, tensor->type);
+    if (tensor->rank > JM_MAX_RANK && tensor->rank != JM_ANY_RANK)
+        return INVALID("operand '%s' has %u dimensions, and the limit is %d", name, tensor->rank,
+                       JM_MAX_RANK);
+    description->operand_count = ++job->operand_count;
+    if (job_check_counts(job, failure))
+        return JM_ERROR_INVALID;
+    description->operands[job->operand_count - 1] = operand;
+    return JM_OK;
+}
+
+/* From here on the job's operands are the description's. */
+static jm_status take_operands(jm_job *job, jm_description *description, jm_operand *implied,
+                               struct failure *failure) {
+    if ((job->operand_count && !job->operands) || (job->scalar_count && !job->scalars))
+        return INVALID("the job counts operands or scalars, but their array is NULL");
+    if (job->kind != JM_GEMM && job->kind != JM_APPLY)
+        return FAIL(failure, JM_ERROR_UNSUPPORTED, "this libjm does not know %d as a job's kind", job->kind);
+    const jm_job given = *job;
+    job->operands = description->operands;
+    job->operand_count = 0;
+    for (size_t i = 0; i < given.operand_count; i++) {
+        const char *name = given.operands[i].name;
+        if (i + 1 == given.operand_count && name && strcmp(name, JM_IMPLIED_OUTPUTS) == 0)
+            *implied = given.operands[i];
+        else if (add_operand(job, description, given.operands[i], failure))
+            return JM_ERROR_INVALID;
+    }
+    return job_check_counts(job, failure) ? JM_ERROR_INVALID : job_check(job, failure);
+}
+
+static jm_status promote_factors(jm_tensor *a, jm_tensor *b, struct product *product,
+                                 struct failure *failure) {
+    if (!a->rank || !b->rank || a->rank == JM_ANY_RANK || b->rank == JM_ANY_RANK)
+        return INVALID("operands 'a' and 'b' each need a type and at least one dimension");
+    /* A mask adds less to the sum. */
+    int64_t terms = tensor_size(a, JOB_COLUMNS) / (a->type == JM_BOOL ? INT8_MAX : 1) /
+                    (b->type == JM_BOOL ? INT8_MAX : 1);
+    if (!type_of_sum(a->type, b->type))
+        a->type = b->type = promoted_type(1U << a->type | 1U << b->type);
+    jm_type sum = sum_may_wrap(a->type, b->type, terms) ? JM_S64 : type_of_sum(a->type, b->type);
+    *product = (struct product){a->rank == 1, b->rank == 1, sum,
+                                type_is_integer(a->type) || type_size(a->type) == 1 ? sum : a->type};
+    return JM_OK;
+}
+
+/* They are a product's d, and each name whose last value is not read. */
+static jm_status add_implied(jm_job *job, jm_description *description, jm_operand implied,
+                             const struct target *targets, int count, struct failure *failure) {
+    for (const struct target *target = targets; target < targets + count; target++) {
+        bool is_d = job->kind == JM_GEMM && strcmp(target->name, "d") == 0;
+        if ((target->is_read && !is_d) || job_operand(job, target->name) >= 0 ||
+            job_scalar(job, target->name) >= 0)
+            continue;
+        if (add_operand(job, description, implied, failure))
+            return JM_ERROR_INVALID;
+        size_t last = job->operand_count - 1;
+        description->operands[last].name =
+            memcpy(description->names[last], target->name, sizeof target->name);
+    }
+    return job_check(job, failure);
+}
+
+/* Arithmetic is done in at least f32, which alone is no reason to store a wider float than went in. */
+static jm_type new_type(jm_type computed, const struct target *target, jm_type d_type, uint32_t flags) {
+    if (target->is_cast || type_is_integer(computed) || computed == JM_BOOL)
+        return computed;
+    if (d_type && strcmp(target->name, "d") == 0)
+        return type_is_integer(d_type) || type_is_complex(d_type) != type_is_complex(computed) ? computed
+                                                                                               : d_type;
+    jm_type narrow = promoted_type(target->types);
+    return flags & JM_KEEP_NARROW && computed == JM_F32 && type_is_real(narrow) && type_size(narrow) < 4
+               ? narrow
+               : computed;
+}
+
+static jm_status settle_types(const jm_job *job, jm_description *description, const struct product *product,
+                              const struct target *targets, int count, uint32_t flags,
+                              struct failure *failure) {
+    struct job_program program;
+    jm_status status = job_compile(job, product->sum, &program, failure);
+    description->read = program.read;
+    description->written = program.written;
+    description->output_count = 0;
+    for (int i = 0; !status && i < count; i++) {
+        int index = job_operand(job, targets[i].name);
+        if (index < 0 || !(program.written >> index & 1))
+            continue;
+        description->outputs[description->output_count++] = index;
+        jm_type *type = &description->operands[index].tensor.type;
+        if (!*type)
+            *type = new_type(expr_written_type(program.ir, program.operand_slots[index]), &targets[i],
+                             product->d_type, flags);
+    }
+    free(program.ir);
+    for (size_t i = 0; !status && i < job->operand_count; i++)
+        if (job->operands[i].tensor.rank == JM_ANY_RANK && (program.read | ~program.written) >> i & 1)
+            status =
+                INVALID("'%s' is a new output, and has no value until it is assigned", job->operands[i].name);
+    return status;
+}
+
+/* Adds a dimension of size 1 with `after` dimensions after it. */
+static void insert_dimension(jm_tensor *tensor, uint32_t after) {
+    uint32_t place = tensor->rank++;
+    for (; place > 0 && after > 0; place--, after--) {
+        tensor->sizes[place] = tensor->sizes[place - 1];
+        tensor->strides[place] = tensor->strides[place - 1];
+    }
+    tensor->sizes[place] = 1;
+    tensor->strides[place] = 0;
+}
+
+/* Gives every tensor rows and columns, and new outputs the result's shape. */
+static jm_status settle_shapes(const jm_job *job, jm_description *description, const struct product *product,
+                               struct failure *failure) {
+    jm_operand *operands = description->operands, *end = operands + job->operand_count;
+    uint32_t rank = 0;
+    for (jm_operand *at = operands; at < end; at++) {
+        jm_tensor *tensor = &at->tensor;
+        bool needs_columns = product->lacks_columns && strcmp(at->name, "a") != 0;
+        bool needs_rows = product->lacks_rows && strcmp(at->name, "b") != 0;
+        if (tensor->rank == JM_ANY_RANK)
+            continue;
+        if (tensor->rank + needs_columns + needs_rows > JM_MAX_RANK)
+            return INVALID("operand '%s' has more than %d batch dimensions", at->name, JM_MAX_RANK - 2);
+        if (needs_columns)
+            insert_dimension(tensor, 0);
+        if (needs_rows)
+            insert_dimension(tensor, 1);
+        rank = tensor->rank > rank ? tensor->rank : rank;
+        while (tensor->rank < 2)
+            insert_dimension(tensor, tensor->rank);
+    }
+    int64_t shape[JM_MAX_RANK];
+    if (job_shape(job, description->written, shape, failure))
+        return JM_ERROR_INVALID;
+    description->rank = 0;
+    for (uint32_t axis = JM_MAX_RANK - rank; axis < JM_MAX_RANK; axis++)
+        if (!(axis == JOB_ROWS && product->lacks_rows) && !(axis == JOB_COLUMNS && product->lacks_columns))
+            description->sizes[description->rank++] = shape[axis];
+    for (jm_operand *at = operands; at < end; at++) {
+        if (at->tensor.rank != JM_ANY_RANK)
+            continue;
+        at->tensor.rank = rank < 2 ? 2 : rank;
+        uint64_t stride = 1; /* if it wraps, no buffer holds the tensor */
+        for (uint32_t i = at->tensor.rank, axis = JOB_COLUMNS; i-- > 0; stride *= shape[axis--]) {
+            at->tensor.sizes[i] = shape[axis];
+            at->tensor.strides[i] = (int64_t)stride;
+        }
+    }
+    return JM_OK;
+}
+
+jm_status jm_job_describe(const jm_job *given, uint32_t flags, jm_description *description) {
+    enum { FIRST_BYTES = offsetof(jm_description, names) + sizeof description->names };
+    struct failure *failure = thread_failure();
+    if (!description || description->struct_size < FIRST_BYTES)
+        return INVALID("the description is NULL, or its struct_size is not sizeof(jm_description)");
+    if (flags & ~JM_KEEP_NARROW)
+        return FAIL(failure, JM_ERROR_UNSUPPORTED, "this libjm does not know the flags %#x", flags);
+    jm_job job;
+    jm_operand implied = {0};
+    struct product product = {0};
+    jm_status status = read_growing_struct(&job, sizeof job, given, FIRST_JOB_BYTES, "jm_job");
+    if (status || (status = take_operands(&job, description, &implied, failure)))
+        return status;
+    if (job.kind == JM_GEMM &&
+        promote_factors(&description->operands[job_operand(&job, "a")].tensor,
+                        &description->operands[job_operand(&job, "b")].tensor, &product, failure))
+        return JM_ERROR_INVALID;
+    struct target targets[MAX_TARGETS];
+    int count = find_targets(&job, product.d_type, targets);
+    if (implied.name && add_implied(&job, description, implied, targets, count, failure))
+        return JM_ERROR_INVALID;
+    status = settle_types(&job, description, &product, targets, count, flags, failure);
+    return status ? status : settle_shapes(&job, description, &product, failure);
+}

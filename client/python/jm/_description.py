@@ -1,0 +1,60 @@
+"""What libjm says of a call's operands and outputs. Calls repeat, so its answers are kept."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _library as c
+from ._job import Number, Views, new_job
+from ._types import dtype_of, type_code
+
+
+class Description(NamedTuple):
+    shape: tuple[int, ...]  # the result's
+    operands: dict[
+        str, tuple[np.dtype[Any], tuple[int, ...]]
+    ]  # the type and shape in which the job takes each
+    new: tuple[str, ...]
+    read: tuple[str, ...]
+    written: tuple[str, ...]  # in order of first assignment
+
+
+def _typical(number: Any) -> tuple[Any, Number]:
+    """Types depend only on a number's kind, sign and length in bits. The kind keeps 1 apart from 1.0."""
+    if not number or not isinstance(number, int):
+        return type(number), type(number)(bool(number))
+    return int, 1 << number.bit_length() - 1 if number > 0 else -1 << (~number).bit_length()
+
+
+def describe(
+    kind: int, program: str | None, views: Views, scalars: dict[str, Number], new: Any
+) -> Description:
+    """`new` is the dtype and the shape of new outputs. Either may be None."""
+    operands = (*[(name, view.dtype, view.shape) for name, view in views.items()], (c.IMPLIED_OUTPUTS, *new))
+    return _describe(kind, program, operands, *[(name, *_typical(x)) for name, x in scalars.items()])
+
+
+@lru_cache(maxsize=1024)
+def _describe(kind: int, program: str | None, operands: Any, *scalars: Any) -> Description:
+    job = new_job(kind, program, {name: number for name, _, number in scalars})
+    job.operands = given = (c.Operand * len(operands))()
+    job.operand_count = len(operands)
+    for operand, (name, dtype, shape) in zip(given, operands):
+        operand.name = c.c_string(name)
+        operand.type = 0 if dtype is None else type_code(dtype)
+        operand.rank, operand.sizes = (c.ANY_RANK, ()) if shape is None else (len(shape), shape[: c.MAX_RANK])
+    answer = c.Description(ctypes.sizeof(c.Description))
+    c.check(c.lib.jm_job_describe(ctypes.byref(job), c.KEEP_NARROW, ctypes.byref(answer)), c.Refusal)
+    found = answer.operands[: answer.operand_count]
+    names = tuple([operand.name.decode() for operand in found])
+    return Description(
+        tuple(answer.sizes[: answer.rank]),
+        {name: (dtype_of(x.type), tuple(x.sizes[: x.rank])) for name, x in zip(names, found)},
+        names[len(operands) - 1 :],
+        tuple([name for index, name in enumerate(names) if answer.read >> index & 1]),
+        tuple([names[index] for index in answer.outputs[: answer.output_count]]),
+    )

@@ -1,0 +1,186 @@
+/* jm_job_describe, with no daemon; and the worker's choice of built-in kernels by the program. */
+#include <stdio.h>
+#include <string.h>
+
+#include "server/worker/plan/description.h"
+#include "tests/api/client.h"
+
+#define TENSOR(element, ...)                                                                      \
+    {                                                                                             \
+        .type = (element), .rank = sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), .sizes = { \
+            __VA_ARGS__                                                                           \
+        }                                                                                         \
+    }
+#define IMPLIED \
+    { .name = JM_IMPLIED_OUTPUTS }
+
+static jm_description found = {.struct_size = sizeof found};
+
+/* Such as "x:u8:1x2:r y:s32:1x2:w -> 2", or else the error. */
+static const char *described(const jm_job *job, uint32_t flags) {
+    static char text[2048];
+    char sizes[SHAPE_TEXT], *end = text;
+    if (jm_job_describe(job, flags, &found))
+        return jm_error();
+    for (size_t i = 0; i < found.operand_count; i++) {
+        const jm_tensor *tensor = &found.operands[i].tensor;
+        end += sprintf(end, "%s:%s:%s:%s%s ", found.operands[i].name, type_name(tensor->type),
+                       sizes_text(tensor->rank, tensor->sizes, sizes), found.read >> i & 1 ? "r" : "",
+                       found.written >> i & 1 ? "w" : "");
+    }
+    sprintf(end, "-> %s", sizes_text(found.rank, found.sizes, sizes));
+    return text;
+}
+
+static void implied_outputs_in_their_order(void **state) {
+    (void)state;
+    jm_job job = *APPLY("t = x + z; q = t > 0; x = t; p = q; p += 1\nq = t",
+                        OPERANDS({"x", TENSOR(JM_U8, 5, 4, 3)}, {"z", TENSOR(JM_F32, 3)}, IMPLIED));
+    const char *expected = "x:u8:5x4x3:rw z:f32:1x3:r q:f32:5x4x3:w p:s32:5x4x3:w -> 5x4x3";
+    assert_string_equal(described(&job, 0), expected);
+    assert_int_equal(found.output_count, 3);
+    assert_memory_equal(found.outputs, ((uint32_t[]){2, 0, 3}), 3 * sizeof(uint32_t));
+    assert_memory_equal(found.operands[3].tensor.strides, ((int64_t[]){12, 3, 1}), 3 * sizeof(int64_t));
+    job.operands = found.operands;
+    job.operand_count = found.operand_count;
+    assert_string_equal(described(&job, 0), expected);
+}
+
+static void types_of_new_outputs(void **state) {
+    (void)state;
+    static const struct {
+        const char *program;
+        jm_type x, y, narrow_y;
+    } cases[] = {{"y = x", JM_U8, JM_U8, JM_U8},
+                 {"y = x; y = y + 1", JM_U8, JM_S32, JM_S32},
+                 {"y = x; y = y > 1", JM_F64, JM_F64, JM_F64},
+                 {"y = x > 1", JM_F16, JM_BOOL, JM_BOOL},
+                 {"y = abs(x)", JM_C64, JM_F32, JM_F32},
+                 {"y = gelu(x) * 2", JM_BF16, JM_F32, JM_BF16},
+                 {"t = x; t *= x; y = t", JM_E4M3, JM_F32, JM_E4M3},
+                 {"t = f32(x); y = t*x", JM_F16, JM_F32, JM_F32}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        for (uint32_t flags = 0; flags <= JM_KEEP_NARROW; flags++) {
+            const jm_job *job = APPLY(cases[i].program, OPERANDS({"x", TENSOR(cases[i].x, 2)}, IMPLIED));
+            assert_ok(jm_job_describe(job, flags, &found));
+            assert_int_equal(found.operand_count, 2);
+            assert_int_equal(found.operands[1].tensor.type, flags ? cases[i].narrow_y : cases[i].y);
+        }
+}
+
+static void products(void **state) {
+    (void)state;
+#define PRODUCT(text, a, b, ...) \
+    described(GEMM(.program = text, OPERANDS({"a", a}, {"b", b}, __VA_ARGS__)), 0)
+    jm_tensor halves = TENSOR(JM_F16, 2, 2), bytes = TENSOR(JM_U8, 40000), mask = TENSOR(JM_BOOL, 40000);
+    jm_tensor vector = TENSOR(JM_BF16, 2), batches = TENSOR(JM_F16, 5, 2, 3), bias = TENSOR(JM_F64, 3);
+    assert_string_equal(PRODUCT(NULL, vector, batches, {"c", bias}, IMPLIED),
+                        "a:f32:1x2:r b:f32:5x2x3:r c:f64:1x3:r d:f32:5x1x3:w -> 5x3");
+    assert_string_equal(PRODUCT(NULL, bytes, bytes, IMPLIED),
+                        "a:u8:1x40000:r b:u8:40000x1:r d:s64:1x1:w -> scalar");
+    assert_contains(PRODUCT(NULL, mask, mask, IMPLIED), "b:u8:40000x1:r d:s32:");
+    assert_contains(PRODUCT("d = gelu(acc); e = d*2", halves, halves, IMPLIED), "d:f16:2x2:w e:f32:2x2:w");
+    assert_contains(PRODUCT("d = acc > 0", halves, halves, IMPLIED), "d:bool:");
+    assert_contains(PRODUCT("d = f32(acc)", halves, halves, IMPLIED), "d:f32:");
+    assert_contains(PRODUCT("d = acc; e = d", halves, halves, {"e", {.type = JM_S8, .rank = JM_ANY_RANK}}),
+                    "b:f16:2x2:r e:s8:2x2:w ->");
+    assert_contains(PRODUCT(NULL, halves, bytes, IMPLIED), "as many columns as b has rows");
+    assert_contains(PRODUCT(NULL, halves, halves, {"c", bias}, IMPLIED), "'c' is 1x3 and operand 'b' is 2x2");
+    assert_contains(PRODUCT(NULL, halves, {.type = JM_F16}, IMPLIED), "at least one dimension");
+    jm_tensor deep = TENSOR(JM_F16, 1, 1, 1, 1, 1, 1, 1, 2);
+    assert_contains(PRODUCT(NULL, halves, vector, {"c", deep}, IMPLIED), "'c' has more than 6 batch");
+}
+
+static void bad_jobs_are_named(void **state) {
+    (void)state;
+    static char program[100000];
+    jm_operand x = {"x", TENSOR(JM_F32, 2)}, y = {"y", {.type = JM_F32, .rank = JM_ANY_RANK}};
+    assert_contains(described(NULL, 0), "the jm_job is NULL");
+    assert_contains(described(APPLY("y = 1", .operand_count = 1), 0), "their array is NULL");
+    assert_contains(described(APPLY("y = x", OPERANDS({NULL, x.tensor})), 0), "number 1 has no name");
+    assert_contains(described(APPLY("y = x", OPERANDS(IMPLIED, x)), 0), "number 1 has a bad name");
+    assert_contains(described(APPLY("y = x", OPERANDS({"x", {.type = 99}})), 0), "the number 99");
+    assert_contains(described(APPLY("y = x", OPERANDS({"x", {.type = JM_U8, .rank = 9}})), 0),
+                    "9 dimensions");
+    assert_contains(described(APPLY("y = x", OPERANDS({"x", TENSOR(JM_U8, -1)})), 0), "a size of -1");
+    assert_contains(described(APPLY("y += x", OPERANDS(x, y)), 0), "'y' is a new output, and has no value");
+    assert_contains(described(APPLY("y = q", OPERANDS(IMPLIED)), 0), "unknown name 'q'");
+    assert_contains(described(APPLY("y = x", OPERANDS(x, y)), 2), "does not know the flags");
+    for (int i = 0, length = 0; i < 400; i++) {
+        length += sprintf(program + length, "y%d=x;", i);
+        const char *text = described(APPLY(program, OPERANDS(x, IMPLIED)), 0);
+        assert_contains(text, i + 2 <= JM_MAX_OPERANDS ? "-> 2" : "the limit is 16");
+    }
+    assert_contains(described(APPLY(memset(program, ';', sizeof program - 1), OPERANDS(x)), 0), "4096");
+}
+
+static void the_description_may_grow(void **state) {
+    (void)state;
+    const jm_job *job = APPLY("y = 1", OPERANDS(IMPLIED));
+    struct {
+        jm_description description;
+        uint64_t newer_field;
+    } grown = {.description.struct_size = sizeof grown};
+    assert_ok(jm_job_describe(job, 0, &grown.description));
+    assert_string_equal(grown.description.operands[0].name, "y");
+    assert_int_equal(grown.newer_field, 0);
+    grown.description.struct_size = 8;
+    assert_fails(jm_job_describe(job, 0, &grown.description), JM_ERROR_INVALID, "sizeof(jm_description)");
+    assert_fails(jm_job_describe(job, 0, NULL), JM_ERROR_INVALID, "is NULL");
+}
+
+/* The operands are the letters of `names`. beta comes before alpha, and both are 0 if there is a c. */
+static enum shortcut shortcut_of(char *program, const char *names) {
+    static struct memory host;
+    struct binding binding = {0};
+    char letters[MAX_SLOTS][2] = {0};
+    int64_t sizes[] = {1, 1};
+    Jm__Operand operands[MAX_SLOTS], *operand_list[MAX_SLOTS];
+    Jm__Scalar scalars[] = {{.name = "beta"}, {.name = "alpha"}}, *scalar_list[] = {scalars, scalars + 1};
+    Jm__Job job = {.program = program,
+                   .operands = operand_list,
+                   .n_operands = strlen(names),
+                   .scalars = scalar_list,
+                   .n_scalars = strchr(names, 'c') ? 2 : 0};
+    for (size_t i = 0; names[i]; i++) {
+        letters[i][0] = names[i];
+        operands[i] = (Jm__Operand){.name = letters[i],
+                                    .has_type = true,
+                                    .type = JM__TYPE__F32,
+                                    .n_sizes = 2,
+                                    .sizes = sizes,
+                                    .n_strides = 2,
+                                    .strides = sizes};
+        operand_list[i] = &operands[i];
+        binding.memory[i] = &host;
+    }
+    struct description *description;
+    struct failure failure;
+    assert_int_equal(description_build(&job, &binding, &description, &failure), JM_OK);
+    enum shortcut shortcut = description->problem.shortcut;
+    if (shortcut == SHORTCUT_SCALE_ADD) {
+        assert_int_equal(description->operands[strchr(names, 'c') - names].slot, SLOT_C);
+        assert_int_equal(description->scalars[0].slot, SCALAR_BETA);
+    }
+    description_free(description);
+    return shortcut;
+}
+
+static void the_default_program_is_built_in_when_written_out(void **state) {
+    (void)state;
+    assert_int_equal(shortcut_of(NULL, "abd"), SHORTCUT_SCALE);
+    assert_int_equal(shortcut_of(" d=acc\n", "dba"), SHORTCUT_SCALE);
+    assert_int_equal(shortcut_of("d = alpha * acc + beta * c", "cdab"), SHORTCUT_SCALE_ADD);
+    assert_int_equal(shortcut_of("d = acc + 1", "abd"), SHORTCUT_NONE);
+    assert_int_equal(shortcut_of("d = alpha*acc + beta*c + 1", "abcd"), SHORTCUT_NONE);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(implied_outputs_in_their_order),
+                                       cmocka_unit_test(types_of_new_outputs),
+                                       cmocka_unit_test(products),
+                                       cmocka_unit_test(bad_jobs_are_named),
+                                       cmocka_unit_test(the_description_may_grow),
+                                       cmocka_unit_test(the_default_program_is_built_in_when_written_out)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
