@@ -66,16 +66,20 @@ static bool holds(jm_type wide, jm_type narrow) {
            reach_of(wide).exponent >= reach_of(narrow).exponent;
 }
 
+/* Integers come before reals, and those before complex types; then the smaller comes first. */
+static int promotion_rank(jm_type type) {
+    return (type_is_complex(type) ? 2 : type_is_real(type)) * type_size(JM_C128) + type_size(type);
+}
+
 jm_type promoted_type(uint32_t types) {
-    static const jm_type smallest_first[] = {JM_U8,  JM_S8,  JM_S16,  JM_U16,  JM_S32, JM_U32,
-                                             JM_S64, JM_U64, JM_E4M3, JM_E5M2, JM_F16, JM_BF16,
-                                             JM_F32, JM_F64, JM_C32,  JM_C64,  JM_C128};
     types &= ~(1U << JM_TYPE_NONE | 1U << JM_BOOL); /* 0 and 1 fit any type */
-    for (const jm_type *type = smallest_first;; type++) {
+    jm_type best = types ? JM_C128 : JM_U8;
+    for (jm_type type = JM_F64; type_is_valid(type); type++) {
         uint32_t left = types;
-        while (left && holds(*type, __builtin_ctz(left)))
+        while (left && holds(type, __builtin_ctz(left)))
             left &= left - 1;
-        if (!left)
-            return *type;
+        if (!left && type != JM_BOOL && promotion_rank(type) < promotion_rank(best))
+            best = type;
     }
+    return best;
 }

@@ -46,14 +46,14 @@ static CUresult launch(const struct launch *launch) {
                                  THREADS, 1, 1, 0, launch->stream, parameters, NULL);
 }
 
-#define ROW(a_type, b_type) \
-    { .name = "cuda_general", .a = JM_##a_type, .b = JM_##b_type }
+static struct gpu_kernel kernels[TYPE_END * TYPE_END];
+struct family general_family = {kernels, 0, choose, launch};
 
-static const struct gpu_kernel kernels[] = {
-    ROW(F64, F64),   ROW(F32, F32),   ROW(F16, F16),   ROW(BF16, BF16), ROW(E4M3, E4M3), ROW(E4M3, E5M2),
-    ROW(E5M2, E4M3), ROW(E5M2, E5M2), ROW(S8, S8),     ROW(S8, U8),     ROW(U8, S8),     ROW(U8, U8),
-    ROW(S16, S16),   ROW(U16, U16),   ROW(S32, S32),   ROW(U32, U32),   ROW(S64, S64),   ROW(U64, U64),
-    ROW(C32, C32),   ROW(C64, C64),   ROW(C128, C128),
-};
-
-const struct family general_family = {kernels, sizeof kernels / sizeof *kernels, choose, launch};
+/* It takes every pair of types that can be multiplied. */
+__attribute__((constructor)) static void list_pairs(void) {
+    for (jm_type a = JM_F64; type_is_valid(a); a++)
+        for (jm_type b = JM_F64; type_is_valid(b); b++)
+            if (type_of_sum(a, b) != JM_TYPE_NONE)
+                kernels[general_family.kernel_count++] =
+                    (struct gpu_kernel){.name = "cuda_general", .a = a, .b = b};
+}
