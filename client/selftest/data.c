@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/selftest/trial.h"
+#include "kernels/reference/elements.h"
 
 uint64_t element_count(const jm_tensor *tensor) {
     uint64_t count = 1;

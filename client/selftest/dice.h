@@ -2,7 +2,7 @@
 #ifndef JM_SELFTEST_DICE_H
 #define JM_SELFTEST_DICE_H
 
-#include "kernels/reference/elements.h"
+#include "kernels/reference/random.h"
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 #define ANY_OF(dice, array) ((array)[roll(dice, COUNT_OF(array))])

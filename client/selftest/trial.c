@@ -1,4 +1,5 @@
 #include "client/selftest/trial.h"
+#include "kernels/reference/elements.h"
 
 #include <inttypes.h>
 

@@ -8,6 +8,7 @@
 #include "kernels/reference/compile.h"
 #include "kernels/reference/elements.h"
 #include "kernels/reference/evaluate.h"
+#include "kernels/reference/random.h"
 #include "kernels/reference/sums.h"
 #include "proto/arithmetic.h"
 

@@ -7,6 +7,7 @@
 
 #include "kernels/reference/check.h"
 #include "kernels/reference/elements.h"
+#include "kernels/reference/random.h"
 
 enum { LARGEST_ELEMENT = 16, SLACK_ELEMENTS = 16 }; /* the slack lets a caller offset a tensor */
 enum { GRID_SIDE = 8, GRID_BATCHES = 2, GRID_MAX_TERMS = 1 << 16 };

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernels/reference/elements.h"
+#include "kernels/reference/random.h"
 #include "tests/cuda/trial.h"
 
 enum { ALL_ON_HOST = 15, QUEUES = 12 };

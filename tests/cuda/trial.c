@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "kernels/reference/check.h"
-#include "kernels/reference/elements.h"
+#include "kernels/reference/random.h"
 
 enum { GUARD_BYTES = 256, PATIENCE_MS = 60000, EFFORT = 1 << 21 };
 

@@ -5,6 +5,7 @@
 
 #include "kernels/reference/check.h"
 #include "kernels/reference/elements.h"
+#include "kernels/reference/random.h"
 #include "tests/unit/cmocka.h"
 
 static struct failure failure;

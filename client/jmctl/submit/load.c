@@ -5,6 +5,7 @@
 #include "client/jmctl/submit/task.h"
 #include "client/jmctl/submit/tensor.h"
 #include "kernels/reference/elements.h"
+#include "kernels/reference/random.h"
 
 static jm_status blame_file(jm_status status, const struct matrix *matrix, struct failure *failure) {
     return status ? FAIL(failure, status, "%s=%s: %s", matrix->name, ESCAPED(matrix->source),

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "kernels/cuda/abi/apply.h"
-#include "kernels/reference/elements.h"
+#include "kernels/reference/random.h"
 #include "proto/clock.h"
 #include "tests/cuda/simulated/kernels.h"
 #include "tests/cuda/simulated/simulated.h"
