@@ -35,6 +35,8 @@ endforeach()
 add_custom_target(ze_test_images ALL DEPENDS ${libraries})
 add_dependencies(ze_test_images jm_xe)
 
+jm_add_test(ze_plan SOURCES test_plan.c LIBRARIES jm_xe)
+
 jm_add_test(ze_rules SOURCES test_rules.c LIBRARIES ${ZE_LOADER})
 target_include_directories(test_ze_rules SYSTEM PRIVATE ${ZE_INCLUDE})
 target_compile_definitions(test_ze_rules PRIVATE BROKEN_MODULE="${XE_SPIRV_FOLDER}/broken.spv")
