@@ -150,9 +150,9 @@ static void upload_a(struct pipeline *pipeline, int64_t lane_bytes) {
     pipeline->resident = place(buffer, 0, *a);
     struct matrix from = a->by_rows ? *a : transposed(*a);
     struct placed to = flipped_if(!a->by_rows, pipeline->resident);
-    int64_t step = MAX(1, lane_bytes / padded_bytes(from.columns, from.type));
-    for (int64_t row = 0; row < from.rows; row += step) {
-        struct range rows = {row, MIN(step, from.rows - row)};
+    int64_t height = MAX(1, lane_bytes / padded_bytes(from.columns, from.type));
+    for (int64_t row = 0; row < from.rows; row += height) {
+        struct range rows = {row, MIN(height, from.rows - row)};
         struct matrix slice = submatrix(from, rows, (struct range){0, from.columns});
         int lane = take_lane(pipeline);
         jm_buffer *staging = link_staging(lane, lane_bytes);
