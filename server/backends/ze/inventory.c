@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/arithmetic.h"
 #include "server/backends/ze/device.h"
 #include "server/backends/ze/extensions.h"
 
@@ -11,7 +12,7 @@ enum { INTEL_VENDOR = 0x8086, MAX_LISTED = 64 };
 
 /* Each list's length is asked for first: Intel's driver 22.43 does not lower a count that is too high. */
 static uint32_t *capped(uint32_t *count) {
-    *count = *count < MAX_LISTED ? *count : MAX_LISTED;
+    *count = MIN(*count, MAX_LISTED);
     return count;
 }
 
@@ -112,8 +113,7 @@ static jm_status find_compute_queue(struct failure *failure) {
 static uint32_t smallest_sub_group(const ze_device_compute_properties_t *compute) {
     uint32_t smallest = UINT32_MAX;
     for (uint32_t i = 0; i < compute->numSubGroupSizes; i++)
-        if (compute->subGroupSizes[i] < smallest)
-            smallest = compute->subGroupSizes[i];
+        smallest = MIN(smallest, compute->subGroupSizes[i]);
     return smallest;
 }
 
