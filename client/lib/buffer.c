@@ -164,6 +164,7 @@ jm_status jm_buffer_host(jm_connection *connection, uint64_t size, jm_buffer **p
 jm_status jm_buffer_device(jm_queue *queue, uint64_t size, jm_buffer **place) {
     jm_buffer *buffer;
     jm_status status = check_call(place, queue ? queue->connection : NULL, "queue");
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a NULL queue has been refused
     if (status || (status = buffer_create(queue->connection, size, &buffer)))
         return status;
     buffer->device = queue->device;

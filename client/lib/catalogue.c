@@ -79,7 +79,7 @@ static const jm_combination mfma[] = {
 #define FIRST(table, count) .combinations = (table), .combination_count = (count)
 #define ALL(table) FIRST(table, sizeof(table) / sizeof *(table))
 #define ARCH(title, its_engine, io, rows) \
-    {.name = #title, .arch = #title, .engine = #its_engine, rows, .block_io = io}
+    {.name = #title, .arch = #title, .engine = #its_engine, rows, .block_io = io} // NOLINT: a list in braces
 
 const jm_device_info catalogue[] = {
     ARCH(intel_cpu_spr,     amx,         NO_BLOCKS, FIRST(amx, SPR_ROWS)),

@@ -68,8 +68,8 @@ void block_apply(struct blocking *blocking, const struct machine *machine, const
     int64_t elements = round_up(MAX(1, (int64_t)(block_cycles / cost)), 4 * VECTOR_GRAIN);
     /* An operand that lies the other way needs many rows at once. */
     bool crosses = blocking->m >= VECTOR_GRAIN && program_crosses(problem, transposed);
-    blocking->block_columns = (int)MIN(blocking->n, crosses ? MIN(elements, 256) : elements);
-    blocking->block_rows = (int)MIN(blocking->m, divide_up(elements, blocking->block_columns));
+    blocking->block_columns = (int)MAX(1, MIN(blocking->n, crosses ? MIN(elements, 256) : elements));
+    blocking->block_rows = (int)MAX(1, MIN(blocking->m, divide_up(elements, blocking->block_columns)));
     count_blocks(blocking, problem);
     schedule_items(blocking, cost * blocking->block_rows * blocking->block_columns + 200, threads);
 }
@@ -318,6 +318,7 @@ static void try_orientation(struct search *search, const struct engine *engine, 
 
     int64_t sliver_row =
         round_up((int64_t)blocking.tile_columns * blocking.b.parts, kernel->lanes) * word_size(kernel);
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a tile has columns
     int64_t widest = kernel->style == STYLE_DOT ? 4 : (uses_tiles(kernel) ? 4 * KIB : MAX_B_ROW) / sliver_row;
     /* With a costly program, even one row of tiles may be too long a pass. */
     double tile_cycles = search->output_cost * blocking.tile_rows * blocking.tile_columns;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LONG_SIDE = 64, LARGEST_ELEMENT = 16, MAX_GROUP = 4, DEPTHS_AT_ONCE = 16, SPLIT_WORDS = 3 };
+enum { LONG_SIDE = 64, LARGEST_ELEMENT = 16, DEPTHS_AT_ONCE = 16, SPLIT_WORDS = 3 };
 
 bool runs_along_lines(const struct packer *packer) {
     const struct layout *lines = &packer->lines;

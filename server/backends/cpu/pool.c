@@ -223,8 +223,8 @@ static int start_threads(int wanted) {
         return error;
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     while (pool.started < wanted && !error) {
-        error =
-            pthread_create(&pool.threads[pool.started], &attributes, serve, (void *)(intptr_t)pool.started);
+        void *index = (void *)(intptr_t)pool.started; // NOLINT(performance-no-int-to-ptr): only a number
+        error = pthread_create(&pool.threads[pool.started], &attributes, serve, index);
         if (!error)
             pthread_setname_np(pool.threads[pool.started++], "jm-compute");
     }
