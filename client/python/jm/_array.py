@@ -22,7 +22,7 @@ from ._descriptor import standard_filled
 from ._interrupted import check_usable
 from ._library import APPLY, GEMM, PRECISIONS
 from ._memory import HOST, Memory, allocate, device_of, memory_of
-from ._types import type_code
+from ._types import dtype_of, native, type_code
 
 
 class Array:
@@ -147,7 +147,7 @@ def zeros(shape: int | Sequence[int], dtype: DTypeLike = np.float64, device: str
     sizes = tuple(map(operator.index, np.atleast_1d(shape)))
     if min(sizes, default=0) < 0:
         raise ValueError(f"the shape {sizes} has a negative size")
-    element = np.dtype(dtype).newbyteorder("=")
+    element = native(np.dtype(dtype))
     type_code(element)
     return Array(allocate(math.prod(sizes) * element.itemsize, device).view(sizes, element))
 
@@ -160,10 +160,15 @@ def array(values: ArrayLike, dtype: DTypeLike | None = None, device: str = HOST)
     return result
 
 
-def _sorted_values(values: dict[str, Any]) -> tuple[_job.Views, dict[str, _job.Number]]:
+def _sorted_values(
+    values: dict[str, Any], factors: tuple[str, ...]
+) -> tuple[_job.Views, dict[str, _job.Number]]:
     views: _job.Views = {}
     scalars: dict[str, _job.Number] = {}
     for name, value in values.items():
+        if name in factors or isinstance(value, (np.ndarray, Array)):
+            views[name] = view_of(value)
+            continue
         number = value.item() if isinstance(value, np.generic) else value
         # The language has no scalar of type bool, so True goes as an array, unless it scales a product.
         is_truth = isinstance(number, bool) and name not in ("alpha", "beta")
@@ -172,6 +177,11 @@ def _sorted_values(values: dict[str, Any]) -> tuple[_job.Views, dict[str, _job.N
         elif value is not None:
             views[name] = view_of(value)
     return views, scalars
+
+
+def _converted(view: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    device = device_of(view)
+    return array(Array(view), dtype, device)._view if device else view.astype(dtype)
 
 
 def _call(
@@ -183,7 +193,7 @@ def _call(
     device: str | None,
     precision: int = 0,
 ) -> Any:
-    views, scalars = _sorted_values(values)
+    views, scalars = _sorted_values(values, ("a", "b") if kind == GEMM else ())
     if out is None:
         dtype = None if dtype is None else np.dtype(dtype)
         description = describe(kind, program, views, scalars, (dtype, None))
@@ -196,27 +206,20 @@ def _call(
             raise ValueError(f"`out` is for a program with one new output; this one has {count}")
         values[description.new[0]], views[description.new[0]] = out, view
     location = _job.device_among(views)
-    for name, (element, shape) in description.operands.items():
+    for name, code in description.types.items():
         if name not in views:
-            element = element if dtype is None else dtype
-            values[name] = (
-                zeros(description.shape, element, location)
-                if location
-                else np.empty(description.shape, element)
-            )
-            views[name] = view_of(values[name])
+            shape, element = description.shape, dtype_of(code) if dtype is None else dtype
+            values[name] = zeros(shape, element, location) if location else np.empty(shape, element)
+            views[name] = values[name]._view if location else values[name]
         elif name in description.written and not isinstance(values[name], (np.ndarray, Array)):
             raise TypeError(f"'{name}' is written, so it must be a NumPy array or a jm.Array")
-        elif type_code(views[name].dtype) != type_code(element):
-            place = device_of(views[name])
-            views[name] = (
-                array(Array(views[name]), element, place)._view if place else views[name].astype(element)
-            )
-        if kind == GEMM and views[name].shape != shape:
-            views[name] = views[name].reshape(shape)  # which only adds dimensions of size 1, so never copies
+        elif type_code(views[name].dtype) != code:
+            views[name] = _converted(views[name], dtype_of(code))
+    for name, sizes in description.matrices.items():
+        views[name] = views[name].reshape(sizes)  # which only adds dimensions of size 1, so never copies
     job = _job.new_job(kind, program, scalars)
     job.precision = precision
-    _job.run(job, views, description.read, description.written, device)
+    _job.run(job, views, description.read, description.written, device or location)
     results = tuple([values[name] for name in description.written])
     if len(results) > 1:
         return results
@@ -244,8 +247,7 @@ def matmul(
     """
     if precision not in PRECISIONS:
         raise ValueError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
-    values.update(a=view_of(a), b=view_of(b))
-    return _call(GEMM, apply, values, out, dtype, device, PRECISIONS.index(precision))
+    return _call(GEMM, apply, {"a": a, "b": b, **values}, out, dtype, device, PRECISIONS.index(precision))
 
 
 def apply(

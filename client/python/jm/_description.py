@@ -6,18 +6,15 @@ import ctypes
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from . import _library as c
 from ._job import Number, Views, new_job
-from ._types import dtype_of, type_code
+from ._types import type_code
 
 
 class Description(NamedTuple):
     shape: tuple[int, ...]  # the result's
-    operands: dict[
-        str, tuple[np.dtype[Any], tuple[int, ...]]
-    ]  # the type and shape in which the job takes each
+    types: dict[str, int]  # in which the job takes each operand
+    matrices: dict[str, list[int]]  # their shapes, if a 1-D factor changes them
     new: tuple[str, ...]
     read: tuple[str, ...]
     written: tuple[str, ...]  # in order of first assignment
@@ -33,7 +30,7 @@ def _typical(number: Any) -> tuple[Any, Number]:
 def describe(
     kind: int, program: str | None, views: Views, scalars: dict[str, Number], new: Any
 ) -> Description:
-    """`new` is the dtype and the shape of new outputs. Either may be None."""
+    """A product's views start with a and b. `new` is new outputs' dtype and shape, each perhaps None."""
     operands = (*[(name, view.dtype, view.shape) for name, view in views.items()], (c.IMPLIED_OUTPUTS, *new))
     return _describe(kind, program, operands, *[(name, *_typical(x)) for name, x in scalars.items()])
 
@@ -41,19 +38,17 @@ def describe(
 @lru_cache(maxsize=1024)
 def _describe(kind: int, program: str | None, operands: Any, *scalars: Any) -> Description:
     job = new_job(kind, program, {name: number for name, _, number in scalars})
-    job.operands = given = (c.Operand * len(operands))()
-    job.operand_count = len(operands)
-    for operand, (name, dtype, shape) in zip(given, operands):
-        operand.name = c.c_string(name)
-        operand.type = 0 if dtype is None else type_code(dtype)
-        operand.rank, operand.sizes = (c.ANY_RANK, ()) if shape is None else (len(shape), shape[: c.MAX_RANK])
+    packed = [c.operand(0 if dtype is None else type_code(dtype), shape) for _, dtype, shape in operands]
+    job.set_operands([name for name, _, _ in operands], packed)
     answer = c.Description(ctypes.sizeof(c.Description))
     c.check(c.lib.jm_job_describe(ctypes.byref(job), c.KEEP_NARROW, ctypes.byref(answer)), c.Refusal)
     found = answer.operands[: answer.operand_count]
     names = tuple([operand.name.decode() for operand in found])
+    has_vector = kind == c.GEMM and any(len(shape) == 1 for _, _, shape in operands[:2])
     return Description(
         tuple(answer.sizes[: answer.rank]),
-        {name: (dtype_of(x.type), tuple(x.sizes[: x.rank])) for name, x in zip(names, found)},
+        {name: x.type for name, x in zip(names, found)},
+        {name: x.sizes[: x.rank] for name, x in zip(names, found)} if has_vector else {},
         names[len(operands) - 1 :],
         tuple([name for index, name in enumerate(names) if answer.read >> index & 1]),
         tuple([names[index] for index in answer.outputs[: answer.output_count]]),

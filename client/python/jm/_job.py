@@ -14,7 +14,7 @@ from . import _library as c
 from ._interrupted import abandon
 from ._memory import HOST, Memory, allocate, device_of, memory_of
 from ._session import Lane, borrow_lane
-from ._types import type_code
+from ._types import native, type_code
 
 Number = Union[int, float, complex]
 Views = dict[str, NDArray[Any]]
@@ -40,6 +40,8 @@ def _without_repeats(view: NDArray[Any]) -> NDArray[Any]:
 
 def _dense_strides(view: NDArray[Any]) -> tuple[int, ...]:
     """Strides without gaps that keep the order of the view's axes in memory, and its broadcasting."""
+    if view.flags.c_contiguous and view.size:
+        return view.strides
     strides, step = [0] * view.ndim, view.itemsize
     for axis in sorted(range(view.ndim), key=lambda axis: (abs(view.strides[axis]), -axis)):
         if view.strides[axis] or view.size == 0:
@@ -71,28 +73,21 @@ def _stand_ins(lane: Lane, views: Views, factors: Collection[str]) -> Views:
                 places[identity] = size
                 size += -(-_without_repeats(view).nbytes // _ALIGNMENT) * _ALIGNMENT
             offsets[name] = places[identity]
-    staging = _staging(lane, size)
+    staging = np.asarray(_staging(lane, size))
     return {
-        name: staging.view(view.shape, view.dtype.newbyteorder("="), offsets[name], _dense_strides(view))
+        name: np.ndarray(view.shape, native(view.dtype), staging, offsets[name], _dense_strides(view))
         for name, view in views.items()
         if name in offsets
     }
 
 
-def _operand(name: str, view: NDArray[Any], lane: Lane, buffers: list[c.Handle]) -> c.Operand:
+def _operand(view: NDArray[Any], lane: Lane, buffers: list[c.Handle]) -> bytes:
     memory = memory_of(view)
     assert memory
     buffers.append(memory.buffer(lane.connection))
-    missing = max(0, 2 - view.ndim)
-    return c.Operand(
-        name=c.c_string(name),
-        buffer=buffers[-1]._as_parameter_,
-        offset=memory.offset_of(view),
-        type=type_code(view.dtype),
-        rank=missing + view.ndim,
-        sizes=(1,) * missing + view.shape,
-        strides=(0,) * missing + tuple(stride // view.itemsize for stride in view.strides),
-    )
+    strides = [stride // view.itemsize for stride in view.strides]
+    place = (buffers[-1]._as_parameter_.value or 0, memory.offset_of(view))
+    return c.operand(type_code(view.dtype), view.shape, strides, place)
 
 
 def _scalar(name: str, number: Number) -> c.Scalar:
@@ -109,32 +104,28 @@ def _scalar(name: str, number: Number) -> c.Scalar:
 
 
 def new_job(kind: int, program: str | None, scalars: dict[str, Number]) -> c.Job:
-    return c.Job(
-        struct_size=ctypes.sizeof(c.Job),
-        kind=kind,
-        program=None if program is None else c.c_string(program),
-        scalars=(c.Scalar * len(scalars))(*(_scalar(*item) for item in scalars.items())),
-        scalar_count=len(scalars),
-    )
+    job = c.Job(ctypes.sizeof(c.Job), kind, 0, None if program is None else c.c_string(program))
+    if scalars:
+        job.scalars = (c.Scalar * len(scalars))(*[_scalar(*item) for item in scalars.items()])
+        job.scalar_count = len(scalars)
+    return job
 
 
 def _check_operands(views: Views, written: Collection[str]) -> None:
     for name, view in views.items():
-        type_code(view.dtype)
         if view.ndim > c.MAX_RANK:
             raise ValueError(f"'{name}' has {view.ndim} dimensions; jm takes up to {c.MAX_RANK}")
         if name in written and not view.flags.writeable:
             raise ValueError(f"'{name}' is written, but the array is read-only")
     # The daemon cannot see this in staged copies.
-    for one, other in itertools.combinations((name for name in views if name in written), 2):
+    for one, other in itertools.combinations(written, 2):
         if np.may_share_memory(views[one], views[other], _OVERLAP_STEPS):
             raise ValueError(f"'{one}' and '{other}' are both written, but overlap")
 
 
 def _submit_and_wait(lane: Lane, job: c.Job, views: Views, written: Collection[str]) -> None:
     buffers: list[c.Handle] = []  # alive until the job has ended
-    job.operands = (c.Operand * len(views))(*(_operand(*item, lane, buffers) for item in views.items()))
-    job.operand_count = len(views)
+    job.set_operands(views, [_operand(view, lane, buffers) for view in views.values()])
     ticket = ctypes.c_uint64()
     try:
         status = c.BUSY  # from a wait, it means that a daemon which had been silent did not take the job
@@ -158,7 +149,7 @@ def run(
     job: c.Job, views: Views, read: Collection[str], written: Collection[str], device: str | None
 ) -> None:
     _check_operands(views, written)
-    with borrow_lane(device or device_among(views) or "auto") as lane:
+    with borrow_lane(device or "auto") as lane:
         stand_ins = _stand_ins(lane, views, ("a", "b") if job.kind == c.GEMM else ())
         for name in stand_ins.keys() & read:
             np.copyto(_without_repeats(stand_ins[name]), _without_repeats(views[name]))
@@ -168,4 +159,5 @@ def run(
 
 
 def copy(destination: NDArray[Any], source: NDArray[Any]) -> None:
-    run(new_job(c.APPLY, "y = x", {}), {"y": destination, "x": source}, ("x",), ("y",), None)
+    views = {"y": destination, "x": source}
+    run(new_job(c.APPLY, "y = x", {}), views, ("x",), ("y",), device_among(views))

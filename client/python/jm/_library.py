@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import struct
 import time
 import weakref
+from collections.abc import Iterable, Sequence
 from ctypes import (
     CDLL,
     POINTER,
@@ -116,6 +118,20 @@ class Operand(Structure):
     ]
 
 
+_pack_operand = struct.Struct(f"PPQiiI{2 * MAX_RANK}q").pack
+
+
+def operand(
+    code: int, shape: Sequence[int] | None, strides: Sequence[int] = (), place: Any = (0, 0)
+) -> bytes:
+    """An Operand with no name. Packing one is far quicker than setting its fields."""
+    sizes, zeros = shape or (), (0,) * MAX_RANK
+    rank = ANY_RANK if shape is None else len(shape)
+    return _pack_operand(
+        0, *place, code, 0, rank, *(*sizes, *zeros)[:MAX_RANK], *(*strides, *zeros)[:MAX_RANK]
+    )
+
+
 class Value(Union):
     _fields_ = [("real", c_double), ("integer", c_int64), ("unsigned_integer", c_uint64)]
 
@@ -136,6 +152,12 @@ class Job(Structure):
         *_fields(c_uint32, "conjugate_a conjugate_b tile_m tile_n tile_k reserved"),
         ("kernel", c_char_p),
     ]
+
+    def set_operands(self, names: Iterable[str], packed: list[bytes]) -> None:
+        operands = (Operand * len(packed)).from_buffer_copy(b"".join(packed))
+        for named, name in zip(operands, names):
+            named.name = c_string(name)
+        self.operands, self.operand_count = operands, len(packed)
 
 
 class Description(Structure):

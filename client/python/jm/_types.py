@@ -26,3 +26,8 @@ def dtype_of(code: int) -> np.dtype[Any]:
     if name not in np.sctypeDict:
         importlib.import_module("ml_dtypes")
     return np.dtype(name)
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Keeps the very object where it can, since hashing a new dtype is slow."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
