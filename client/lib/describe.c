@@ -16,14 +16,11 @@ struct product {
 static jm_status add_operand(jm_job *job, jm_description *description, jm_operand operand,
                              struct failure *failure) {
     jm_tensor *tensor = &operand.tensor;
-    const char *name = operand.name ? operand.name : "";
     if (!tensor->type)
         tensor->rank = JM_ANY_RANK;
-    else if (!type_is_valid(tensor->type))
-        return INVALID("operand '%s' has no known element type, but the number %d", name, tensor->type);
-    if (tensor->rank > JM_MAX_RANK && tensor->rank != JM_ANY_RANK)
-        return INVALID("operand '%s' has %u dimensions, and the limit is %d", name, tensor->rank,
-                       JM_MAX_RANK);
+    else if (check_type_and_rank(operand.name ? operand.name : "", tensor->type,
+                                 tensor->rank == JM_ANY_RANK ? 0 : tensor->rank))
+        return JM_ERROR_INVALID;
     description->operand_count = ++job->operand_count;
     if (job_check_counts(job, failure))
         return JM_ERROR_INVALID;
@@ -34,8 +31,6 @@ static jm_status add_operand(jm_job *job, jm_description *description, jm_operan
 /* From here on the job's operands are the description's. */
 static jm_status take_operands(jm_job *job, jm_description *description, jm_operand *implied,
                                struct failure *failure) {
-    if ((job->operand_count && !job->operands) || (job->scalar_count && !job->scalars))
-        return INVALID("the job counts operands or scalars, but their array is NULL");
     if (job->kind != JM_GEMM && job->kind != JM_APPLY)
         return FAIL(failure, JM_ERROR_UNSUPPORTED, "this libjm does not know %d as a job's kind", job->kind);
     const jm_job given = *job;
@@ -184,7 +179,7 @@ jm_status jm_job_describe(const jm_job *given, uint32_t flags, jm_description *d
     jm_job job;
     jm_operand implied = {0};
     struct product product = {0};
-    jm_status status = read_growing_struct(&job, sizeof job, given, FIRST_JOB_BYTES, "jm_job");
+    jm_status status = read_job(&job, given);
     if (status || (status = take_operands(&job, description, &implied, failure)))
         return status;
     if (job.kind == JM_GEMM &&

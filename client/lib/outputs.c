@@ -15,8 +15,7 @@ int find_targets(const jm_job *job, jm_type acc_type, struct target targets[MAX_
     struct lexer lexer;
     struct target *end = targets, *current = NULL;
     lexer_start(&lexer, job->program ? job->program : DEFAULT_PROGRAM, &ignored);
-    while (lexer.token.kind != TOKEN_END && end < targets + MAX_TARGETS &&
-           lexer.token.text - lexer.text < EXPR_MAX_TEXT) {
+    while (lexer.token.kind != TOKEN_END && end < targets + MAX_TARGETS) {
         struct token token = lexer_take(&lexer);
         if (token.kind != TOKEN_NAME)
             continue;

@@ -6,10 +6,9 @@
 #include "proto/extent.h"
 
 enum {
-    MAX_JOB_OPERANDS = JM_MAX_OPERANDS + 2,
     NAME_WORDS = MAX_NAME_BYTES / 8 + 2,
-    KEY_WORDS = 8 + MAX_PROGRAM_BYTES / 8 + NAME_WORDS +
-                MAX_JOB_OPERANDS * (NAME_WORDS + 1 + 2 * JM_MAX_RANK) + JM_MAX_SCALARS * (NAME_WORDS + 1)
+    KEY_WORDS = 8 + MAX_PROGRAM_BYTES / 8 + NAME_WORDS + JOB_OPERANDS * (NAME_WORDS + 1 + 2 * JM_MAX_RANK) +
+                JM_MAX_SCALARS * (NAME_WORDS + 1)
 };
 
 struct plan_key {

@@ -22,30 +22,13 @@ static jm_status check_operand(jm_queue *queue, const jm_operand *operand) {
         return connection_check(tensor->buffer->connection, "operand's buffer");
     if (tensor->buffer->connection != queue->connection)
         return REFUSE("operand '%s' has a buffer of another connection", operand->name);
-    if (!type_is_valid(tensor->type))
-        return REFUSE("operand '%s' has no known element type, but the number %d", operand->name,
-                      tensor->type);
-    if (tensor->rank > JM_MAX_RANK)
-        return REFUSE("operand '%s' has %u dimensions, and the limit is %d", operand->name, tensor->rank,
-                      JM_MAX_RANK);
+    if (check_type_and_rank(operand->name, tensor->type, tensor->rank))
+        return JM_ERROR_INVALID;
     return buffer_introduce(tensor->buffer, operand->name, queue);
 }
 
 static jm_status check_job(jm_queue *queue, const jm_job *job) {
-    if (job->operand_count > MAX_JOB_OPERANDS)
-        return REFUSE("the job has %zu operands, and the limit is %d besides a product's a and b",
-                      job->operand_count, JM_MAX_OPERANDS);
-    if (job->scalar_count > JM_MAX_SCALARS)
-        return REFUSE("the job has %zu scalars, and the limit is %d", job->scalar_count, JM_MAX_SCALARS);
-    if ((job->operand_count && !job->operands) || (job->scalar_count && !job->scalars))
-        return REFUSE("the job counts operands or scalars, but their array is NULL");
-    if (job->reserved)
-        return REFUSE("the job's reserved field is not zero");
-    if (job->program && strnlen(job->program, MAX_PROGRAM_BYTES + 1) > MAX_PROGRAM_BYTES)
-        return REFUSE("the program is longer than the limit of %d bytes", MAX_PROGRAM_BYTES);
-    if (job->kernel && strnlen(job->kernel, MAX_NAME_BYTES + 1) > MAX_NAME_BYTES)
-        return REFUSE("the kernel's name is longer than %d bytes", MAX_NAME_BYTES);
-    jm_status status = JM_OK;
+    jm_status status = job_check_counts(job, thread_failure());
     for (size_t i = 0; !status && i < job->operand_count; i++)
         if (!(status = check_name(job->operands[i].name, "operand", i)))
             status = check_operand(queue, &job->operands[i]);
@@ -58,7 +41,7 @@ static jm_status check_job(jm_queue *queue, const jm_job *job) {
 
 struct job_message {
     Jm__Job job;
-    Jm__Operand operands[MAX_JOB_OPERANDS], *operand_list[MAX_JOB_OPERANDS];
+    Jm__Operand operands[JOB_OPERANDS], *operand_list[JOB_OPERANDS];
     Jm__Scalar scalars[JM_MAX_SCALARS], *scalar_list[JM_MAX_SCALARS];
     uint32_t tile[3];
 };
@@ -209,8 +192,7 @@ static jm_status await_other_queues(const jm_queue *queue, uint64_t *since) {
 jm_status jm_submit(jm_queue *queue, const jm_job *given, jm_ticket *ticket_place) {
     jm_job job;
     jm_status status = CHECK_HANDLE(queue);
-    if (status || (status = read_growing_struct(&job, sizeof job, given, FIRST_JOB_BYTES, "jm_job")) ||
-        (status = check_job(queue, &job)))
+    if (status || (status = read_job(&job, given)) || (status = check_job(queue, &job)))
         return status;
     struct plan_key key;
     plan_key_make(&job, &key);

@@ -11,6 +11,9 @@ enum { PATIENCE_MS = 120000, OPEN_TRIES = 100, OPEN_PAUSE_US = 200000, CHECK_EFF
 
 /* A trial, mounted on a rig with its memory. An image is a storage's bytes, with no gaps. */
 struct mount {
+    jm_job job;
+    jm_operand operands[MAX_VIEWS];
+    jm_scalar scalars[JM_MAX_SCALARS];
     struct rig *rig;
     const struct trial *trial;
     char *before[MAX_VIEWS], *after[MAX_VIEWS];
@@ -175,46 +178,31 @@ static jm_tensor tensor_in_buffer(const struct mount *mount, const struct view *
 
 static jm_status run_once(struct mount *mount, int poison, jm_report *report) {
     const struct trial *trial = mount->trial;
-    jm_operand operands[MAX_VIEWS];
-    jm_scalar scalars[JM_MAX_SCALARS];
     for (int i = 0; i < trial->view_count; i++)
-        operands[i] = (jm_operand){trial->views[i].name, tensor_in_buffer(mount, &trial->views[i])};
+        mount->operands[i] = (jm_operand){trial->views[i].name, tensor_in_buffer(mount, &trial->views[i])};
     for (int i = 0; i < trial->scalar_count; i++)
-        scalars[i] = (jm_scalar){trial->scalar_names[i], trial->scalars[i]};
-    jm_job job = trial->job;
-    job.operands = operands;
-    job.operand_count = trial->view_count;
-    job.scalars = scalars;
-    job.scalar_count = trial->scalar_count;
+        mount->scalars[i] = (jm_scalar){trial->scalar_names[i], trial->scalars[i]};
+    mount->job = trial->job;
+    mount->job.operands = mount->operands;
+    mount->job.operand_count = trial->view_count;
+    mount->job.scalars = mount->scalars;
+    mount->job.scalar_count = trial->scalar_count;
     fill_images(mount, poison);
     jm_status status = move_images(mount, true);
     if (!status)
-        status = finish_job(mount, &job, "the job", report);
+        status = finish_job(mount, &mount->job, "the job", report);
     return status ? status : move_images(mount, false);
 }
 
+/* The job that ran, with its operands as they lie in the images. */
 static jm_status check_values(struct mount *mount, struct check_result *result) {
-    const struct trial *trial = mount->trial;
-    struct check_tensor tensors[MAX_VIEWS];
-    struct check_scalar scalars[JM_MAX_SCALARS];
-    for (int i = 0; i < trial->view_count; i++) {
-        const struct view *view = &trial->views[i];
-        const jm_tensor *tensor = &view->tensor;
-        tensors[i] = (struct check_tensor){.name = view->name,
-                                           .before = mount->before[view->storage] + tensor->offset,
-                                           .after = mount->after[view->storage] + tensor->offset,
-                                           .type = tensor->type,
-                                           .packing = tensor->packing,
-                                           .rank = tensor->rank};
-        memcpy(tensors[i].sizes, tensor->sizes, sizeof tensor->sizes);
-        memcpy(tensors[i].strides, tensor->strides, sizeof tensor->strides);
+    struct check_job checked = {mount->job, .effort = CHECK_EFFORT};
+    for (int i = 0; i < mount->trial->view_count; i++) {
+        const struct view *view = &mount->trial->views[i];
+        mount->operands[i].tensor = view->tensor;
+        checked.before[i] = mount->before[view->storage] + view->tensor.offset;
+        checked.after[i] = mount->after[view->storage] + view->tensor.offset;
     }
-    for (int i = 0; i < trial->scalar_count; i++)
-        scalars[i] = (struct check_scalar){trial->scalar_names[i], trial->scalars[i]};
-    const jm_job *job = &trial->job;
-    struct check_job checked = {job->kind == JM_GEMM, job->conjugate_a, job->conjugate_b,  job->precision,
-                                job->program,         tensors,          trial->view_count, scalars,
-                                trial->scalar_count,  CHECK_EFFORT};
     return check_job(&checked, result, mount->failure);
 }
 

@@ -5,7 +5,11 @@
 #include "kernels/expr/ir.h"
 #include "proto/failure.h"
 
-enum { EXPR_MAX_TEXT = MAX_PROGRAM_BYTES, EXPR_MAX_NAME = MAX_NAME_BYTES };
+enum {
+    EXPR_MAX_TEXT = MAX_PROGRAM_BYTES,
+    EXPR_MAX_NAME = MAX_NAME_BYTES,
+    JOB_OPERANDS = JM_MAX_OPERANDS + 2
+};
 
 struct expr_operand {
     const char *name; /* NULL: a place that the program cannot name, such as a product's a and b */
@@ -20,7 +24,7 @@ struct expr_scalar {
 struct expr_source {
     const char *text;
     const struct expr_operand *operands;
-    int operand_count; /* at most JM_MAX_OPERANDS + 2 */
+    int operand_count; /* at most JOB_OPERANDS */
     const struct expr_scalar *scalars;
     int scalar_count;
     jm_type acc;       /* the sum's type; JM_TYPE_NONE when there is no product */
@@ -28,7 +32,7 @@ struct expr_source {
     bool acc_may_wrap; /* it is an s32 that may overflow: what goes to any other type reads it as an s64 */
 };
 
-/* Also checks the names: each is well formed, given once, and used; and some operand is written. */
+/* The names are well formed and distinct, as after job_check. Each must be used, and some operand written. */
 jm_status expr_compile(const struct expr_source *source, struct ir_program **program,
                        struct failure *failure);
 

@@ -9,7 +9,7 @@
 #define DEFAULT_PROGRAM "d = alpha*acc + beta*c"
 #define INVALID(...) FAIL(failure, JM_ERROR_INVALID, __VA_ARGS__)
 
-enum { JOB_OPERANDS = JM_MAX_OPERANDS + 2, UNUSED_SLOT = -1, SHAPE_TEXT = JM_MAX_RANK * 21 };
+enum { UNUSED_SLOT = -1, SHAPE_TEXT = JM_MAX_RANK * 21 };
 enum { JOB_ROWS = JM_MAX_RANK - 2, JOB_COLUMNS };
 
 /* A slot is the program's number for an operand or a scalar. A product's start with a, b, d and c, and with

@@ -221,8 +221,7 @@ static void parse_statement(struct parser *parser) {
 
 static jm_status parse_program(struct parser *parser, const struct expr_source *source,
                                struct ir_program **program, struct failure *failure) {
-    if (scope_start(&parser->scope, &parser->compiler, source, failure))
-        return JM_ERROR_INVALID;
+    scope_start(&parser->scope, &parser->compiler, source);
     struct lexer *lexer = &parser->compiler.lexer;
     struct builder *builder = &parser->compiler.builder;
     builder_start(builder);
@@ -244,9 +243,6 @@ jm_status expr_compile(const struct expr_source *source, struct ir_program **pro
     *program = NULL;
     if (strnlen(source->text, EXPR_MAX_TEXT + 1) > EXPR_MAX_TEXT)
         return FAIL(failure, JM_ERROR_INVALID, "the program is longer than %d characters", EXPR_MAX_TEXT);
-    if (source->operand_count > MAX_GIVEN_OPERANDS || source->scalar_count > JM_MAX_SCALARS)
-        return FAIL(failure, JM_ERROR_INVALID, "a program may have at most %d operands and %d scalars",
-                    JM_MAX_OPERANDS, JM_MAX_SCALARS);
     struct parser *parser = malloc(sizeof *parser); /* not cleared: a short program touches little of it */
     if (!parser)
         return FAIL_NO_MEMORY(failure);

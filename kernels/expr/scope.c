@@ -23,35 +23,21 @@ static struct symbol *add_symbol(struct scope *scope, struct token name, enum sy
     return symbol;
 }
 
-static jm_status declare(struct scope *scope, const char *text, enum symbol_kind kind, int index,
-                         struct failure *failure) {
-    if (!text)
-        return JM_OK;
-    struct token name = {.kind = TOKEN_NAME, .text = text, .length = name_length(text)};
-    if (name.length == 0 || name.length > EXPR_MAX_NAME || text[name.length])
-        return FAIL(
-            failure, JM_ERROR_INVALID,
-            "the %s name '%.80s' is not valid: use up to %d letters, digits and _, with no digit first",
-            symbol_kinds[kind], text, EXPR_MAX_NAME);
-    if (find_symbol(scope, &name))
-        return FAIL(failure, JM_ERROR_INVALID, "the name '%s' is given twice", text);
-    add_symbol(scope, name, kind, index);
-    return JM_OK;
+static void declare(struct scope *scope, const char *text, enum symbol_kind kind, int index) {
+    if (text)
+        add_symbol(scope, (struct token){.kind = TOKEN_NAME, .text = text, .length = name_length(text)}, kind,
+                   index);
 }
 
-jm_status scope_start(struct scope *scope, struct compiler *compiler, const struct expr_source *source,
-                      struct failure *failure) {
+void scope_start(struct scope *scope, struct compiler *compiler, const struct expr_source *source) {
     scope->compiler = compiler;
     scope->source = source;
     scope->symbol_count = scope->temporary_count = 0;
     scope->acc_is_read = false;
     for (int i = 0; i < source->operand_count; i++)
-        if (declare(scope, source->operands[i].name, OPERAND, i, failure))
-            return JM_ERROR_INVALID;
+        declare(scope, source->operands[i].name, OPERAND, i);
     for (int i = 0; i < source->scalar_count; i++)
-        if (declare(scope, source->scalars[i].name, SCALAR, i, failure))
-            return JM_ERROR_INVALID;
-    return JM_OK;
+        declare(scope, source->scalars[i].name, SCALAR, i);
 }
 
 static struct value source_value(struct scope *scope, enum ir_op op, jm_type element, int index) {

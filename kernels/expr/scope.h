@@ -5,7 +5,7 @@
 #include "kernels/expr/expr.h"
 #include "kernels/expr/values.h"
 
-enum { MAX_TEMPORARIES = 256, MAX_GIVEN_OPERANDS = JM_MAX_OPERANDS + 2 };
+enum { MAX_TEMPORARIES = 256 };
 
 enum symbol_kind { OPERAND, SCALAR, TEMPORARY };
 static const char *const symbol_kinds[] = {"operand", "scalar", "temporary"};
@@ -24,12 +24,11 @@ struct scope {
     const struct expr_source *source;
     int symbol_count, temporary_count;
     bool acc_is_read;
-    struct symbol symbols[MAX_GIVEN_OPERANDS + JM_MAX_SCALARS + MAX_TEMPORARIES];
+    struct symbol symbols[JOB_OPERANDS + JM_MAX_SCALARS + MAX_TEMPORARIES];
 };
 
 /* Declares the source's names. */
-jm_status scope_start(struct scope *scope, struct compiler *compiler, const struct expr_source *source,
-                      struct failure *failure);
+void scope_start(struct scope *scope, struct compiler *compiler, const struct expr_source *source);
 
 struct symbol *find_symbol(struct scope *scope, const struct token *name); /* NULL if there is none */
 struct value read_name(struct scope *scope, const struct token *name);

@@ -15,11 +15,12 @@
 enum { NODE_EFFORT = 50 }; /* a node takes about as long as this many multiply-adds */
 
 struct checker {
-    const struct check_job *job;
+    const struct check_job *finished;
+    const jm_job *job;
     struct compiled compiled;
-    const struct check_tensor *output; /* any: they have one shape */
+    const jm_tensor *output; /* any: they have one shape */
     int64_t batch;
-    struct matrix matrices[MAX_TENSORS]; /* of that batch */
+    struct matrix matrices[JOB_OPERANDS]; /* of that batch */
     struct box *values;
     struct sum_space *space;
     struct box sums[BLOCK][BLOCK];
@@ -27,7 +28,12 @@ struct checker {
     struct failure *failure;
 };
 
-static int64_t stride_of(const struct check_tensor *tensor, uint32_t dimension) {
+/* Dimensions are counted from the last: 0 is the columns. */
+static int64_t check_size(const jm_tensor *tensor, uint32_t dimension) {
+    return tensor_size(tensor, JOB_COLUMNS - (int)dimension);
+}
+
+static int64_t stride_of(const jm_tensor *tensor, uint32_t dimension) {
     return check_size(tensor, dimension) == 1 ? 0 : tensor->strides[tensor->rank - 1 - dimension];
 }
 
@@ -37,8 +43,8 @@ static uint32_t tensors_read(const struct compiled *compiled) {
 
 static void enter_batch(struct checker *checker, int64_t batch) {
     checker->batch = batch;
-    for (int i = 0; i < checker->job->tensor_count; i++) {
-        const struct check_tensor *tensor = &checker->job->tensors[i];
+    for (size_t i = 0; i < checker->job->operand_count; i++) {
+        const jm_tensor *tensor = &checker->job->operands[i].tensor;
         int packed_rows = check_size(tensor, 1) == 1 ? 1 : packing_rows(tensor->packing, tensor->type);
         struct matrix matrix = {tensor->type, packed_rows, 0, stride_of(tensor, 1), stride_of(tensor, 0)};
         int64_t rest = batch;
@@ -59,7 +65,7 @@ static long double half_at(const struct checker *checker, int tensor, const void
 
 static void describe_wrong(const struct checker *checker, const struct ir_node *store, int64_t row,
                            int64_t col, int half, long double found, struct range allowed) {
-    const struct check_tensor *tensor = &checker->job->tensors[store->index];
+    const jm_tensor *tensor = &checker->job->operands[store->index].tensor;
     int digits = type_is_integer(tensor->type) ? 20 : type_part(tensor->type) == JM_F64 ? 17 : 9;
     char expected[128] = "nan";
     if (comes_before(allowed.low, allowed.high))
@@ -71,7 +77,8 @@ static void describe_wrong(const struct checker *checker, const struct ir_node *
                                                       : "the real part of ";
     failure_set(checker->failure, JM_ERROR_SYSTEM,
                 "%s%s at batch %" PRId64 ", row %" PRId64 ", column %" PRId64 " is %.*Lg but should be %s",
-                part, tensor->name, checker->batch, row, col, digits, found, expected);
+                part, checker->job->operands[store->index].name, checker->batch, row, col, digits, found,
+                expected);
 }
 
 /* The store's own rounding is left out, as are bounds so narrow that their ends are the usual results. */
@@ -87,16 +94,17 @@ static double share_of_bound(long double found, struct range exact, jm_type comp
 enum { WRONG = 1, UNDECIDED = 2 };
 
 static int check_store(struct checker *checker, const struct ir_node *store, int64_t row, int64_t col) {
-    const struct check_tensor *tensor = &checker->job->tensors[store->index];
+    const jm_tensor *tensor = &checker->job->operands[store->index].tensor;
     const struct box *value = &checker->values[store->arguments[0]];
     jm_type part = type_part(tensor->type);
     int verdict = 0;
     for (int half = 0; half <= type_is_complex(tensor->type); half++) {
         struct range exact = half ? value->im : value->re, allowed = range_rounded(exact, part);
-        long double found = half_at(checker, store->index, tensor->after, row, col, half);
+        long double found =
+            half_at(checker, store->index, checker->finished->after[store->index], row, col, half);
         if (part == JM_BOOL) /* the byte itself must be 0 or 1 */
-            found = element_value(JM_U8,
-                                  matrix_element(&checker->matrices[store->index], tensor->after, row, col));
+            found = element_value(JM_U8, matrix_element(&checker->matrices[store->index],
+                                                        checker->finished->after[store->index], row, col));
         double share = share_of_bound(found, exact, type_part(store->type), part);
         if (exact.low == -INFINITY && exact.high == INFINITY)
             verdict |= UNDECIDED;
@@ -133,7 +141,7 @@ static struct box source_box(const struct checker *checker, const struct ir_node
         return (struct box){.re = range_of(node->op == IR_ROW   ? row
                                            : node->op == IR_COL ? col
                                                                 : checker->batch)};
-    const void *before = checker->job->tensors[node->index].before;
+    const void *before = checker->finished->before[node->index];
     long double imag = type_is_complex(node->type) ? half_at(checker, node->index, before, row, col, 1) : 0;
     return (struct box){range_of(half_at(checker, node->index, before, row, col, 0)), range_of(imag)};
 }
@@ -164,15 +172,17 @@ static void check_position(struct checker *checker, int64_t row, int64_t col, co
 }
 
 static int64_t depth_of(const struct checker *checker) {
-    return checker->compiled.reads_factors ? check_size(&checker->job->tensors[checker->compiled.a], 0) : 0;
+    return checker->compiled.reads_factors
+               ? check_size(&checker->job->operands[checker->compiled.a].tensor, 0)
+               : 0;
 }
 
 static void check_block(struct checker *checker, const struct lines *rows, const struct lines *cols) {
-    const struct check_job *job = checker->job;
-    if (job->is_product) {
+    const jm_job *job = checker->job;
+    if (job->kind == JM_GEMM) {
         int a = checker->compiled.a, b = checker->compiled.b;
-        struct product product = {{checker->matrices[a], job->tensors[a].before, job->conjugate_a},
-                                  {checker->matrices[b], job->tensors[b].before, job->conjugate_b},
+        struct product product = {{checker->matrices[a], checker->finished->before[a], job->conjugate_a},
+                                  {checker->matrices[b], checker->finished->before[b], job->conjugate_b},
                                   depth_of(checker),
                                   job->precision};
         sum_block(checker->space, &product, rows, cols, checker->sums);
@@ -199,9 +209,9 @@ static int64_t lines_within(double wanted, int64_t size) {
 }
 
 static void check_batches(struct checker *checker, int64_t batches, int64_t m, int64_t n) {
-    const struct check_job *job = checker->job;
-    double effort = (double)(job->effort ? job->effort : CHECK_DEFAULT_EFFORT);
-    bool is_complex = job->is_product && type_is_complex(job->tensors[checker->compiled.a].type);
+    const jm_job *job = checker->job;
+    double effort = (double)(checker->finished->effort ? checker->finished->effort : CHECK_DEFAULT_EFFORT);
+    bool is_complex = job->kind == JM_GEMM && type_is_complex(job->operands[checker->compiled.a].tensor.type);
     double each = (double)depth_of(checker) * (is_complex ? 4 : 1) +
                   NODE_EFFORT * checker->compiled.program->node_count;
     double positions = effort / each / (double)batches;
@@ -220,19 +230,20 @@ static void check_batches(struct checker *checker, int64_t batches, int64_t m, i
 }
 
 static jm_status check_compiled(struct checker *checker) {
-    const struct check_job *job = checker->job;
+    const jm_job *job = checker->job;
     uint32_t read = tensors_read(&checker->compiled), written = checker->compiled.program->written;
-    checker->output = &job->tensors[__builtin_ctz(written)];
+    checker->output = &job->operands[__builtin_ctz(written)].tensor;
     uint64_t batches = 1, m = check_size(checker->output, 1), n = check_size(checker->output, 0);
     for (uint32_t dimension = 2; dimension < checker->output->rank; dimension++)
         batches *= check_size(checker->output, dimension);
     checker->result.positions = batches * m * n;
     if (checker->result.positions == 0)
         return JM_OK;
-    for (int i = 0; i < job->tensor_count; i++)
-        if ((read >> i & 1 && !job->tensors[i].before) || (written >> i & 1 && !job->tensors[i].after))
+    for (size_t i = 0; i < job->operand_count; i++)
+        if ((read >> i & 1 && !checker->finished->before[i]) ||
+            (written >> i & 1 && !checker->finished->after[i]))
             return FAIL(checker->failure, JM_ERROR_INVALID, "the values of %s are missing",
-                        job->tensors[i].name);
+                        job->operands[i].name);
     checker->values = calloc(checker->compiled.program->node_count, sizeof *checker->values);
     checker->space = sum_space_new();
     if (!checker->values || !checker->space)
@@ -244,9 +255,9 @@ static jm_status check_compiled(struct checker *checker) {
                 checker->failure->text, checker->result.wrong, checker->result.checked);
 }
 
-jm_status check_job(const struct check_job *job, struct check_result *result, struct failure *failure) {
-    struct checker checker = {.job = job, .failure = failure};
-    jm_status status = compile_checked_job(job, &checker.compiled, failure);
+jm_status check_job(const struct check_job *finished, struct check_result *result, struct failure *failure) {
+    struct checker checker = {finished, &finished->job, .failure = failure};
+    jm_status status = compile_checked_job(checker.job, &checker.compiled, failure);
     if (status == JM_OK) {
         status = check_compiled(&checker);
         free(checker.compiled.program);

@@ -3,11 +3,20 @@
 #ifndef JM_KERNELS_REFERENCE_CHECK_H
 #define JM_KERNELS_REFERENCE_CHECK_H
 
-#include "kernels/reference/job.h"
-#include "proto/failure.h"
+#include "kernels/expr/job.h"
 
 #define CHECK_DEFAULT_EFFORT (UINT64_C(1) << 28) /* about a second */
 #define CHECK_EVERYTHING UINT64_MAX
+
+/* A job that the daemon has accepted. The address of each operand's element 0 stands for its buffer. */
+struct check_job {
+    jm_job job;
+    const void *before[JOB_OPERANDS]; /* may be NULL if the job does not read the operand */
+    const void *after[JOB_OPERANDS];  /* may be NULL if the job does not write it */
+    /* Roughly how many multiply-adds to spend; 0 means CHECK_DEFAULT_EFFORT. A job that needs more is
+     * sampled: the four corners of every batch, and then elements spread over all of it. */
+    uint64_t effort;
+};
 
 struct check_result {
     uint64_t positions; /* batches x rows x columns */
@@ -19,6 +28,6 @@ struct check_result {
 
 /* JM_OK only if nothing was wrong. Otherwise `failure` names the first wrong element, with its value and the
  * expected one (JM_ERROR_SYSTEM), or says why the job could not be checked. `result` may be NULL. */
-jm_status check_job(const struct check_job *job, struct check_result *result, struct failure *failure);
+jm_status check_job(const struct check_job *finished, struct check_result *result, struct failure *failure);
 
 #endif

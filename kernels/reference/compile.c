@@ -1,27 +1,13 @@
 #include "kernels/reference/compile.h"
 
-#include <string.h>
-
-#include "kernels/expr/expr.h"
-
-static int find_tensor(const struct check_job *job, const char *name) {
-    for (int i = 0; i < job->tensor_count; i++)
-        if (strcmp(job->tensors[i].name, name) == 0)
-            return i;
-    return -1;
+static jm_number scalar_or(const jm_job *job, const char *name, int otherwise) {
+    int index = job_scalar(job, name);
+    return index >= 0 ? job->scalars[index].value : (jm_number){.kind = JM_INTEGER, .as.integer = otherwise};
 }
 
-static jm_number scalar_or(const struct check_job *job, const char *name, int otherwise) {
-    for (int i = 0; i < job->scalar_count; i++)
-        if (strcmp(job->scalars[i].name, name) == 0)
-            return job->scalars[i].value;
-    return (jm_number){.kind = JM_INTEGER, .as.integer = otherwise};
-}
-
-static void use_default_program(const struct check_job *job, struct compiled *compiled,
-                                struct expr_source *source, struct expr_operand *operands,
-                                struct expr_scalar *scalars) {
-    int c = find_tensor(job, "c");
+static void use_default_program(const jm_job *job, struct compiled *compiled, struct expr_source *source,
+                                struct expr_operand *operands, struct expr_scalar *scalars) {
+    int c = job_operand(job, "c");
     compiled->scalars[0] = scalar_or(job, "alpha", 1);
     compiled->scalars[1] = scalar_or(job, "beta", c >= 0);
     scalars[0].name = "alpha";
@@ -42,31 +28,28 @@ static void use_default_program(const struct check_job *job, struct compiled *co
     compiled->scalars[0] = compiled->scalars[1];
 }
 
-jm_status compile_checked_job(const struct check_job *job, struct compiled *compiled,
-                              struct failure *failure) {
-    if (job->tensor_count > MAX_TENSORS || job->scalar_count > JM_MAX_SCALARS ||
-        !(job->program || job->is_product))
-        return FAIL(failure, JM_ERROR_INVALID, "the job has no program, or too many operands or scalars");
-    struct expr_operand operands[MAX_TENSORS];
+jm_status compile_checked_job(const jm_job *job, struct compiled *compiled, struct failure *failure) {
+    if (job_check_counts(job, failure) || job_check(job, failure))
+        return JM_ERROR_INVALID;
+    struct expr_operand operands[JOB_OPERANDS];
     struct expr_scalar scalars[JM_MAX_SCALARS] = {0};
-    struct expr_source source = {job->program, operands,          job->tensor_count,
-                                 scalars,      job->scalar_count, .acc = JM_TYPE_NONE};
-    *compiled = (struct compiled){.a = find_tensor(job, "a"), .b = find_tensor(job, "b")};
-    for (int i = 0; i < job->tensor_count; i++)
-        operands[i] = (struct expr_operand){job->tensors[i].name, job->tensors[i].type};
-    for (int i = 0; i < job->scalar_count; i++) {
+    struct expr_source source = {job->program,           operands,           (int)job->operand_count, scalars,
+                                 (int)job->scalar_count, .acc = JM_TYPE_NONE};
+    *compiled = (struct compiled){.a = job_operand(job, "a"), .b = job_operand(job, "b")};
+    for (size_t i = 0; i < job->operand_count; i++)
+        operands[i] = (struct expr_operand){job->operands[i].name, job->operands[i].tensor.type};
+    for (size_t i = 0; i < job->scalar_count; i++) {
         scalars[i].name = job->scalars[i].name;
         compiled->scalars[i] = job->scalars[i].value;
     }
-    if (job->is_product) {
-        if (compiled->a >= 0 && compiled->b >= 0)
-            source.acc = type_of_sum(job->tensors[compiled->a].type, job->tensors[compiled->b].type);
+    if (job->kind == JM_GEMM) {
+        const jm_tensor *a = &job->operands[compiled->a].tensor, *b = &job->operands[compiled->b].tensor;
+        source.acc = type_of_sum(a->type, b->type);
         if (source.acc == JM_TYPE_NONE)
-            return FAIL(failure, JM_ERROR_INVALID, "the product lacks an a and a b that can be multiplied");
-        source.acc_may_wrap = sum_may_wrap(job->tensors[compiled->a].type, job->tensors[compiled->b].type,
-                                           check_size(&job->tensors[compiled->a], 0));
+            return INVALID("the product's a and b cannot be multiplied");
+        source.acc_may_wrap = sum_may_wrap(a->type, b->type, tensor_size(a, JOB_COLUMNS));
         operands[compiled->a].name = operands[compiled->b].name = NULL;
-        compiled->reads_factors = check_size(&job->tensors[compiled->a], 0) > 0;
+        compiled->reads_factors = tensor_size(a, JOB_COLUMNS) > 0;
     }
     if (!job->program)
         use_default_program(job, compiled, &source, operands, scalars);

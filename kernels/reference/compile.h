@@ -3,13 +3,9 @@
 #ifndef JM_KERNELS_REFERENCE_COMPILE_H
 #define JM_KERNELS_REFERENCE_COMPILE_H
 
-#include "kernels/expr/ir.h"
-#include "kernels/reference/job.h"
-#include "proto/failure.h"
+#include "kernels/expr/job.h"
 
-enum { MAX_TENSORS = JM_MAX_OPERANDS + 2 };
-
-/* The job's program, whose operands are numbered as its tensors are. */
+/* The job's program, whose operands are numbered as its own are. */
 struct compiled {
     struct ir_program *program;
     jm_number scalars[JM_MAX_SCALARS];
@@ -18,7 +14,6 @@ struct compiled {
 };
 
 /* Release the program with free(). */
-jm_status compile_checked_job(const struct check_job *job, struct compiled *compiled,
-                              struct failure *failure);
+jm_status compile_checked_job(const jm_job *job, struct compiled *compiled, struct failure *failure);
 
 #endif

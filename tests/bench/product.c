@@ -222,10 +222,9 @@ static void read_pattern(const void *pattern, uint64_t offset, void *to, size_t 
 }
 
 /* The operand's share of the grid, as a dense tensor with no data yet. The grid takes in all of K. */
-static struct check_tensor grid_of(const struct product *product, int place) {
+static jm_tensor grid_of(const struct product *product, int place) {
     const jm_tensor *whole = &product->operands[place].tensor;
-    struct check_tensor grid = {
-        .name = product->operands[place].name, .type = whole->type, .rank = whole->rank};
+    jm_tensor grid = {.type = whole->type, .rank = whole->rank};
     int rank = (int)whole->rank;
     int depth_axis = product->job.kind == JM_GEMM && place <= PRODUCT_B ? rank - 1 - place : -1;
     int64_t side = depth_of(product) > GRID_MAX_TERMS ? 2 : GRID_SIDE, stride = 1;
@@ -239,7 +238,7 @@ static struct check_tensor grid_of(const struct product *product, int place) {
 }
 
 /* Where the grid's element lies in the whole tensor's buffer. */
-static uint64_t byte_offset(const jm_tensor *whole, const struct check_tensor *grid, int64_t index) {
+static uint64_t byte_offset(const jm_tensor *whole, const jm_tensor *grid, int64_t index) {
     int64_t offset = 0;
     for (uint32_t axis = 0; axis < grid->rank; axis++) {
         int64_t point = index / grid->strides[axis] % grid->sizes[axis];
@@ -251,12 +250,12 @@ static uint64_t byte_offset(const jm_tensor *whole, const struct check_tensor *g
 
 void product_clear_sample(struct product *product) {
     const jm_tensor *d = &product->operands[PRODUCT_D].tensor;
-    struct check_tensor grid = grid_of(product, PRODUCT_D);
+    jm_tensor grid = grid_of(product, PRODUCT_D);
     for (int64_t i = 0; i < grid.sizes[0] * grid.strides[0]; i++)
         memset((char *)jm_buffer_data(d->buffer) + byte_offset(d, &grid, i), 0, type_size(d->type));
 }
 
-static void *gather(const jm_tensor *whole, const struct check_tensor *grid, struct result source) {
+static void *gather(const jm_tensor *whole, const jm_tensor *grid, struct result source) {
     size_t size = type_size(whole->type);
     int64_t count = grid->sizes[0] * grid->strides[0];
     char *data = allocate(count * size);
@@ -265,74 +264,70 @@ static void *gather(const jm_tensor *whole, const struct check_tensor *grid, str
     return data;
 }
 
-static void gather_all(const struct product *product, const struct result *peer, struct check_tensor *grids) {
+/* The product's job on its grids. */
+struct sample {
+    struct check_job check;
+    jm_operand grids[PRODUCT_MAX_OPERANDS];
+};
+
+static void gather_all(const struct product *product, const struct result *peer, struct sample *sample) {
+    sample->check = (struct check_job){product->job, .effort = CHECK_EVERYTHING};
+    sample->check.job.operands = sample->grids;
     for (int place = 0; place < (int)product->job.operand_count; place++) {
-        const jm_tensor *whole = &product->operands[place].tensor;
+        const jm_tensor *whole = &product->operands[place].tensor, *grid = &sample->grids[place].tensor;
         struct result pattern = {NULL, read_pattern, pattern_of(whole->type, place)};
-        grids[place] = grid_of(product, place);
-        grids[place].before = gather(whole, &grids[place], pattern);
+        sample->grids[place] = (jm_operand){product->operands[place].name, grid_of(product, place)};
+        sample->check.before[place] = gather(whole, grid, pattern);
         if (place != result_place(product))
             continue;
         struct result own = product->on_device ? (struct result){"jm", read_device, product}
                                                : result_in_memory("jm", jm_buffer_data(whole->buffer));
-        grids[place].after = gather(whole, &grids[place], peer ? *peer : own);
+        sample->check.after[place] = gather(whole, grid, peer ? *peer : own);
     }
 }
 
-static void free_grids(const struct product *product, struct check_tensor *grids) {
-    for (size_t i = 0; i < product->job.operand_count; i++) {
-        free((void *)grids[i].before);
-        free((void *)grids[i].after);
+static void free_sample(struct sample *sample) {
+    for (size_t i = 0; i < sample->check.job.operand_count; i++) {
+        free((void *)sample->check.before[i]);
+        free((void *)sample->check.after[i]);
     }
 }
 
 bool product_check(struct product *product, const struct result *peer) {
-    const jm_job *job = &product->job;
     if (!peer)
         run_product(product, 1);
-    struct check_tensor grids[PRODUCT_MAX_OPERANDS] = {0};
-    gather_all(product, peer, grids);
-    struct check_scalar scalars[JM_MAX_SCALARS];
-    for (size_t i = 0; i < job->scalar_count; i++)
-        scalars[i] = (struct check_scalar){job->scalars[i].name, job->scalars[i].value};
-    struct check_job check = {.is_product = job->kind == JM_GEMM,
-                              .conjugate_a = job->conjugate_a,
-                              .conjugate_b = job->conjugate_b,
-                              .precision = job->precision,
-                              .program = job->program,
-                              .tensors = grids,
-                              .tensor_count = (int)job->operand_count,
-                              .scalars = scalars,
-                              .scalar_count = (int)job->scalar_count,
-                              .effort = CHECK_EVERYTHING};
+    struct sample sample;
+    gather_all(product, peer, &sample);
     struct failure failure;
-    bool right = check_job(&check, NULL, &failure) == JM_OK;
+    bool right = check_job(&sample.check, NULL, &failure) == JM_OK;
     if (!right)
         bench_error("%s: %s's result is wrong, in a sample of it: %s", product->name,
                     peer ? peer->author : "jm", failure.text);
-    free_grids(product, grids);
+    free_sample(&sample);
     return right;
 }
 
-static double real_at(const struct check_tensor *grid, const void *data, int64_t row, int64_t column) {
+static double real_at(const jm_tensor *grid, const void *data, int64_t row, int64_t column) {
     int64_t index = row * grid->strides[grid->rank - 2] + column;
     return element_read(grid->type, (const char *)data + index * type_size(grid->type)).as.real;
 }
 
 double product_error(const struct product *product, const struct result *peer) {
-    struct check_tensor grids[PRODUCT_MAX_OPERANDS] = {0};
-    gather_all(product, peer, grids);
-    const struct check_tensor *a = &grids[PRODUCT_A], *b = &grids[PRODUCT_B], *d = &grids[PRODUCT_D];
+    struct sample sample = {0};
+    gather_all(product, peer, &sample);
+    const jm_tensor *a = &sample.grids[PRODUCT_A].tensor, *b = &sample.grids[PRODUCT_B].tensor,
+                    *d = &sample.grids[PRODUCT_D].tensor;
     double errors = 0, values = 0;
     for (int64_t row = 0; d->rank >= 2 && row < d->sizes[d->rank - 2]; row++) {
         for (int64_t column = 0; column < d->sizes[d->rank - 1]; column++) {
             double sum = 0;
             for (int64_t k = 0; k < depth_of(product); k++)
-                sum += real_at(a, a->before, row, k) * real_at(b, b->before, k, column);
-            errors += pow(real_at(d, d->after, row, column) - sum, 2);
+                sum += real_at(a, sample.check.before[PRODUCT_A], row, k) *
+                       real_at(b, sample.check.before[PRODUCT_B], k, column);
+            errors += pow(real_at(d, sample.check.after[PRODUCT_D], row, column) - sum, 2);
             values += sum * sum;
         }
     }
-    free_grids(product, grids);
+    free_sample(&sample);
     return sqrt(errors / values);
 }

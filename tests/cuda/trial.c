@@ -117,44 +117,37 @@ static bool only_output_changed(const struct held *d) {
     return memcmp(after, d->before, jm_buffer_size(d->host)) == 0;
 }
 
-static struct check_tensor to_check(const char *name, const struct held *held) {
-    const jm_tensor *tensor = &held->tensor;
-    struct check_tensor check = {name,
-                                 held->before + tensor->offset,
-                                 (char *)jm_buffer_data(held->host) + tensor->offset,
-                                 tensor->type,
-                                 tensor->packing,
-                                 .rank = tensor->rank};
-    memcpy(check.sizes, tensor->sizes, sizeof check.sizes);
-    memcpy(check.strides, tensor->strides, sizeof check.strides);
-    return check;
-}
-
 void run_trial(const struct trial *trial) {
     static const char *const names[] = {"a", "b", "c", "d"};
     struct held held[TRIAL_OPERANDS], *d = NULL;
     jm_operand operands[TRIAL_OPERANDS];
-    struct check_tensor tensors[TRIAL_OPERANDS];
+    struct check_job job = {.effort = EFFORT};
     int count = 0;
     for (int which = trial->k ? TRIAL_A : TRIAL_C; which < TRIAL_OPERANDS; which++) {
         if (which == TRIAL_C && trial->omits_c)
             continue;
         *(d = &held[count]) = hold(trial, which);
         operands[count] = (jm_operand){names[which], d->tensor};
-        tensors[count++] = to_check(names[which], d);
+        job.before[count] = d->before + d->tensor.offset;
+        job.after[count++] = (char *)jm_buffer_data(d->host) + d->tensor.offset;
     }
     const jm_scalar scalars[] = {{"alpha", {JM_INTEGER, {.integer = 3}, 0}},
                                  {"beta", {JM_INTEGER, {.integer = -2}, 0}}};
-    const struct check_scalar check_scalars[] = {{"alpha", scalars[0].value}, {"beta", scalars[1].value}};
     int scalar_count = trial->program ? 0 : 2 - trial->omits_c;
-    run_job(&(jm_job){sizeof(jm_job), trial->k ? JM_GEMM : JM_APPLY, JM_PRECISION_FULL, trial->program,
-                      operands, count, scalars, scalar_count, .conjugate_b = trial->conjugates,
-                      .kernel = trial->kernel});
+    job.job = (jm_job){sizeof(jm_job),
+                       trial->k ? JM_GEMM : JM_APPLY,
+                       JM_PRECISION_FULL,
+                       trial->program,
+                       operands,
+                       count,
+                       scalars,
+                       scalar_count,
+                       .conjugate_b = trial->conjugates,
+                       .kernel = trial->kernel};
+    run_job(&job.job);
     if (d->tensor.buffer != d->host)
         copy_buffer(d->host, d->tensor.buffer);
 
-    struct check_job job = {trial->k > 0, false, trial->conjugates, JM_PRECISION_FULL, trial->program,
-                            tensors,      count, check_scalars,     scalar_count,      EFFORT};
     struct failure failure = {0};
     if (check_job(&job, NULL, &failure) == JM_OK && !only_output_changed(d))
         failure_set(&failure, JM_ERROR_SYSTEM, "bytes outside d changed");

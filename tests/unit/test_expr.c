@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/selftest/dice.h"
-#include "kernels/expr/expr.h"
+#include "kernels/expr/job.h"
 #include "tests/unit/cmocka.h"
 
 static struct failure failure;
@@ -169,19 +169,24 @@ static void errors_name_the_cause_and_the_place(__attribute__((unused)) void **s
         expect_error(cases[i][0], cases[i][1]);
 }
 
+static jm_status compile_job(const jm_job *job) {
+    struct job_program program;
+    return job_check(job, &failure) ? failure.code : job_compile(job, JM_TYPE_NONE, &program, &failure);
+}
+
 static void given_names_are_checked(__attribute__((unused)) void **state) {
     static const char *const cases[][2] = {{"y", "given twice"},
-                                           {"2x", "is not valid"},
-                                           {"", "is not valid"},
+                                           {"2x", "has a bad name"},
+                                           {"", "has no name"},
                                            {"x", "scalar 'x' is given but never used"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        struct expr_source source = {.text = "y = 1",
-                                     .operands = &(struct expr_operand){"y", JM_F32},
-                                     .operand_count = 1,
-                                     .scalars = &(struct expr_scalar){cases[i][0], NUMBER_REAL},
-                                     .scalar_count = 1};
-        struct ir_program *program = NULL;
-        assert_int_equal(expr_compile(&source, &program, &failure), JM_ERROR_INVALID);
+        jm_job job = {.kind = JM_APPLY,
+                      .program = "y = 1",
+                      .operands = &(jm_operand){"y", {.type = JM_F32}},
+                      .operand_count = 1,
+                      .scalars = &(jm_scalar){.name = cases[i][0]},
+                      .scalar_count = 1};
+        assert_int_equal(compile_job(&job), JM_ERROR_INVALID);
         assert_non_null(strstr(failure.text, cases[i][1]));
     }
 }

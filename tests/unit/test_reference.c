@@ -90,8 +90,8 @@ enum { M = 20, N = 24, MAX_K = 2048 };
 /* Operands, and a sum of them worked out in one of several ways. */
 static struct {
     float a[M * MAX_K], b[MAX_K * N], c[M * N], d[M * N];
-    struct check_tensor tensors[4];
-    struct check_job job;
+    jm_operand operands[4];
+    struct check_job check;
 } product;
 
 enum method { IN_ORDER, TRUNCATING, AS_TF32, DROPPING_A_TERM };
@@ -123,12 +123,13 @@ static void multiply(int depth, enum method method, bool is_positive) {
     }
     for (int i = 0; i < M * N; i++)
         product.d[i] = dot(i / N, i % N, depth, method);
-    product.tensors[0] =
-        (struct check_tensor){"a", product.a, NULL, JM_F32, JM_PLAIN, 2, {M, depth}, {depth, 1}};
-    product.tensors[1] = (struct check_tensor){"b", product.b, NULL, JM_F32, JM_PLAIN, 2, {depth, N}, {N, 1}};
-    product.tensors[2] = (struct check_tensor){"d", NULL, product.d, JM_F32, JM_PLAIN, 2, {M, N}, {N, 1}};
-    product.tensors[3] = (struct check_tensor){"c", product.c, NULL, JM_F32, JM_PLAIN, 2, {M, N}, {N, 1}};
-    product.job = (struct check_job){.is_product = true, .tensors = product.tensors, .tensor_count = 3};
+    product.operands[0] = (jm_operand){"a", {NULL, 0, JM_F32, JM_PLAIN, 2, {M, depth}, {depth, 1}}};
+    product.operands[1] = (jm_operand){"b", {NULL, 0, JM_F32, JM_PLAIN, 2, {depth, N}, {N, 1}}};
+    product.operands[2] = (jm_operand){"d", {NULL, 0, JM_F32, JM_PLAIN, 2, {M, N}, {N, 1}}};
+    product.operands[3] = (jm_operand){"c", product.operands[2].tensor};
+    product.check = (struct check_job){{.kind = JM_GEMM, .operands = product.operands, .operand_count = 3},
+                                       .before = {product.a, product.b, NULL, product.c},
+                                       .after[2] = product.d};
 }
 
 static bool passes(const struct check_job *job) {
@@ -139,8 +140,8 @@ static bool passes(const struct check_job *job) {
 
 static bool method_passes(int depth, enum method method, bool is_positive, jm_precision precision) {
     multiply(depth, method, is_positive);
-    product.job.precision = precision;
-    return passes(&product.job);
+    product.check.job.precision = precision;
+    return passes(&product.check);
 }
 
 static void bounds_allow_rounding_and_no_more(__attribute__((unused)) void **state) {
@@ -159,7 +160,7 @@ static void bounds_allow_rounding_and_no_more(__attribute__((unused)) void **sta
 static void a_failure_names_the_element(__attribute__((unused)) void **state) {
     multiply(16, IN_ORDER, false);
     product.d[5 * N + 7] = NAN;
-    assert_false(passes(&product.job));
+    assert_false(passes(&product.check));
     assert_int_equal(result.checked, M * N);
     assert_non_null(strstr(failure.text, "d at batch 0, row 5, column 7 is nan"));
     assert_non_null(strstr(failure.text, "(1 wrong of 480 checked)"));
@@ -167,25 +168,25 @@ static void a_failure_names_the_element(__attribute__((unused)) void **state) {
 
 static void terms_times_zero_are_not_read(__attribute__((unused)) void **state) {
     multiply(16, IN_ORDER, false);
-    static struct check_scalar scalar = {"beta", {.kind = JM_REAL}};
-    product.job.scalars = &scalar;
-    product.job.scalar_count = 1;
-    product.job.tensor_count = 4;
-    product.tensors[3].before = NULL;
-    assert_true(passes(&product.job));
+    static jm_scalar scalar = {"beta", {.kind = JM_REAL}};
+    product.check.job.scalars = &scalar;
+    product.check.job.scalar_count = 1;
+    product.check.job.operand_count = 4;
+    product.check.before[3] = NULL;
+    assert_true(passes(&product.check));
 
     scalar.name = "alpha";
-    product.tensors[0].before = product.tensors[1].before = NULL;
-    assert_int_equal(check_job(&product.job, NULL, &failure), JM_ERROR_INVALID);
-    product.tensors[3].before = product.c;
-    assert_false(passes(&product.job));
+    product.check.before[0] = product.check.before[1] = NULL;
+    assert_int_equal(check_job(&product.check, NULL, &failure), JM_ERROR_INVALID);
+    product.check.before[3] = product.c;
+    assert_false(passes(&product.check));
     memcpy(product.c, product.d, sizeof product.c);
-    assert_true(passes(&product.job));
+    assert_true(passes(&product.check));
 
     /* With K = 0, alpha leaves no trace either. */
     scalar.value = real(INFINITY);
-    product.tensors[0].sizes[1] = product.tensors[1].sizes[0] = 0;
-    assert_true(passes(&product.job));
+    product.operands[0].tensor.sizes[1] = product.operands[1].tensor.sizes[0] = 0;
+    assert_true(passes(&product.check));
 }
 
 static void a_sample_takes_in_every_corner(__attribute__((unused)) void **state) {
@@ -193,11 +194,12 @@ static void a_sample_takes_in_every_corner(__attribute__((unused)) void **state)
     static int32_t y[BATCHES][SIDE][SIDE];
     for (int i = 0; i < BATCHES * SIDE * SIDE; i++)
         y[i / SIDE / SIDE][i / SIDE % SIDE][i % SIDE] = i;
-    struct check_tensor tensor = {
-        "y", NULL, y, JM_S32, JM_PLAIN, 3, {BATCHES, SIDE, SIDE}, {SIDE * SIDE, SIDE, 1}};
-    struct check_job job = {.program = "y = (batch*100 + row)*100 + col",
-                            .tensors = &tensor,
-                            .tensor_count = 1,
+    jm_operand operand = {"y", {NULL, 0, JM_S32, JM_PLAIN, 3, {BATCHES, SIDE, SIDE}, {SIDE * SIDE, SIDE, 1}}};
+    struct check_job job = {{.kind = JM_APPLY,
+                             .program = "y = (batch*100 + row)*100 + col",
+                             .operands = &operand,
+                             .operand_count = 1},
+                            .after = {y},
                             .effort = 100000};
     assert_true(passes(&job));
     assert_in_range(result.checked, 100, 300);
@@ -228,14 +230,16 @@ static void programs_carry_their_own_bounds(__attribute__((unused)) void **state
                  {"y = imag(sqrt(conj(c64(x))))", -4, -2, 2}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         float x = (float)cases[i].x, y = (float)cases[i].right;
-        struct check_tensor tensors[] = {{.name = "x", .before = &x, .type = JM_F32},
-                                         {.name = "y", .after = &y, .type = JM_F32}};
-        struct check_job job = {.program = cases[i].program, .tensors = tensors, .tensor_count = 2};
+        jm_operand operands[] = {{"x", {.type = JM_F32}}, {"y", {.type = JM_F32}}};
+        struct check_job job = {
+            {.kind = JM_APPLY, .program = cases[i].program, .operands = operands, .operand_count = 2},
+            .before[0] = &x,
+            .after[1] = &y};
         if (!passes(&job))
-            fail_msg("%s: %s", job.program, failure.text);
+            fail_msg("%s: %s", cases[i].program, failure.text);
         y = (float)cases[i].wrong;
         if (passes(&job))
-            fail_msg("%s: %g passed", job.program, y);
+            fail_msg("%s: %g passed", cases[i].program, y);
     }
 }
 

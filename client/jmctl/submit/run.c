@@ -118,12 +118,12 @@ static jm_status fetch_outputs(struct task *task, struct failure *failure) {
     return status;
 }
 
-static jm_status run_once(struct task *task, const jm_job *job, struct progress *progress,
-                          struct timing *timing, struct failure *failure) {
+static jm_status run_once(struct task *task, struct progress *progress, struct timing *timing,
+                          struct failure *failure) {
     jm_ticket ticket;
     jm_report *report = &task->report;
     uint64_t start = now_ns();
-    jm_status status = submit(task, job, &ticket, failure);
+    jm_status status = submit(task, &task->job, &ticket, failure);
     if (!status)
         status = await(task, ticket, progress, report, failure);
     uint64_t end = now_ns();
@@ -135,15 +135,13 @@ static jm_status run_once(struct task *task, const jm_job *job, struct progress 
 }
 
 static jm_status run_all(struct task *task, struct timing *timings, uint32_t count, struct failure *failure) {
-    jm_operand operands[MAX_MATRICES];
     for (int i = 0; i < task->matrix_count; i++) {
-        operands[i] = (jm_operand){task->matrices[i].name, task->matrices[i].tensor};
+        task->operands[i] = (jm_operand){task->matrices[i].name, task->matrices[i].tensor};
         if (task->is_resident)
-            operands[i].tensor.buffer = task->matrices[i].resident;
+            task->operands[i].tensor.buffer = task->matrices[i].resident;
     }
-    jm_job job = task->job;
-    job.operands = operands;
-    job.operand_count = task->matrix_count;
+    task->job.operands = task->operands;
+    task->job.operand_count = task->matrix_count;
 
     uint64_t now = now_ns();
     struct progress progress = {isatty(STDERR_FILENO), .start = now, .next_time = now + PROGRESS_DELAY,
@@ -152,7 +150,7 @@ static jm_status run_all(struct task *task, struct timing *timings, uint32_t cou
     for (; !status && progress.runs_done < count; progress.runs_done++) {
         status = set_inputs(task, progress.runs_done == 0, failure);
         if (!status)
-            status = run_once(task, &job, &progress, &timings[progress.runs_done], failure);
+            status = run_once(task, &progress, &timings[progress.runs_done], failure);
     }
     if (progress.shown)
         fputs("\r\033[K", stderr);

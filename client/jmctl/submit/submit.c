@@ -1,6 +1,4 @@
 /* jmctl submit */
-#include <string.h>
-
 #include "client/jmctl/submit/interrupt.h"
 #include "client/jmctl/submit/task.h"
 
@@ -23,36 +21,13 @@ static jm_status execute(struct task *task, struct failure *failure) {
     return status ? status : run_job(task, failure);
 }
 
-static struct check_tensor tensor_to_check(const struct matrix *matrix) {
-    const jm_tensor *tensor = &matrix->tensor;
-    struct check_tensor checked = {.name = matrix->name,
-                                   .before =
-                                       jm_buffer_data(matrix->original ? matrix->original : tensor->buffer),
-                                   .after = jm_buffer_data(tensor->buffer),
-                                   .type = tensor->type,
-                                   .packing = tensor->packing,
-                                   .rank = tensor->rank};
-    memcpy(checked.sizes, tensor->sizes, sizeof checked.sizes);
-    memcpy(checked.strides, tensor->strides, sizeof checked.strides);
-    return checked;
-}
-
 static jm_status check(struct task *task, struct failure *failure) {
-    struct check_tensor tensors[MAX_MATRICES];
-    struct check_scalar scalars[JM_MAX_SCALARS];
-    for (int i = 0; i < task->matrix_count; i++)
-        tensors[i] = tensor_to_check(&task->matrices[i]);
-    for (size_t i = 0; i < task->job.scalar_count; i++)
-        scalars[i] = (struct check_scalar){task->scalars[i].name, task->scalars[i].value};
-    struct check_job job = {.is_product = task->job.kind == JM_GEMM,
-                            .conjugate_a = task->job.conjugate_a,
-                            .conjugate_b = task->job.conjugate_b,
-                            .precision = task->job.precision,
-                            .program = task->job.program,
-                            .tensors = tensors,
-                            .tensor_count = task->matrix_count,
-                            .scalars = scalars,
-                            .scalar_count = (int)task->job.scalar_count};
+    struct check_job job = {.job = task->job};
+    for (int i = 0; i < task->matrix_count; i++) {
+        const struct matrix *matrix = &task->matrices[i];
+        job.before[i] = jm_buffer_data(matrix->original ? matrix->original : matrix->tensor.buffer);
+        job.after[i] = jm_buffer_data(matrix->tensor.buffer);
+    }
     if (check_job(&job, &task->checked, failure) == JM_OK)
         return JM_OK;
     return FAIL(failure, JM_ERROR_SYSTEM, "the check failed: %s%s", failure->text,

@@ -10,7 +10,7 @@
 #include "kernels/expr/job.h"
 #include "kernels/reference/check.h"
 
-enum { MAX_MATRICES = JM_MAX_OPERANDS + 2, MATRIX_A = 0, MATRIX_B = 1 };
+enum { MAX_MATRICES = JOB_OPERANDS, MATRIX_A = 0, MATRIX_B = 1 };
 
 /* An operand: an input from a file or --random, a new output, or a file that the program also writes. */
 struct matrix {
@@ -37,6 +37,7 @@ struct timing {
 
 struct task {
     jm_job job; /* its operands are added when it runs */
+    jm_operand operands[MAX_MATRICES];
     jm_scalar scalars[JM_MAX_SCALARS];
     struct matrix matrices[MAX_MATRICES]; /* a product's start with a and b */
     int matrix_count;
