@@ -1,5 +1,5 @@
 /* What a back end gives the worker, and what the worker gives it. A worker is one process with one device
- * and one back end, which defines `backend`. Calls come from the dispatch thread and must not block for more
+ * and one back end, which defines `backend`. Calls come from the event loop and must not block for more
  * than some tens of microseconds, except those marked "background": they may come from other threads,
  * several at once. */
 #ifndef JM_SERVER_WORKER_BACKEND_H

@@ -27,7 +27,8 @@ void share_wait(struct share *queue) {
 }
 
 void share_leave(struct share *queue) {
-    for (struct share *share = queue; share->parent && list_is_empty(&share->waiting); share = share->parent)
+    for (struct share *share = queue; is_listed(&share->link) && list_is_empty(&share->waiting);
+         share = share->parent)
         list_remove(&share->link);
 }
 

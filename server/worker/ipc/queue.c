@@ -9,7 +9,7 @@ void queue_break(struct queue *queue) {
 }
 
 bool queue_may_read(const struct queue *queue) {
-    return !queue->is_paused && queue->channel.unsent_bytes < MAX_UNSENT_BYTES;
+    return !queue->is_serving && queue->channel.unsent_bytes < MAX_UNSENT_BYTES;
 }
 
 static void on_socket(uv_poll_t *poll, int status, int events);
@@ -39,8 +39,17 @@ void queue_send(struct queue *queue, const Jm__Reply *reply) {
         return;
     if (!queue->is_broken && channel_send(&queue->channel, reply, -1, &failure))
         queue_break(queue);
-    if (!queue->is_paused)
-        queue_update_polling(queue);
+    queue_update_polling(queue);
+}
+
+void queue_reply(struct queue *queue, const Jm__Reply *reply) {
+    bool was_serving = queue->is_serving;
+    queue->is_serving = false;
+    queue_send(queue, reply);
+    message_free(queue->request);
+    queue->request = NULL;
+    if (was_serving)
+        run_queue_release(&queue->runs);
 }
 
 void queue_answer(struct queue *queue, const struct buffer *buffer, const struct failure *failure) {
@@ -56,17 +65,5 @@ void queue_answer(struct queue *queue, const struct buffer *buffer, const struct
         reply.body_case = JM__REPLY__BODY_BUFFER;
         reply.buffer = &described;
     }
-    queue_send(queue, &reply);
-}
-
-void queue_pause(struct queue *queue) {
-    queue->is_paused = true;
-    queue->runs.references++;
-}
-
-void queue_resume(struct queue *queue) {
-    queue->is_paused = false;
-    if (queue_is_open(queue))
-        queue_update_polling(queue);
-    run_queue_release(&queue->runs);
+    queue_reply(queue, &reply);
 }

@@ -20,7 +20,7 @@ struct server {
 struct queue {
     struct link of_client; /* while it is open */
     struct server *server;
-    struct run_queue runs; /* its references include its socket's, and that of a reply that is owed */
+    struct run_queue runs; /* its references include its socket's */
 
     /* Its ring. */
     struct ring *ring;
@@ -31,15 +31,20 @@ struct queue {
     struct plan_cache plans;
 
     /* Its socket. */
-    bool is_broken; /* see queue_break */
-    bool is_paused; /* a reply is owed, so no request is read */
+    bool is_broken;  /* see queue_break */
+    bool is_serving; /* it owes a reply: it holds a reference, and reads no request */
     int polled_events;
-    Jm__Request *request; /* read, but not yet due */
+    Jm__Request *request; /* read, and not yet answered */
     struct link ready;
     struct channel channel;
     uv_poll_t poll;
-    struct buffer_waiter waiter;
     struct claim *ring_claim;
+
+    /* Of the request that it is serving. */
+    struct buffer_waiter waiter;
+    struct plan_request planning;
+    struct step_request step;
+    struct binding binding;
 };
 
 /* Closes it at its next turn, for callers that are in the middle of using it. */
@@ -54,11 +59,10 @@ void queue_update_polling(struct queue *queue);
 
 void queue_send(struct queue *queue, const Jm__Reply *reply);
 
+/* Sends the reply to the request that it is serving, and frees that. A closed queue may then be gone. */
+void queue_reply(struct queue *queue, const Jm__Reply *reply);
+
 /* Replies with the failure, or else with the buffer's size, or else with plain success. */
 void queue_answer(struct queue *queue, const struct buffer *buffer, const struct failure *failure);
-
-/* Holds the queue, and reads no request until queue_resume, which follows the reply. */
-void queue_pause(struct queue *queue);
-void queue_resume(struct queue *queue);
 
 #endif

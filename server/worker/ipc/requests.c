@@ -2,20 +2,9 @@
  * reply itself. */
 #include "server/worker/ipc/requests.h"
 
-#include <stdlib.h>
-
 #include "server/discard.h"
 #include "server/worker/ipc/ring_server.h"
 #include "server/worker/memory/sharing.h"
-
-/* A job from the socket, while it is planned. */
-struct submission {
-    struct plan_request planning;
-    struct step_request step;
-    struct queue *queue;
-    Jm__Request *request;
-    struct binding binding;
-};
 
 static void send_accepted(struct queue *queue, const struct step *step, const char *reason, bool kept) {
     Jm__Accepted accepted = JM__ACCEPTED__INIT;
@@ -29,7 +18,7 @@ static void send_accepted(struct queue *queue, const struct step *step, const ch
     Jm__Reply reply = JM__REPLY__INIT;
     reply.body_case = JM__REPLY__BODY_ACCEPTED;
     reply.accepted = &accepted;
-    queue_send(queue, &reply);
+    queue_reply(queue, &reply);
 }
 
 static void refuse_job(struct queue *queue, const struct failure *failure) {
@@ -38,79 +27,54 @@ static void refuse_job(struct queue *queue, const struct failure *failure) {
     queue_answer(queue, NULL, failure);
 }
 
-static jm_status check_depth(const struct queue *queue, struct failure *failure) {
+static jm_status check_room(const struct queue *queue, struct failure *failure) {
     if (queue->runs.run_count >= QUEUE_DEPTH)
         return FAIL(failure, JM_ERROR_BUSY, "the queue already has %d unfinished jobs", QUEUE_DEPTH);
-    return JM_OK;
+    return queue_is_open(queue) ? JM_OK : FAIL(failure, JM_ERROR_CANCELLED, "the job's queue was closed");
 }
 
 /* Since the job was read, its buffers may have been freed and its queue's ring may have brought others. */
-static void accept_job(struct submission *submission, struct plan *plan) {
-    struct queue *queue = submission->queue;
-    const Jm__Submit *request = submission->request->submit;
+static void on_planned(struct plan_request *planning, const struct failure *refusal) {
+    struct queue *queue = OWNER(planning, struct queue, planning);
+    struct plan *plan = planning->plan;
+    const Jm__Submit *request = queue->request->submit;
     uint64_t failures_seen = request->has_failures_seen ? request->failures_seen : UINT64_MAX;
-    binding_look_up(&submission->binding, (int)request->job->n_operands, queue->runs.client);
+    binding_look_up(&queue->binding, (int)request->job->n_operands, queue->runs.client);
     queue->runs.runs->now = now_ns();
     struct failure failure;
-    if (check_depth(queue, &failure) ||
-        run_add(&queue->runs, plan, &submission->binding, failures_seen, &failure))
-        refuse_job(queue, &failure);
+    if (refusal || check_room(queue, &failure) ||
+        run_add(&queue->runs, plan, &queue->binding, failures_seen, &failure))
+        refuse_job(queue, refusal ? refusal : &failure);
     else
-        send_accepted(queue, plan->steps, submission->planning.reason,
+        send_accepted(queue, plan->steps, planning->reason,
                       request->has_plan && plan_cache_keep(&queue->plans, request->plan, plan, request->job));
-}
-
-static void on_planned(struct plan_request *planning, const struct failure *failure) {
-    struct submission *submission = OWNER(planning, struct submission, planning);
-    if (failure)
-        refuse_job(submission->queue, failure);
-    else if (queue_is_open(submission->queue))
-        accept_job(submission, planning->plan);
-    plan_release(planning->plan);
-    queue_resume(submission->queue);
-    message_free(submission->request);
-    free(submission);
+    plan_release(plan);
 }
 
 /* The queue reads nothing more until the job is planned, which keeps its order. */
 static jm_status submit(struct queue *queue, const Jm__Submit *request, struct failure *failure) {
     struct client *client = queue->runs.client;
-    if (check_depth(queue, failure))
+    if (check_room(queue, failure))
         return JM_ERROR_BUSY;
     if (request->plan >= MAX_PLANS)
         return FAIL(failure, JM_ERROR_INVALID, "plan %u is outside 0 to %d", request->plan, MAX_PLANS - 1);
-    struct binding binding;
     jm_status status = account_check(client, RESOURCE_JOBS, 1, failure);
-    if (status || (status = binding_read(request->job, &binding, failure)))
+    if (status || (status = binding_read(request->job, &queue->binding, failure)))
         return status;
-    binding_look_up(&binding, (int)request->job->n_operands, client);
-    struct submission *submission = malloc(sizeof *submission);
-    if (!submission)
-        return FAIL_NO_MEMORY(failure);
-    *submission = (struct submission){{client, &submission->step, 1, .is_plain = true,
-                                       .temporaries = &queue->runs.temporaries, .done = on_planned},
-                                      {request->job, NULL},
-                                      queue,
-                                      queue->request,
-                                      binding};
-    queue->request = NULL;
-    queue_pause(queue);
-    plan_create(queue->server->planner, &submission->planning, &binding);
+    binding_look_up(&queue->binding, (int)request->job->n_operands, client);
+    queue->step.job = request->job;
+    queue->planning = (struct plan_request){client,
+                                            &queue->step,
+                                            1,
+                                            .is_plain = true,
+                                            .temporaries = &queue->runs.temporaries,
+                                            .done = on_planned};
+    plan_create(queue->server->planner, &queue->planning, &queue->binding);
     return JM_PENDING;
 }
 
 static void on_buffer(struct buffer_waiter *waiter, struct buffer *buffer, const struct failure *failure) {
-    struct queue *queue = OWNER(waiter, struct queue, waiter);
-    queue_answer(queue, buffer, failure);
-    queue_resume(queue);
-}
-
-/* For what a call that was given the queue's waiter returns. */
-static jm_status await_buffer(struct queue *queue, jm_status status) {
-    queue->waiter.done = on_buffer;
-    if (status == JM_PENDING)
-        queue_pause(queue);
-    return status;
+    queue_answer(OWNER(waiter, struct queue, waiter), buffer, failure);
 }
 
 static jm_status import_buffer(struct queue *queue, uint32_t id, int read_end, struct failure *failure) {
@@ -140,6 +104,7 @@ static jm_status handle(struct queue *queue, const Jm__Request *request, int *de
                         struct failure *failure) {
     struct buffers *buffers = queue->server->planner->buffers;
     struct client *client = queue->runs.client;
+    queue->waiter.done = on_buffer;
     jm_status status;
     switch (request->body_case) {
     case JM__REQUEST__BODY_SUBMIT:
@@ -149,15 +114,15 @@ static jm_status handle(struct queue *queue, const Jm__Request *request, int *de
     case JM__REQUEST__BODY_CANCEL:
         return run_cancel(&queue->runs, request->cancel->ticket, failure);
     case JM__REQUEST__BODY_ALLOCATE_BUFFER:
-        return await_buffer(queue, buffer_create(buffers, client, request->allocate_buffer->id, -1,
-                                                 request->allocate_buffer->size, &queue->waiter, failure));
+        return buffer_create(buffers, client, request->allocate_buffer->id, -1,
+                             request->allocate_buffer->size, &queue->waiter, failure);
     case JM__REQUEST__BODY_MAP_BUFFER:
         status =
             buffer_create(buffers, client, request->map_buffer->id, *descriptor, 0, &queue->waiter, failure);
         *descriptor = status == JM_PENDING ? -1 : *descriptor;
-        return await_buffer(queue, status);
+        return status;
     case JM__REQUEST__BODY_FREE_BUFFER:
-        return await_buffer(queue, buffer_free(client, request->free_buffer->id, &queue->waiter, failure));
+        return buffer_free(client, request->free_buffer->id, &queue->waiter, failure);
     case JM__REQUEST__BODY_SHARE_BUFFER:
         status = sharing_offer(buffers, client, request->share_buffer->id, *descriptor, failure);
         *descriptor = status ? *descriptor : -1;
@@ -184,18 +149,14 @@ static void name_buffer(const Jm__Request *request, struct failure *failure) {
         failure_set(failure, failure->code, "buffer %u: %s", request->allocate_buffer->id, failure->text);
 }
 
-bool request_is_due(struct queue *queue, const Jm__Request *request) {
+static bool is_due(struct queue *queue, const Jm__Request *request) {
     Jm__Request__BodyCase body = request->body_case;
     if (body == JM__REQUEST__BODY_FREE_BUFFER || body == JM__REQUEST__BODY_SHARE_BUFFER)
         return ring_server_catch_up_all(queue->runs.client);
-    return body == JM__REQUEST__BODY_WAKE || ring_server_catch_up(queue);
+    return ring_server_catch_up(queue);
 }
 
-void request_serve(struct queue *queue, const Jm__Request *request) {
-    if (request->body_case == JM__REQUEST__BODY_WAKE) {
-        ring_server_poll(queue);
-        return;
-    }
+static void carry_out(struct queue *queue, const Jm__Request *request) {
     struct failure failure;
     int descriptor = takes_descriptor(request->body_case) ? channel_take_descriptor(&queue->channel) : -1;
     jm_status status = message_check_known(request, &failure);
@@ -214,4 +175,17 @@ void request_serve(struct queue *queue, const Jm__Request *request) {
         refuse_job(queue, &failure);
     else
         queue_answer(queue, NULL, status ? &failure : NULL);
+}
+
+bool request_serve(struct queue *queue) {
+    if (queue->request->body_case == JM__REQUEST__BODY_WAKE) {
+        ring_server_poll(queue);
+        message_free(queue->request);
+        queue->request = NULL;
+    } else if (is_due(queue, queue->request)) {
+        queue->is_serving = true;
+        queue->runs.references++;
+        carry_out(queue, queue->request);
+    }
+    return queue->is_serving || !queue->request;
 }

@@ -17,6 +17,7 @@ static void on_released(struct run_queue *runs) {
         munmap(queue->ring, sizeof *queue->ring);
         claim_release(queue->server->accounts->claims, queue->ring_claim);
     }
+    message_free(queue->request);
     discard_descriptor(queue->watcher);
     /* Only now, since a hang-up tells the client that its operands are no longer touched. */
     channel_close(&queue->channel);
@@ -41,21 +42,10 @@ static void on_closed(uv_handle_t *handle) {
 void server_close_queue(struct queue *queue) {
     list_remove(&queue->of_client);
     list_remove(&queue->ready);
-    message_free(queue->request);
     ring_server_stop(queue);
     run_cancel_all(&queue->runs);
     plan_cache_empty(&queue->plans);
     uv_close((uv_handle_t *)&queue->poll, on_closed);
-}
-
-static void serve_if_due(struct queue *queue) {
-    if (!request_is_due(queue, queue->request)) {
-        list_append(&queue->server->ready, &queue->ready);
-        return;
-    }
-    request_serve(queue, queue->request);
-    message_free(queue->request);
-    queue->request = NULL;
 }
 
 static void serve(struct queue *queue) {
@@ -65,8 +55,8 @@ static void serve(struct queue *queue) {
         status = JM_ERROR_NO_DAEMON;
     else if (queue_may_read(queue) && !queue->request)
         status = channel_receive(&queue->channel, &jm__request__descriptor, &queue->request, &failure);
-    if (status <= JM_PENDING && queue->request)
-        serve_if_due(queue);
+    if (status <= JM_PENDING && queue->request && !queue->is_serving && !request_serve(queue))
+        list_append(&queue->server->ready, &queue->ready);
     if (status <= JM_PENDING) {
         queue_update_polling(queue);
         return;

@@ -200,34 +200,30 @@ static jm_status start_search(struct plan *plan, struct failure *failure) {
     return JM_OK;
 }
 
-static void place(const struct binding *places, int count, const struct binding *outer,
-                  struct memory *temporaries, struct binding *own) {
-    *own = *places;
-    for (int i = 0; i < count; i++) {
-        uint32_t tensor = places->buffer_ids[i];
-        own->memory[i] = tensor < TEMPORARIES ? outer->memory[tensor] : temporaries;
+void step_place(const struct step *step, int operand_count, const struct binding *outer,
+                struct buffer *temporaries, struct binding *own) {
+    *own = *step->places;
+    for (int i = 0; i < operand_count; i++) {
+        uint32_t tensor = own->buffer_ids[i];
+        own->memory[i] = tensor < TEMPORARIES ? outer->memory[tensor]
+                         : temporaries        ? &temporaries->memory
+                                              : NULL;
         own->offsets[i] += tensor < TEMPORARIES ? outer->offsets[tensor] : 0;
     }
-}
-
-void step_place(const struct step *step, const struct binding *outer, struct memory *temporaries,
-                struct binding *own) {
-    place(step->places, step->description->operand_count, outer, temporaries, own);
 }
 
 static jm_status describe_step(struct step *step, const Jm__Job *job, const struct plan_request *request,
                                const struct binding *binding, struct failure *failure) {
     struct task trial;
     /* Stands in for the buffer to come. Validation does no more with an address than add to it. */
-    struct memory temporaries = {
-        .address = (char *)&trial, .size = request->temporary_bytes, .on_device = true};
+    struct buffer temporaries = {.memory = {(char *)&trial, request->temporary_bytes, .on_device = true}};
     struct binding own;
     if (!request->is_plain) {
         if (!(step->places = calloc(1, sizeof *step->places)))
             return FAIL_NO_MEMORY(failure);
         if (binding_read(job, step->places, failure))
             return failure->code;
-        place(step->places, (int)job->n_operands, binding, &temporaries, &own);
+        step_place(step, (int)job->n_operands, binding, &temporaries, &own);
         binding = &own;
     }
     jm_status status = description_build(job, binding, &step->description, failure);

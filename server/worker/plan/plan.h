@@ -89,7 +89,7 @@ static inline void binding_look_up(struct binding *binding, int operand_count, c
 }
 
 /* For a step that has `places`: its own binding, within a run's. */
-void step_place(const struct step *step, const struct binding *outer, struct memory *temporaries,
-                struct binding *own);
+void step_place(const struct step *step, int operand_count, const struct binding *outer,
+                struct buffer *temporaries, struct binding *own);
 
 #endif

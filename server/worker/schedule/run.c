@@ -20,11 +20,6 @@ void run_queue_release(struct run_queue *queue) {
     client_release(client);
 }
 
-void run_queue_note_change(struct run_queue *queue) {
-    queue->references += !is_listed(&queue->unreviewed);
-    list_append(&queue->runs->unreviewed, &queue->unreviewed);
-}
-
 static void stop(struct run *run, jm_status status, const char *cause) {
     if (run->status)
         return;
@@ -78,6 +73,10 @@ void run_cancel_all(struct run_queue *queue) {
         run_fail(run, JM_ERROR_CANCELLED, "the job's queue was closed");
 }
 
+static int slot_count(const struct task *task) {
+    return task->problem ? task->problem->operand_count : 0;
+}
+
 static struct buffer *buffer_in(const struct task *task, int slot) {
     return OWNER(task->memory[slot], struct buffer, memory);
 }
@@ -90,7 +89,7 @@ static void enqueue(struct run_queue *queue, struct run *run) {
         const struct task *task = &step->task;
         step->run = run;
         list_append(&queue->steps, &step->link);
-        for (int slot = 0; task->problem && slot < task->problem->operand_count; slot++) {
+        for (int slot = slot_count(task); slot--;) {
             buffer_in(task, slot)->references++;
             buffer_in(task, slot)->writers += (int)(step->step->written >> slot & 1);
         }
@@ -104,19 +103,6 @@ static void enqueue(struct run_queue *queue, struct run *run) {
     run_queue_note_change(queue);
 }
 
-static jm_status bind_step(struct run_step *bound, const struct step *step, const struct binding *binding,
-                           struct buffer *temporaries, struct failure *failure) {
-    memset(bound, 0, offsetof(struct run_step, task.memory));
-    bound->step = step;
-    bound->is_exhausted = !step->kernel;
-    bound->task.kernel = step->kernel;
-    bound->task.problem = step->kernel ? &step->description->problem : NULL;
-    struct binding own;
-    if (step->places)
-        step_place(step, binding, temporaries ? &temporaries->memory : NULL, &own);
-    return description_bind(step->description, step->places ? &own : binding, &bound->task, failure);
-}
-
 jm_status run_add(struct run_queue *queue, struct plan *plan, const struct binding *binding,
                   uint64_t failures_seen, struct failure *failure) {
     if (queue->runs->is_draining)
@@ -126,7 +112,17 @@ jm_status run_add(struct run_queue *queue, struct plan *plan, const struct bindi
         return FAIL_NO_MEMORY(failure);
     *run = (struct run){.plan = plan, .step_count = plan->step_count};
     for (int i = 0; i < plan->step_count; i++) {
-        jm_status status = bind_step(&run->steps[i], &plan->steps[i], binding, queue->temporaries, failure);
+        const struct step *step = &plan->steps[i];
+        struct run_step *bound = memset(&run->steps[i], 0, offsetof(struct run_step, task.memory));
+        bound->step = step;
+        bound->is_exhausted = !step->kernel;
+        bound->task.kernel = step->kernel;
+        bound->task.problem = step->kernel ? &step->description->problem : NULL;
+        struct binding own;
+        if (step->places)
+            step_place(step, step->description->operand_count, binding, queue->temporaries, &own);
+        jm_status status =
+            description_bind(step->description, step->places ? &own : binding, &bound->task, failure);
         if (status) {
             free(run);
             return status;
@@ -157,7 +153,7 @@ static void end_run(struct run *run) {
     queue->runs->listener->ended(run);
     for (struct run_step *step = run->steps; step < run->steps + run->step_count; step++) {
         const struct task *task = &step->task;
-        for (int slot = 0; task->problem && slot < task->problem->operand_count; slot++) {
+        for (int slot = slot_count(task); slot--;) {
             buffer_in(task, slot)->writers -= (int)(step->step->written >> slot & 1);
             buffer_release(buffer_in(task, slot));
         }

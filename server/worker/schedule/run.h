@@ -61,7 +61,10 @@ void run_queue_open(struct run_queue *queue, struct runs *runs, struct client *c
 void run_queue_release(struct run_queue *queue);
 
 /* Something about its runs has changed: the scheduler looks at them in this turn. */
-void run_queue_note_change(struct run_queue *queue);
+static inline void run_queue_note_change(struct run_queue *queue) {
+    queue->references += !is_listed(&queue->unreviewed);
+    list_append(&queue->runs->unreviewed, &queue->unreviewed);
+}
 
 /* Ends the steps that are over, and with a run's last step the run. Moves `next` on. */
 void run_queue_tidy(struct run_queue *queue);

@@ -47,18 +47,20 @@ void slice_finished(struct task *task, uint64_t copy_ns, uint64_t compute_ns, co
                                    ((float)(step - run->steps) + task->progress) / (float)run->step_count);
 }
 
-static void review_all(struct scheduler *scheduler) {
-    for (struct link *link; (link = list_pop(&scheduler->runs.unreviewed));) {
-        struct run_queue *queue = OWNER(link, struct run_queue, unreviewed);
-        run_queue_tidy(queue);
-        if (queue->next && queue->next->run->plan->is_preparing)
-            list_append(&scheduler->preparing, &queue->blocked);
-        if (queue->next && !is_listed(&queue->blocked))
-            share_wait(&queue->share);
-        else
-            share_leave(&queue->share);
-        run_queue_release(queue);
-    }
+static void review(struct scheduler *scheduler, struct run_queue *queue) {
+    run_queue_tidy(queue);
+    if (queue->next && queue->next->run->plan->is_preparing)
+        list_append(&scheduler->preparing, &queue->blocked);
+    if (queue->next && !is_listed(&queue->blocked))
+        share_wait(&queue->share);
+    else
+        share_leave(&queue->share);
+    run_queue_release(queue);
+}
+
+static inline void review_all(struct scheduler *scheduler) {
+    for (struct link *link; (link = list_pop(&scheduler->runs.unreviewed));)
+        review(scheduler, OWNER(link, struct run_queue, unreviewed));
 }
 
 static const struct task *running_before(const struct run_queue *queue, const struct run_step *step) {
