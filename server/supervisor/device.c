@@ -111,9 +111,9 @@ static void follow_use(struct device *device) {
 /* The seat stays, marked as left, if the worker cannot be told: its next answer brings another try. */
 static void free_seat(struct seat *seat) {
     struct device *device = seat->device;
-    Control__Order order = ORDER(CLOSE, close, seat->connection);
+    Control__Command command = COMMAND(CLOSE, close, seat->connection);
     struct failure ignored;
-    if (seat->known_to_worker && worker_send(device->worker, &order, -1, &ignored)) {
+    if (seat->known_to_worker && worker_send(device->worker, &command, -1, &ignored)) {
         worker_ping(device->worker);
         return;
     }
@@ -349,7 +349,7 @@ jm_status seat_open_queue(struct seat *seat, const struct ucred *peer, int socke
     open.slot = seat->slot;
     open.uid = peer->uid;
     open.pid = peer->pid;
-    jm_status status = worker_send(device->worker, &ORDER(OPEN, open, &open), socket, failure);
+    jm_status status = worker_send(device->worker, &COMMAND(OPEN, open, &open), socket, failure);
     if (status)
         return status == JM_ERROR_NO_DAEMON ? JM_PENDING : status;
     seat->known_to_worker = true;

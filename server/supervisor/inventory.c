@@ -210,11 +210,11 @@ static void tell_workers(struct device *const *listed, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (device_works(listed[i]))
             descriptions[inventory.n_devices++] = device_description(listed[i]);
-    Control__Order order = ORDER(INVENTORY, inventory, &inventory);
+    Control__Command command = COMMAND(INVENTORY, inventory, &inventory);
     struct failure ignored;
     for (size_t i = 0; i < count; i++)
         if (listed[i]->state == DEVICE_RUNNING && listed[i]->inventory_sent != edition &&
-            worker_send(listed[i]->worker, &order, -1, &ignored) == JM_OK)
+            worker_send(listed[i]->worker, &command, -1, &ignored) == JM_OK)
             listed[i]->inventory_sent = edition;
 }
 

@@ -101,27 +101,27 @@ static void on_control(uv_poll_t *poll, int status, int events) {
         worker_kill(worker, "its control socket failed");
 }
 
-jm_status worker_send(struct worker *worker, const Control__Order *order, int descriptor,
+jm_status worker_send(struct worker *worker, const Control__Command *command, int descriptor,
                       struct failure *failure) {
-    jm_status status = channel_send(&worker->control, order, descriptor, failure);
+    jm_status status = channel_send(&worker->control, command, descriptor, failure);
     if (!status && worker->control.unsent_bytes)
         poll_control(worker);
     return status;
 }
 
-static jm_status send_empty(struct worker *worker, Control__Order__BodyCase body) {
+static jm_status send_empty(struct worker *worker, Control__Command__BodyCase body) {
     Jm__Empty empty = JM__EMPTY__INIT;
-    Control__Order order = CONTROL__ORDER__INIT;
-    order.body_case = body;
-    order.ping = &empty; /* the bodies are a union */
+    Control__Command command = CONTROL__COMMAND__INIT;
+    command.body_case = body;
+    command.ping = &empty; /* the bodies are a union */
     struct failure ignored;
-    return worker_send(worker, &order, -1, &ignored);
+    return worker_send(worker, &command, -1, &ignored);
 }
 
 static void tick(uv_timer_t *timer);
 
 uint64_t worker_ping(struct worker *worker) {
-    jm_status status = send_empty(worker, CONTROL__ORDER__BODY_PING);
+    jm_status status = send_empty(worker, CONTROL__COMMAND__BODY_PING);
     if (!status)
         return ++worker->pings;
     /* The next tick's ping stands in for this one, and the silence is not the worker's. */
@@ -160,7 +160,7 @@ void worker_drain(struct worker *worker) {
         return;
     }
     worker->phase = WORKER_ENDING;
-    send_empty(worker, CONTROL__ORDER__BODY_DRAIN);
+    send_empty(worker, CONTROL__COMMAND__BODY_DRAIN);
     uv_timer_start(&worker->timer, kill_late_worker, options.drain_ms, 0);
 }
 
@@ -231,7 +231,7 @@ static jm_status send_start(struct worker *worker, int index, Control__Ready *ea
     start.compiles = options.compiles;
     start.queues = options.queues;
     start.buffers = options.buffers;
-    return worker_send(worker, &ORDER(START, start, &start), ledger, failure);
+    return worker_send(worker, &COMMAND(START, start, &start), ledger, failure);
 }
 
 static jm_status share_ledger(struct worker *worker, int index, Control__Ready *earlier,

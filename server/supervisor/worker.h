@@ -41,7 +41,7 @@ struct worker *worker_start(const struct kind *kind, int index, Control__Ready *
                             const struct worker_events *events, void *owner, struct failure *failure);
 
 /* JM_ERROR_NO_DAEMON means that the worker is on its way out. */
-jm_status worker_send(struct worker *worker, const Control__Order *order, int descriptor,
+jm_status worker_send(struct worker *worker, const Control__Command *command, int descriptor,
                       struct failure *failure);
 
 /* Returns the value that `pongs` reaches once the worker has dealt with all that was sent before. */
@@ -57,8 +57,8 @@ void worker_drain(struct worker *worker);
 void worker_kill(struct worker *worker, const char *why);
 
 /* For worker_send, like REQUEST. */
-#define ORDER(CASE, field, body)                                            \
-    ((Control__Order){PROTOBUF_C_MESSAGE_INIT(&control__order__descriptor), \
-                      .body_case = CONTROL__ORDER__BODY_##CASE, .field = (body)})
+#define COMMAND(CASE, field, body)                                              \
+    ((Control__Command){PROTOBUF_C_MESSAGE_INIT(&control__command__descriptor), \
+                        .body_case = CONTROL__COMMAND__BODY_##CASE, .field = (body)})
 
 #endif

@@ -11,12 +11,12 @@ import sys
 import time
 from pathlib import Path
 
-from wire import Channel, Order, Report
+from wire import Channel, Command, Report
 
 folder, kind = Path(sys.argv[1]), sys.argv[2]
 script = json.loads((folder / f"{kind}.json").read_text())
 control = Channel(socket.socket(fileno=3))
-index = control.receive(Order).start.index
+index = control.receive(Command).start.index
 name = f"{kind}:{index}"
 
 
@@ -63,8 +63,8 @@ if ready.get("is_exclusive"):
 control.send(Report(ready=ready))
 
 while "error" not in ready:
-    order = control.receive(Order)
-    body = order.WhichOneof("body")
+    command = control.receive(Command)
+    body = command.WhichOneof("body")
     if body == "drain":
         break
     if body == "ping":

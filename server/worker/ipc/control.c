@@ -8,7 +8,7 @@
 #include "server/worker/ipc/ring_server.h"
 #include "server/worker/memory/sharing.h"
 
-enum { MESSAGES_PER_TURN = 8 };
+enum { COMMANDS_PER_TURN = 8 };
 
 jm_status control_await_start(struct control *control, const Control__Start **start, int *ledger_memfd,
                               struct failure *failure) {
@@ -16,18 +16,18 @@ jm_status control_await_start(struct control *control, const Control__Start **st
     control->channel.discard = discard_descriptor;
     if (!is_unix_stream(CONTROL_DESCRIPTOR))
         return FAIL(failure, JM_ERROR_INVALID, "this program is started by jmd, not by hand");
-    jm_status status = channel_receive_blocking(&control->channel, &control__order__descriptor,
+    jm_status status = channel_receive_blocking(&control->channel, &control__command__descriptor,
                                                 &control->start, FOREVER, failure);
     if (status)
         return status;
-    if (control->start->body_case != CONTROL__ORDER__BODY_START)
-        return FAIL(failure, JM_ERROR_PROTOCOL, "the first message is not to start");
+    if (control->start->body_case != CONTROL__COMMAND__BODY_START)
+        return FAIL(failure, JM_ERROR_PROTOCOL, "the first command is not to start");
     *start = control->start->start;
     *ledger_memfd = channel_take_descriptor(&control->channel);
     return JM_OK;
 }
 
-/* No message may be lost, so a shortage is waited out. If it lasts, the supervisor sees a hang. */
+/* No command or report may be lost, so a shortage is waited out. If it lasts, the supervisor sees a hang. */
 static bool should_retry(jm_status status) {
     if (status == JM_ERROR_NO_MEMORY)
         nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
@@ -108,34 +108,34 @@ static void start_draining(struct server *server) {
     server->scheduler.runs.is_draining = true;
 }
 
-/* Takes the message. */
-static void carry_out(struct control *control, Control__Order *message) {
-    if (message->body_case == CONTROL__ORDER__BODY_OPEN) {
-        open_queue(control, message->open);
-    } else if (message->body_case == CONTROL__ORDER__BODY_CLOSE) {
-        close_client(client_find(control->server->accounts, message->close));
-    } else if (message->body_case == CONTROL__ORDER__BODY_PING) {
+/* Takes the command. */
+static void carry_out(struct control *control, Control__Command *command) {
+    if (command->body_case == CONTROL__COMMAND__BODY_OPEN) {
+        open_queue(control, command->open);
+    } else if (command->body_case == CONTROL__COMMAND__BODY_CLOSE) {
+        close_client(client_find(control->server->accounts, command->close));
+    } else if (command->body_case == CONTROL__COMMAND__BODY_PING) {
         answer_ping(control);
-    } else if (message->body_case == CONTROL__ORDER__BODY_DRAIN) {
+    } else if (command->body_case == CONTROL__COMMAND__BODY_DRAIN) {
         start_draining(control->server);
-    } else if (message->body_case == CONTROL__ORDER__BODY_INVENTORY) {
-        table_set_inventory(control->server->planner->table, message->inventory);
-        Control__Order *earlier = control->inventory;
-        control->inventory = message;
-        message = earlier;
+    } else if (command->body_case == CONTROL__COMMAND__BODY_INVENTORY) {
+        table_set_inventory(control->server->planner->table, command->inventory);
+        Control__Command *earlier = control->inventory;
+        control->inventory = command;
+        command = earlier;
     }
-    message_free(message);
+    message_free(command);
 }
 
 static void on_control(uv_poll_t *poll, int poll_status, int events) {
     (void)poll_status, (void)events;
     struct control *control = OWNER(poll, struct control, poll);
     control->server->scheduler.runs.now = now_ns();
-    for (int count = 0; count < MESSAGES_PER_TURN || channel_has_frame(&control->channel); count++) {
-        Control__Order *message;
+    for (int count = 0; count < COMMANDS_PER_TURN || channel_has_frame(&control->channel); count++) {
+        Control__Command *command;
         struct failure failure;
         jm_status status =
-            channel_receive(&control->channel, &control__order__descriptor, &message, &failure);
+            channel_receive(&control->channel, &control__command__descriptor, &command, &failure);
         if (status == JM_PENDING)
             return;
         if (should_retry(status))
@@ -144,7 +144,7 @@ static void on_control(uv_poll_t *poll, int poll_status, int events) {
             _exit(0);
         if (status)
             device_lost("reading the control channel: %s", failure.text);
-        carry_out(control, message);
+        carry_out(control, command);
     }
 }
 

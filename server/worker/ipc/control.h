@@ -8,20 +8,20 @@ struct control {
     struct channel channel;
     uv_poll_t poll;
     struct server *server;
-    Control__Order *start, *inventory; /* the first message, and the latest list of devices */
+    Control__Command *start, *inventory; /* the first command, and the latest list of devices */
     struct page_faults {
         uint64_t count, counted_at;
         bool are_frequent;
     } faults;
 };
 
-/* Waits for the first message. It stays valid for good. */
+/* Waits for the first command. It stays valid for good. */
 jm_status control_await_start(struct control *control, const Control__Start **start, int *ledger_memfd,
                               struct failure *failure);
 
 void control_report_ready(struct control *control, const Control__Ready *ready);
 
-/* From now on the event loop acts on the supervisor's messages. */
+/* From now on the event loop acts on the supervisor's commands. */
 jm_status control_follow(struct control *control, struct server *server, struct failure *failure);
 
 /* Ends every connection. */
