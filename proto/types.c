@@ -78,6 +78,12 @@ enum number_class number_class_of(const jm_number *number) {
     return value <= INT32_MAX ? NUMBER_NATURAL : value <= UINT32_MAX ? NUMBER_U32 : NUMBER_U63;
 }
 
+long double number_value(jm_number number) {
+    if (number.kind == JM_INTEGER)
+        return number.as.integer;
+    return number.kind == JM_UNSIGNED ? (long double)number.as.unsigned_integer : number.as.real;
+}
+
 double number_real(const jm_number *number) {
     if (number->kind == JM_INTEGER)
         return (double)number->as.integer;

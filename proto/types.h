@@ -91,6 +91,7 @@ enum number_class {
 };
 
 enum number_class number_class_of(const jm_number *number);
+long double number_value(jm_number number); /* its real part, exactly */
 double number_real(const jm_number *number);
 double number_imag(const jm_number *number);
 bool number_is_zero(const jm_number *number);

@@ -1,5 +1,4 @@
 #include "client/selftest/trial.h"
-#include "kernels/reference/elements.h"
 
 #include <inttypes.h>
 

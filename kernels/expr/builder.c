@@ -4,12 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { NODE_WORDS = sizeof(struct ir_node) / sizeof(uint64_t) };
-
-struct node_key {
-    uint64_t words[NODE_WORDS];
-};
-
 void builder_start(struct builder *builder) {
     builder->count = 1;
     builder->overflowed = false;
@@ -17,23 +11,15 @@ void builder_start(struct builder *builder) {
     builder->nodes[0] = (struct ir_node){.op = IR_CONSTANT, .type = JM_S32};
 }
 
-static struct node_key key_of(const struct ir_node *node) {
-    struct node_key key;
-    memcpy(&key, node, sizeof key);
-    return key;
-}
-
 static node_id intern(struct builder *builder, const struct ir_node *node) {
-    struct node_key key = key_of(node);
-    uint64_t hash = 0;
-    for (int i = 0; i < NODE_WORDS; i++)
-        hash = (hash ^ key.words[i]) * UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t words[sizeof *node / sizeof(uint64_t)], hash = 0;
+    memcpy(words, node, sizeof words);
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        hash = (hash ^ words[i]) * UINT64_C(0x9e3779b97f4a7c15);
     node_id *bucket = &builder->buckets[(hash >> 56) % BUILDER_BUCKETS];
-    for (node_id id = *bucket; id; id = builder->next_in_bucket[id]) {
-        struct node_key other = key_of(&builder->nodes[id]);
-        if (memcmp(&key, &other, sizeof key) == 0)
+    for (node_id id = *bucket; id; id = builder->next_in_bucket[id])
+        if (memcmp(words, (const char *)&builder->nodes[id], sizeof words) == 0)
             return id;
-    }
     if (builder->count == BUILDER_NODES) {
         builder->overflowed = true;
         return 0;

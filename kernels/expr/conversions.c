@@ -5,8 +5,7 @@
 #include "kernels/expr/integers.h"
 
 struct value zero_value(struct compiler *compiler, jm_type type) {
-    struct value zero = literal_value(compiler, (jm_number){.kind = JM_INTEGER});
-    return strong_value(node_as(compiler, zero, type), type);
+    return strong_value(node_as(compiler, integer_literal(compiler, 0), type), type);
 }
 
 jm_type common_type(struct compiler *compiler, const struct value *values, int count) {
@@ -84,13 +83,17 @@ node_id node_as(struct compiler *compiler, struct value value, jm_type type) {
     return from == type ? value.node : convert(compiler, value.node, type);
 }
 
+struct value compare_as(struct compiler *compiler, enum ir_op op, jm_type type, struct value x,
+                        struct value y) {
+    node_id left = node_as(compiler, x, type), right = node_as(compiler, y, type);
+    return strong_value(build_op(&compiler->builder, op, JM_S32, left, right, 0), JM_BOOL);
+}
+
 struct value is_true(struct compiler *compiler, struct value x) {
     if (x.element == JM_BOOL)
         return x;
-    struct value zero = literal_value(compiler, (jm_number){.kind = JM_INTEGER});
-    jm_type type = common_type(compiler, (struct value[]){x, zero}, 2);
-    node_id left = node_as(compiler, x, type), right = node_as(compiler, zero, type);
-    return strong_value(build_op(&compiler->builder, IR_NOT_EQUAL, JM_S32, left, right, 0), JM_BOOL);
+    struct value zero = integer_literal(compiler, 0);
+    return compare_as(compiler, IR_NOT_EQUAL, common_type(compiler, (struct value[]){x, zero}, 2), x, zero);
 }
 
 /* A weak value in f32, such that a literal or scalar is not rounded twice on its way to a narrower float. */

@@ -15,6 +15,8 @@ struct value cast_value(struct compiler *compiler, struct value value, jm_type e
 node_id node_to_store(struct compiler *compiler, struct value value, jm_type element);
 
 struct value zero_value(struct compiler *compiler, jm_type type);
+struct value compare_as(struct compiler *compiler, enum ir_op op, jm_type type, struct value x,
+                        struct value y);
 struct value is_true(struct compiler *compiler, struct value x);
 
 #endif

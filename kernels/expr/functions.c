@@ -14,25 +14,18 @@ struct function {
     struct value (*expand)(struct compiler *compiler, enum ir_op op, const struct value *x);
 };
 
-static struct value integer(struct compiler *compiler, int value) {
-    return literal_value(compiler, (jm_number){.kind = JM_INTEGER, .as.integer = value});
-}
-
-static struct value infinity(struct compiler *compiler) {
-    return literal_value(compiler, (jm_number){.kind = JM_REAL, .as.real = INFINITY});
-}
-
 static struct value is_nan(struct compiler *compiler, enum ir_op op, const struct value *x) {
     return compare(compiler, op, x[0], x[0]);
 }
 
 static struct value against_infinity(struct compiler *compiler, enum ir_op op, const struct value *x) {
-    return compare(compiler, op, operate(compiler, IR_ABS, REALS, x, 1), infinity(compiler));
+    struct value infinity = literal_value(compiler, (jm_number){.kind = JM_REAL, .as.real = INFINITY});
+    return compare(compiler, op, operate(compiler, IR_ABS, REALS, x, 1), infinity);
 }
 
 static struct value sign_bit(struct compiler *compiler, enum ir_op op, const struct value *x) {
-    struct value sign = operate_on_two(compiler, op, REALS, integer(compiler, 1), x[0]);
-    return compare(compiler, IR_LESS, sign, integer(compiler, 0));
+    struct value sign = operate_on_two(compiler, op, REALS, integer_literal(compiler, 1), x[0]);
+    return compare(compiler, IR_LESS, sign, integer_literal(compiler, 0));
 }
 
 /* fmin and fmax, which unlike min and max prefer a number to NaN. */
@@ -48,7 +41,7 @@ static struct value ignoring_nan(struct compiler *compiler, enum ir_op op, const
 
 static struct value positive_difference(struct compiler *compiler, enum ir_op op, const struct value *x) {
     struct value difference = operate(compiler, op, REALS, x, 2);
-    return select_value(compiler, compare(compiler, IR_LESS_EQUAL, x[0], x[1]), integer(compiler, 0),
+    return select_value(compiler, compare(compiler, IR_LESS_EQUAL, x[0], x[1]), integer_literal(compiler, 0),
                         difference);
 }
 
@@ -58,7 +51,7 @@ static struct value truncated_quotient(struct compiler *compiler, enum ir_op op,
 }
 
 static struct value relu(struct compiler *compiler, enum ir_op op, const struct value *x) {
-    return operate_on_two(compiler, op, ORDERED, x[0], integer(compiler, 0));
+    return operate_on_two(compiler, op, ORDERED, x[0], integer_literal(compiler, 0));
 }
 
 static struct value clamp(struct compiler *compiler, enum ir_op op, const struct value *x) {
@@ -87,14 +80,14 @@ static struct value of_complex(struct compiler *compiler, enum ir_op op, const s
     if (type_is_complex(type))
         return operate(compiler, op, FLOATS, x, 1);
     if (op == IR_IMAG)
-        return x[0].is_weak ? integer(compiler, 0) : zero_value(compiler, type);
+        return x[0].is_weak ? integer_literal(compiler, 0) : zero_value(compiler, type);
     if (op == IR_NORM)
         return operate_on_two(compiler, IR_MULTIPLY, FLOATS, x[0], x[0]);
     if (op == IR_ARG)
-        return operate_on_two(compiler, IR_ATAN2, REALS, integer(compiler, 0), x[0]);
+        return operate_on_two(compiler, IR_ATAN2, REALS, integer_literal(compiler, 0), x[0]);
     if (op != IR_PROJ)
         return x[0];
-    struct value promoted = operate_on_two(compiler, IR_COMPLEX, REALS, x[0], integer(compiler, 0));
+    struct value promoted = operate_on_two(compiler, IR_COMPLEX, REALS, x[0], integer_literal(compiler, 0));
     return operate(compiler, op, FLOATS, &promoted, 1);
 }
 

@@ -48,13 +48,6 @@ bool check_domain(struct compiler *compiler, enum domain domain, const struct va
     return !compiler->lexer.failed;
 }
 
-static struct value integer_literal(struct compiler *compiler, __int128 value) {
-    if (value < INT64_MIN || value > UINT64_MAX)
-        lexer_fail(&compiler->lexer, compiler->subject.text, "this integer result does not fit in 64 bits");
-    jm_number number = {.kind = value < 0 ? JM_INTEGER : JM_UNSIGNED, .as.unsigned_integer = (uint64_t)value};
-    return literal_value(compiler, number);
-}
-
 static bool is_integer_literal(const struct compiler *compiler, struct value value, __int128 *exact) {
     const struct ir_node *node = &compiler->builder.nodes[value.node];
     *exact = node->type == JM_U64 ? (__int128)node->value.u64 : node->value.s64;
@@ -154,32 +147,23 @@ struct value operate_on_two(struct compiler *compiler, enum ir_op op, enum domai
     return operate(compiler, op, domain, (struct value[]){x, y}, 2);
 }
 
-static struct value truth_value(node_id node) {
-    return strong_value(node, JM_BOOL);
-}
-
-static node_id compare_as(struct compiler *compiler, enum ir_op op, jm_type type, struct value x,
-                          struct value y) {
-    node_id left = node_as(compiler, x, type), right = node_as(compiler, y, type);
-    return build_op(&compiler->builder, op, JM_S32, left, right, 0);
-}
-
 /* No type holds both a u64 and a signed value, so the sign is tested first. */
 static struct value compare_mixed_signs(struct compiler *compiler, enum ir_op op, struct value x,
                                         struct value y) {
     bool left_is_signed = !value_fits(x, JM_U64);
     bool answer = op == IR_NOT_EQUAL || (op != IR_EQUAL && left_is_signed);
-    node_id negative =
+    struct value negative =
         compare_as(compiler, IR_LESS, JM_S64, left_is_signed ? x : y, zero_value(compiler, JM_S64));
     node_id if_negative = node_as(compiler, integer_literal(compiler, answer), JM_S32);
-    node_id otherwise = compare_as(compiler, op, JM_U64, x, y);
-    return truth_value(build_op(&compiler->builder, IR_SELECT, JM_S32, negative, if_negative, otherwise));
+    struct value result = compare_as(compiler, op, JM_U64, x, y);
+    result.node = build_op(&compiler->builder, IR_SELECT, JM_S32, negative.node, if_negative, result.node);
+    return result;
 }
 
 struct value compare(struct compiler *compiler, enum ir_op op, struct value x, struct value y) {
     if (x.fits && y.fits && !(x.fits & y.fits))
         return compare_mixed_signs(compiler, op, x, y);
-    return truth_value(compare_as(compiler, op, common_type(compiler, (struct value[]){x, y}, 2), x, y));
+    return compare_as(compiler, op, common_type(compiler, (struct value[]){x, y}, 2), x, y);
 }
 
 struct value select_value(struct compiler *compiler, struct value condition, struct value x, struct value y) {

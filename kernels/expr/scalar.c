@@ -3,17 +3,10 @@
 
 #include "kernels/expr/ir.h"
 
-/* A long double holds every 64-bit integer. */
-static long double exact_real(const jm_number *number) {
-    if (number->kind == JM_INTEGER)
-        return number->as.integer;
-    return number->kind == JM_UNSIGNED ? (long double)number->as.unsigned_integer : number->as.real;
-}
-
 union ir_value value_of_number(jm_type type, const jm_number *number) {
     union ir_value value = {0};
     if (type == JM_F32)
-        value.f32 = (float)exact_real(number);
+        value.f32 = (float)number_value(*number);
     else if (type == JM_F64)
         value.f64 = number_real(number);
     else if (type_size(type) == 4)
@@ -24,7 +17,7 @@ union ir_value value_of_number(jm_type type, const jm_number *number) {
 }
 
 float number_rounded_to_odd(const jm_number *number) {
-    long double exact = exact_real(number);
+    long double exact = number_value(*number);
     union ir_value nearest = {.f32 = (float)exact};
     if (nearest.f32 == exact || isnan(exact) || (nearest.u32 & 1))
         return nearest.f32;

@@ -41,6 +41,13 @@ struct value literal_value(struct compiler *compiler, jm_number number) {
     return weak_value(node, class);
 }
 
+struct value integer_literal(struct compiler *compiler, __int128 value) {
+    if (value < INT64_MIN || value > UINT64_MAX)
+        lexer_fail(&compiler->lexer, compiler->subject.text, "this integer result does not fit in 64 bits");
+    jm_number number = {.kind = value < 0 ? JM_INTEGER : JM_UNSIGNED, .as.unsigned_integer = (uint64_t)value};
+    return literal_value(compiler, number);
+}
+
 struct value scalar_value(struct compiler *compiler, int index, enum number_class class) {
     struct ir_node node = {.op = IR_SCALAR, .type = classes[class].held_as, .index = index};
     return weak_value(build(&compiler->builder, node), class);

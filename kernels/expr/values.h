@@ -62,6 +62,7 @@ static inline struct value no_value(void) {
 }
 
 struct value literal_value(struct compiler *compiler, jm_number number);
+struct value integer_literal(struct compiler *compiler, __int128 value);
 struct value scalar_value(struct compiler *compiler, int index, enum number_class class);
 
 #endif

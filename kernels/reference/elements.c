@@ -98,12 +98,6 @@ static inline jm_number read_part(jm_type type, const void *address) {
     return (jm_number){.kind = JM_REAL, .as.real = real};
 }
 
-long double number_value(jm_number number) {
-    if (number.kind == JM_INTEGER)
-        return number.as.integer;
-    return number.kind == JM_UNSIGNED ? (long double)number.as.unsigned_integer : number.as.real;
-}
-
 long double element_value(jm_type type, const void *address) {
     return number_value(read_part(type, address));
 }

@@ -17,7 +17,6 @@ void elements_convert(jm_type to_type, void *to, jm_type from_type, const void *
 
 /* A long double holds every element that is not complex, and each half of those that are. */
 long double element_value(jm_type type, const void *address);
-long double number_value(jm_number number);                   /* its real part */
 long double element_rounded(jm_type type, long double value); /* what a store and a load would leave */
 
 /* Constant sizes let the compiler turn each copy into one move. */

@@ -1,6 +1,5 @@
 #include "kernels/cuda/host/codegen.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,34 +7,34 @@
 /* A longer program is a function of its own, not a copy for each element of a run. */
 enum { MOST_INLINED_NODES = 96 };
 
-#define ARGUMENTS_1 "(0)"
-#define ARGUMENTS_2 "(0, 1)"
-#define ARGUMENTS_3 "(0, 1, 2)"
+#define ARGUMENTS_1 "(v%d)"
+#define ARGUMENTS_2 "(v%d, v%d)"
+#define ARGUMENTS_3 "(v%d, v%d, v%d)"
 #define OWN_PATTERN(OP, name, count, domain) [IR_##OP] = "op_" #name ARGUMENTS_##count,
 #define MATH_PATTERN(OP, name, count, domain) [IR_##OP] = #name ARGUMENTS_##count,
 
-/* Each digit stands for an argument. */
-static const char *const patterns[IR_LOWERED_END] = {[IR_NEGATE] = "op_negate(0)",
-                                                     [IR_ABS] = "op_abs(0)",
-                                                     [IR_ADD] = "op_add(0, 1)",
-                                                     [IR_SUBTRACT] = "op_subtract(0, 1)",
-                                                     [IR_MULTIPLY] = "multiply(0, 1)",
-                                                     [IR_DIVIDE] = "op_divide(0, 1)",
-                                                     [IR_MIN] = "op_min(0, 1)",
-                                                     [IR_MAX] = "op_max(0, 1)",
-                                                     [IR_MODULO] = "op_modulo(0, 1)",
-                                                     [IR_NOT] = "~0",
-                                                     [IR_AND] = "0 & 1",
-                                                     [IR_OR] = "0 | 1",
-                                                     [IR_XOR] = "0 ^ 1",
-                                                     [IR_SHIFT_LEFT] = "op_shift_left(0, 1)",
-                                                     [IR_SHIFT_RIGHT] = "op_shift_right(0, 1)",
-                                                     [IR_EQUAL] = "0 == 1",
-                                                     [IR_NOT_EQUAL] = "0 != 1",
-                                                     [IR_LESS] = "0 < 1",
-                                                     [IR_LESS_EQUAL] = "0 <= 1",
-                                                     [IR_SELECT] = "0 ? 1 : 2",
-                                                     [IR_ROUND_TO_TF32] = "op_round_to_tf32(0)",
+/* Formats for the numbers of a node's arguments. */
+static const char *const patterns[IR_LOWERED_END] = {[IR_NEGATE] = "op_negate(v%d)",
+                                                     [IR_ABS] = "op_abs(v%d)",
+                                                     [IR_ADD] = "op_add(v%d, v%d)",
+                                                     [IR_SUBTRACT] = "op_subtract(v%d, v%d)",
+                                                     [IR_MULTIPLY] = "multiply(v%d, v%d)",
+                                                     [IR_DIVIDE] = "op_divide(v%d, v%d)",
+                                                     [IR_MIN] = "op_min(v%d, v%d)",
+                                                     [IR_MAX] = "op_max(v%d, v%d)",
+                                                     [IR_MODULO] = "op_modulo(v%d, v%d)",
+                                                     [IR_NOT] = "~v%d",
+                                                     [IR_AND] = "v%d & v%d",
+                                                     [IR_OR] = "v%d | v%d",
+                                                     [IR_XOR] = "v%d ^ v%d",
+                                                     [IR_SHIFT_LEFT] = "op_shift_left(v%d, v%d)",
+                                                     [IR_SHIFT_RIGHT] = "op_shift_right(v%d, v%d)",
+                                                     [IR_EQUAL] = "v%d == v%d",
+                                                     [IR_NOT_EQUAL] = "v%d != v%d",
+                                                     [IR_LESS] = "v%d < v%d",
+                                                     [IR_LESS_EQUAL] = "v%d <= v%d",
+                                                     [IR_SELECT] = "v%d ? v%d : v%d",
+                                                     [IR_ROUND_TO_TF32] = "op_round_to_tf32(v%d)",
                                                      OWN_FUNCTIONS(OWN_PATTERN) MATH_FUNCTIONS(MATH_PATTERN)};
 
 struct writer {
@@ -44,17 +43,6 @@ struct writer {
     bool transposed;
     struct generated *generated;
 };
-
-static void write_pattern(FILE *out, const struct ir_node *node) {
-    bool in_name = false; /* a digit there is only a digit, as in log10 */
-    for (const char *c = patterns[node->op]; *c; c++) {
-        in_name = isalpha(*c) || (in_name && isdigit(*c));
-        if (isdigit(*c) && !in_name)
-            fprintf(out, "v%d", node->arguments[*c - '0']);
-        else
-            fputc(*c, out);
-    }
-}
 
 /* The node's place among the job's scalars, or -1 if they are all taken. */
 static int scalar_place(const struct writer *writer, const struct ir_node *node) {
@@ -104,7 +92,7 @@ static void write_value(const struct writer *writer, const struct ir_node *node)
         fprintf(out, "widen(convert<%s>(v%d))", type_name(node->index), node->arguments[0]);
         break;
     default:
-        write_pattern(out, node);
+        fprintf(out, patterns[node->op], node->arguments[0], node->arguments[1], node->arguments[2]);
     }
 }
 
