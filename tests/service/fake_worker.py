@@ -70,4 +70,4 @@ while "error" not in ready:
     if body == "ping":
         control.send(Report(pong={}))
     if body == "inventory":
-        record("knows " + ",".join(device.name for device in order.inventory.devices))
+        record("knows " + ",".join(device.name for device in command.inventory.devices))
