@@ -10,7 +10,7 @@ enum {
     ITEM_CYCLES = 25000,   /* below this, claiming an item would show */
     SHARED_CYCLES = 30000, /* a job shorter than this is not worth a second thread */
     THREAD_CYCLES = 6000,  /* nor is a share shorter than this */
-    SHORT_CYCLES = 500000, /* a job this short ends before a sleeping dispatcher would have paid off */
+    SHORT_CYCLES = 500000, /* a job this short ends before a sleeping event loop would have paid off */
     COMPLEX_DEPTH = 384,
     MAX_SHARED_BYTES = 16 * MIB,
     CROSSING_ROWS = 48 /* a strip that is transposed should take whole cache lines and whole vectors */
@@ -205,7 +205,7 @@ static void fit_chunk(const struct search *search, struct blocking *blocking) {
 }
 
 static int64_t even_share(int64_t size, int64_t count, int64_t grain) {
-    return round_up(divide_up(size, count), grain);
+    return round_up(divide_up(size, MAX(1, count)), grain);
 }
 
 static void shape_block(const struct search *search, struct blocking *blocking, int64_t rows) {
@@ -318,8 +318,8 @@ static void try_orientation(struct search *search, const struct engine *engine, 
 
     int64_t sliver_row =
         round_up((int64_t)blocking.tile_columns * blocking.b.parts, kernel->lanes) * word_size(kernel);
-    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a tile has columns
-    int64_t widest = kernel->style == STYLE_DOT ? 4 : (uses_tiles(kernel) ? 4 * KIB : MAX_B_ROW) / sliver_row;
+    int64_t widest =
+        kernel->style == STYLE_DOT ? 4 : (uses_tiles(kernel) ? 4 * KIB : MAX_B_ROW) / MAX(1, sliver_row);
     /* With a costly program, even one row of tiles may be too long a pass. */
     double tile_cycles = search->output_cost * blocking.tile_rows * blocking.tile_columns;
     widest = MAX(1, (int64_t)fmin((double)widest, PASS_CYCLES / tile_cycles));

@@ -16,7 +16,7 @@ struct engine {
 
 struct machine {
     int threads;
-    int short_job_threads; /* fewer, to leave cores for the client and the dispatcher, which are polling */
+    int short_job_threads; /* fewer, to leave cores for the client and the event loop, which are polling */
     int64_t l2_bytes;
 };
 

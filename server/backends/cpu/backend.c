@@ -1,4 +1,4 @@
-/* The CPU back end. A tiny job runs at once on the dispatch thread; any other goes to the pool. */
+/* The CPU back end. A tiny job runs at once on the event loop; any other goes to the pool. */
 #include <math.h>
 #include <stdio.h>
 
@@ -9,7 +9,7 @@
 #include "server/backends/cpu/pool.h"
 #include "server/backends/cpu/table.h"
 
-enum { POLLING_CORES = 2 }; /* a client's and the dispatcher's */
+enum { POLLING_CORES = 2 }; /* a client's and the event loop's */
 #define MAX_KEPT_BYTES (UINT64_C(1) << 30)
 #define POLL_AHEAD_NS (300 * MICROSECOND)
 

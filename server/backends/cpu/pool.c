@@ -39,7 +39,7 @@ struct seat {
     _Alignas(CACHE_LINE) atomic_int live; /* lanes that are ready or running */
     _Atomic int64_t credit;               /* nanoseconds granted and not yet used */
 
-    /* The dispatch thread's own. */
+    /* The event loop's own. */
     _Alignas(CACHE_LINE) struct task *task;
     int slices;
     bool is_short;
@@ -103,7 +103,7 @@ static struct seat *find_work(int thread, uint64_t deadline, int *lane, bool *pa
     return best;
 }
 
-/* While every core computes, the dispatcher may be late with the next slice. A job alone does not wait. */
+/* While every core computes, the event loop may be late with the next slice. A job alone does not wait. */
 static int64_t overdraft(void) {
     uint64_t taken = atomic_load(&pool.taken_seats);
     return taken & (taken - 1) ? 0 : 2 * (int64_t)SLICE_NS;

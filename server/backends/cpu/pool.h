@@ -1,5 +1,5 @@
 /* The threads. A slice is a grant of time: lanes run until it is used up, and pause between two passes.
- * Only the dispatch thread calls these functions. */
+ * Only the event loop calls these functions. */
 #ifndef JM_SERVER_BACKENDS_CPU_POOL_H
 #define JM_SERVER_BACKENDS_CPU_POOL_H
 
