@@ -34,7 +34,7 @@ jm_status job_shape(const jm_job *job, uint32_t written, int64_t shape[JM_MAX_RA
             if (!sources[axis] && at->tensor.rank <= JM_MAX_RANK && tensor_size(&at->tensor, axis) != 1)
                 sources[axis] = at;
         shape[axis] = sources[axis] ? tensor_size(&sources[axis]->tensor, axis) : 1;
-        for (size_t i = 0; i < job->operand_count; i++) {
+        for (size_t i = 0; sources[axis] && i < job->operand_count; i++) {
             const jm_operand *at = &job->operands[i];
             if (at->tensor.rank > JM_MAX_RANK || (is_fixed && (at == a || at == b)))
                 continue;

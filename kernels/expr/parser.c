@@ -16,14 +16,14 @@ struct parser {
     int depth;
 };
 
-#define REFUSE(parser, token, ...) lexer_fail(&(parser)->compiler.lexer, (token)->text, __VA_ARGS__)
+#define FAIL_AT(parser, token, ...) lexer_fail(&(parser)->compiler.lexer, (token)->text, __VA_ARGS__)
 
 static void refuse_token(struct parser *parser, const char *expected) {
     struct token found = parser->compiler.lexer.token;
     if (found.kind == TOKEN_END)
-        REFUSE(parser, &found, "expected %s, but the program ends", expected);
+        FAIL_AT(parser, &found, "expected %s, but the program ends", expected);
     else
-        REFUSE(parser, &found, "expected %s, not '%.*s'", expected, SPELLING(&found));
+        FAIL_AT(parser, &found, "expected %s, not '%.*s'", expected, SPELLING(&found));
 }
 
 static void expect(struct parser *parser, const char *symbol, const char *description) {
@@ -37,9 +37,9 @@ static struct value parse_call(struct parser *parser, const struct token *name) 
     struct lexer *lexer = &parser->compiler.lexer;
     const struct symbol *shadow = find_symbol(&parser->scope, name);
     if (shadow)
-        REFUSE(parser, name, "the %s '%.*s' is not a function", symbol_kinds[shadow->kind], SPELLING(name));
+        FAIL_AT(parser, name, "the %s '%.*s' is not a function", symbol_kinds[shadow->kind], SPELLING(name));
     if (!is_function(name))
-        REFUSE(parser, name, "unknown function '%.*s'", SPELLING(name));
+        FAIL_AT(parser, name, "unknown function '%.*s'", SPELLING(name));
     struct value arguments[MAX_ARGUMENTS];
     int count = 0;
     enum width outer = parser->compiler.width;
@@ -83,7 +83,7 @@ static struct value parse_primary(struct parser *parser) {
 /* Every cycle of the grammar passes through here, so this bounds the stack. */
 static struct value nested(struct parser *parser, struct value (*parse)(struct parser *)) {
     if (parser->depth == MAX_DEPTH) {
-        REFUSE(parser, &parser->compiler.lexer.token, "the expression nests more than %d deep", MAX_DEPTH);
+        FAIL_AT(parser, &parser->compiler.lexer.token, "the expression nests more than %d deep", MAX_DEPTH);
         return no_value();
     }
     parser->depth++;
@@ -112,7 +112,7 @@ static struct value parse_binary(struct parser *parser, int lowest_precedence) {
         struct token symbol = lexer_take(lexer);
         if (binary->precedence == previous &&
             (binary->kind == COMPARISON || binary->kind == MIRRORED_COMPARISON))
-            REFUSE(parser, &symbol, "comparisons do not chain: join them with &&, as in 0 < x && x < 1");
+            FAIL_AT(parser, &symbol, "comparisons do not chain: join them with &&, as in 0 < x && x < 1");
         previous = binary->precedence;
         struct value right = parse_binary(parser, binary->precedence + 1);
         parser->compiler.subject = symbol;
@@ -213,7 +213,7 @@ static void parse_statement(struct parser *parser) {
     else if (target->kind == OPERAND)
         assign_operand(parser, target, &name, &sign, compound);
     else
-        REFUSE(parser, &name, "the scalar '%.*s' cannot be assigned", SPELLING(&name));
+        FAIL_AT(parser, &name, "the scalar '%.*s' cannot be assigned", SPELLING(&name));
     bool next_line = lexer->token.kind == TOKEN_NAME && lexer->token.starts_line;
     if (lexer->token.kind != TOKEN_END && !next_line)
         expect(parser, ";", "an operator or ';'");
@@ -227,7 +227,7 @@ static jm_status parse_program(struct parser *parser, const struct expr_source *
     builder_start(builder);
     lexer_start(lexer, source->text, failure);
     if (lexer->token.kind == TOKEN_END)
-        REFUSE(parser, &lexer->token, "the program is empty");
+        FAIL_AT(parser, &lexer->token, "the program is empty");
     while (lexer->token.kind != TOKEN_END)
         if (!lexer_accept(lexer, ";"))
             parse_statement(parser);

@@ -6,7 +6,7 @@
 #include "kernels/expr/conversions.h"
 #include "kernels/expr/functions.h"
 
-#define REFUSE(scope, token, ...) lexer_fail(&(scope)->compiler->lexer, (token)->text, __VA_ARGS__)
+#define FAIL_AT(scope, token, ...) lexer_fail(&(scope)->compiler->lexer, (token)->text, __VA_ARGS__)
 
 struct symbol *find_symbol(struct scope *scope, const struct token *name) {
     for (int i = 0; i < scope->symbol_count; i++) {
@@ -48,8 +48,8 @@ static struct value source_value(struct scope *scope, enum ir_op op, jm_type ele
 static struct value read_symbol(struct scope *scope, struct symbol *symbol, const struct token *use) {
     symbol->is_read = true;
     if (symbol->is_assigned && !symbol->values[scope->compiler->width].node)
-        REFUSE(scope, use, "in 64 bits, '%.*s' has a signed value and one of 2^63 or more: cast one",
-               SPELLING(use));
+        FAIL_AT(scope, use, "in 64 bits, '%.*s' has a signed value and one of 2^63 or more: cast one",
+                SPELLING(use));
     if (symbol->is_assigned)
         return symbol->values[scope->compiler->width];
     if (symbol->kind == SCALAR)
@@ -59,7 +59,7 @@ static struct value read_symbol(struct scope *scope, struct symbol *symbol, cons
         return is_true(scope->compiler, source_value(scope, IR_LOAD, JM_U8, symbol->index));
     if (element != JM_TYPE_NONE)
         return source_value(scope, IR_LOAD, element, symbol->index);
-    REFUSE(scope, use, "'%.*s' is a new output, and has no value until it is assigned", SPELLING(use));
+    FAIL_AT(scope, use, "'%.*s' is a new output, and has no value until it is assigned", SPELLING(use));
     return no_value();
 }
 
@@ -99,7 +99,7 @@ static struct value read_built_in(struct scope *scope, const struct token *name)
         hint = ": a program sees the factors only as their product, acc";
     else if (is_function(name))
         hint = ": the function of that name needs arguments";
-    REFUSE(scope, name, "unknown name '%.*s'%s", SPELLING(name), hint);
+    FAIL_AT(scope, name, "unknown name '%.*s'%s", SPELLING(name), hint);
     return no_value();
 }
 
@@ -111,7 +111,7 @@ struct value read_name(struct scope *scope, const struct token *name) {
 void set_temporary(struct scope *scope, const struct token *name, const struct value values[WIDTH_COUNT]) {
     struct symbol *symbol = find_symbol(scope, name);
     if (!symbol && scope->temporary_count++ == MAX_TEMPORARIES) {
-        REFUSE(scope, name, "a program may have at most %d temporaries", MAX_TEMPORARIES);
+        FAIL_AT(scope, name, "a program may have at most %d temporaries", MAX_TEMPORARIES);
         return;
     }
     if (!symbol)
@@ -127,16 +127,16 @@ void check_names_used(struct scope *scope) {
         const struct symbol *symbol = &scope->symbols[i];
         writes |= symbol->kind == OPERAND && symbol->is_assigned;
         if (symbol->kind == TEMPORARY && !symbol->is_read)
-            REFUSE(scope, &symbol->name, "'%.*s' is not an operand, and as a temporary it is never read",
-                   SPELLING(&symbol->name));
+            FAIL_AT(scope, &symbol->name, "'%.*s' is not an operand, and as a temporary it is never read",
+                    SPELLING(&symbol->name));
         else if (!symbol->is_read && !symbol->is_assigned)
-            REFUSE(scope, &end, "the %s '%.*s' is given but never used", symbol_kinds[symbol->kind],
-                   SPELLING(&symbol->name));
+            FAIL_AT(scope, &end, "the %s '%.*s' is given but never used", symbol_kinds[symbol->kind],
+                    SPELLING(&symbol->name));
     }
     if (!writes)
-        REFUSE(scope, &end, "the program writes no operand");
+        FAIL_AT(scope, &end, "the program writes no operand");
     if (scope->source->acc != JM_TYPE_NONE && !scope->acc_is_read)
-        REFUSE(scope, &end, "a product's program must use acc");
+        FAIL_AT(scope, &end, "a product's program must use acc");
 }
 
 void build_stores(struct scope *scope) {

@@ -287,7 +287,7 @@ static void gather_all(const struct product *product, const struct result *peer,
 }
 
 static void free_sample(struct sample *sample) {
-    for (size_t i = 0; i < sample->check.job.operand_count; i++) {
+    for (size_t i = 0; i < JOB_OPERANDS; i++) {
         free((void *)sample->check.before[i]);
         free((void *)sample->check.after[i]);
     }

@@ -157,9 +157,9 @@ CONTAINERS = {
 }
 
 
-@pytest.mark.parametrize("form", CONTAINERS)
-def test_formats_plain_and_gzipped_through_a_pipe(jmctl, form):
-    contents = CONTAINERS[form]
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_formats_plain_and_gzipped_through_a_pipe(jmctl, name):
+    contents = CONTAINERS[name]
     np.testing.assert_array_equal(read(jmctl, contents), MATRIX)
     for piped in contents, gzip.compress(contents[:5]) + gzip.compress(contents[5:]):
         with jmctl.start(

@@ -50,9 +50,9 @@ SAVED_TEXTS = {
 }
 
 
-@pytest.mark.parametrize("form", SAVED_TEXTS)
-def test_text_as_programs_save_it(jmctl, form):
-    np.testing.assert_array_equal(read(jmctl, SAVED_TEXTS[form]), MATRIX)
+@pytest.mark.parametrize("name", SAVED_TEXTS)
+def test_text_as_programs_save_it(jmctl, name):
+    np.testing.assert_array_equal(read(jmctl, SAVED_TEXTS[name]), MATRIX)
 
 
 @pytest.mark.parametrize("delimiter", " ,;\t")

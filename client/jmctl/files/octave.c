@@ -39,7 +39,7 @@ static jm_status read_header(struct matrix_file *file, struct lines *lines, stru
     file->type = strstr(type, "bool") ? JM_BOOL : strstr(type, "complex") ? JM_C128 : JM_F64;
     int64_t rows = strtoll(field(header, "\n# rows: ", "1"), NULL, 10);
     int64_t columns = strtoll(field(header, "\n# columns: ", "1"), NULL, 10);
-    /* In this form the sizes have a line of their own, and the values follow column by column. */
+    /* In this layout the sizes have a line of their own, and the values follow column by column. */
     file->column_major = strstr(header, "\n# ndims: ");
     char *sizes = file->column_major ? take_line(lines) : NULL;
     rows = sizes ? strtoll(sizes, &sizes, 10) : rows;
