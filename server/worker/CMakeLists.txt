@@ -6,7 +6,7 @@ add_library(jm_limits STATIC accounts/limits.c)
 target_link_libraries(jm_limits PUBLIC jm_server)
 
 add_library(jm_worker STATIC
-  event_loop.c main.c
+  backend.c event_loop.c main.c
   accounts/account.c accounts/background.c accounts/claim.c
   ipc/control.c ipc/queue.c ipc/requests.c ipc/ring_server.c ipc/server.c
   memory/buffer.c memory/sharing.c

@@ -1,6 +1,5 @@
 /* A worker's life: open one device, prove its kernels, measure its rates, serve until drained. */
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -27,16 +26,6 @@ struct worker {
     struct event_loop loop;
     struct claims claims;
 };
-
-void device_lost(const char *format, ...) {
-    char cause[FAILURE_TEXT];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
-    log_line(LOG_ERR, "the device is lost: %s", cause);
-    _exit(1);
-}
 
 static jm_status map_accounts(struct worker *worker, const Control__Start *start, int ledger_memfd,
                               struct failure *failure) {

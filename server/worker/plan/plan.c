@@ -133,20 +133,17 @@ static void compile(struct background_work *work) {
     plan->failure->code = prepare_steps(plan, true);
 }
 
+static void on_background_done(struct background_work *work);
+
 /* After the search, and again after any compile. */
-static void on_prepared(struct background_work *work) {
-    struct plan *plan = OWNER(work, struct plan, work);
+static void settle(struct plan *plan) {
     struct plan_request *request = plan->request;
     jm_status status = plan->failure->code;
-    if (!plan->references) {
-        destroy(plan);
-        return;
-    }
     plan->request = NULL;
     plan->is_preparing = status == JM_PENDING;
     if (status == JM_PENDING)
-        background_start(plan->planner->background, work, plan->client, RESOURCE_COMPILES, compile,
-                         on_prepared);
+        background_start(plan->planner->background, &plan->work, plan->client, RESOURCE_COMPILES, compile,
+                         on_background_done);
     if (status == JM_OK) {
         free(plan->failure);
         plan->failure = NULL;
@@ -158,6 +155,14 @@ static void on_prepared(struct background_work *work) {
         refuse(request, *plan->failure);
     else if (request)
         provide_temporaries(request);
+}
+
+static void on_background_done(struct background_work *work) {
+    struct plan *plan = OWNER(work, struct plan, work);
+    if (plan->references)
+        settle(plan);
+    else
+        destroy(plan);
 }
 
 /* The search is long only where a problem needs many slices, for its work or to overlap its copies. Below
@@ -192,10 +197,10 @@ static jm_status start_search(struct plan *plan, struct failure *failure) {
         plan->step_count > 1 || !(first->is_empty || is_small(&first->problem, plan->planner->table->device));
     if (plan->is_preparing) {
         background_start(plan->planner->background, &plan->work, plan->client, RESOURCE_SEARCHES, search,
-                         on_prepared);
+                         on_background_done);
     } else {
         search(&plan->work);
-        on_prepared(&plan->work);
+        settle(plan);
     }
     return JM_OK;
 }

@@ -85,7 +85,8 @@ static void enqueue(struct run_queue *queue, struct run *run) {
     run->queue = queue;
     run->ticket = ++queue->last_ticket;
     run->arrived = queue->runs->now;
-    for (struct run_step *step = run->steps; step < run->steps + run->step_count; step++) {
+    struct run_step *step = run->steps;
+    do {
         const struct task *task = &step->task;
         step->run = run;
         list_append(&queue->steps, &step->link);
@@ -93,7 +94,7 @@ static void enqueue(struct run_queue *queue, struct run *run) {
             buffer_in(task, slot)->references++;
             buffer_in(task, slot)->writers += (int)(step->step->written >> slot & 1);
         }
-    }
+    } while (++step < run->steps + run->step_count);
     if (!queue->next)
         queue->next = run->steps;
     queue->references++;
