@@ -1,3 +1,4 @@
+#include "kernels/cpu/interpreter.h"
 #include "kernels/cpu/interpreter_code.h"
 
 struct frame {

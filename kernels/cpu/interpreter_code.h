@@ -2,7 +2,7 @@
 #ifndef JM_KERNELS_CPU_INTERPRETER_CODE_H
 #define JM_KERNELS_CPU_INTERPRETER_CODE_H
 
-#include "kernels/cpu/interpreter.h"
+#include "kernels/cpu/matrix.h"
 
 enum { MAX_REGISTERS = IR_MAX_NODES + 8, SLOT_ACC = MAX_SLOTS };
 

@@ -1,6 +1,7 @@
 /* From a lowered program to instructions on a small set of registers. */
 #include <stdlib.h>
 
+#include "kernels/cpu/interpreter.h"
 #include "kernels/cpu/interpreter_code.h"
 
 enum { MAX_SPAN = 512, CROSSING_COLUMNS = 32, INSTRUCTIONS_PER_NODE = MAX_CAST_OPS + 1 };
