@@ -212,7 +212,7 @@ static uint64_t jobs_ended(void) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    if (!client_find(&accounts, CONNECTION))
+    if (!planner.table)
         set_up_worker();
     const struct user *user = client_find(&accounts, CONNECTION)->user;
     struct user before = *user;
