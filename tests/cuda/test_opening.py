@@ -44,3 +44,11 @@ def test_rates_show_slow_f64(tmp_path):
     rates = {rate["type"]: rate["flops"] for rate in gpu["rates"] if rate["precision"] == "full"}
     assert 0 < rates["f64"] < max(rates.values()) / 30
     assert gpu["link_rate"] > 0
+
+
+def test_a_kernel_that_cannot_reach_the_host_is_proven_between_two_copies(tmp_path):
+    result = run_private(tmp_path, "reaches_host=0", "--devices", "cuda", "--", JMCTL, "query", "--json")
+    (gpu,) = json.loads(result.stdout)["devices"]
+    gathered = [kernel for kernel in gpu["kernels"] if kernel["name"] == "cuda_small"]
+    assert gathered
+    assert not any(kernel["withdrawn"] for kernel in gathered)

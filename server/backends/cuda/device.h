@@ -12,7 +12,7 @@
 #define MIB (UINT64_C(1) << 20)
 
 enum stream_role {
-    STREAM_DIRECT,   /* slices that the dispatch thread launches */
+    STREAM_DIRECT,   /* slices that the event loop launches */
     STREAM_COMPUTE,  /* slices that the feeder launches */
     STREAM_UPLOAD,   /* their operands */
     STREAM_DOWNLOAD, /* their results */
@@ -58,7 +58,7 @@ void back_off(uint64_t since);
 /* The small-job kernel fills the GPU while it runs. Work that waits for the GPU is counted in and out. */
 void device_contend(int change);
 
-/* Loading a module and unpinning wait for every running kernel, and hold up all launches meanwhile. A helper
+/* Loading a module and unpinning wait for every running kernel, and hold up all launches meanwhile. A thread
  * brackets them with these, which let the running slices end and start no others. */
 void device_pause(void);
 void device_resume(void);

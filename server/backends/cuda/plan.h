@@ -9,7 +9,7 @@
 #include "server/backends/cuda/routes/gather_plan.h"
 
 enum route {
-    ROUTE_DIRECT,   /* the dispatch thread launches each slice */
+    ROUTE_DIRECT,   /* the event loop launches each slice */
     ROUTE_STREAMED, /* the feeder does, since the job needs copies or memory of its own */
     ROUTE_GATHERED  /* the small-job kernel takes it from a ring */
 };

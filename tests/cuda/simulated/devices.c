@@ -136,7 +136,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int dev
         [cudaDevAttrGlobalMemoryBusWidth] = 5120,
         [cudaDevAttrMemoryPoolsSupported] = gpu->pools,
         [cudaDevAttrHostRegisterReadOnlySupported] = gpu->pins_read_only,
-        [cudaDevAttrCanUseHostPointerForRegisteredMem] = 1,
+        [cudaDevAttrCanUseHostPointerForRegisteredMem] = gpu->reaches_host,
     };
     *value = values[attr];
     return cudaSuccess;

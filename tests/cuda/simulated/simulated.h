@@ -31,6 +31,7 @@
     X(pools, 1)                                                                                   \
     X(pins, 1)           /* 0: no client's buffer can be pinned */                                \
     X(pins_read_only, 1)                                                                          \
+    X(reaches_host, 1) \
     X(refused_images, 0) /* so many built-in ones hold only PTX that is newer than the driver */
 /* clang-format on */
 

@@ -1,4 +1,4 @@
-/* Jobs that lie wholly on the device and need no memory of their own. The dispatch thread launches their
+/* Jobs that lie wholly on the device and need no memory of their own. The event loop launches their
  * slices into one stream, which keeps them in order. */
 #ifndef JM_SERVER_BACKENDS_CUDA_ROUTES_DIRECT_H
 #define JM_SERVER_BACKENDS_CUDA_ROUTES_DIRECT_H

@@ -38,7 +38,7 @@ static struct {
     struct lane lane;
     struct request requests[SLICES_IN_FLIGHT];
 
-    /* Counts of slices. The dispatch thread writes the first two, and the feeder the others. */
+    /* Counts of slices. The event loop writes the first two, and the feeder the others. */
     atomic_uint_fast64_t requested;
     uint64_t reported, issued;
     atomic_uint_fast64_t ended;
