@@ -60,8 +60,8 @@ struct memory {
     void *detail;
 };
 
-/* One run of one step of a plan. The back end cuts it into slices of a few milliseconds at most, whatever its
- * size. */
+/* One run of one step of a plan. The back end divides it into slices of a few milliseconds at most, whatever
+ * its size. */
 struct task {
     const struct problem *problem;
     const struct kernel *kernel;

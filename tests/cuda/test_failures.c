@@ -1,4 +1,4 @@
-/* On the simulated driver: each call that queues a streamed job's work fails in turn. The job must fail, and
+/* On the simulated driver: each call that queues a job's work fails in turn. The job must fail, and
  * every element of its output must be either right or untouched, since device memory holds other clients'
  * data. */
 #include <fcntl.h>
@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -75,8 +76,33 @@ static void with_sums_carried_along_k(void **state) {
     fail_product(2, 2, 90001);
 }
 
+/* The job lies on the device, and takes many slices. Its factors are one broadcast element. */
+static void at_the_first_direct_launch(void **state) {
+    (void)state;
+    enum { SIDE = 1024, BATCH = 8 };
+    jm_tensor one = ones(1, 1), result = ones(BATCH, SIDE * SIDE);
+    fill(result.buffer, UNTOUCHED);
+    jm_tensor factor = {
+        .buffer = upload(one.buffer), .type = JM_F64, .rank = 3, .sizes = {BATCH, SIDE, SIDE}};
+    jm_tensor d = factor;
+    d.buffer = upload(result.buffer);
+    d.strides[0] = SIDE * SIDE, d.strides[1] = SIDE, d.strides[2] = 1;
+    jm_operand operands[] = {{"a", factor}, {"b", factor}, {"d", d}};
+    jm_job job = {sizeof job, .operands = operands, .operand_count = 3, .kernel = "cuda_general"};
+    jm_ticket ticket;
+    *countdown = 1;
+    assert_ok(jm_submit(queue, &job, &ticket));
+    assert_int_equal(jm_wait(queue, ticket, -1, NULL), JM_ERROR_SYSTEM);
+    assert_non_null(strstr(jm_error(), "launching a kernel"));
+    copy_buffer(result.buffer, d.buffer);
+    const double *values = jm_buffer_data(result.buffer);
+    for (int i = 0; i < BATCH * SIDE * SIDE; i++)
+        assert_true(values[i] == UNTOUCHED);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test_setup(with_a_copy_that_slices_share, map_countdown),
-                                       cmocka_unit_test_setup(with_sums_carried_along_k, map_countdown)};
+                                       cmocka_unit_test_setup(with_sums_carried_along_k, map_countdown),
+                                       cmocka_unit_test_setup(at_the_first_direct_launch, map_countdown)};
     return RUN_ON_GPU(tests, argc, argv);
 }

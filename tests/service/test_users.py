@@ -1,12 +1,14 @@
 """What one user may take, and what one may learn of another."""
 
 import mmap
+import os
+import signal
 
 import numpy as np
 import pytest
 
 from daemons import wait_until
-from wire import Connection, Refused, code_name, memfd
+from wire import Connection, Refused, Request, code_name, memfd
 from work import (
     FLAWED,
     MATRIX_BYTES,
@@ -64,6 +66,21 @@ def test_jobs_queues_and_buffers_are_limited(start_daemon):
     with pytest.raises(Refused, match="LIMIT.*1 queues"):
         queue.connection.open_queue().call(allocate_buffer={"id": 2, "size": 1})
     queue.close()
+
+
+def test_jobs_that_are_planned_side_by_side_keep_to_the_limit(start_daemon):
+    daemon = start_daemon("--max-jobs", 1)
+    products = [new_product(daemon) for _ in range(3)]
+    connection = products[0].queue.connection
+    worker = connection.device().pid
+    os.kill(worker, signal.SIGSTOP)  # so that it reads them all before any search ends
+    for product in products:
+        product.queue.send(Request(submit={"job": product.long_job()}))
+    os.kill(worker, signal.SIGCONT)
+    assert sum(bool(succeeds(product.queue.answer)) for product in products) == 1
+    assert connection.status().total.jobs_in_flight == 1
+    for product in products:
+        product.queue.close()
 
 
 @pytest.mark.parametrize(("limit", "outcomes"), [(1, {"OK"}), (2, {"OK", "SYSTEM"})])

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/worker/plan/plan_cache.h"
 #include "server/worker/startup/own_queue.h"
 #include "tests/unit/cmocka.h"
 
@@ -10,6 +11,7 @@ enum { WORDS = 4, BYTES = 4 * WORDS, POISON = 666, SCRATCH = 100 };
 
 static struct task *running;
 static int slices, tasks_held;
+static bool lacks_memory;
 static _Atomic int steps_prepared, device_buffers;
 
 static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
@@ -21,9 +23,11 @@ static double estimate(const struct kernel *kernel, const struct problem *proble
 /* A step that writes to the host needs a compile. */
 static jm_status prepare(const struct kernel *kernel, const struct problem *problem, bool may_block,
                          void **prepared, struct failure *failure) {
-    (void)kernel, (void)failure;
+    (void)kernel;
     if (!may_block && !problem->operands[1].on_device)
         return JM_PENDING;
+    if (lacks_memory)
+        return FAIL_NO_MEMORY(failure);
     steps_prepared++;
     *prepared = &steps_prepared;
     return JM_OK;
@@ -234,6 +238,29 @@ static void temporaries_are_shared_charged_and_bounded(void **state) {
     assert_int_equal(*held, 200);
 }
 
+static void a_kept_plan_outlives_a_shortage_of_memory(void **state) {
+    (void)state;
+    struct plan_cache cache = {0};
+    own_step_copy(&steps[0], OWN_HOST, OWN_HOST, BYTES);
+    steps[0].operands[1].offset = BYTES;
+    SET_FIELD(steps[0].job, kind, JM__JOB__KIND__APPLY); /* or its message would leave that out */
+    lacks_memory = true;
+    assert_int_equal(own_queue_plan(&own, steps, 1, 0, &plan, &failure), JM_OK);
+    assert_true(plan_cache_keep(&cache, 0, plan, &steps[0].job));
+    assert_int_equal(own_queue_run(&own, plan, &failure), JM_ERROR_NO_MEMORY);
+    plan_release(plan);
+    lacks_memory = false;
+
+    assert_true(plan_is_evicted(plan));
+    assert_int_equal(plan_restore(plan, &failure), JM_OK);
+    while (plan->is_preparing)
+        uv_run(uv_default_loop(), UV_RUN_ONCE);
+    assert_null(plan->failure);
+    assert_int_equal(steps_prepared, 1);
+    plan_cache_empty(&cache);
+    plan = NULL;
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -243,9 +270,12 @@ int main(void) {
         return 1;
     background_open(&background, 1);
     buffers_open(&buffers, &background);
-    const struct CMUnitTest tests[] = {
-        TEST(steps_run_in_order_as_one_job),       TEST(the_first_failure_stops_the_run_and_aborts_the_next),
-        TEST(a_run_can_be_cancelled_at_any_slice), TEST(a_run_binds_its_own_tensors),
-        TEST(any_step_can_refuse_the_plan),        TEST(temporaries_are_shared_charged_and_bounded)};
+    const struct CMUnitTest tests[] = {TEST(steps_run_in_order_as_one_job),
+                                       TEST(the_first_failure_stops_the_run_and_aborts_the_next),
+                                       TEST(a_run_can_be_cancelled_at_any_slice),
+                                       TEST(a_run_binds_its_own_tensors),
+                                       TEST(any_step_can_refuse_the_plan),
+                                       TEST(temporaries_are_shared_charged_and_bounded),
+                                       TEST(a_kept_plan_outlives_a_shortage_of_memory)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,6 @@
 /* A lane is a thread that takes one slice through staging, upload, kernel, download and unstaging, so no
- * driver call and no page fault of a client's buffer holds up dispatch. Kernels run one at a time, in the
- * order of their slices, while the other lanes copy. */
+ * driver call and no page fault of a client's buffer holds up the event loop. Kernels run one at a time, in
+ * the order of their slices, while the other lanes copy. */
 #include "server/backends/ze/pipeline.h"
 
 #include <errno.h>

@@ -30,10 +30,12 @@ static void refuse_job(struct queue *queue, const struct failure *failure) {
 static jm_status check_room(const struct queue *queue, struct failure *failure) {
     if (queue->runs.run_count >= QUEUE_DEPTH)
         return FAIL(failure, JM_ERROR_BUSY, "the queue already has %d unfinished jobs", QUEUE_DEPTH);
-    return queue_is_open(queue) ? JM_OK : FAIL(failure, JM_ERROR_CANCELLED, "the job's queue was closed");
+    if (!queue_is_open(queue))
+        return FAIL(failure, JM_ERROR_CANCELLED, "the job's queue was closed");
+    return account_check(queue->runs.client, RESOURCE_JOBS, 1, failure);
 }
 
-/* Since the job was read, its buffers may have been freed and its queue's ring may have brought others. */
+/* Since the job was read, its buffers may have been freed and other jobs may have taken its room. */
 static void on_planned(struct plan_request *planning, const struct failure *refusal) {
     struct queue *queue = OWNER(planning, struct queue, planning);
     struct plan *plan = planning->plan;
@@ -58,9 +60,8 @@ static jm_status submit(struct queue *queue, const Jm__Submit *request, struct f
         return JM_ERROR_BUSY;
     if (request->plan >= MAX_PLANS)
         return FAIL(failure, JM_ERROR_INVALID, "plan %u is outside 0 to %d", request->plan, MAX_PLANS - 1);
-    jm_status status = account_check(client, RESOURCE_JOBS, 1, failure);
-    if (status || (status = binding_read(request->job, &queue->binding, failure)))
-        return status;
+    if (binding_read(request->job, &queue->binding, failure))
+        return JM_ERROR_INVALID;
     binding_look_up(&queue->binding, (int)request->job->n_operands, client);
     queue->step.job = request->job;
     queue->planning = (struct plan_request){client,

@@ -101,7 +101,7 @@ static bool take_entry(struct queue *queue, bool *may_restore) {
     }
     if (!plan) {
         failure_set(&failure, JM_ERROR_NOT_FOUND, "the ring names plan %" PRIu64 ", which is unset", id);
-    } else if (!plan_is_evicted(plan) || plan_cache_restore(plan, &failure) == JM_OK) {
+    } else if (!plan_is_evicted(plan) || plan_restore(plan, &failure) == JM_OK) {
         plan_cache_note_run(&queue->plans, id);
         const struct description *description = plan->steps[0].description;
         struct binding binding;

@@ -60,9 +60,19 @@ static void destroy(struct plan *plan) {
     free(plan);
 }
 
+/* A shortage of memory may pass, so a kept plan that met one is made afresh for its next run. */
+static bool deserves_retry(const struct plan *plan) {
+    return plan->failure && !plan->is_preparing && plan->failure->code == JM_ERROR_NO_MEMORY &&
+           plan->references == 1 && is_listed(&plan->ready);
+}
+
 void plan_release(struct plan *plan) {
-    if (plan && --plan->references == 0 && (!plan->is_preparing || background_withdraw(&plan->work)))
+    if (!plan)
+        return;
+    if (--plan->references == 0 && (!plan->is_preparing || background_withdraw(&plan->work)))
         destroy(plan);
+    else if (deserves_retry(plan))
+        evict(plan);
 }
 
 static void refuse(struct plan_request *request, struct failure failure) {
@@ -250,7 +260,10 @@ void plan_create(const struct planner *planner, struct plan_request *request, co
 }
 
 /* The job's own buffers may be gone, and a description needs only to know their kinds. */
-jm_status plan_restore(struct plan *plan, const Jm__Job *job, struct failure *failure) {
+jm_status plan_restore(struct plan *plan, struct failure *failure) {
+    Jm__Job *job = jm__job__unpack(NULL, plan->message_bytes, plan->message);
+    if (!job)
+        return FAIL_NO_MEMORY(failure);
     struct memory kinds[] = {{.on_device = false}, {.on_device = true}};
     struct binding binding;
     for (size_t i = 0; i < job->n_operands; i++)
@@ -261,5 +274,6 @@ jm_status plan_restore(struct plan *plan, const Jm__Job *job, struct failure *fa
         evict(plan);
     else
         list_append(&plan->client->user->ready_plans, &plan->ready);
+    message_free(job);
     return status;
 }

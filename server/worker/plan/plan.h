@@ -78,8 +78,8 @@ static inline bool plan_is_evicted(const struct plan *plan) {
     return !plan->steps[0].description;
 }
 
-/* Makes an evicted plan ready to run. */
-jm_status plan_restore(struct plan *plan, const Jm__Job *job, struct failure *failure);
+/* Makes an evicted plan again, from its message. */
+jm_status plan_restore(struct plan *plan, struct failure *failure);
 
 static inline void binding_look_up(struct binding *binding, int operand_count, const struct client *client) {
     for (int i = 0; i < operand_count; i++) {

@@ -56,15 +56,6 @@ bool plan_cache_keep(struct plan_cache *cache, uint32_t id, struct plan *plan, c
     return true;
 }
 
-jm_status plan_cache_restore(struct plan *plan, struct failure *failure) {
-    Jm__Job *job = jm__job__unpack(NULL, plan->message_bytes, plan->message);
-    if (!job)
-        return FAIL_NO_MEMORY(failure);
-    jm_status status = plan_restore(plan, job, failure);
-    jm__job__free_unpacked(job, NULL);
-    return status;
-}
-
 static void prefetch(const void *start, size_t size) {
     size_t lead = (uintptr_t)start % CACHE_LINE;
     for (size_t at = 0; start && at < lead + size; at += CACHE_LINE)

@@ -19,9 +19,6 @@ static inline struct plan *plan_cache_find(const struct plan_cache *cache, uint6
     return cache->plans && id < MAX_PLANS ? cache->plans[id] : NULL;
 }
 
-/* Makes an evicted plan again, from its message. */
-jm_status plan_cache_restore(struct plan *plan, struct failure *failure);
-
 /* Among thousands of plans, each is out of the processor's cache when its next run comes. Clients tend to
  * repeat their sequences, so the plan that followed this one last time is fetched: its head as this run is
  * taken, and the rest as it ends. */

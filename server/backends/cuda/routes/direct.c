@@ -9,7 +9,7 @@
 #define SPIN_NS (400 * MICROSECOND)
 #define OVERDUE_NAP_NS (50 * MICROSECOND)
 
-enum { SLICES = 64 };
+enum { SLICES = 64, FAILED_LAUNCH = 0 /* in a task's scratch */ };
 
 struct queued {
     struct task *task;
@@ -63,7 +63,8 @@ enum start_result direct_start(struct task *task) {
     struct slice slice = slice_at(&plan->slicing, index);
     struct queued *queued = queued_at(direct.started++);
     *queued = (struct queued){.task = task, .expected_ns = task->slice_ns + 1, .event = queued->event};
-    queued->result = launch_slice(task, &slice, NULL, &direct.lane);
+    if (!task->scratch[FAILED_LAUNCH]) /* the worker hears of it only once the slice has ended */
+        task->scratch[FAILED_LAUNCH] = queued->result = launch_slice(task, &slice, NULL, &direct.lane);
     queued->launched_ns = now_ns();
     direct.queued_ns += queued->expected_ns;
     direct.unmarked_ns += queued->expected_ns;
