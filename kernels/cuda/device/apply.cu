@@ -1,35 +1,23 @@
 // A program with no product. Each thread loads STEPS runs of W elements before it computes any, which keeps
 // enough bytes in flight to fill the memory bus. Built ahead of time, it is a plain copy of Bits.
 #include "kernels/cuda/abi/apply.h"
-#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/epilogue_direct.cuh"
 
-#ifdef GENERATED_PROGRAM
-template <class Bits, int W> struct Step {
-    Program::Inputs<f32, W> inputs;
+struct CopyProgram {
+    static constexpr u32 VIEWS_USED = 3;
+    template <class Bits, int W> using Inputs = Run<Bits, W>;
 
-    INLINE void load(const Cursor &at, u32) {
-        Program::load(at, inputs);
-    }
-    INLINE void store(const Cursor &at, u32) const {
-        Program::store(at, inputs, Run<f32, W>{});
-    }
-};
-constexpr u32 VIEWS_USED = Program::VIEWS_USED;
-#else
-template <class Bits, int W> struct Step {
-    Run<Bits, W> run;
+    u32 target;
 
-    INLINE void load(const Cursor &at, u32 target) {
+    template <class Bits, int W> INLINE void load(const DirectCursor &at, Run<Bits, W> &run) const {
         run = (target ? at.spot(0) : at.spot(1)).load<Bits, W>(at.count);
     }
-    INLINE void store(const Cursor &at, u32 target) const {
+    template <class Run> INLINE void store(const DirectCursor &at, const Run &run, const Run &) const {
         (target ? at.spot(1) : at.spot(0)).store(at.count, run);
     }
 };
-constexpr u32 VIEWS_USED = 3;
-#endif
 
-template <int W, class Action>
+template <u32 VIEWS_USED, int W, class Action>
 INLINE void at_step(const device_job &job, const apply_grid &grid, int step, int steps, Action act) {
     u32 lanes = 1 << grid.lanes_shift, lines = APPLY_THREADS >> grid.lanes_shift;
     u32 down = blockIdx.x / grid.blocks_across, across = blockIdx.x - down * grid.blocks_across;
@@ -48,18 +36,25 @@ INLINE void at_step(const device_job &job, const apply_grid &grid, int step, int
             if (VIEWS_USED >> i & 1)
                 matrices[i] = batch_offset(job, job.views[i], batch);
     }
-    act(Cursor{job, matrices, batch, line - batch * u32(job.m), col, job.n - col < W ? int(job.n - col) : W,
-               false});
+    act(DirectCursor{job, matrices, batch, line - batch * u32(job.m), col,
+                     job.n - col < W ? int(job.n - col) : W});
 }
 
 template <class Bits, int W, int STEPS> INLINE void apply(const device_job &job, const apply_grid &grid) {
-    Step<Bits, W> steps[STEPS];
+#ifdef GENERATED_PROGRAM
+    Program program;
+#else
+    CopyProgram program = {grid.target};
+#endif
+    typename decltype(program)::template Inputs<Bits, W> inputs[STEPS];
 #pragma unroll
     for (int i = 0; i < STEPS; i++)
-        at_step<W>(job, grid, i, STEPS, [&](const Cursor &at) { steps[i].load(at, grid.target); });
+        at_step<program.VIEWS_USED, W>(job, grid, i, STEPS,
+                                       [&](const DirectCursor &at) { program.load(at, inputs[i]); });
 #pragma unroll
     for (int i = 0; i < STEPS; i++)
-        at_step<W>(job, grid, i, STEPS, [&](const Cursor &at) { steps[i].store(at, grid.target); });
+        at_step<program.VIEWS_USED, W>(job, grid, i, STEPS,
+                                       [&](const DirectCursor &at) { program.store(at, inputs[i], {}); });
 }
 
 #define ENTRY(name, ...)                                                                        \

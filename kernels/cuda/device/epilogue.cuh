@@ -1,42 +1,123 @@
-// How a product's sums reach memory. For each matrix of the batch, a kernel makes an Epilogue and hands it
-// every sum once, in runs of W neighbours in a row (W = 1, 2, 4, 8 or 16):
+// How sums become results. All arithmetic is a Program's: the built-in one, or one from host/codegen.c. It
+// takes runs of W neighbouring sums, each once:
 //
-//     Epilogue<f32> epilogue(job, batch);
-//     auto inputs = epilogue.load<8>(row, col);     // early, and several at once, to hide the latency
-//     epilogue.store(row, col, inputs, sums);       // or both: epilogue.finish(row, col, sums)
+//     Program::Inputs<Sum, W> inputs;
+//     Program::load(at, inputs); // early, to hide the latency
+//     Program::store(at, inputs, sums);
 //
-// Runs may cross or lie past the edges. Neighbouring lanes should hold neighbouring runs, and a kernel should
-// loop over its runs rather than unroll many calls, since each call is the whole program.
-// With `down`, runs go down a column instead, so that a warp's accesses coalesce at any alignment. No operand
-// may then be VNNI-packed.
+// The cursor `at` has the run's job, batch, row and col; `count`, of its elements that lie in the result;
+// DOWN, if it goes down a column; and spot(view), which loads and stores as a Spot does. A main loop calls
+// finish() of one of the epilogue_*.cuh, which differ only in how they move elements.
 #pragma once
 
-#include "kernels/cuda/device/scale.cuh"
+#include "kernels/cuda/device/view.cuh"
 
-// One run, and the operands' matrices that it lies in.
-struct Cursor {
-    const device_job &job;
-    const s64 (&matrices)[JOB_VIEWS];
-    s64 batch, row, col;
-    int count;
-    bool down;
+template <class Sum, int W> INLINE Run<Sum, W> add_runs(Run<Sum, W> x, const Run<Sum, W> &y) {
+#pragma unroll
+    for (int i = 0; i < W; i++)
+        x.at[i] = add(x.at[i], y.at[i]);
+    return x;
+}
 
-    INLINE s64 row_of(int i) const {
-        return down ? row + i : row;
+// For a job that is sliced along K: adds the earlier slices' sums, and keeps the total if more are to come.
+template <class Place, class Sum, int W>
+INLINE Run<Sum, W> carry_sums(const device_job &job, const Place &carry, int count, Run<Sum, W> sums) {
+    if (job.resumes)
+        sums = add_runs(carry.template load<Sum, W>(count), sums);
+    carry.store(job.suspends ? count : 0, sums);
+    return sums;
+}
+
+// Leaves 16-bit floats as they are, for widen_fetched(), so that nothing has to wait for the loads yet.
+template <class Sum, int W, class Place> INLINE Run<Sum, W> fetch_sums(const Place &from, int count) {
+    if (from.type == TYPE_CODE<Sum>)
+        return from.template load<Sum, W>(count);
+    if constexpr (IS_SAME<Sum, f32>) {
+        if (from.type == JM_BF16 || from.type == JM_F16)
+            return bit_cast<Run<Sum, W>>(convert_run<u32>(from.template load<u16, W>(count)));
     }
-    INLINE s64 col_of(int i) const {
-        return down ? col : col + i;
+    Run<Sum, W> run = {};
+#pragma unroll 1
+    for (int i = 0; i < W; i++)
+        shift_in(run, i < count ? load_any<Sum>(from.data, from.type, from.offset_of(i)) : Sum{});
+    return run;
+}
+
+template <class Sum, int W> INLINE Run<Sum, W> widen_fetched(Run<Sum, W> run, int type) {
+    if constexpr (IS_SAME<Sum, f32>) {
+        if (type == JM_BF16) {
+#pragma unroll
+            for (f32 &x : run.at)
+                x = widen(bf16{u16(bit_cast<u32>(x))});
+        } else if (type == JM_F16) {
+#pragma unroll
+            for (f32 &x : run.at)
+                x = widen(f16{u16(bit_cast<u32>(x))});
+        }
     }
-    INLINE Spot spot(int index) const {
-        const view &operand = job.views[index];
-        return {operand.data, operand.type, matrices[index] + element_offset(operand, row, col),
-                down ? operand.row_stride : operand.col_stride};
+    return run;
+}
+
+template <class Sum, int W, class Place> INLINE void store_sums(const Place &to, int count, Run<Sum, W> run) {
+    if (to.type == TYPE_CODE<Sum>)
+        return to.store(count, run);
+    if constexpr (IS_SAME<Sum, f32>) {
+        if (to.type == JM_BF16)
+            return to.store(count, convert_run<bf16>(run));
+        if (to.type == JM_F16)
+            return to.store(count, convert_run<f16>(run));
     }
-    template <class T, int W> INLINE Run<T, W> load(int index) const {
-        return spot(index).load<T, W>(count);
+#pragma unroll 1
+    for (int i = 0; i < count; i++) {
+        store_any(to.data, to.type, to.offset_of(i), run.at[0]);
+        shift_in(run, Sum{});
     }
-    template <class T, int W> INLINE void store(int index, const Run<T, W> &run) const {
-        spot(index).store(count, run);
+}
+
+// A real factor scales each part by itself, so an infinite part does not make the other NaN.
+template <class Sum, int W> INLINE Run<Sum, W> scale_run(const u64 *factor_parts, Run<Sum, W> run) {
+#pragma unroll
+    for (int i = 0; i < W; i++) {
+        Sum &x = run.at[i];
+        if constexpr (IS_COMPLEX<Sum>) {
+            using Part = decltype(Sum::re);
+            Sum factor = {bit_cast<Part>(factor_parts[0]), bit_cast<Part>(factor_parts[1])};
+            x = factor_parts[1] == NO_IMAGINARY_PART
+                    ? Sum{multiply(factor.re, x.re), multiply(factor.re, x.im)}
+                    : multiply(factor, x);
+        } else {
+            x = multiply(bit_cast<Sum>(factor_parts[0]), x);
+        }
+    }
+    return run;
+}
+
+// d = alpha*acc + beta*c. The types of c and d are known only at run time: the common ones move in runs, and
+// the rest share one rolled loop, which keeps kernels small.
+struct BuiltInProgram {
+    static constexpr bool IS_BUILT_IN = true;
+    static constexpr u32 VIEWS_USED = 1 << VIEW_D | 1 << VIEW_C;
+
+    template <class Sum, int W> using Inputs = Run<Sum, W>;
+
+    template <class At, class Sum, int W> static INLINE void load(const At &at, Run<Sum, W> &c) {
+        if (at.job.adds_c)
+            c = fetch_sums<Sum, W>(at.spot(VIEW_C), at.count);
+    }
+
+    template <class At, class Sum, int W>
+    static INLINE void store(const At &at, const Run<Sum, W> &c, const Run<Sum, W> &sums) {
+        Run<Sum, W> result = scale_run(at.job.scalars, sums);
+        if (at.job.adds_c)
+            result =
+                add_runs(result, scale_run(at.job.scalars + 2, widen_fetched(c, at.job.views[VIEW_C].type)));
+        store_sums(at.spot(VIEW_D), at.count, result);
+    }
+
+    // The same results, for an epilogue that knows d's type, and that the job is real and has no c.
+    template <class To, bool ALPHA_IS_ONE = false, class Sum, int W>
+    static INLINE Run<To, W> results(u64 alpha, const Run<Sum, W> &sums) {
+        return convert_run<To>(ALPHA_IS_ONE ? sums : scale_run(&alpha, sums));
     }
 };
 
@@ -44,73 +125,5 @@ struct Cursor {
 #include "kernels/cuda/device/operations.cuh"
 #include "program.h"
 #else
-struct Program {
-    static constexpr bool IS_BUILT_IN = true;
-    static constexpr u32 VIEWS_USED = 1 << VIEW_D | 1 << VIEW_C;
-
-    template <class Sum, int W> struct Inputs { Run<Sum, W> c; };
-
-    template <class At, class Sum, int W> static INLINE void load(const At &at, Inputs<Sum, W> &in) {
-        if (at.job.adds_c)
-            in.c = fetch_sums<Sum, W>(at.spot(VIEW_C), at.count);
-    }
-
-    template <class At, class Sum, int W>
-    static INLINE void store(const At &at, const Inputs<Sum, W> &in, const Run<Sum, W> &sums) {
-        Run<Sum, W> result = scale_run(at.job.scalars, sums);
-        if (at.job.adds_c)
-            result = add_runs(result,
-                              scale_run(at.job.scalars + 2, widen_fetched(in.c, at.job.views[VIEW_C].type)));
-        store_sums(at.spot(VIEW_D), at.count, result);
-    }
-};
+using Program = BuiltInProgram;
 #endif
-
-// Sum is f32, f64, s32, s64, u64, c64 or c128. `job` should be a const __grid_constant__ parameter.
-template <class Sum> struct Epilogue {
-    template <int W> using Inputs = Program::Inputs<Sum, W>;
-
-    const device_job &job;
-    s64 batch;
-    bool down;
-    s64 matrices[JOB_VIEWS];
-
-    INLINE Epilogue(const device_job &job, s64 batch, bool down = false)
-        : job(job), batch(batch), down(down) {
-#pragma unroll
-        for (int i = 0; i < JOB_VIEWS; i++)
-            matrices[i] = Program::VIEWS_USED >> i & 1 ? batch_offset(job, job.views[i], batch) : 0;
-    }
-
-    template <int W> INLINE Cursor cursor(s64 row, s64 col) const {
-        s64 left = down ? (col < job.n ? job.m - row : 0) : (row < job.m ? job.n - col : 0);
-        return {job, matrices, batch, row, col, left >= W ? W : left > 0 ? int(left) : 0, down};
-    }
-
-    template <int W> INLINE Inputs<W> load(s64 row, s64 col) const {
-        Inputs<W> inputs = {};
-        Cursor at = cursor<W>(row, col);
-        if (at.count > 0 && !job.suspends)
-            Program::load(at, inputs);
-        return inputs;
-    }
-
-    template <int W> INLINE void store(s64 row, s64 col, const Inputs<W> &inputs, Run<Sum, W> sums) const {
-        Cursor at = cursor<W>(row, col);
-        if (at.count == 0)
-            return;
-        if (job.resumes | job.suspends) {
-            Sum *carried = reinterpret_cast<Sum *>(job.carry) + (batch * job.m + row) * job.carry_pitch + col;
-            s64 step = down ? job.carry_pitch : 1;
-            if (job.resumes)
-                sums = add_runs(load_run<W>(carried, step, at.count), sums);
-            if (job.suspends)
-                return store_run(carried, step, at.count, sums);
-        }
-        Program::store(at, inputs, sums);
-    }
-
-    template <int W> INLINE void finish(s64 row, s64 col, const Run<Sum, W> &sums) const {
-        store(row, col, load<W>(row, col), sums);
-    }
-};

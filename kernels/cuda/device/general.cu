@@ -1,5 +1,5 @@
 // The product kernel of last resort: a block for each 64 x 64 tile of each matrix.
-#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/epilogue_direct.cuh"
 #include "kernels/cuda/device/general_tile.cuh"
 
 template <class Sum> INLINE void general_product(const device_job &job, u32 tiles_down, u32 tiles_across) {
@@ -18,7 +18,7 @@ template <class Sum> INLINE void general_product(const device_job &job, u32 tile
     a_panel.data += batch_offset(job, a, batch) * element_size(a.type);
     b_panel.data += batch_offset(job, b, batch) * element_size(b.type);
 
-    Epilogue<Sum> epilogue(job, batch);
+    DirectEpilogue epilogue(job, batch);
     tile.multiply(a_panel, b_panel, job.k,
                   [&](s64 row, s64 col, const Run<Sum, 4> &sums) { epilogue.finish(row, col, sums); });
 }

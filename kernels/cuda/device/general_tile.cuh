@@ -2,7 +2,7 @@
 // 16 x 16 square, and each sums SIDE x SIDE neighbouring elements, in order of k.
 #pragma once
 
-#include "kernels/cuda/device/scale.cuh"
+#include "kernels/cuda/device/view.cuh"
 
 enum { TILE_THREADS = 256 };
 

@@ -7,13 +7,11 @@
 //     WIDTH                            of a tile
 //     sums                             the warp's Sums, at row_of(warp) and col_of(warp) in its group's rows
 //     run(operation, feed, meanwhile)  sets them from the feed's stages
-//     HAS_TIME_TO_SPARE                whether it calls meanwhile() at each step, and has registers left for
-//     it
+//     HAS_TIME_TO_SPARE                whether it calls meanwhile() at each stage, with registers to spare
 #pragma once
 
-#include "kernels/cuda/device/finish.cuh"
+#include "kernels/cuda/device/epilogue_tma.cuh"
 #include "kernels/cuda/device/overlap.cuh"
-#include "kernels/cuda/device/tma_store.cuh"
 
 struct TensorMaps {
     TensorMap of[3];    // by view
@@ -182,17 +180,14 @@ struct Feed {
 template <class Sum, class Engine, u32 ACCESS, int OPERATION>
 INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tiling, const device_job &job,
                     u32 warp) {
-    using Sums = decltype(Engine::sums);
-    constexpr bool HAS_OUTLET =
-        Program::IS_BUILT_IN && IS_SAME<Sum, typename Sums::Type> && sizeof(Sum) == 4 && Sums::COLS >= 64;
-    constexpr bool DEFERS = HAS_OUTLET && Engine::HAS_TIME_TO_SPARE;
+    using Epilogue = TmaEpilogue<Sum, ACCESS, decltype(Engine::sums)>;
+    constexpr bool DEFERS = Epilogue::CAN_SEND && Engine::HAS_TIME_TO_SPARE;
     u32 group = warp / 4, rank = cluster_rank(tiling), count = 0;
     bool turns = groups_take_turns(tiling);
     u32 warp_in_tile = turns ? warp % 4 : warp;
     u32 top = offset_in_cluster(tiling, VIEW_A) + warp_in_tile / 4 * GROUP_ROWS + Engine::row_of(warp % 4);
-    u32 staging = ring.staging + warp * STAGING_BYTES;
     Feed feed(ring, tiling, group);
-    Outlet<Sums> outlet = {maps.of[VIEW_D], tiling, staging};
+    Epilogue epilogue = {maps.of[VIEW_D], tiling, job, ring.staging + warp * STAGING_BYTES};
 #pragma unroll 1
     for (u32 index = in_clusters(tiling, blockIdx.x); index < tiling.units;
          index += in_clusters(tiling, gridDim.x), count++) {
@@ -215,10 +210,10 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
             // The warps take turns, or their stores would hold up the loads that TMA has next.
             s32 due = feed.bytes_left - feed.bytes_left / (CONSUMER_WARPS * 3 / 2) * warp;
             engine.run(operation, feed, [&] {
-                if (outlet.is_busy() && feed.bytes_left <= due)
-                    outlet.advance();
+                if (epilogue.is_busy() && feed.bytes_left <= due)
+                    epilogue.advance();
             });
-            outlet.drain();
+            epilogue.drain();
         } else {
             engine.run(operation, feed, [] {});
         }
@@ -231,20 +226,10 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
                             span.part))
                 continue;
         }
-        if constexpr (HAS_OUTLET) {
-            if (tiling.outlet != OUTLET_NONE) {
-                outlet.take(engine.sums, job, corner);
-                if (!DEFERS || turns)
-                    outlet.drain();
-                else
-                    outlet.advance();
-                continue;
-            }
-        }
-        finish_sums<Sum, ACCESS>(engine.sums, tiling, job, corner, __cvta_shared_to_generic(staging));
+        epilogue.finish(corner, engine.sums, DEFERS && !turns);
     }
     if constexpr (DEFERS)
-        outlet.drain();
+        epilogue.drain();
     await_stores();
 }
 

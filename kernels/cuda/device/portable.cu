@@ -7,7 +7,7 @@
 //     add<OPERATION>(operands, slice)         adds their product to the sums
 //     run(operation, loop)                    calls loop.multiply<OPERATION>(engine) for that operation
 #include "kernels/cuda/device/dmma.cuh"
-#include "kernels/cuda/device/finish.cuh"
+#include "kernels/cuda/device/epilogue_staged.cuh"
 #include "kernels/cuda/device/mma.cuh"
 
 constexpr int STAGES = PORTABLE_STAGES(__CUDA_ARCH__ / 10);
@@ -294,7 +294,7 @@ INLINE void portable_product(const tiling &tiling, const device_job &job) {
         return;
     if (blockIdx.x >= tiling.whole_tiles && !join_parts(engine.sums, tiling, slot, span.part))
         return;
-    finish_sums<Sum, ACCESS>(engine.sums, tiling, job, corner, shared + warp * STAGING_BYTES);
+    StagedEpilogue<Sum, ACCESS>{tiling, job, shared + warp * STAGING_BYTES}.finish(corner, engine.sums);
 }
 
 #define ENTRY(name, Sum, Engine, T, width, ...)                                                          \

@@ -2,7 +2,7 @@
 // a part of costs more than two whole ones, so blocks shift their columns to match the alignment of their
 // rows. A thread keeps its columns of b in registers, and the block's rows of a wait in shared memory.
 #include "kernels/cuda/abi/shallow.h"
-#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/epilogue_direct.cuh"
 
 using Line = Run<f32, SHALLOW_DEPTH>;
 
@@ -39,10 +39,11 @@ INLINE void shallow_product(const shallow &cover, const device_job &job) {
     if (count == 0)
         return;
 
-    Epilogue<f32> epilogue(job, batch);
+    // K is never sliced, so the program is called directly, and its loads go before the arithmetic.
+    DirectEpilogue epilogue(job, batch);
 #pragma unroll 1
     for (u32 i = 0, row = top; i < rows; i++, row += period) {
-        Cursor at = {job, epilogue.matrices, batch, row, col, count, false};
+        DirectCursor at = {job, epilogue.matrices, batch, row, col, count};
         Program::Inputs<f32, SHALLOW_RUN> inputs = {};
         Program::load(at, inputs);
         Line line = from_a[i];

@@ -2,6 +2,7 @@
 // A tile's shape changes no bit of the result, since every sum runs along K in the same order.
 #pragma once
 
+#include "kernels/cuda/device/epilogue_direct.cuh"
 #include "kernels/cuda/device/general_tile.cuh"
 #include "kernels/cuda/device/small_half.cuh"
 
@@ -59,53 +60,50 @@ INLINE StagedTile locate_tile(const small_job &job, u32 tile, int pad) {
             job.cols_shift, (1 << job.cols_shift) + pad};
 }
 
+// Calls finish(down, across, run) for the tile's runs that lie in the result, reading AT_ONCE together.
 // Neighbouring threads write neighbouring bytes, which matters most when d is in host memory.
-template <class Sum, int W>
-INLINE void finish_tile(const small_job &job, const StagedTile &tile, const Sum *sums) {
-    const small_matrix d = job.matrices[VIEW_D], c = job.matrices[VIEW_C];
-    const u64 scalars[4] = {job.scalars[0], job.scalars[1], job.scalars[2], job.scalars[3]};
-    const int d_type = job.d_type, c_type = job.c_type, adds_c = job.flags & SMALL_ADDS_C;
-    int across = threadIdx.x * W & ((1 << tile.cols_shift) - 1), rows = min(tile.rows, job.m - tile.row);
-    int col = tile.col + across, count = min(job.n - col, W);
+template <int W, int AT_ONCE, class Sum, class Finish>
+INLINE void for_each_run(const small_job &job, const StagedTile &tile, const Sum *sums, Finish finish) {
+    int across = threadIdx.x * W & ((1 << tile.cols_shift) - 1), apart = SMALL_THREADS * W >> tile.cols_shift;
+    int rows = tile.col + across < job.n ? min(tile.rows, job.m - tile.row) : 0;
     __syncthreads();
 #pragma unroll 1
-    for (int down = threadIdx.x * W >> tile.cols_shift; down < rows && count > 0;
-         down += SMALL_THREADS * W >> tile.cols_shift) {
-        s64 row = tile.row + down;
-        auto result =
-            scale_run(scalars, *reinterpret_cast<const Run<Sum, W> *>(sums + down * tile.pitch + across));
-        if (adds_c) {
-            Spot from = {c.data, c_type, row * c.row_stride + s64(col) * c.col_stride, c.col_stride};
-            result = add_runs(result, scale_run(scalars + 2, load_sums<Sum, W>(from, count)));
-        }
-        store_sums(Spot{d.data, d_type, row * d.row_stride + s64(col) * d.col_stride, d.col_stride}, count,
-                   result);
+    for (int down = threadIdx.x * W >> tile.cols_shift; down < rows; down += AT_ONCE * apart) {
+        Run<Sum, W> runs[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            runs[i] = *reinterpret_cast<const Run<Sum, W> *>(sums + (down + i * apart) * tile.pitch + across);
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            if (down + i * apart < rows)
+                finish(down + i * apart, across, runs[i]);
     }
+}
+
+// The compiler keeps the few fields that are set in registers, and drops the rest.
+template <class Sum, int W>
+INLINE void finish_tile(const small_job &small, const StagedTile &tile, const Sum *sums) {
+    const small_matrix &d = small.matrices[VIEW_D], &c = small.matrices[VIEW_C];
+    device_job job = {small.m, small.n};
+    job.adds_c = small.flags & SMALL_ADDS_C;
+    memcpy(job.scalars, small.scalars, sizeof small.scalars);
+    job.views[VIEW_D] = {d.data, d.row_stride, d.col_stride, {}, small.d_type};
+    job.views[VIEW_C] = {c.data, c.row_stride, c.col_stride, {}, small.c_type};
+    DirectEpilogue epilogue(job);
+    for_each_run<W, 1>(small, tile, sums, [&](int down, int across, const Run<Sum, W> &run) {
+        epilogue.finish(tile.row + down, tile.col + across, run);
+    });
 }
 
 // The commonest ending, with no c and d in whole, aligned runs: no branch lies between the loads.
 template <class Stored>
 INLINE void finish_plainly(const small_job &job, const StagedTile &tile, const f32 *sums) {
-    constexpr int W = 8, AT_ONCE = 2;
     const u64 alpha = job.scalars[0];
-    const int pitch = job.matrices[VIEW_D].row_stride, step = SMALL_THREADS * W >> tile.cols_shift;
-    int across = threadIdx.x * W & ((1 << tile.cols_shift) - 1);
-    int rows = tile.col + across < job.n ? min(tile.rows, job.m - tile.row) : 0;
-    Stored *d =
-        reinterpret_cast<Stored *>(job.matrices[VIEW_D].data) + s64(tile.row) * pitch + tile.col + across;
-    __syncthreads();
-#pragma unroll 1
-    for (int down = threadIdx.x * W >> tile.cols_shift; down < rows; down += AT_ONCE * step) {
-        Run<f32, W> runs[AT_ONCE];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++)
-            runs[i] = *reinterpret_cast<const Run<f32, W> *>(sums + (down + i * step) * tile.pitch + across);
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++)
-            if (down + i * step < rows)
-                *reinterpret_cast<uint4 *>(d + (down + i * step) * pitch) =
-                    bit_cast<uint4>(convert_run<Stored>(scale_run(&alpha, runs[i])));
-    }
+    const int pitch = job.matrices[VIEW_D].row_stride;
+    Stored *d = reinterpret_cast<Stored *>(job.matrices[VIEW_D].data) + s64(tile.row) * pitch + tile.col;
+    for_each_run<8, 2>(job, tile, sums, [&](int down, int across, const Run<f32, 8> &run) {
+        store_wide(d + across + down * pitch, BuiltInProgram::results<Stored>(alpha, run));
+    });
 }
 
 INLINE void half_tile(const small_job &job, u32 index, char *shared) {

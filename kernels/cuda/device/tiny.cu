@@ -1,5 +1,5 @@
 // Batches of matrices that would fill only a corner of a tile: a thread for each element of the result.
-#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/epilogue_direct.cuh"
 
 template <class Stored> INLINE void tiny_products(const device_job &job) {
     using Sum = decltype(widen(Stored{}));
@@ -17,7 +17,7 @@ template <class Stored> INLINE void tiny_products(const device_job &job) {
     for (s64 k = 0; k < job.k; k++)
         sum.at[0] = multiply_add(widen(matrix_a[element_offset(a, row, k)]),
                                  widen(matrix_b[element_offset(b, k, col)]), sum.at[0]);
-    Epilogue<Sum>(job, batch).finish(row, col, sum);
+    DirectEpilogue(job, batch).finish(row, col, sum);
 }
 
 #define ENTRY(name, Stored)                                                                          \

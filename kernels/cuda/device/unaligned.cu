@@ -1,7 +1,7 @@
 // 16-bit products whose factors are read element by element, so that nothing need be repacked. A block takes
 // one tile, and each of its warps 16 rows.
 #include "kernels/cuda/abi/unaligned.h"
-#include "kernels/cuda/device/finish.cuh"
+#include "kernels/cuda/device/epilogue_staged.cuh"
 #include "kernels/cuda/device/mma.cuh"
 #include "kernels/cuda/device/overlap.cuh"
 
@@ -81,7 +81,8 @@ INLINE void unaligned_product(const tiling &tiling, const device_job &job) {
         __syncthreads();
     }
     if (corner.row < tiling.rows)
-        finish_sums<f32, ACCESS>(sums, tiling, job, corner, tiles + threadIdx.x / 32 * STAGING_BYTES);
+        StagedEpilogue<f32, ACCESS>{tiling, job, tiles + threadIdx.x / 32 * STAGING_BYTES}.finish(corner,
+                                                                                                  sums);
 }
 
 #define ENTRY(name, ...)                                                                             \

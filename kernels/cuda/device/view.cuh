@@ -78,6 +78,34 @@ template <int W, class T> INLINE void store_run(T *first, s64 step, int count, c
     }
 }
 
+// Where a run of an operand lies.
+struct Spot {
+    char *data;
+    int type;
+    s64 offset, step;
+
+    INLINE s64 offset_of(int i) const {
+        return offset + i * step;
+    }
+    template <class T> INLINE T *first() const {
+        return reinterpret_cast<T *>(data) + offset;
+    }
+    template <class T, int W> INLINE Run<T, W> load(int count) const {
+        return load_run<W>(first<T>(), step, count);
+    }
+    template <class T, int W> INLINE void store(int count, const Run<T, W> &run) const {
+        store_run(first<T>(), step, count, run);
+    }
+};
+
+// Moves every element one place down, so that a rolled loop needs no run-time index into registers.
+template <class T, int W> INLINE void shift_in(Run<T, W> &run, T last) {
+#pragma unroll
+    for (int i = 1; i < W; i++)
+        run.at[i - 1] = run.at[i];
+    run.at[W - 1] = last;
+}
+
 template <class To, class From, int W> INLINE Run<To, W> convert_run(const Run<From, W> &from) {
     Run<To, W> to;
 #pragma unroll

@@ -74,7 +74,7 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     int size = type_size(problem->operands[0].type);
     if (copies)
         snprintf(entry->name, sizeof entry->name, "copy_%d", size);
-    snprintf(entry->arguments, sizeof entry->arguments, "%s, %d, %d", copies ? bits_of_size[size] : "void",
+    snprintf(entry->arguments, sizeof entry->arguments, "%s, %d, %d", copies ? bits_of_size[size] : "f32",
              width, steps);
 
     /* Every thread costs some time, so a piece of a few milliseconds has fewer than 2^32 of them. */

@@ -146,7 +146,7 @@ static void write_load(const struct writer *writer) {
           "    template <class At, class Sum, int W>\n"
           "    static INLINE void load(const At &at, Inputs<Sum, W> &in) {\n",
           writer->out);
-    write_each(writer, read, "        in.in# = at.template load<@, W>(#);\n");
+    write_each(writer, read, "        in.in# = at.spot(#).template load<@, W>(at.count);\n");
     fputs("    }\n", writer->out);
 }
 
@@ -158,13 +158,14 @@ static void write_store(const struct writer *writer) {
     write_each(writer, program->written, "        Run<@, W> out#;\n");
     fputs("#pragma unroll\n"
           "        for (int i = 0; i < W; i++) {\n"
-          "            Result result = element(at.job, at.batch, at.row_of(i), at.col_of(i), sums.at[i]",
+          "            s64 row = at.row + at.DOWN * i, col = at.col + !at.DOWN * i;\n"
+          "            Result result = element(at.job, at.batch, row, col, sums.at[i]",
           writer->out);
     write_each(writer, program->read, ", in.in#.at[i]");
     fputs(");\n", writer->out);
     write_each(writer, program->written, "            out#.at[i] = result.out#;\n");
     fputs("        }\n", writer->out);
-    write_each(writer, program->written, "        at.store(#, out#);\n");
+    write_each(writer, program->written, "        at.spot(#).store(at.count, out#);\n");
     fputs("    }\n", writer->out);
 }
 

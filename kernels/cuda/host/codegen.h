@@ -1,5 +1,5 @@
-/* From a lowered program to the `struct Program` that epilogue.cuh runs. Only numbers from the IR reach the
- * text: no name or literal that a client wrote. */
+/* From a lowered program to the `struct Program` that device/epilogue.cuh describes. Only numbers from the IR
+ * reach the text: no name or literal that a client wrote. */
 #ifndef JM_KERNELS_CUDA_HOST_CODEGEN_H
 #define JM_KERNELS_CUDA_HOST_CODEGEN_H
 

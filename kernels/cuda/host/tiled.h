@@ -28,7 +28,7 @@ enum { TILED_PRODUCT, TILED_REPACK }; /* the entries */
 
 extern const struct family tiled_family;
 
-/* How an epilogue of finish.cuh should meet the problem's operands: see ACCESS_DOWN. */
+/* How the staged epilogue should meet the problem's operands: see ACCESS_DOWN. */
 uint32_t access_of(const struct problem *problem);
 
 CUresult tiled_launch(const struct launch *launch);

@@ -1,34 +1,19 @@
-// Hopper's way out for d = alpha*acc, where d's rows are contiguous. A warp's sums leave in loads of two
+// Hopper's epilogue. Where d = alpha*acc and d's rows are contiguous, a warp's sums leave in loads of two
 // boxes, each 16 rows of 128 bytes. A load is packed into registers, then staged in shared memory, then sent:
 // by TMA or, if d is not aligned for that, row by row. The last two loads can wait, and move on while the
-// warp multiplies its next tile.
+// warp multiplies its next tile. Any other job goes to the staged epilogue.
 #pragma once
 
-#include "kernels/cuda/device/sums.cuh"
+#include "kernels/cuda/device/epilogue_staged.cuh"
 #include "kernels/cuda/device/tma.cuh"
 
-// The multiplications are in the assembly, or the compiler would do them all before it needs any.
-template <class To, bool SCALES, class T> INLINE u32 pack_word(const T *sums, T alpha) {
-#define PACK(type)                                                                             \
-    if constexpr (SCALES)                                                                      \
-        asm volatile("{ .reg .f32 low, high; mul.rn.f32 low, %1, %3; mul.rn.f32 high, %2, %3;" \
-                     "cvt.rn." type "x2.f32 %0, high, low; }"                                  \
-                     : "=r"(word)                                                              \
-                     : "f"(sums[0]), "f"(sums[1]), "f"(alpha));                                \
-    else                                                                                       \
-        asm volatile("cvt.rn." type "x2.f32 %0, %2, %1;" : "=r"(word) : "f"(sums[0]), "f"(sums[1]))
-    u32 word;
-    if constexpr (IS_INTEGER<To>)
-        asm volatile("mul.lo.s32 %0, %1, %2;" : "=r"(word) : "r"(sums[0]), "r"(alpha));
-    else if constexpr (IS_SAME<To, f32>)
-        asm volatile("mul.rn.f32 %0, %1, %2;" : "=r"(word) : "f"(sums[0]), "f"(alpha));
-    else if constexpr (IS_SAME<To, bf16>) {
-        PACK("bf16");
-    } else {
-        PACK("f16");
-    }
-    return word;
-#undef PACK
+// What is worked out from this is worked out here, and not for all loads before any is needed.
+template <class T> INLINE T fresh(T sum) {
+    if constexpr (IS_INTEGER<T>)
+        asm volatile("" : "+r"(sum));
+    else
+        asm volatile("" : "+f"(sum));
+    return sum;
 }
 
 // Addresses made from this are worked out where they are used, not kept in registers throughout.
@@ -38,12 +23,15 @@ INLINE u32 fresh_lane_index() {
     return lane;
 }
 
-template <class Sums> struct Outlet {
+template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
     using T = typename Sums::Type;
+    static constexpr bool CAN_SEND =
+        Program::IS_BUILT_IN && IS_SAME<Sum, T> && sizeof(Sum) == 4 && Sums::COLS >= 64;
     static constexpr int BOXES = STAGING_BYTES / BOX_BYTES, BOX_WORDS = BOX_BYTES / 4 / 32;
 
     const TensorMap &map;
     const struct tiling &tiling;
+    const device_job &job;
     u32 staging;
     bool is_packed = false, is_staged = false;
     u32 matrix = 0, row = 0, col = 0, end = 0; // of what is yet to be sent
@@ -59,23 +47,31 @@ template <class Sums> struct Outlet {
         return is_packed || is_staged;
     }
 
-    template <class To, bool SCALES, int FIRST> INLINE void pack_from(const Sums &sums, T alpha) {
+    template <class To, bool ALPHA_IS_ONE, int FIRST> INLINE void pack_from(const Sums &sums, u64 alpha) {
+        constexpr int W = 4 / sizeof(To);
 #pragma unroll
-        for (int i = 0, sum = FIRST; i < BOXES * BOX_WORDS; i++, sum += 4 / sizeof(To))
-            words[i] = sum < Sums::COLS / 2 ? pack_word<To, SCALES>(&sums.at[0][sum], alpha) : 0;
+        for (int i = 0, first = FIRST; i < BOXES * BOX_WORDS; i++, first += W) {
+            Run<T, W> run = {};
+#pragma unroll
+            for (int j = 0; j < W && first < Sums::COLS / 2; j++)
+                run.at[j] = fresh(sums.at[0][first + j]);
+            words[i] = first < Sums::COLS / 2
+                           ? bit_cast<u32>(BuiltInProgram::results<To, ALPHA_IS_ONE>(alpha, run))
+                           : 0;
+        }
     }
 
     // Registers can only be indexed by constants.
-    template <class To, int LOAD = 0> INLINE void pack(const Sums &sums, T alpha, u32 load) {
+    template <class To, int LOAD = 0> INLINE void pack(const Sums &sums, u64 alpha, u32 load) {
         constexpr int SUMS = BOXES * BOX_WORDS * 4 / sizeof(To);
         if constexpr ((LOAD + 1) * SUMS < Sums::COLS / 2) {
             if (load != LOAD)
                 return pack<To, LOAD + 1>(sums, alpha, load);
         }
-        if (sizeof(To) == 2 && alpha == 1)
-            pack_from<To, false, LOAD * SUMS>(sums, alpha);
-        else
+        if (sizeof(To) == 2 && bit_cast<T>(alpha) == 1)
             pack_from<To, true, LOAD * SUMS>(sums, alpha);
+        else
+            pack_from<To, false, LOAD * SUMS>(sums, alpha);
     }
 
     INLINE void stage() const {
@@ -169,9 +165,8 @@ template <class Sums> struct Outlet {
             word = 0;
     }
 
-    // The outlet must be drained.
-    INLINE void take(const Sums &sums, const device_job &job, const corner &corner) {
-        T alpha = bit_cast<T>(job.scalars[0]);
+    INLINE void take(const corner &corner, const Sums &sums) {
+        u64 alpha = job.scalars[0];
         matrix = batch_place(tiling, job, corner.batch, tiling.stacks[VIEW_D].batch_steps);
         row = corner.row;
         col = corner.col;
@@ -188,5 +183,16 @@ template <class Sums> struct Outlet {
                                                   : pack<f16>(sums, alpha, load);
             is_packed = true;
         }
+    }
+
+    // Nothing may be waiting. If it `defers`, advance() or drain() must send the rest.
+    INLINE void finish(const corner &corner, const Sums &sums, bool defers) {
+        if constexpr (CAN_SEND) {
+            if (tiling.outlet != OUTLET_NONE) {
+                take(corner, sums);
+                return defers ? advance() : drain();
+            }
+        }
+        StagedEpilogue<Sum, ACCESS>{tiling, job, __cvta_shared_to_generic(staging)}.finish(corner, sums);
     }
 };

@@ -1,5 +1,6 @@
-// A tiled kernel's epilogue. Only two warps share a scheduler, so nothing hides its latencies: it has no
-// branches between its loads, and they run one pass ahead of their use.
+// The epilogue of a warp that holds Sums, which become runs in shared memory. Only two warps share a
+// scheduler, so nothing hides its latencies: it has no branches between its loads, and they run one pass
+// ahead of their use.
 #pragma once
 
 #include "kernels/cuda/device/epilogue.cuh"
@@ -52,7 +53,7 @@ template <class Sum> struct Staging {
     }
 };
 
-// A run down a column, which in a VNNI operand starts at a multiple of four. It stands in for a Spot.
+// A run down a column, which in a VNNI operand starts at a multiple of four.
 struct ColumnSpot {
     char *data;
     int type;
@@ -84,28 +85,45 @@ struct ColumnSpot {
     }
 };
 
-// With a branch the compiler would move the whole program under it, and could not interleave two runs.
-template <class T, int W> INLINE void store_wide_if(bool stores, T *first, const Run<T, W> &run) {
-    u32 words[sizeof run / 4];
-    memcpy(words, &run, sizeof run);
-#define STORE_IF "{ .reg .pred stores; setp.ne.b32 stores, %0, 0; @stores st.global"
-    if constexpr (sizeof run == 8) {
-        asm volatile(STORE_IF ".v2.b32 [%1], {%2, %3}; }" ::"r"(u32(stores)), "l"(first), "r"(words[0]),
-                     "r"(words[1])
-                     : "memory");
-    } else {
-#pragma unroll
-        for (int i = 0; i < sizeof run / 4; i += 4)
-            asm volatile(STORE_IF ".v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(u32(stores)),
-                         "l"(reinterpret_cast<u32 *>(first) + i), "r"(words[i]), "r"(words[i + 1]),
-                         "r"(words[i + 2]), "r"(words[i + 3])
-                         : "memory");
-    }
-#undef STORE_IF
-}
+// A whole, aligned run along a row. A count of 0 stops its store, but not its load.
+struct RowSpot {
+    char *data;
+    s64 origin, offset;
+    bool is_broadcast;
 
-// A run, as a Program sees it; it stands in for a Cursor. A run across is whole, or else has a count of 0.
-template <u32 ACCESS> struct TileCursor {
+    template <class T, int W> INLINE Run<T, W> load(int) const {
+        const T *first = reinterpret_cast<const T *>(data) + origin + offset;
+        if (!is_broadcast)
+            return load_wide<W>(first);
+        Run<T, W> run;
+#pragma unroll
+        for (T &element : run.at)
+            element = *first;
+        return run;
+    }
+    // With a branch the compiler would move the whole program under it, and could not interleave two runs.
+    template <class T, int W> INLINE void store(int count, const Run<T, W> &run) const {
+        T *first = reinterpret_cast<T *>(data) + origin + offset;
+        u32 stores = count > 0, words[sizeof run / 4];
+        memcpy(words, &run, sizeof run);
+#define STORE_IF "{ .reg .pred stores; setp.ne.b32 stores, %0, 0; @stores st.global"
+        if constexpr (sizeof run == 8) {
+            asm volatile(STORE_IF ".v2.b32 [%1], {%2, %3}; }" ::"r"(stores), "l"(first), "r"(words[0]),
+                         "r"(words[1])
+                         : "memory");
+        } else {
+#pragma unroll
+            for (int i = 0; i < sizeof run / 4; i += 4)
+                asm volatile(STORE_IF ".v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(stores),
+                             "l"(reinterpret_cast<u32 *>(first) + i), "r"(words[i]), "r"(words[i + 1]),
+                             "r"(words[i + 2]), "r"(words[i + 3])
+                             : "memory");
+        }
+#undef STORE_IF
+    }
+};
+
+template <u32 ACCESS> struct StagedCursor {
     static constexpr bool DOWN = ACCESS == ACCESS_DOWN;
 
     const device_job &job;
@@ -114,51 +132,34 @@ template <u32 ACCESS> struct TileCursor {
     int count;
     u32 lower, further; // than that first run
 
-    INLINE s64 row_of(int i) const {
-        return DOWN ? row + i : row;
-    }
-    INLINE s64 col_of(int i) const {
-        return DOWN ? col : col + i;
-    }
-    INLINE ColumnSpot spot(int index) const {
+    INLINE auto spot(int index) const {
         const view &operand = job.views[index];
-        s64 offset = (row >> operand.pack_shift) * operand.row_stride + col * operand.col_stride;
-        return {operand.data, operand.type, origins[index] + offset, operand.row_stride, operand.pack_shift};
-    }
-    template <class T> INLINE T *in_row(int index, u32 col) const {
-        const view &operand = job.views[index];
-        return reinterpret_cast<T *>(operand.data) + origins[index] + (lower * operand.row_stride + col);
-    }
-    template <class T, int W> INLINE Run<T, W> load(int index) const {
         if constexpr (DOWN) {
-            return spot(index).template load<T, W>(count);
-        } else if (ACCESS >> index & 1) {
-            Run<T, W> run;
-#pragma unroll
-            for (T &element : run.at)
-                element = *in_row<T>(index, 0);
-            return run;
+            s64 offset = (row >> operand.pack_shift) * operand.row_stride + col * operand.col_stride;
+            return ColumnSpot{operand.data, operand.type, origins[index] + offset, operand.row_stride,
+                              operand.pack_shift};
         } else {
-            return load_wide<W>(in_row<T>(index, further));
+            bool is_broadcast = ACCESS >> index & 1;
+            return RowSpot{operand.data, origins[index],
+                           lower * operand.row_stride + (is_broadcast ? 0 : further), is_broadcast};
         }
-    }
-    template <class T, int W> INLINE void store(int index, const Run<T, W> &run) const {
-        if constexpr (DOWN)
-            spot(index).store(count, run);
-        else
-            store_wide_if(count > 0, in_row<T>(index, further), run);
     }
 };
 
-// In place of a cursor, this has a program's loads send for a row of each input, half in each of two lanes.
+// A cursor that is its own spot, and whose loads only send for a row of each input, half in each of two
+// lanes.
 template <u32 ACCESS, int COLS> struct RowPrefetcher {
     static constexpr u32 LINE_ELEMENTS = 64;
 
     const struct tiling &tiling;
     const device_job &job;
-    u32 batch, row, col, width;
+    u32 batch, row, col, count;
+    int index;
 
-    template <class T, int W> INLINE Run<T, W> load(int index) const {
+    INLINE RowPrefetcher spot(int index) const {
+        return {tiling, job, batch, row, col, count, index};
+    }
+    template <class T, int W> INLINE Run<T, W> load(u32 width) const {
         const view &operand = job.views[index];
         if (sizeof(T) == 2 && !(ACCESS >> index & 1) && operand.row_stride) {
             s64 offset =
@@ -172,48 +173,9 @@ template <u32 ACCESS, int COLS> struct RowPrefetcher {
     }
 };
 
-// Memory serves a warp's whole rows faster than their chunks one by one. Sent for before the multiplication,
-// they would crowd the cache.
-template <class Sum, u32 ACCESS, class Sums>
-INLINE void prefetch_inputs(const tiling &tiling, const device_job &job, const corner &corner) {
-    if constexpr (ACCESS != ACCESS_DOWN && Sums::DOWN == 1) {
-        u32 row = corner.row + lane_index() / 2,
-            width = min(tiling.cols - corner.col, Sums::COLS) / ACROSS_RUN * ACROSS_RUN;
-        Program::Inputs<Sum, ACROSS_RUN> unused;
-        if (row < tiling.rows && width && !job.suspends)
-            Program::load(
-                RowPrefetcher<ACCESS, Sums::COLS>{tiling, job, corner.batch, row, corner.col, width}, unused);
-        __syncwarp();
-    }
-}
-
-// For a job that is cut along K: adds the earlier pieces' sums to the staged ones, or keeps these for the
-// next.
-template <class Sum>
-INLINE void carry_staged(const Staging<Sum> &staging, const device_job &job, const corner &corner,
-                         u32 width) {
-    constexpr int COLS = Staging<Sum>::COLS, AT_ONCE = 4;
-    Sum *carry = reinterpret_cast<Sum *>(job.carry) + (corner.batch * job.m + corner.row) * job.carry_pitch;
-#pragma unroll 1
-    for (u32 run = lane_index(); run < COLS * BOX_ROWS / AT_ONCE; run += 32) {
-        u32 row = run / COLS * AT_ONCE, col = run % COLS;
-        int count = col < width ? int(job.m) - int(corner.row + row) : 0;
-        ColumnSpot spot = {reinterpret_cast<char *>(carry), 0, row * job.carry_pitch + corner.col + col,
-                           job.carry_pitch, 0};
-        auto sums = staging.template read<AT_ONCE, true>(row, col);
-        if (job.resumes)
-            sums = add_runs(spot.load<Sum, AT_ONCE>(count), sums);
-        spot.store(job.suspends ? count : 0, sums);
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++)
-            *reinterpret_cast<Sum *>(staging.place(row + i, col * staging.PARTS)) = sums.at[i];
-    }
-    __syncwarp();
-}
-
 // Hands a warp's sums to the program, in runs of W: a chunk at a time through the staging, and each chunk in
 // a few passes. The loop is rolled, so the program is compiled once.
-template <class Sum, u32 ACCESS, int W, class Sums> struct Finisher {
+template <class Sum, u32 ACCESS, int W, class Sums> struct Passes {
     using Inputs = Program::Inputs<Sum, W>;
     static constexpr bool DOWN = ACCESS == ACCESS_DOWN;
     static constexpr int PARTS = Staging<Sum>::PARTS, LINE = Staging<Sum>::LINE, COLS = Staging<Sum>::COLS;
@@ -257,7 +219,7 @@ template <class Sum, u32 ACCESS, int W, class Sums> struct Finisher {
     }
 
     // A run across that lies outside the result reads inputs from inside it, which saves a branch.
-    INLINE TileCursor<ACCESS> cursor(u32 pass, int i) const {
+    INLINE StagedCursor<ACCESS> cursor(u32 pass, int i) const {
         u32 row = top_of(pass) + row_of(pass, i), col = left_of(pass) + col_of(pass, i);
         bool is_inside = row < height && col < width && !(DOWN && job.suspends);
         int count = !is_inside ? 0 : DOWN ? min(height - row, W) : W;
@@ -287,13 +249,30 @@ template <class Sum, u32 ACCESS, int W, class Sums> struct Finisher {
             write_chunk<CHUNK + 1>(sums, chunk);
     }
 
+    INLINE void carry_chunk(u32 top, u32 left) const {
+        constexpr int RUN = 4;
+        Sum *carry = reinterpret_cast<Sum *>(job.carry) +
+                     (corner.batch * job.m + (corner.row + top)) * job.carry_pitch;
+#pragma unroll 1
+        for (u32 run = lane_index(); run < COLS * BOX_ROWS / RUN; run += 32) {
+            u32 row = run / COLS * RUN, col = run % COLS;
+            int count = col < width - left ? int(job.m) - int(corner.row + top + row) : 0;
+            ColumnSpot spot = {reinterpret_cast<char *>(carry), 0,
+                               row * job.carry_pitch + (corner.col + left) + col, job.carry_pitch, 0};
+            auto sums = carry_sums(job, spot, count, staging.template read<RUN, true>(row, col));
+#pragma unroll
+            for (int i = 0; i < RUN; i++)
+                *reinterpret_cast<Sum *>(staging.place(row + i, col * PARTS)) = sums.at[i];
+        }
+        __syncwarp();
+    }
+
     INLINE void stage(const Sums &sums, u32 pass) const {
         __syncwarp();
         write_chunk(sums, pass / PASSES);
         __syncwarp();
         if (DOWN && (job.resumes | job.suspends) && left_of(pass) < width)
-            carry_staged(staging, job, {corner.batch, corner.row + top_of(pass), corner.col + left_of(pass)},
-                         width - left_of(pass));
+            carry_chunk(top_of(pass), left_of(pass));
     }
 
     INLINE s64 origin_of(const view &operand, const tiling &tiling) const {
@@ -335,22 +314,39 @@ template <class Sum, u32 ACCESS, int W, class Sums> struct Finisher {
     }
 };
 
-// The sums start at `corner` of the real product, which lies inside it.
-template <class Sum, u32 ACCESS, class Sums>
-INLINE void finish_sums(const Sums &sums, const tiling &tiling, const device_job &job, corner corner,
-                        void *shared) {
-    // The built-in program pays for its run-time types once a run, so it gets long ones.
-    constexpr int DOWN_RUN = sizeof(Sum) == 16 ? 4 : sizeof(Sum) == 4 && Program::IS_BUILT_IN ? 16 : 8;
-    constexpr int PARTS = Staging<Sum>::PARTS;
-    Staging<Sum> staging = {static_cast<typename Staging<Sum>::Part *>(shared)};
-    u32 height = min(tiling.rows - corner.row, Sums::ROWS),
-        width = min(tiling.cols - corner.col, Sums::COLS) / PARTS;
-    prefetch_inputs<Sum, ACCESS, Sums>(tiling, job, corner);
-    corner.col /= PARTS;
-    if constexpr (ACCESS == ACCESS_DOWN)
-        Finisher<Sum, ACCESS, DOWN_RUN, Sums>{job, staging, corner, height, width}.run(sums, tiling);
-    else if (width % ACROSS_RUN == 0 && !(job.resumes | job.suspends))
-        Finisher<Sum, ACCESS, ACROSS_RUN, Sums>{job, staging, corner, height, width}.run(sums, tiling);
-    else
-        Finisher<Sum, ACCESS_DOWN, 1, Sums>{job, staging, corner, height, width}.run(sums, tiling);
-}
+template <class Sum, u32 ACCESS> struct StagedEpilogue {
+    const struct tiling &tiling;
+    const device_job &job;
+    void *shared; // the warp's STAGING_BYTES
+
+    // Memory serves a warp's whole rows faster than their chunks one by one. Sent for before the
+    // multiplication, they would crowd the cache.
+    template <int COLS> INLINE void prefetch_inputs(const corner &corner) const {
+        u32 row = corner.row + lane_index() / 2,
+            width = min(tiling.cols - corner.col, COLS) / ACROSS_RUN * ACROSS_RUN;
+        Program::Inputs<Sum, ACROSS_RUN> unused;
+        if (row < tiling.rows && width && !job.suspends)
+            Program::load(RowPrefetcher<ACCESS, COLS>{tiling, job, corner.batch, row, corner.col, width},
+                          unused);
+        __syncwarp();
+    }
+
+    // The sums start at `corner` of the real product, which lies inside it.
+    template <class Sums> INLINE void finish(corner corner, const Sums &sums) const {
+        // The built-in program pays for its run-time types once a run, so it gets long ones.
+        constexpr int DOWN_RUN = sizeof(Sum) == 16 ? 4 : sizeof(Sum) == 4 && Program::IS_BUILT_IN ? 16 : 8;
+        constexpr int PARTS = Staging<Sum>::PARTS;
+        Staging<Sum> staging = {static_cast<typename Staging<Sum>::Part *>(shared)};
+        u32 height = min(tiling.rows - corner.row, Sums::ROWS),
+            width = min(tiling.cols - corner.col, Sums::COLS) / PARTS;
+        if constexpr (ACCESS != ACCESS_DOWN && Sums::DOWN == 1)
+            prefetch_inputs<Sums::COLS>(corner);
+        corner.col /= PARTS;
+        if constexpr (ACCESS == ACCESS_DOWN)
+            Passes<Sum, ACCESS, DOWN_RUN, Sums>{job, staging, corner, height, width}.run(sums, tiling);
+        else if (width % ACROSS_RUN == 0 && !(job.resumes | job.suspends))
+            Passes<Sum, ACCESS, ACROSS_RUN, Sums>{job, staging, corner, height, width}.run(sums, tiling);
+        else
+            Passes<Sum, ACCESS_DOWN, 1, Sums>{job, staging, corner, height, width}.run(sums, tiling);
+    }
+};
