@@ -12,14 +12,14 @@
 static const struct gpu H100 = {90, 132, HOPPER_SHARED_BYTES, 50 << 20, 2, 1.98e9, 3.35e12, 1, 45e9};
 
 static struct workload bf16_product(int rows, int cols, int depth, int batches) {
-    int steps = (depth * 2 + STEP_BYTES - 1) / STEP_BYTES;
+    int k_blocks = (depth * 2 + K_BLOCK_BYTES - 1) / K_BLOCK_BYTES;
     return (struct workload){.rows = rows,
                              .cols = cols,
                              .batches = batches,
-                             .steps = steps,
+                             .k_blocks = k_blocks,
                              .factor_bytes = {2.0 * batches * depth * rows, 2.0 * batches * depth * cols},
                              .output_bytes = 2.0 * batches * rows * cols,
-                             .step_cycles = 1.0 / 32,
+                             .k_block_cycles = 1.0 / 32,
                              .throttle_share = 0.21,
                              .lone_group_share = 0.33,
                              .finish_cycles = 0.08,
@@ -41,14 +41,14 @@ static void division_is_exact(void **state) {
     }
 }
 
-/* Each tile must get every step once, its parts in the order of K. */
+/* Each tile must get every K block once, its parts in the order of K. */
 static void check_cover(const struct blocking *blocking, int rows, int cols, int depth, int batches) {
     struct tiling tiling = {.rows = rows, .cols = cols, .depth = depth * 2};
     blocking_apply(blocking, batches, &tiling);
     uint32_t height = tiling.cluster_height, down = (rows + height - 1) / height;
     uint32_t tiles = batches * down * tiling.tiles_across, *done = calloc(tiles, sizeof *done);
     assert_non_null(done);
-    for (uint32_t index = 0; index < tiling.units; index++) {
+    for (uint32_t index = 0; index < tiling.spans; index++) {
         struct span span = span_at(&tiling, index);
         struct corner corner = corner_of(&tiling, span.tile);
         assert_in_range(corner.batch, 0, batches - 1);
@@ -56,19 +56,19 @@ static void check_cover(const struct blocking *blocking, int rows, int cols, int
         assert_in_range(corner.col, 0, cols - 1);
         uint32_t tile = (corner.batch * down + corner.row / height) * tiling.tiles_across +
                         corner.col / tiling.cluster_width;
-        assert_int_equal(done[tile], span.first_step);
-        assert_true(span.steps > 0);
-        done[tile] += span.steps;
+        assert_int_equal(done[tile], span.first_k_block);
+        assert_true(span.k_blocks > 0);
+        done[tile] += span.k_blocks;
     }
     for (uint32_t tile = 0; tile < tiles; tile++)
-        assert_int_equal(done[tile], (tiling.depth + STEP_BYTES - 1) / STEP_BYTES);
+        assert_int_equal(done[tile], (tiling.depth + K_BLOCK_BYTES - 1) / K_BLOCK_BYTES);
     free(done);
-    assert_true((uint64_t)(tiling.units - tiling.whole_tiles) * height * tiling.cluster_width * 4 <=
+    assert_true((uint64_t)(tiling.spans - tiling.whole_tiles) * height * tiling.cluster_width * 4 <=
                 blocking_workspace(blocking, 4));
     assert_true(tiling.split_tiles.value * tiling.cluster * tiling.height / BOX_ROWS <= LAUNCH_COUNTERS);
 }
 
-static void units_cover_a_product_and_its_smaller_pieces(void **state) {
+static void spans_cover_a_product_and_its_smaller_slices(void **state) {
     (void)state;
     static const int sizes[] = {1, 77, 512, 2300, 8192}, depths[] = {13, 1000, 50000};
     for (int i = 0; i < 5 * 5 * 3; i++) {
@@ -116,7 +116,7 @@ static void two_columns_of_tiles_share_a_large_a(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(division_is_exact),
-                                       cmocka_unit_test(units_cover_a_product_and_its_smaller_pieces),
+                                       cmocka_unit_test(spans_cover_a_product_and_its_smaller_slices),
                                        cmocka_unit_test(few_deep_tiles_are_split_to_fill_the_device),
                                        cmocka_unit_test(a_large_product_takes_tall_tiles_in_pairs),
                                        cmocka_unit_test(two_columns_of_tiles_share_a_large_a)};

@@ -11,7 +11,7 @@ struct apply_grid {
     uint32_t lines;
     uint32_t blocks_across;
     uint32_t lanes_shift; /* log2 of the threads that lie side by side in a line */
-    uint32_t steps_down;  /* a thread's several runs lie one under another, not side by side */
+    uint32_t goes_down;   /* a thread's several runs lie one under another, not side by side */
     uint32_t target;      /* the view that a plain copy writes */
 };
 

@@ -1,4 +1,4 @@
-/* One piece of a job, as device code sees it. Shared by C, nvcc and NVRTC. */
+/* One slice of a job, as device code sees it. Shared by C, nvcc and NVRTC. */
 #ifndef JM_KERNELS_CUDA_ABI_JOB_H
 #define JM_KERNELS_CUDA_ABI_JOB_H
 
@@ -33,14 +33,14 @@ struct view {
 struct device_job {
     int64_t m, n, k, batch_count;
     int64_t batch_sizes[JOB_BATCH_RANK];
-    int64_t first_batch, first_row, first_col; /* the piece's place in the job */
+    int64_t first_batch, first_row, first_col; /* the slice's place in the job */
     int32_t batch_rank;
     uint8_t conjugate_a, conjugate_b;
     uint8_t adds_c; /* for the built-in epilogue */
 
-    /* A job cut along K keeps its sums in `carry`. The epilogue sees to both flags. */
+    /* A job sliced along K keeps its sums in `carry`. The epilogue sees to both flags. */
     uint8_t resumes;  /* add the carried sums */
-    uint8_t suspends; /* carry the sums on, and leave the program to a later piece */
+    uint8_t suspends; /* carry the sums on, and leave the program to a later slice */
     char *carry;
     int64_t carry_pitch;
 

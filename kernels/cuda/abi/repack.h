@@ -23,7 +23,7 @@ struct repack_axis {
     uint32_t shift, size;
 };
 
-/* Makes a dense stack of matrices, with a line for each row of a or column of b, contiguous along K. */
+/* Makes dense matrices, with a line for each row of a or column of b, contiguous along K. */
 struct repack {
     const char *from;
     char *to;

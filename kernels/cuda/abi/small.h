@@ -48,7 +48,7 @@ struct small_matrix {
 /* A job's tiles, in order. Each kind waits for those before it, but b's copy not for a's. */
 enum { SMALL_COPY_A, SMALL_COPY_B, SMALL_PRODUCT, SMALL_DOWNLOAD };
 
-/* Brings a or b to the device, or aligns it, as lines of 16-bit units, each then padded to 16 bytes. They
+/* Brings a or b to the device, or aligns it, as lines of 16-bit words, each then padded to 16 bytes. They
  * start at the matrix's address, rounded down to SMALL_COPY_ALIGNMENT. */
 struct small_copy {
     const char *from;

@@ -9,7 +9,7 @@
 #include "kernels/cuda/abi/job.h"
 
 enum {
-    STEP_BYTES = 128,              /* of K, in each stage of shared memory */
+    K_BLOCK_BYTES = 128,           /* of K in a K block, which fills one stage of shared memory */
     GROUP_ROWS = 64,               /* of the sums that a group of four warps holds on Hopper */
     BOX_ROWS = 16,                 /* of the sums that leave a warp together, */
     BOX_BYTES = 2048,              /* and their size when they leave by TMA */
@@ -45,55 +45,56 @@ enum { FLAG_B = 1, FLAG_A = 2 };
  */
 enum { ACCESS_DOWN = 0, ACCESS_ACROSS = 1, ACROSS_RUN = 8 };
 
-/* How the result leaves, if it suits an Outlet. */
-enum outlet { OUTLET_NONE, OUTLET_TMA, OUTLET_WORDS, OUTLET_HALF_WORDS };
+/* How Hopper sends the result: see epilogue_tma.cuh. */
+enum store_method { STORE_STAGED, STORE_TMA, STORE_WORDS, STORE_HALF_WORDS };
 
-/* A stack of matrices whose rows, or else columns, are contiguous. A factor's are aligned to 16 bytes. */
-struct stack {
+/* An operand's matrices, whose rows, or else columns, are contiguous. A factor's are aligned to 16 bytes. */
+struct operand_layout {
     char *data;
-    int64_t pitch, matrix_pitch;          /* bytes */
-    uint32_t batch_steps[JOB_BATCH_RANK]; /* the matrices that each batch dimension advances by */
+    int64_t pitch, matrix_pitch;            /* bytes */
+    uint32_t batch_strides[JOB_BATCH_RANK]; /* the matrices that each batch dimension advances by */
     uint32_t matrix_count;
-    uint32_t transposed; /* contiguous along M or N instead of K */
-    uint32_t box_extent; /* how much of M or N one TMA load brings */
-    uint32_t extent;     /* and how much there is, as far as loads reach */
-    uint32_t has_edge;   /* the last box is shorter */
-    uint32_t step_elements;
+    uint32_t transposed;    /* contiguous along M or N instead of K */
+    uint32_t box_extent;    /* how much of M or N one TMA load brings */
+    uint32_t extent;        /* and how much there is, as far as loads reach */
+    uint32_t has_edge;      /* the last box is shorter */
+    uint32_t line_elements; /* in K_BLOCK_BYTES */
 };
 
-/* Work is dealt out in units: first whole tiles, then the last `split_tiles` tiles in `parts` along K. */
+/* Work is dealt out in spans: first whole tiles, then the last `split_tiles` tiles in `parts` along K. */
 struct tiling {
-    struct stack stacks[3]; /* by view; d's serves the outlet */
-    uint32_t rows, cols;    /* of the real product */
-    uint32_t depth;         /* bytes */
-    uint32_t height, width; /* of a block's tile */
-    uint32_t cluster;       /* blocks that share a factor; their tiles count as one below */
-    uint32_t shared_view;   /* that factor: a if they lie side by side, and b if one above the other */
+    struct operand_layout operands[3]; /* by view; d's serves the TMA store */
+    uint32_t rows, cols;               /* of the real product */
+    uint32_t depth;                    /* bytes */
+    uint32_t height, width;            /* of a block's tile */
+    uint32_t cluster;                  /* blocks that share a factor; their tiles count as one below */
+    uint32_t shared_view; /* that factor: a if they lie side by side, and b if one above the other */
     uint32_t cluster_height, cluster_width;
     uint32_t tiles_across, whole_bands;
     struct divisor matrix_tiles, band_tiles, band_heights[2]; /* a whole band's, and the last one's */
     struct divisor split_tiles, stages, batch_sizes[JOB_BATCH_RANK];
-    uint32_t whole_tiles, parts, part_steps, units;
+    uint32_t whole_tiles, parts, part_k_blocks, spans;
     uint32_t operation;
-    uint32_t outlet;
-    uint32_t alternates; /* every other unit goes backwards along K, to meet what is still in the cache */
+    uint32_t store_method;
+    uint32_t alternates; /* every other span goes backwards along K, to meet what is still in the cache */
     char *partials;
     uint32_t *counters;
 };
 
-/* A unit's steps along K. */
+/* A tile, or one part of it along K. */
 struct span {
-    uint32_t tile, part, first_step, steps;
+    uint32_t tile, part, first_k_block, k_blocks;
 };
 
 SHARED_FUNCTION struct span span_at(const struct tiling *tiling, uint32_t index) {
-    struct span span = {index, 0, 0, (tiling->depth + STEP_BYTES - 1) / STEP_BYTES};
+    struct span span = {index, 0, 0, (tiling->depth + K_BLOCK_BYTES - 1) / K_BLOCK_BYTES};
     if (index >= tiling->whole_tiles) {
         span.tile -= tiling->whole_tiles;
         span.part = divide(&span.tile, &tiling->split_tiles);
         span.tile += tiling->whole_tiles;
-        span.first_step = span.part * tiling->part_steps;
-        span.steps = span.part + 1 < tiling->parts ? tiling->part_steps : span.steps - span.first_step;
+        span.first_k_block = span.part * tiling->part_k_blocks;
+        span.k_blocks =
+            span.part + 1 < tiling->parts ? tiling->part_k_blocks : span.k_blocks - span.first_k_block;
     }
     return span;
 }
@@ -132,13 +133,13 @@ SHARED_FUNCTION T batch_place(const tiling &tiling, const device_job &job, uint3
 
 /* Where a byte of a 128-byte line lies in shared memory: TMA's 128-byte swizzle. */
 SHARED_FUNCTION uint32_t swizzled(uint32_t line, uint32_t byte) {
-    return line * STEP_BYTES + (byte ^ (line % 8 * 16));
+    return line * K_BLOCK_BYTES + (byte ^ (line % 8 * 16));
 }
 
-/* Which of 16 values of K a lane's quarter supplies to the f64 instruction number `slice`. Any order will do
- * if a and b agree; this one has no bank conflicts for f32 or f64 in either layout. */
-SHARED_FUNCTION uint32_t scattered_k(uint32_t quarter, uint32_t slice) {
-    return (quarter % 2 * 3) ^ (quarter / 2 * 13) ^ (slice % 2) ^ (slice / 2 * 4);
+/* Which of 16 values of K a lane's quarter supplies to the f64 instruction number `fragment`. Any order will
+ * do if a and b agree; this one has no bank conflicts for f32 or f64 in either layout. */
+SHARED_FUNCTION uint32_t scattered_k(uint32_t quarter, uint32_t fragment) {
+    return (quarter % 2 * 3) ^ (quarter / 2 * 13) ^ (fragment % 2) ^ (fragment / 2 * 4);
 }
 
 #endif

@@ -1,4 +1,4 @@
-// A program with no product. Each thread loads STEPS runs of W elements before it computes any, which keeps
+// A program with no product. Each thread loads ROUNDS runs of W elements before it computes any, which keeps
 // enough bytes in flight to fill the memory bus. Built ahead of time, it is a plain copy of Bits.
 #include "kernels/cuda/abi/apply.h"
 #include "kernels/cuda/device/epilogue_direct.cuh"
@@ -18,11 +18,11 @@ struct CopyProgram {
 };
 
 template <u32 VIEWS_USED, int W, class Action>
-INLINE void at_step(const device_job &job, const apply_grid &grid, int step, int steps, Action act) {
+INLINE void at_round(const device_job &job, const apply_grid &grid, int round, int rounds, Action act) {
     u32 lanes = 1 << grid.lanes_shift, lines = APPLY_THREADS >> grid.lanes_shift;
     u32 down = blockIdx.x / grid.blocks_across, across = blockIdx.x - down * grid.blocks_across;
-    u32 line = (grid.steps_down ? down * steps + step : down) * lines + (threadIdx.x >> grid.lanes_shift);
-    u32 run = (grid.steps_down ? across : across * steps + step) * lanes + (threadIdx.x & (lanes - 1));
+    u32 line = (grid.goes_down ? down * rounds + round : down) * lines + (threadIdx.x >> grid.lanes_shift);
+    u32 run = (grid.goes_down ? across : across * rounds + round) * lanes + (threadIdx.x & (lanes - 1));
     s64 col = s64(run) * W;
     if (line >= grid.lines || col >= job.n)
         return;
@@ -40,21 +40,21 @@ INLINE void at_step(const device_job &job, const apply_grid &grid, int step, int
                      job.n - col < W ? int(job.n - col) : W});
 }
 
-template <class Bits, int W, int STEPS> INLINE void apply(const device_job &job, const apply_grid &grid) {
+template <class Bits, int W, int ROUNDS> INLINE void apply(const device_job &job, const apply_grid &grid) {
 #ifdef GENERATED_PROGRAM
     Program program;
 #else
     CopyProgram program = {grid.target};
 #endif
-    typename decltype(program)::template Inputs<Bits, W> inputs[STEPS];
+    typename decltype(program)::template Inputs<Bits, W> inputs[ROUNDS];
 #pragma unroll
-    for (int i = 0; i < STEPS; i++)
-        at_step<program.VIEWS_USED, W>(job, grid, i, STEPS,
-                                       [&](const DirectCursor &at) { program.load(at, inputs[i]); });
+    for (int i = 0; i < ROUNDS; i++)
+        at_round<program.VIEWS_USED, W>(job, grid, i, ROUNDS,
+                                        [&](const DirectCursor &at) { program.load(at, inputs[i]); });
 #pragma unroll
-    for (int i = 0; i < STEPS; i++)
-        at_step<program.VIEWS_USED, W>(job, grid, i, STEPS,
-                                       [&](const DirectCursor &at) { program.store(at, inputs[i], {}); });
+    for (int i = 0; i < ROUNDS; i++)
+        at_round<program.VIEWS_USED, W>(job, grid, i, ROUNDS,
+                                        [&](const DirectCursor &at) { program.store(at, inputs[i], {}); });
 }
 
 #define ENTRY(name, ...)                                                                        \

@@ -1,4 +1,4 @@
-// Hopper's tiled product on the f64 tensor instructions. They outrun its f32 units, so f32 comes here too.
+// Hopper's tiled product on the f64 tensor instructions. They outrun its f32 cores, so f32 comes here too.
 #include "kernels/cuda/device/dmma.cuh"
 #include "kernels/cuda/device/hopper.cuh"
 
@@ -15,9 +15,9 @@ template <class T, int N> struct Dmma {
         return warp % WARPS_ACROSS * decltype(sums)::COLS;
     }
 
-    // Each slice is loaded while the one before it is multiplied, from one stage into the next too.
+    // Each fragment is loaded while the one before it is multiplied, from one stage into the next too.
     template <int OPERATION> INLINE void multiply(Feed &feed) {
-        constexpr u32 STAGE_DEPTH = STEP_BYTES / sizeof(T);
+        constexpr u32 STAGE_DEPTH = K_BLOCK_BYTES / sizeof(T);
         using ReaderA = TileReader<T, (OPERATION & FLAG_A) != 0>;
         using ReaderB = TileReader<T, (OPERATION & FLAG_B) != 0>;
         u32 warp = threadIdx.x / 32 % 4, k = 0;
@@ -25,16 +25,16 @@ template <class T, int N> struct Dmma {
         u32 stage = feed.next();
         auto reader_a = [&] { return ReaderA(feed.a + stage * feed.ring.stage_bytes, row_of(warp), k); };
         auto reader_b = [&] { return ReaderB(feed.b + stage * feed.ring.stage_bytes, col_of(warp), k); };
-        using Slice =
-            typename Either<IS_SAME<T, f64>, DoubleSlice<decltype(sums)>, DmmaSlice<decltype(sums)>>::Type;
-        Slice slices[2];
-        slices[0].load(reader_a(), reader_b(), 0);
+        using Fragment = typename Either<IS_SAME<T, f64>, DoubleFragment<decltype(sums)>,
+                                         DmmaFragment<decltype(sums)>>::Type;
+        Fragment fragments[2];
+        fragments[0].load(reader_a(), reader_b(), 0);
 #pragma unroll 1
         do {
 #pragma unroll
-            for (int slice = 1; slice < DMMA_DEPTH / Slice::DEPTH; slice++) {
-                slices[slice % 2].load(reader_a(), reader_b(), slice);
-                slices[1 - slice % 2].template add_to<true>(sums);
+            for (int fragment = 1; fragment < DMMA_DEPTH / Fragment::DEPTH; fragment++) {
+                fragments[fragment % 2].load(reader_a(), reader_b(), fragment);
+                fragments[1 - fragment % 2].template add_to<true>(sums);
             }
             left -= DMMA_DEPTH;
             k = (k + DMMA_DEPTH) % STAGE_DEPTH;
@@ -43,11 +43,11 @@ template <class T, int N> struct Dmma {
             if (left > 0) {
                 if (k == 0)
                     stage = feed.next();
-                slices[0].load(reader_a(), reader_b(), 0);
+                fragments[0].load(reader_a(), reader_b(), 0);
             }
-            slices[1].template add_to<true>(sums);
+            fragments[1].template add_to<true>(sums);
         } while (left > 0);
-        feed.end_unit();
+        feed.end_span();
     }
 
     template <class Meanwhile> INLINE void run(u32 operation, Feed &feed, Meanwhile) {

@@ -8,7 +8,7 @@ enum { DMMA_DEPTH = 16 };
 // Where a tile has the element at (row or column, k). A transposed tile is square boxes with a line for each
 // K. The offset of a sum of indices that share no bits is the XOR of their offsets.
 template <class T, bool TRANSPOSED> INLINE u32 tile_offset(u32 index, u32 k) {
-    constexpr u32 LINE = STEP_BYTES / sizeof(T);
+    constexpr u32 LINE = K_BLOCK_BYTES / sizeof(T);
     return TRANSPOSED ? swizzled(index / LINE * LINE + k, index % LINE * sizeof(T))
                       : swizzled(index, k * sizeof(T));
 }
@@ -21,8 +21,8 @@ template <class T, bool TRANSPOSED> struct TileReader {
         : own(tile + tile_offset<T, TRANSPOSED>(first + lane_index() / 4,
                                                 first_k + scattered_k(lane_index() % 4, 0))) {}
 
-    INLINE f64 read(int index, int slice) const {
-        u32 offset = tile_offset<T, TRANSPOSED>(index, scattered_k(0, slice));
+    INLINE f64 read(int index, int fragment) const {
+        u32 offset = tile_offset<T, TRANSPOSED>(index, scattered_k(0, fragment));
         return *static_cast<const T *>(
             __cvta_shared_to_generic((own ^ offset % 1024) + offset / 1024 * 1024));
     }
@@ -45,18 +45,18 @@ template <bool IS_HOPPER> INLINE void dmma(f64 *sums, const f64 (&a)[2], f64 b) 
 }
 
 // A warp's operands for four values of K.
-template <class Sums> struct DmmaSlice {
+template <class Sums> struct DmmaFragment {
     static constexpr int DEPTH = 4;
     f64 a[Sums::DOWN][2], b[Sums::ACROSS];
 
     template <class ReaderA, class ReaderB>
-    INLINE void load(const ReaderA &from_a, const ReaderB &from_b, int slice) {
+    INLINE void load(const ReaderA &from_a, const ReaderB &from_b, int fragment) {
 #pragma unroll
         for (int i = 0; i < Sums::DOWN * 2; i++)
-            a[i / 2][i % 2] = from_a.read(i * 8, slice);
+            a[i / 2][i % 2] = from_a.read(i * 8, fragment);
 #pragma unroll
         for (int j = 0; j < Sums::ACROSS; j++)
-            b[j] = from_b.read(j * 8, slice);
+            b[j] = from_b.read(j * 8, fragment);
     }
 
     template <bool IS_HOPPER> INLINE void add_to(Sums &sums) const {
@@ -70,14 +70,14 @@ template <class Sums> struct DmmaSlice {
 
 // The same for eight values, on Hopper. The sums make half as many trips through the registers, which saves
 // power.
-template <class Sums> struct DoubleSlice {
+template <class Sums> struct DoubleFragment {
     static constexpr int DEPTH = 8;
-    DmmaSlice<Sums> first, second;
+    DmmaFragment<Sums> first, second;
 
     template <class ReaderA, class ReaderB>
-    INLINE void load(const ReaderA &from_a, const ReaderB &from_b, int slice) {
-        first.load(from_a, from_b, 2 * slice);
-        second.load(from_a, from_b, 2 * slice + 1);
+    INLINE void load(const ReaderA &from_a, const ReaderB &from_b, int fragment) {
+        first.load(from_a, from_b, 2 * fragment);
+        second.load(from_a, from_b, 2 * fragment + 1);
     }
 
     template <bool> INLINE void add_to(Sums &sums) const {

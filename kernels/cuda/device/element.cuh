@@ -97,10 +97,10 @@ template <class T> INLINE f32 round_to_odd(T x) {
     if constexpr (IS_SAME<T, f32>) {
         return x;
     } else {
-        f32 cut = IS_SAME<T, f64>   ? __double2float_rz(x)
-                  : IS_SAME<T, u64> ? __ull2float_rz(x)
-                                    : __ll2float_rz(x);
-        return bit_cast<f32>(bit_cast<u32>(cut) | (T(cut) != x));
+        f32 truncated = IS_SAME<T, f64>   ? __double2float_rz(x)
+                        : IS_SAME<T, u64> ? __ull2float_rz(x)
+                                          : __ll2float_rz(x);
+        return bit_cast<f32>(bit_cast<u32>(truncated) | (T(truncated) != x));
     }
 }
 

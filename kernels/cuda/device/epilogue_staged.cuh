@@ -46,8 +46,8 @@ template <class Sum> struct Staging {
             Part *first = DOWN && W % 4 == 0 ? place(i % 4, col * PARTS) + (row + i / 4 * 4) * LINE
                           : DOWN             ? place(row + i, col * PARTS)
                                              : place(row, (col + i) * PARTS);
-            auto piece = *reinterpret_cast<Run<Sum, WIDE> *>(first);
-            memcpy(&run.at[i], &piece, sizeof piece);
+            auto word = *reinterpret_cast<Run<Sum, WIDE> *>(first);
+            memcpy(&run.at[i], &word, sizeof word);
         }
         return run;
     }
@@ -64,7 +64,7 @@ struct ColumnSpot {
         return offset + (i >> pack_shift) * row_stride + (i & ((1 << pack_shift) - 1));
     }
     // From element i to the next.
-    INLINE s64 step(int i) const {
+    INLINE s64 stride(int i) const {
         int packed = (1 << pack_shift) - 1;
         return (i % 4 & packed) == packed ? row_stride - packed : 1;
     }
@@ -72,14 +72,14 @@ struct ColumnSpot {
         Run<T, W> run;
         const T *from = reinterpret_cast<const T *>(data) + offset;
 #pragma unroll
-        for (int i = 0; i < W; from += step(i % 2 ? i : 0), i++)
+        for (int i = 0; i < W; from += stride(i % 2 ? i : 0), i++)
             run.at[i] = i < count ? *from : T{};
         return run;
     }
     template <class T, int W> INLINE void store(int count, const Run<T, W> &run) const {
         T *to = reinterpret_cast<T *>(data) + offset;
 #pragma unroll
-        for (int i = 0; i < W; to += step(i % 2 ? i : 0), i++)
+        for (int i = 0; i < W; to += stride(i % 2 ? i : 0), i++)
             if (i < count)
                 *to = run.at[i];
     }

@@ -38,10 +38,10 @@ template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
     u32 words[BOXES * BOX_WORDS] = {};
 
     INLINE u32 box_cols() const {
-        return tiling.stacks[VIEW_D].step_elements;
+        return tiling.operands[VIEW_D].line_elements;
     }
     INLINE bool is_narrow() const {
-        return !IS_INTEGER<T> && box_cols() == STEP_BYTES / 2;
+        return !IS_INTEGER<T> && box_cols() == K_BLOCK_BYTES / 2;
     }
     INLINE bool is_busy() const {
         return is_packed || is_staged;
@@ -91,7 +91,7 @@ template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
             for (int i = 0; i < BOXES * BOX_WORDS; i += 2)
                 asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(
                                  staging + swizzled(lane / 4, i % BOX_WORDS / 4 * 32 + lane % 4 * 8) +
-                                 i % 4 * 4 * STEP_BYTES + i / BOX_WORDS * BOX_BYTES),
+                                 i % 4 * 4 * K_BLOCK_BYTES + i / BOX_WORDS * BOX_BYTES),
                              "r"(words[i]), "r"(words[i + 1])
                              : "memory");
         }
@@ -99,8 +99,8 @@ template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
 
     // Each row goes out whole before the next, so that the parts of a sector reach the cache together.
     template <class Word> INLINE void copy_rows() const {
-        constexpr int AT_ONCE = sizeof(Word), SPAN = 32 * sizeof(Word), WORDS = BOXES * STEP_BYTES / SPAN;
-        const stack &d = tiling.stacks[VIEW_D];
+        constexpr int AT_ONCE = sizeof(Word), SPAN = 32 * sizeof(Word), WORDS = BOXES * K_BLOCK_BYTES / SPAN;
+        const operand_layout &d = tiling.operands[VIEW_D];
         u32 size = is_narrow() ? 2 : 4, byte = fresh_lane_index() * sizeof(Word);
         u32 bytes = (end - col) * size, rows = min(tiling.rows - row, BOX_ROWS);
         char *to = d.data + matrix * d.matrix_pitch + row * d.pitch + u64(col) * size + byte;
@@ -111,9 +111,9 @@ template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
             for (int i = 0; i < AT_ONCE; i++)
 #pragma unroll
                 for (int j = 0; j < WORDS; j++)
-                    copies[i][j] = *static_cast<Word *>(
-                        __cvta_shared_to_generic(staging + swizzled(top + i, byte + j * SPAN % STEP_BYTES) +
-                                                 j * SPAN / STEP_BYTES * BOX_BYTES));
+                    copies[i][j] = *static_cast<Word *>(__cvta_shared_to_generic(
+                        staging + swizzled(top + i, byte + j * SPAN % K_BLOCK_BYTES) +
+                        j * SPAN / K_BLOCK_BYTES * BOX_BYTES));
 #pragma unroll
             for (int i = 0; i < AT_ONCE; i++, to += d.pitch)
 #pragma unroll
@@ -124,7 +124,7 @@ template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
     }
 
     INLINE void send() {
-        if (tiling.outlet == OUTLET_TMA) {
+        if (tiling.store_method == STORE_TMA) {
             publish_shared();
             __syncwarp();
             if (is_elected()) {
@@ -136,7 +136,7 @@ template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
             }
         } else {
             __syncwarp();
-            if (!IS_INTEGER<T> && tiling.outlet == OUTLET_HALF_WORDS)
+            if (!IS_INTEGER<T> && tiling.store_method == STORE_HALF_WORDS)
                 copy_rows<u16>();
             else
                 copy_rows<u32>();
@@ -167,7 +167,7 @@ template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
 
     INLINE void take(const corner &corner, const Sums &sums) {
         u64 alpha = job.scalars[0];
-        matrix = batch_place(tiling, job, corner.batch, tiling.stacks[VIEW_D].batch_steps);
+        matrix = batch_place(tiling, job, corner.batch, tiling.operands[VIEW_D].batch_strides);
         row = corner.row;
         col = corner.col;
         end = min(col + Sums::COLS, tiling.cols);
@@ -188,7 +188,7 @@ template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
     // Nothing may be waiting. If it `defers`, advance() or drain() must send the rest.
     INLINE void finish(const corner &corner, const Sums &sums, bool defers) {
         if constexpr (CAN_SEND) {
-            if (tiling.outlet != OUTLET_NONE) {
+            if (tiling.store_method != STORE_STAGED) {
                 take(corner, sums);
                 return defers ? advance() : drain();
             }

@@ -9,17 +9,17 @@ template <class Sum> INLINE void general_product(const device_job &job, u32 tile
     u32 batch = blockIdx.x / tiles_across / tiles_down;
 
     const view &a = job.views[VIEW_A], &b = job.views[VIEW_B];
-    Panel a_panel = {a.data, a.type,       job.conjugate_a != 0, s64(down) * Tile::LINES,
-                     job.m,  a.row_stride, a.col_stride,         a.pack_shift,
-                     0};
-    Panel b_panel = {b.data,      b.type,       job.conjugate_b != 0, s64(across) * Tile::LINES,
-                     job.n,       b.col_stride, b.row_stride,         0,
-                     b.pack_shift};
-    a_panel.data += batch_offset(job, a, batch) * element_size(a.type);
-    b_panel.data += batch_offset(job, b, batch) * element_size(b.type);
+    Factor a_factor = {a.data, a.type,       job.conjugate_a != 0, s64(down) * Tile::LINES,
+                       job.m,  a.row_stride, a.col_stride,         a.pack_shift,
+                       0};
+    Factor b_factor = {b.data,      b.type,       job.conjugate_b != 0, s64(across) * Tile::LINES,
+                       job.n,       b.col_stride, b.row_stride,         0,
+                       b.pack_shift};
+    a_factor.data += batch_offset(job, a, batch) * element_size(a.type);
+    b_factor.data += batch_offset(job, b, batch) * element_size(b.type);
 
     DirectEpilogue epilogue(job, batch);
-    tile.multiply(a_panel, b_panel, job.k,
+    tile.multiply(a_factor, b_factor, job.k,
                   [&](s64 row, s64 col, const Run<Sum, 4> &sums) { epilogue.finish(row, col, sums); });
 }
 

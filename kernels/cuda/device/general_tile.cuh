@@ -7,7 +7,7 @@
 enum { TILE_THREADS = 256 };
 
 // The part of a or b that a tile reads. Lines are a's rows or b's columns, and depth runs along k.
-struct Panel {
+struct Factor {
     const char *data; // the matrix
     int type;
     bool conjugate;
@@ -45,40 +45,40 @@ template <class Sum, int SIDE, int DEPTH> struct GeneralTile {
 
     // A thread's share of a slab, on its way from memory. Neighbouring threads follow the smaller stride.
     struct Loader {
-        const Panel &panel;
-        int line, depth, line_step, depth_step;
-        s64 offset, offset_step;
+        const Factor &factor;
+        int line, depth, line_gap, depth_gap;
+        s64 offset, offset_gap;
         Sum held[SHARE];
 
-        INLINE Loader(const Panel &panel) : panel(panel) {
+        INLINE Loader(const Factor &factor) : factor(factor) {
             bool along_depth =
-                llabs(panel.depth_stride) <= llabs(panel.line_stride) && panel.depth_stride != 0;
+                llabs(factor.depth_stride) <= llabs(factor.line_stride) && factor.depth_stride != 0;
             line = along_depth ? threadIdx.x / DEPTH : threadIdx.x % LINES;
             depth = along_depth ? threadIdx.x % DEPTH : threadIdx.x / LINES;
-            line_step = along_depth ? TILE_THREADS / DEPTH : 0;
-            depth_step = along_depth ? 0 : TILE_THREADS / LINES;
-            offset = panel.offset(panel.first_line + line, depth);
-            offset_step = panel.offset(line_step, depth_step);
+            line_gap = along_depth ? TILE_THREADS / DEPTH : 0;
+            depth_gap = along_depth ? 0 : TILE_THREADS / LINES;
+            offset = factor.offset(factor.first_line + line, depth);
+            offset_gap = factor.offset(line_gap, depth_gap);
         }
 
         template <class Stored> INLINE void fetch_as(s64 depth_left) {
-            const Stored *first = reinterpret_cast<const Stored *>(panel.data) + offset;
-            s64 lines_left = panel.line_count - panel.first_line;
+            const Stored *first = reinterpret_cast<const Stored *>(factor.data) + offset;
+            s64 lines_left = factor.line_count - factor.first_line;
 #pragma unroll
             for (int i = 0; i < SHARE; i++) {
-                bool inside = line + i * line_step < lines_left && depth + i * depth_step < depth_left;
-                held[i] = Sum(widen(inside ? first[i * offset_step] : Stored{}));
+                bool inside = line + i * line_gap < lines_left && depth + i * depth_gap < depth_left;
+                held[i] = Sum(widen(inside ? first[i * offset_gap] : Stored{}));
             }
         }
 
         INLINE void fetch(s64 depth_left) {
 #define FETCH_CASE(ID, Stored, ...)   \
     if constexpr (FEEDS<Stored, Sum>) \
-        if (panel.type == JM_##ID)    \
+        if (factor.type == JM_##ID)   \
             fetch_as<Stored>(depth_left);
             ALL_TYPES(FETCH_CASE)
 #undef FETCH_CASE
-            offset += panel.offset(0, DEPTH);
+            offset += factor.offset(0, DEPTH);
         }
 
         INLINE void deposit(Slab &slab) const {
@@ -86,18 +86,18 @@ template <class Sum, int SIDE, int DEPTH> struct GeneralTile {
             for (int i = 0; i < SHARE; i++) {
                 Sum value = held[i];
                 if constexpr (IS_COMPLEX<Sum>)
-                    value.im = panel.conjugate ? -value.im : value.im;
-                reinterpret_cast<Sum *>(slab.at[depth + i * depth_step])[line + i * line_step] = value;
+                    value.im = factor.conjugate ? -value.im : value.im;
+                reinterpret_cast<Sum *>(slab.at[depth + i * depth_gap])[line + i * line_gap] = value;
             }
         }
     };
     static_assert(TILE_THREADS / DEPTH % 4 == 0 && TILE_THREADS / LINES % 4 == 0,
-                  "steps keep VNNI groups whole");
+                  "gaps keep VNNI groups whole");
 
     Slab a_slab, b_slab;
 
     // Calls finish(row, col, run) for each of the thread's runs of sums.
-    template <class Finish> INLINE void multiply(const Panel &a, const Panel &b, s64 k, Finish finish) {
+    template <class Finish> INLINE void multiply(const Factor &a, const Factor &b, s64 k, Finish finish) {
         int down = threadIdx.x / 16, across = threadIdx.x % 16;
         Loader a_loader(a), b_loader(b);
         Run<Run<Sum, SIDE>, SIDE> sums = {};

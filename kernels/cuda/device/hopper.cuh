@@ -23,7 +23,7 @@ struct Ring {
     u32 first, stage_bytes, stages, staging, barriers;
 
     INLINE Ring(u32 shared, const tiling &tiling)
-        : first(shared), stage_bytes((tiling.height + tiling.width) * STEP_BYTES),
+        : first(shared), stage_bytes((tiling.height + tiling.width) * K_BLOCK_BYTES),
           stages(tiling.stages.value), staging(first + stages * stage_bytes),
           barriers(staging + CONSUMER_WARPS * STAGING_BYTES) {}
 
@@ -48,8 +48,8 @@ struct Position {
             phase ^= 1;
         }
     }
-    INLINE void skip(const tiling &tiling, u32 steps) {
-        stage += steps;
+    INLINE void skip(const tiling &tiling, u32 k_blocks) {
+        stage += k_blocks;
         phase ^= divide(&stage, &tiling.stages) % 2;
     }
 };
@@ -88,62 +88,62 @@ INLINE void init_barriers(const Ring &ring, const tiling &tiling) {
 // TMA is slow to fill in what lies past an edge, so that keeps whatever it held: its sums are never stored.
 INLINE void produce(const Ring &ring, const TensorMaps &maps, const tiling &tiling, const device_job &job,
                     u32 view) {
-    const stack &from = tiling.stacks[view];
+    const operand_layout &from = tiling.operands[view];
     bool shares = view == tiling.shared_view && tiling.cluster > 1;
     u32 first_box = shares ? cluster_rank(tiling) * from.box_extent : 0;
-    u32 box_step = shares ? 2 * from.box_extent : from.box_extent;
-    u32 tile = ring.first + (view == VIEW_B ? tiling.height * STEP_BYTES : 0);
+    u32 box_stride = shares ? 2 * from.box_extent : from.box_extent;
+    u32 tile = ring.first + (view == VIEW_B ? tiling.height * K_BLOCK_BYTES : 0);
     bool transposed = from.transposed;
     Position at;
     u32 count = 0;
 #pragma unroll 1
-    for (u32 index = in_clusters(tiling, blockIdx.x); index < tiling.units;
+    for (u32 index = in_clusters(tiling, blockIdx.x); index < tiling.spans;
          index += in_clusters(tiling, gridDim.x), count++) {
         span span = span_at(&tiling, index);
         corner corner = corner_of(&tiling, span.tile);
-        u32 matrix = batch_place(tiling, job, corner.batch, from.batch_steps);
+        u32 matrix = batch_place(tiling, job, corner.batch, from.batch_strides);
         u32 start = (view == VIEW_B ? corner.col : corner.row) + offset_in_cluster(tiling, view);
         u32 extent =
             min(from.extent - min(start, from.extent), view == VIEW_B ? tiling.width : tiling.height);
         const TensorMap &map =
             from.has_edge && first_box + from.box_extent > extent ? maps.edges[view] : maps.of[view];
-        u32 k_step = from.step_elements, k = span.first_step * k_step;
+        u32 k_stride = from.line_elements, k = span.first_k_block * k_stride;
         if (count & tiling.alternates) {
-            k += (span.steps - 1) * k_step;
-            k_step = -k_step;
+            k += (span.k_blocks - 1) * k_stride;
+            k_stride = -k_stride;
         }
         if (count == 0) // as late as possible, since the first reading of each parameter is slow
             await_earlier_kernels();
 #pragma unroll 1
-        for (u32 left = span.steps; left > 0; left--, k += k_step, at.advance(ring)) {
+        for (u32 left = span.k_blocks; left > 0; left--, k += k_stride, at.advance(ring)) {
             u32 to = tile + at.stage * ring.stage_bytes, full = ring.full(at.stage);
             barrier_wait(ring.empty(at.stage), at.phase ^ 1);
             if (is_elected())
-                barrier_expect(full, extent * STEP_BYTES);
+                barrier_expect(full, extent * K_BLOCK_BYTES);
 #pragma unroll 1
-            for (u32 box = first_box; box < extent; box += box_step) {
+            for (u32 box = first_box; box < extent; box += box_stride) {
                 if (is_elected())
-                    load_box(to + box * STEP_BYTES, map, transposed ? start + box : k,
+                    load_box(to + box * K_BLOCK_BYTES, map, transposed ? start + box : k,
                              transposed ? k : start + box, matrix, full, shares);
             }
         }
     }
 }
 
-// A warp's side of the ring: the stages of one unit, in order.
+// A warp's side of the ring: the stages of one span, in order.
 struct Feed {
     const Ring &ring;
     u32 a, b;     // in the first stage: the group's rows of a, and b
     u32 empty;    // the first stage's barrier, in the block that this lane signals
     bool signals; // whether there is such a block
     u32 group, turn_phase;
-    bool takes_turns; // the groups have units of their own
+    bool takes_turns; // the groups have spans of their own
     Position at;
-    s32 bytes_left; // of K in this unit
+    s32 bytes_left; // of K in this span
 
     INLINE Feed(const Ring &ring, const tiling &tiling, u32 group)
-        : ring(ring), a(ring.first + (groups_take_turns(tiling) ? 0 : group * GROUP_ROWS * STEP_BYTES)),
-          b(ring.first + tiling.height * STEP_BYTES),
+        : ring(ring), a(ring.first + (groups_take_turns(tiling) ? 0 : group * GROUP_ROWS * K_BLOCK_BYTES)),
+          b(ring.first + tiling.height * K_BLOCK_BYTES),
           empty(in_block(ring.empty(0), lane_index() & (tiling.cluster - 1))),
           signals(lane_index() < tiling.cluster), group(group), turn_phase(group ^ 1),
           takes_turns(groups_take_turns(tiling)) {}
@@ -157,7 +157,7 @@ struct Feed {
         u32 stage = at.stage;
         barrier_wait(ring.full(stage), at.phase);
         at.advance(ring);
-        bytes_left -= STEP_BYTES;
+        bytes_left -= K_BLOCK_BYTES;
         return stage;
     }
 
@@ -171,7 +171,7 @@ struct Feed {
     }
 
     // An engine calls this once it has its last stage.
-    INLINE void end_unit() const {
+    INLINE void end_span() const {
         if (takes_turns && lane_index() == 0)
             barrier_arrive(ring.turn(group ^ 1));
     }
@@ -189,11 +189,11 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
     Feed feed(ring, tiling, group);
     Epilogue epilogue = {maps.of[VIEW_D], tiling, job, ring.staging + warp * STAGING_BYTES};
 #pragma unroll 1
-    for (u32 index = in_clusters(tiling, blockIdx.x); index < tiling.units;
+    for (u32 index = in_clusters(tiling, blockIdx.x); index < tiling.spans;
          index += in_clusters(tiling, gridDim.x), count++) {
         span span = span_at(&tiling, index);
         if (turns && count % 2 != group) {
-            feed.at.skip(tiling, span.steps);
+            feed.at.skip(tiling, span.k_blocks);
             continue;
         }
         corner corner = corner_of(&tiling, span.tile);
@@ -204,7 +204,8 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
         Engine engine;
         if (turns)
             feed.await_turn();
-        feed.bytes_left = min(span.steps * STEP_BYTES, tiling.depth - span.first_step * STEP_BYTES);
+        feed.bytes_left =
+            min(span.k_blocks * K_BLOCK_BYTES, tiling.depth - span.first_k_block * K_BLOCK_BYTES);
         u32 operation = OPERATION == ANY_OPERATION ? int(tiling.operation) : OPERATION;
         if constexpr (DEFERS) {
             // The warps take turns, or their stores would hold up the loads that TMA has next.
@@ -240,7 +241,7 @@ INLINE void hopper_product(const TensorMaps &maps, const tiling &tiling, const d
     Ring ring(shared_address(shared), tiling);
     u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0); // tells the compiler that it is uniform
     u32 view = warp - CONSUMER_WARPS;
-    if (view <= VIEW_D && (view != VIEW_D || tiling.outlet == OUTLET_TMA))
+    if (view <= VIEW_D && (view != VIEW_D || tiling.store_method == STORE_TMA))
         prefetch_map(maps.of[view]);
     else if (warp == 0)
         init_barriers(ring, tiling);
@@ -253,7 +254,7 @@ INLINE void hopper_product(const TensorMaps &maps, const tiling &tiling, const d
             asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
         if (view <= VIEW_B)
             produce(ring, maps, tiling, job, view);
-        else if (tiling.stacks[view % 2].has_edge)
+        else if (tiling.operands[view % 2].has_edge)
             prefetch_map(maps.edges[view % 2]);
     } else {
         if constexpr (IS_WIDE)

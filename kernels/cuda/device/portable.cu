@@ -1,17 +1,17 @@
-// The tiled product for every GPU from sm_75: a block of two rows of warps takes one unit of work, copying
+// The tiled product for every GPU from sm_75: a block of two rows of warps takes one span of work, copying
 // tiles into a ring of swizzled stages. An Engine gives:
 //
 //     WIDTH                                   of a tile
 //     sums                                    the warp's Sums
-//     load<OPERATION>(operands, a, b, slice)  takes a quarter of a stage, from the warp's rows and columns
-//     add<OPERATION>(operands, slice)         adds their product to the sums
+//     load<OPERATION>(operands, a, b, fragment)  takes a quarter of a stage, from the warp's rows and columns
+//     add<OPERATION>(operands, fragment)         adds their product to the sums
 //     run(operation, loop)                    calls loop.multiply<OPERATION>(engine) for that operation
 #include "kernels/cuda/device/dmma.cuh"
 #include "kernels/cuda/device/epilogue_staged.cuh"
 #include "kernels/cuda/device/mma.cuh"
 
 constexpr int STAGES = PORTABLE_STAGES(__CUDA_ARCH__ / 10);
-constexpr int SLICES = 4, WORDS_IN_LINE = STEP_BYTES / 16;
+constexpr int FRAGMENTS = 4, WORDS_IN_LINE = K_BLOCK_BYTES / 16;
 template <int OPERATION> constexpr bool IS_B_TRANSPOSED = OPERATION < OPERATION_TF32 &&OPERATION &FLAG_B;
 
 // Copies a 16-byte word, or else writes zeros.
@@ -43,7 +43,7 @@ template <int PENDING> INLINE void await_copies() {
 // A thread's share of a factor's tiles: one word of every few lines. A transposed tile has 16-bit elements,
 // in boxes of 64 x 64 with a line for each K. Lines are whole words, and all that lies past an edge is zero.
 template <int EXTENT, int THREADS, bool TRANSPOSED> struct Copier {
-    static constexpr int BOX = STEP_BYTES / 2, WORDS = TRANSPOSED ? EXTENT / 8 : WORDS_IN_LINE;
+    static constexpr int BOX = K_BLOCK_BYTES / 2, WORDS = TRANSPOSED ? EXTENT / 8 : WORDS_IN_LINE;
     static constexpr int LINES_AT_ONCE = THREADS / WORDS, COPIES = EXTENT * WORDS_IN_LINE / THREADS;
 
     const char *from;
@@ -52,35 +52,35 @@ template <int EXTENT, int THREADS, bool TRANSPOSED> struct Copier {
     s32 lines_left, bytes_left; // from this thread's next word
 
     // The tile starts at `first` of `size` rows or columns, and takes the bytes of K from `start` to `end`.
-    INLINE Copier(const stack &stack, u32 matrix, u32 first, u32 size, u32 start, u32 end, u32 tile)
-        : pitch(stack.pitch * LINES_AT_ONCE) {
+    INLINE Copier(const operand_layout &layout, u32 matrix, u32 first, u32 size, u32 start, u32 end, u32 tile)
+        : pitch(layout.pitch * LINES_AT_ONCE) {
         u32 line = threadIdx.x / WORDS, byte = threadIdx.x % WORDS * 16;
-        to = tile + swizzled(byte / STEP_BYTES * BOX + line, byte % STEP_BYTES);
+        to = tile + swizzled(byte / K_BLOCK_BYTES * BOX + line, byte % K_BLOCK_BYTES);
         line += TRANSPOSED ? start / 2 : first;
         s64 offset = byte + (TRANSPOSED ? s64(first) * 2 : start);
-        from = stack.data + matrix * stack.matrix_pitch + line * stack.pitch + offset;
+        from = layout.data + matrix * layout.matrix_pitch + line * layout.pitch + offset;
         lines_left = (TRANSPOSED ? end / 2 : size) - line;
         bytes_left = TRANSPOSED ? min(size - first, EXTENT) * 2 - byte : end - start - byte;
     }
 
-    // Every slice must be copied, in order.
-    INLINE void copy(u32 stage_offset, int slice) {
+    // Every fragment must be copied, in order.
+    INLINE void copy(u32 stage_offset, int fragment) {
         s32 lines = bytes_left > 0 ? lines_left : 0;
 #pragma unroll
-        for (int i = slice * COPIES / SLICES; i < (slice + 1) * COPIES / SLICES; i++) {
-            copy_word(to + stage_offset + i * LINES_AT_ONCE * STEP_BYTES, from, i * LINES_AT_ONCE < lines);
-            from += TRANSPOSED || i + 1 < COPIES ? pitch : STEP_BYTES - (COPIES - 1) * pitch;
+        for (int i = fragment * COPIES / FRAGMENTS; i < (fragment + 1) * COPIES / FRAGMENTS; i++) {
+            copy_word(to + stage_offset + i * LINES_AT_ONCE * K_BLOCK_BYTES, from, i * LINES_AT_ONCE < lines);
+            from += TRANSPOSED || i + 1 < COPIES ? pitch : K_BLOCK_BYTES - (COPIES - 1) * pitch;
             asm("" : "+l"(from)); // or the compiler keeps an address for each copy, and runs out of registers
         }
-        if (slice == SLICES - 1)
-            (TRANSPOSED ? lines_left : bytes_left) -= TRANSPOSED ? BOX : STEP_BYTES;
+        if (fragment == FRAGMENTS - 1)
+            (TRANSPOSED ? lines_left : bytes_left) -= TRANSPOSED ? BOX : K_BLOCK_BYTES;
     }
 };
 
 template <class Engine> struct Loop {
     using Sums = decltype(Engine::sums);
     static constexpr int HEIGHT = 2 * Sums::ROWS, WIDTH = Engine::WIDTH, THREADS = PORTABLE_THREADS(WIDTH);
-    static constexpr int A_BYTES = HEIGHT * STEP_BYTES, STAGE_BYTES = A_BYTES + WIDTH * STEP_BYTES;
+    static constexpr int A_BYTES = HEIGHT * K_BLOCK_BYTES, STAGE_BYTES = A_BYTES + WIDTH * K_BLOCK_BYTES;
 
     const struct tiling &tiling;
     const device_job &job;
@@ -96,50 +96,51 @@ template <class Engine> struct Loop {
     }
 
     template <int EXTENT, bool TRANSPOSED> INLINE auto copier(int view, u32 first, u32 size, u32 tile) const {
-        const stack &stack = tiling.stacks[view];
+        const operand_layout &layout = tiling.operands[view];
         return Copier<EXTENT, THREADS, TRANSPOSED>(
-            stack, batch_place(tiling, job, corner.batch, stack.batch_steps), first, size,
-            span.first_step * STEP_BYTES, min((span.first_step + span.steps) * STEP_BYTES, tiling.depth),
-            tile);
+            layout, batch_place(tiling, job, corner.batch, layout.batch_strides), first, size,
+            span.first_k_block * K_BLOCK_BYTES,
+            min((span.first_k_block + span.k_blocks) * K_BLOCK_BYTES, tiling.depth), tile);
     }
 
-    // The copies are spread among the multiplications, and each slice is loaded during the one before it.
+    // The copies are spread among the multiplications, and each fragment is loaded during the one before it.
     template <int OPERATION> INLINE void multiply(Engine &engine) {
         auto a = copier<HEIGHT, false>(VIEW_A, corner.row, tiling.rows, shared);
         auto b = copier<WIDTH, IS_B_TRANSPOSED<OPERATION>>(VIEW_B, corner.col, tiling.cols, shared + A_BYTES);
-        auto copy = [&](u32 stage_offset, int slice) {
-            a.copy(stage_offset, slice);
-            b.copy(stage_offset, slice);
-            if (slice == SLICES - 1)
+        auto copy = [&](u32 stage_offset, int fragment) {
+            a.copy(stage_offset, fragment);
+            b.copy(stage_offset, fragment);
+            if (fragment == FRAGMENTS - 1)
                 end_copies();
         };
         u32 filled = 0, used = 0;
 #pragma unroll 1
         for (; filled < (STAGES - 1) * STAGE_BYTES; filled += STAGE_BYTES)
 #pragma unroll
-            for (int slice = 0; slice < SLICES; slice++)
-                copy(filled, slice);
-        typename Engine::Slice slices[2];
-        auto load = [&](int slice) {
-            engine.template load<OPERATION>(slices[slice % 2], shared + used + warp_row() * STEP_BYTES,
-                                            shared + used + A_BYTES + warp_col() * STEP_BYTES, slice);
+            for (int fragment = 0; fragment < FRAGMENTS; fragment++)
+                copy(filled, fragment);
+        typename Engine::Fragment fragments[2];
+        auto load = [&](int fragment) {
+            engine.template load<OPERATION>(fragments[fragment % 2],
+                                            shared + used + warp_row() * K_BLOCK_BYTES,
+                                            shared + used + A_BYTES + warp_col() * K_BLOCK_BYTES, fragment);
         };
         await_copies<STAGES - 2>();
         load(0);
 #pragma unroll 1
-        for (u32 step = 0; step < span.steps; step++) {
+        for (u32 k_block = 0; k_block < span.k_blocks; k_block++) {
 #pragma unroll
-            for (int slice = 0; slice < SLICES; slice++) {
-                if (slice + 1 < SLICES)
-                    load(slice + 1);
-                copy(filled, slice);
-                if (slice + 1 == SLICES) {
+            for (int fragment = 0; fragment < FRAGMENTS; fragment++) {
+                if (fragment + 1 < FRAGMENTS)
+                    load(fragment + 1);
+                copy(filled, fragment);
+                if (fragment + 1 == FRAGMENTS) {
                     filled = used;
                     used = used + STAGE_BYTES < STAGES * STAGE_BYTES ? used + STAGE_BYTES : 0;
                     await_copies<STAGES - 2>();
                     load(0);
                 }
-                engine.template add<OPERATION>(slices[slice % 2], slice);
+                engine.template add<OPERATION>(fragments[fragment % 2], fragment);
             }
         }
         await_copies<0>(); // the stages become the warps' staging
@@ -161,11 +162,11 @@ template <class T, int N> struct Mma {
     using Sums = ::Sums<T, 4, 8>;
     Sums sums;
 
-    struct Slice {
+    struct Fragment {
         u32 a[Sums::DOWN][4], b[Sums::ACROSS / 2][4];
     };
 
-    template <int OPERATION> static INLINE void load(Slice &operands, u32 a, u32 b, int slice) {
+    template <int OPERATION> static INLINE void load(Fragment &operands, u32 a, u32 b, int fragment) {
         constexpr bool TRANSPOSED = IS_B_TRANSPOSED<OPERATION>;
         u32 lane = lane_index();
         a += swizzled(lane % 16, lane / 16 * 16);
@@ -173,14 +174,14 @@ template <class T, int N> struct Mma {
                         : swizzled(lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16);
 #pragma unroll
         for (int i = 0; i < Sums::DOWN; i++) {
-            constexpr int SIXTEEN_LINES = 16 * STEP_BYTES;
-            load_matrices<false>(operands.a[i], (a ^ slice * 32) + i * SIXTEEN_LINES);
-            load_matrices<TRANSPOSED>(operands.b[i], TRANSPOSED ? (b ^ i * 32) + slice * SIXTEEN_LINES
-                                                                : (b ^ slice * 32) + i * SIXTEEN_LINES);
+            constexpr int SIXTEEN_LINES = 16 * K_BLOCK_BYTES;
+            load_matrices<false>(operands.a[i], (a ^ fragment * 32) + i * SIXTEEN_LINES);
+            load_matrices<TRANSPOSED>(operands.b[i], TRANSPOSED ? (b ^ i * 32) + fragment * SIXTEEN_LINES
+                                                                : (b ^ fragment * 32) + i * SIXTEEN_LINES);
         }
     }
 
-    template <int OPERATION> INLINE void add(Slice &operands, int) {
+    template <int OPERATION> INLINE void add(Fragment &operands, int) {
 #pragma unroll
         for (int i = 0; i < Sums::DOWN; i++) {
             round_operands<OPERATION>(operands.a[i]);
@@ -190,8 +191,8 @@ template <class T, int N> struct Mma {
 #pragma unroll
         for (int i = 0; i < Sums::DOWN; i++)
 #pragma unroll
-            for (int step = 0; step < Sums::ACROSS; step++) {
-                int j = i % 2 ? Sums::ACROSS - 1 - step : step;
+            for (int turn = 0; turn < Sums::ACROSS; turn++) {
+                int j = i % 2 ? Sums::ACROSS - 1 - turn : turn;
                 mma<OPERATION - IS_B_TRANSPOSED<OPERATION> * FLAG_B>(&sums.at[i][4 * j], operands.a[i],
                                                                      &operands.b[j / 2][j % 2 * 2]);
             }
@@ -213,13 +214,13 @@ template <class T, int N> struct Dmma {
     static constexpr int WIDTH = N;
     Sums<T, N / 32, N / 16> sums;
 
-    using Slice = DmmaSlice<decltype(sums)>;
+    using Fragment = DmmaFragment<decltype(sums)>;
 
-    template <int> static INLINE void load(Slice &operands, u32 a, u32 b, int slice) {
-        operands.load(TileReader<T, false>(a, 0, 0), TileReader<T, false>(b, 0, 0), slice);
+    template <int> static INLINE void load(Fragment &operands, u32 a, u32 b, int fragment) {
+        operands.load(TileReader<T, false>(a, 0, 0), TileReader<T, false>(b, 0, 0), fragment);
     }
 
-    template <int> INLINE void add(const Slice &operands, int) {
+    template <int> INLINE void add(const Fragment &operands, int) {
         if constexpr (HAS_AMPERE)
             operands.template add_to<false>(sums);
     }
@@ -229,7 +230,7 @@ template <class T, int N> struct Dmma {
     }
 };
 
-// f32 on the ordinary units, with the sums laid out as the matrix instructions have them.
+// f32 on the ordinary cores, with the sums laid out as the matrix instructions have them.
 template <class T, int N> struct Ffma {
     static constexpr int WIDTH = N;
     using Sums = ::Sums<T, N / 32, N / 16>;
@@ -240,25 +241,25 @@ template <class T, int N> struct Ffma {
     }
 
     // There are no registers for loading ahead.
-    struct Slice {
+    struct Fragment {
         u32 a, b;
     };
 
-    template <int> static INLINE void load(Slice &operands, u32 a, u32 b, int) {
+    template <int> static INLINE void load(Fragment &operands, u32 a, u32 b, int) {
         operands = {a, b};
     }
 
-    template <int> INLINE void add(const Slice &operands, int slice) {
+    template <int> INLINE void add(const Fragment &operands, int fragment) {
         u32 lane = lane_index(), a = operands.a, b = operands.b;
 #pragma unroll 1
-        for (u32 byte = slice * 32; byte < slice * 32 + 32; byte += 16) {
+        for (u32 byte = fragment * 32; byte < fragment * 32 + 32; byte += 16) {
             Run<T, 4> from_a[2 * Sums::DOWN];
 #pragma unroll
             for (int i = 0; i < 2 * Sums::DOWN; i++)
-                from_a[i] = read(a + i * 8 * STEP_BYTES + swizzled(lane / 4, byte));
+                from_a[i] = read(a + i * 8 * K_BLOCK_BYTES + swizzled(lane / 4, byte));
 #pragma unroll
             for (int j = 0; j < 2 * Sums::ACROSS; j++) {
-                Run<T, 4> from_b = read(b + j / 2 * 8 * STEP_BYTES + swizzled(lane % 4 * 2 + j % 2, byte));
+                Run<T, 4> from_b = read(b + j / 2 * 8 * K_BLOCK_BYTES + swizzled(lane % 4 * 2 + j % 2, byte));
 #pragma unroll
                 for (int k = 0; k < 4; k++)
 #pragma unroll
@@ -268,7 +269,7 @@ template <class T, int N> struct Ffma {
                     }
             }
         }
-        if (slice == SLICES - 1)
+        if (fragment == FRAGMENTS - 1)
             __syncthreads(); // the next copies go to this stage
     }
 

@@ -6,8 +6,8 @@
 
 using Line = Run<f32, SHALLOW_DEPTH>;
 
-INLINE Line load_line(const view &factor, s64 offset, s64 step, int depth) {
-    return load_run<SHALLOW_DEPTH>(reinterpret_cast<const f32 *>(factor.data) + offset, step, depth);
+INLINE Line load_line(const view &factor, s64 offset, s64 stride, int depth) {
+    return load_run<SHALLOW_DEPTH>(reinterpret_cast<const f32 *>(factor.data) + offset, stride, depth);
 }
 
 INLINE void shallow_product(const shallow &cover, const device_job &job) {

@@ -66,9 +66,9 @@ INLINE void multiply_stage(f32 (&sums)[N / 2], u32 a, u32 b, Meanwhile meanwhile
     pin(sums);
     wgmma_begin();
 #pragma unroll
-    for (int slice = 0; slice < 4; slice++)
-        wgmma<N, OPERATION>(sums, describe<(OPERATION & FLAG_A) != 0, 64>(place_of(a), slice),
-                            describe<(OPERATION & FLAG_B) != 0, N>(place_of(b), slice), 1);
+    for (int fragment = 0; fragment < 4; fragment++)
+        wgmma<N, OPERATION>(sums, describe<(OPERATION & FLAG_A) != 0, 64>(place_of(a), fragment),
+                            describe<(OPERATION & FLAG_B) != 0, N>(place_of(b), fragment), 1);
     wgmma_commit();
     meanwhile();
     wgmma_wait<0>();
@@ -91,20 +91,20 @@ template <int M, int N> struct HalfTile {
 
     HalfLoader a, b;
     u32 shared;
-    int steps, requested = 0;
+    int k_blocks, requested = 0;
     f32 sums[N / 2] = {};
 
     INLINE HalfTile(const small_job &job, int row, int col, char *memory)
         : a(job.matrices[0].data, job.matrices[0].row_stride, job.matrices[0].col_stride, row, job.m, job.k),
           b(job.matrices[1].data, job.matrices[1].col_stride, job.matrices[1].row_stride, col, job.n, job.k),
-          shared(__cvta_generic_to_shared(memory)), steps((job.k - 1) / HALF_DEPTH + 1) {}
+          shared(__cvta_generic_to_shared(memory)), k_blocks((job.k - 1) / HALF_DEPTH + 1) {}
 
-    INLINE u32 stage(u32 step) const {
-        return shared + step % STAGES * STAGE_BYTES;
+    INLINE u32 stage(u32 k_block) const {
+        return shared + k_block % STAGES * STAGE_BYTES;
     }
 
     INLINE void request_stage() {
-        if (requested < steps) {
+        if (requested < k_blocks) {
             a.load<M>(stage(requested));
             b.load<N>(stage(requested) + A_BYTES);
         }
@@ -116,9 +116,9 @@ template <int M, int N> struct HalfTile {
         if (operation != OPERATION)
             return;
 #pragma unroll 1
-        for (int step = 0; step < steps; step++) {
+        for (int k_block = 0; k_block < k_blocks; k_block++) {
             asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-            multiply_stage<M, N, OPERATION>(sums, stage(step), stage(step) + A_BYTES,
+            multiply_stage<M, N, OPERATION>(sums, stage(k_block), stage(k_block) + A_BYTES,
                                             [&] { request_stage(); });
         }
     }

@@ -135,12 +135,12 @@ INLINE void stage_general(const small_job &job, const StagedTile &tile, char *sh
     using Tile = GeneralTile<Sum, SIDE, 32>;
     static_assert(sizeof(Tile) <= SMALL_SHARED, "too little shared memory");
     const small_matrix &a = job.matrices[VIEW_A], &b = job.matrices[VIEW_B];
-    Panel a_panel = {a.data,       TYPE_CODE<Sum>, (job.flags & SMALL_CONJUGATE_A) != 0, tile.row, job.m,
-                     a.row_stride, a.col_stride};
-    Panel b_panel = {b.data,       TYPE_CODE<Sum>, (job.flags & SMALL_CONJUGATE_B) != 0, tile.col, job.n,
-                     b.col_stride, b.row_stride};
+    Factor a_factor = {a.data,       TYPE_CODE<Sum>, (job.flags & SMALL_CONJUGATE_A) != 0, tile.row, job.m,
+                       a.row_stride, a.col_stride};
+    Factor b_factor = {b.data,       TYPE_CODE<Sum>, (job.flags & SMALL_CONJUGATE_B) != 0, tile.col, job.n,
+                       b.col_stride, b.row_stride};
     reinterpret_cast<Tile *>(shared)->multiply(
-        a_panel, b_panel, job.k, [&](s64 row, s64 col, const Run<Sum, SIDE> &run) {
+        a_factor, b_factor, job.k, [&](s64 row, s64 col, const Run<Sum, SIDE> &run) {
             reinterpret_cast<Run<Sum, SIDE> *>(
                 shared)[(int(row - tile.row) * tile.pitch + int(col - tile.col)) / SIDE] = run;
         });

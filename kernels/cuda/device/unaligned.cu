@@ -5,7 +5,7 @@
 #include "kernels/cuda/device/mma.cuh"
 #include "kernels/cuda/device/overlap.cuh"
 
-constexpr int SIDE = UNALIGNED_SIDE, WARPS = UNALIGNED_THREADS / 32, TILE_BYTES = SIDE * STEP_BYTES;
+constexpr int SIDE = UNALIGNED_SIDE, WARPS = UNALIGNED_THREADS / 32, TILE_BYTES = SIDE * K_BLOCK_BYTES;
 
 // A lane brings two neighbours from every fourth line of a factor's tile. What lies past an edge is zero.
 struct PairLoader {
@@ -15,7 +15,7 @@ struct PairLoader {
     u16 pairs[SIDE / WARPS][2];
 
     INLINE PairLoader(const tiling &tiling, const device_job &job, u32 batch, int view, u32 first, u32 size)
-        : pitch(tiling.stacks[view].pitch / 2), transposed(tiling.stacks[view].transposed) {
+        : pitch(tiling.operands[view].pitch / 2), transposed(tiling.operands[view].transposed) {
         s32 line = threadIdx.x / 32 + (transposed ? 0 : first),
             along = lane_index() * 2 + (transposed ? first : 0);
         next = reinterpret_cast<const u16 *>(job.views[view].data) +
@@ -43,7 +43,7 @@ struct PairLoader {
 #pragma unroll
         for (int i = 0; i < SIDE / WARPS; i++)
             *reinterpret_cast<u32 *>(tile + swizzled(threadIdx.x / 32 + i % 2 * WARPS, lane_index() * 4) +
-                                     i / 2 * 2 * WARPS * STEP_BYTES) = bit_cast<u32>(pairs[i]);
+                                     i / 2 * 2 * WARPS * K_BLOCK_BYTES) = bit_cast<u32>(pairs[i]);
     }
 };
 
@@ -59,7 +59,7 @@ INLINE void unaligned_product(const tiling &tiling, const device_job &job) {
     sums.clear();
     await_earlier_kernels();
 
-    // Each step is loaded while the one before it is multiplied.
+    // Each K block is loaded while the one before it is multiplied.
 #pragma unroll 1
     for (s32 k = -SIDE; k < s32(job.k); k += SIDE) {
         if (k >= 0) {

@@ -34,8 +34,8 @@ template <> struct Word<1> { using Type = u8; };
 template <class T, int W> using WordOf = typename Word<alignof(Run<T, W>)>::Type;
 template <class T, int W> constexpr int WORDS_IN = sizeof(Run<T, W>) / sizeof(WordOf<T, W>);
 
-template <int W, class T> INLINE bool is_wide(const T *first, s64 step, int count) {
-    return count == W && step == 1 && u64(first) % alignof(Run<T, W>) == 0;
+template <int W, class T> INLINE bool is_wide(const T *first, s64 stride, int count) {
+    return count == W && stride == 1 && u64(first) % alignof(Run<T, W>) == 0;
 }
 
 template <int W, class T> INLINE Run<T, W> load_wide(const T *first) {
@@ -55,26 +55,26 @@ template <int W, class T> INLINE void store_wide(T *first, const Run<T, W> &run)
 }
 
 // Elements past `count` are zero.
-template <int W, class T> INLINE Run<T, W> load_run(const T *first, s64 step, int count) {
+template <int W, class T> INLINE Run<T, W> load_run(const T *first, s64 stride, int count) {
     Run<T, W> run;
-    if (is_wide<W>(first, step, count)) {
+    if (is_wide<W>(first, stride, count)) {
         run = load_wide<W>(first);
     } else {
 #pragma unroll
         for (int i = 0; i < W; i++)
-            run.at[i] = i < count ? first[i * step] : T{};
+            run.at[i] = i < count ? first[i * stride] : T{};
     }
     return run;
 }
 
-template <int W, class T> INLINE void store_run(T *first, s64 step, int count, const Run<T, W> &run) {
-    if (is_wide<W>(first, step, count)) {
+template <int W, class T> INLINE void store_run(T *first, s64 stride, int count, const Run<T, W> &run) {
+    if (is_wide<W>(first, stride, count)) {
         store_wide(first, run);
     } else {
 #pragma unroll
         for (int i = 0; i < W; i++)
             if (i < count)
-                first[i * step] = run.at[i];
+                first[i * stride] = run.at[i];
     }
 }
 
@@ -82,19 +82,19 @@ template <int W, class T> INLINE void store_run(T *first, s64 step, int count, c
 struct Spot {
     char *data;
     int type;
-    s64 offset, step;
+    s64 offset, stride;
 
     INLINE s64 offset_of(int i) const {
-        return offset + i * step;
+        return offset + i * stride;
     }
     template <class T> INLINE T *first() const {
         return reinterpret_cast<T *>(data) + offset;
     }
     template <class T, int W> INLINE Run<T, W> load(int count) const {
-        return load_run<W>(first<T>(), step, count);
+        return load_run<W>(first<T>(), stride, count);
     }
     template <class T, int W> INLINE void store(int count, const Run<T, W> &run) const {
-        store_run(first<T>(), step, count, run);
+        store_run(first<T>(), stride, count, run);
     }
 };
 

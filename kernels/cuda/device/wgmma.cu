@@ -2,7 +2,7 @@
 #include "kernels/cuda/device/hopper.cuh"
 #include "kernels/cuda/device/wgmma.cuh"
 
-constexpr int SLICES = STEP_BYTES / 32;
+constexpr int FRAGMENTS = K_BLOCK_BYTES / 32;
 constexpr int TOOLKIT = __CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10;
 
 // A stage's tiles, as describe() takes them.
@@ -26,7 +26,7 @@ template <class T, int N> struct WgmmaEngine {
     }
 };
 
-// The tensor cores hold the sums throughout. A stage is released one step late, so that they never drain.
+// The tensor cores hold the sums throughout. A stage is released one K block late, so that they never drain.
 template <class T, int N> struct Direct : WgmmaEngine<T, N> {
     static constexpr bool HAS_TIME_TO_SPARE = N >= WIDE_TILE;
 
@@ -35,9 +35,9 @@ template <class T, int N> struct Direct : WgmmaEngine<T, N> {
         constexpr bool TRANSPOSED_B = OPERATION < OPERATION_TF32 && (OPERATION & FLAG_B);
         wgmma_begin();
 #pragma unroll
-        for (int slice = 0; slice < SLICES; slice++)
-            wgmma<N, OPERATION>(this->sums.at[0], describe<TRANSPOSED_A, GROUP_ROWS>(places.a, slice),
-                                describe<TRANSPOSED_B, N>(places.b, slice), adds || slice > 0);
+        for (int fragment = 0; fragment < FRAGMENTS; fragment++)
+            wgmma<N, OPERATION>(this->sums.at[0], describe<TRANSPOSED_A, GROUP_ROWS>(places.a, fragment),
+                                describe<TRANSPOSED_B, N>(places.b, fragment), adds || fragment > 0);
         wgmma_commit();
     }
 
@@ -57,7 +57,7 @@ template <class T, int N> struct Direct : WgmmaEngine<T, N> {
             previous = stage;
             meanwhile();
         } while (feed.has_more());
-        feed.end_unit();
+        feed.end_span();
         wgmma_wait<0>();
         pin(this->sums.at[0]);
         feed.release(previous);
@@ -73,7 +73,7 @@ template <class T, int N> struct Direct : WgmmaEngine<T, N> {
                                                                                             action);
     }
 
-    // A wide step is long enough to hide the choice of operation, so one loop serves them all.
+    // A wide K block is long enough to hide the choice of operation, so one loop serves them all.
     template <class Meanwhile> INLINE void run(u32 operation, Feed &feed, Meanwhile meanwhile) {
         if constexpr (HAS_TIME_TO_SPARE)
             loop(
@@ -95,22 +95,22 @@ template <class T, int N> struct Direct : WgmmaEngine<T, N> {
 // is added in ordinary f32 while the other group multiplies.
 template <class T, int N> struct Promoted : WgmmaEngine<T, N> {
     static constexpr bool HAS_TIME_TO_SPARE = false;
-    static constexpr int PIECE = N < 128 ? N : 128; // wider would not fit in the registers
+    static constexpr int COLS = N < 128 ? N : 128; // wider would not fit in the registers
 
-    template <int OPERATION> static INLINE void start(f32 *piece, u32 a, u32 b) {
+    template <int OPERATION> static INLINE void start(f32 *partial, u32 a, u32 b) {
         wgmma_begin();
         if constexpr (OPERATION == OPERATION_SPLIT) {
-            // Odd slices hold the low halves. The small terms go first, and low times low is dropped.
+            // Odd fragments hold the low halves. The small terms go first, and low times low is dropped.
 #pragma unroll
-            for (int i = 0; i < SLICES; i++)
-                wgmma<PIECE, OPERATION_TF32>(piece, describe<false, 0>(a, i), describe<false, 0>(b, i ^ 1),
-                                             i > 0);
+            for (int i = 0; i < FRAGMENTS; i++)
+                wgmma<COLS, OPERATION_TF32>(partial, describe<false, 0>(a, i), describe<false, 0>(b, i ^ 1),
+                                            i > 0);
         }
         constexpr bool IS_SPLIT = OPERATION == OPERATION_SPLIT;
 #pragma unroll
-        for (int i = 0; i < SLICES; i += IS_SPLIT ? 2 : 1)
-            wgmma<PIECE, IS_SPLIT ? OPERATION_TF32 : OPERATION>(piece, describe<false, 0>(a, i),
-                                                                describe<false, 0>(b, i), IS_SPLIT || i > 0);
+        for (int i = 0; i < FRAGMENTS; i += IS_SPLIT ? 2 : 1)
+            wgmma<COLS, IS_SPLIT ? OPERATION_TF32 : OPERATION>(partial, describe<false, 0>(a, i),
+                                                               describe<false, 0>(b, i), IS_SPLIT || i > 0);
         wgmma_commit();
     }
 
@@ -120,20 +120,20 @@ template <class T, int N> struct Promoted : WgmmaEngine<T, N> {
             u32 stage = feed.next();
             Places places(feed, stage);
 #pragma unroll
-            for (int first = 0; first < N; first += PIECE) {
-                f32 piece[PIECE / 2];
-                start<OPERATION>(piece, places.a, places.b + first * STEP_BYTES / 16);
+            for (int first = 0; first < N; first += COLS) {
+                f32 partial[COLS / 2];
+                start<OPERATION>(partial, places.a, places.b + first * K_BLOCK_BYTES / 16);
                 wgmma_wait<0>();
-                pin(piece);
-                if (first + PIECE == N)
+                pin(partial);
+                if (first + COLS == N)
                     feed.release(stage);
 #pragma unroll
-                for (int i = 0; i < PIECE / 2; i++)
-                    this->sums.at[0][first / 2 + i] += piece[i];
+                for (int i = 0; i < COLS / 2; i++)
+                    this->sums.at[0][first / 2 + i] += partial[i];
                 pin(this->sums.at[0]);
             }
         } while (feed.has_more());
-        feed.end_unit();
+        feed.end_span();
     }
 
     template <class Meanwhile> INLINE void run(u32 operation, Feed &feed, Meanwhile) {

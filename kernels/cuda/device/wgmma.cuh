@@ -91,13 +91,13 @@ INLINE u32 place_of(u32 address) {
     return (address & 0x3ffff) / 16;
 }
 
-// Describes a slice (of four along K) of a swizzled tile of EXTENT rows or columns, at `place`. A
+// Describes a fragment (of four along K) of a swizzled tile of EXTENT rows or columns, at `place`. A
 // transposed tile is boxes of up to 64 16-bit elements a line, each with a line for every K.
-template <bool TRANSPOSED, int EXTENT> INLINE u64 describe(u32 place, u32 slice) {
-    constexpr u64 LINE = TRANSPOSED && EXTENT < 64 ? EXTENT * 2 : STEP_BYTES;
+template <bool TRANSPOSED, int EXTENT> INLINE u64 describe(u32 place, u32 fragment) {
+    constexpr u64 LINE = TRANSPOSED && EXTENT < 64 ? EXTENT * 2 : K_BLOCK_BYTES;
     constexpr u64 SWIZZLE = LINE == 128 ? 1 : LINE == 64 ? 2 : 3;
     constexpr u64 NEXT_BOX = TRANSPOSED ? 64 * LINE : 16, NEXT_EIGHT_LINES = 8 * LINE;
-    constexpr u32 NEXT_SLICE = TRANSPOSED ? 16 * LINE : 32;
-    u32 low = place + slice * (NEXT_SLICE / 16) + u32(NEXT_BOX / 16 << 16);
+    constexpr u32 NEXT_FRAGMENT = TRANSPOSED ? 16 * LINE : 32;
+    u32 low = place + fragment * (NEXT_FRAGMENT / 16) + u32(NEXT_BOX / 16 << 16);
     return low | NEXT_EIGHT_LINES / 16 << 32 | SWIZZLE << 62;
 }

@@ -5,13 +5,10 @@
 #include <stdlib.h>
 
 #include "kernels/cuda/host/codegen.h"
+#include "proto/arithmetic.h"
 
-enum { DETAIL_WIDTH, DETAIL_STEPS };
+enum { DETAIL_WIDTH, DETAIL_ROUNDS };
 enum { SECTOR_BYTES = 32, WIDE_BYTES = 16, SHORT_PROGRAM = 48 };
-
-static int64_t divide_up(int64_t x, int64_t y) {
-    return (x - 1) / y + 1;
-}
 
 static bool runs_down(const struct operand *operand) {
     return operand->row_stride != 0 && llabs(operand->row_stride) < llabs(operand->col_stride);
@@ -22,8 +19,8 @@ static int run_width(const struct problem *problem) {
     int smallest = WIDE_BYTES, largest = 1;
     for (int i = 0; i < problem->operand_count; i++) {
         int size = type_size(problem->operands[i].type);
-        smallest = size < smallest ? size : smallest;
-        largest = size > largest ? size : largest;
+        smallest = MIN(size, smallest);
+        largest = MAX(size, largest);
     }
     return largest > 2 * smallest ? 2 * WIDE_BYTES / largest : WIDE_BYTES / smallest;
 }
@@ -32,7 +29,7 @@ static struct apply_grid lay_grid(const struct problem *problem, const struct ch
                                   int64_t *blocks) {
     int64_t runs = divide_up(problem->n, choice->detail[DETAIL_WIDTH]),
             lines = problem->batch_count * problem->m;
-    int64_t steps = choice->detail[DETAIL_STEPS], most_lanes = APPLY_THREADS;
+    int64_t rounds = choice->detail[DETAIL_ROUNDS], most_lanes = APPLY_THREADS;
 
     /* A warp then takes several rows, and so uses whole sectors of an operand that lies the other way. */
     for (int i = 0; i < problem->operand_count; i++)
@@ -42,10 +39,10 @@ static struct apply_grid lay_grid(const struct problem *problem, const struct ch
     while (1 << grid.lanes_shift < runs && 1 << grid.lanes_shift < most_lanes)
         grid.lanes_shift++;
     int64_t lanes = 1 << grid.lanes_shift;
-    grid.steps_down = runs < lanes * steps;
-    int64_t across = divide_up(runs, grid.steps_down ? lanes : lanes * steps);
+    grid.goes_down = runs < lanes * rounds;
+    int64_t across = divide_up(runs, grid.goes_down ? lanes : lanes * rounds);
     grid.blocks_across = (uint32_t)across;
-    *blocks = across * divide_up(lines, APPLY_THREADS / lanes * (grid.steps_down ? steps : 1));
+    *blocks = across * divide_up(lines, APPLY_THREADS / lanes * (grid.goes_down ? rounds : 1));
     return grid;
 }
 
@@ -54,8 +51,8 @@ static double bytes_per_element(const struct problem *problem) {
     for (int i = 0; i < problem->operand_count; i++) {
         const struct operand *operand = &problem->operands[i];
         int passes = (int)(problem->program->read >> i & 1) + (int)(problem->program->written >> i & 1);
-        double step = (double)llabs(problem->n > 1 ? operand->col_stride : operand->row_stride);
-        bytes += passes * fmin(step * type_size(operand->type), SECTOR_BYTES);
+        double stride = (double)llabs(problem->n > 1 ? operand->col_stride : operand->row_stride);
+        bytes += passes * fmin(stride * type_size(operand->type), SECTOR_BYTES);
     }
     return bytes;
 }
@@ -65,8 +62,8 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     (void)kernel;
     bool copies = problem->shortcut == SHORTCUT_COPY;
     bool is_light = problem->program->node_count <= SHORT_PROGRAM && problem->operand_count <= 4;
-    int width = run_width(problem), steps = is_light ? 2 : 1;
-    *choice = (struct choice){.entry_count = 1, .detail = {[DETAIL_WIDTH] = width, [DETAIL_STEPS] = steps}};
+    int width = run_width(problem), rounds = is_light ? 2 : 1;
+    *choice = (struct choice){.entry_count = 1, .detail = {[DETAIL_WIDTH] = width, [DETAIL_ROUNDS] = rounds}};
     struct entry *entry = &choice->entries[0];
     *entry = (struct entry){.file = "apply", .name = "apply_program", .fused = true};
     static const char *const bits_of_size[] = {
@@ -75,13 +72,13 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     if (copies)
         snprintf(entry->name, sizeof entry->name, "copy_%d", size);
     snprintf(entry->arguments, sizeof entry->arguments, "%s, %d, %d", copies ? bits_of_size[size] : "f32",
-             width, steps);
+             width, rounds);
 
-    /* Every thread costs some time, so a piece of a few milliseconds has fewer than 2^32 of them. */
+    /* Every thread costs some time, so a slice of a few milliseconds has fewer than 2^32 of them. */
     int64_t blocks;
     lay_grid(problem, choice, &blocks);
     double elements = (double)(problem->batch_count * problem->m * problem->n);
-    double thread_cycles = steps * (40 + width * program_cycles(problem->program, gpu));
+    double thread_cycles = rounds * (40 + width * program_cycles(problem->program, gpu));
     double arithmetic =
         (double)blocks * APPLY_THREADS * thread_cycles / (gpu->multiprocessors * 128 * gpu->clock);
     choice->seconds = 2e-6 + fmax(arithmetic, elements * bytes_per_element(problem) / (0.9 * gpu->bandwidth));

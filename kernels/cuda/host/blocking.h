@@ -1,4 +1,4 @@
-/* The cost model of the tiled kernels: a pure function from a product's sizes to the best way to cut it. */
+/* The cost model of the tiled kernels: a pure function from a product's sizes to the best way to tile it. */
 #ifndef JM_KERNELS_CUDA_HOST_BLOCKING_H
 #define JM_KERNELS_CUDA_HOST_BLOCKING_H
 
@@ -10,14 +10,14 @@ enum { HOPPER_SHARED_BYTES = 227 * 1024 };
 /* A real product, and the speed of the engine that would run it. */
 struct workload {
     double rows, cols, batches;
-    double steps;            /* of STEP_BYTES along K */
+    double k_blocks;         /* of K_BLOCK_BYTES along K */
     double factor_bytes[2];  /* of a, and of b */
     double output_bytes;     /* that the epilogue reads and writes */
-    double step_cycles;      /* for one multiprocessor to take one sum through one step */
+    double k_block_cycles;   /* for one multiprocessor to take one sum through one K block */
     double throttle_share;   /* more, if all multiprocessors multiply: the clock sinks */
     double lone_group_share; /* more, if one group of warps has to keep the engine busy */
     double finish_cycles;    /* likewise, through the epilogue */
-    double hidden_share;     /* of the epilogue, which runs under the next tile's steps */
+    double hidden_share;     /* of the epilogue, which runs under the next tile's K blocks */
     bool transposed[2];      /* a's tiles, and b's, have a line for each K */
     bool straddles[2];       /* their lines are not aligned to the cache's */
     int sum_size;            /* in registers */
@@ -44,7 +44,7 @@ double blocking_choose(const struct gpu *gpu, const struct workload *work, int w
 
 double blocking_seconds(const struct gpu *gpu, const struct workload *work, const struct blocking *blocking);
 
-/* Fills in the geometry and the units, from tiling->rows, cols and depth. */
+/* Fills in the geometry and the spans, from tiling->rows, cols and depth. */
 void blocking_apply(const struct blocking *blocking, int64_t batches, struct tiling *tiling);
 
 uint64_t blocking_workspace(const struct blocking *blocking, int sum_size);

@@ -3,12 +3,9 @@
 
 #include "kernels/cuda/host/codegen.h"
 #include "kernels/cuda/host/traffic.h"
+#include "proto/arithmetic.h"
 
 enum { TILE = 64, DEPTH = 16, THREADS = 256 };
-
-static unsigned tiles_in(int64_t size) {
-    return (unsigned)((size - 1) / TILE + 1);
-}
 
 /* In f32 multiply-adds. */
 static double cost_of_product(jm_type sum, const struct gpu *gpu) {
@@ -29,9 +26,9 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
 
     double tiles =
         (double)problem->batch_count * ceil((double)problem->m / TILE) * ceil((double)problem->n / TILE);
-    double step_cycles = 1900 + TILE * TILE * DEPTH / 128.0 * cost_of_product(problem->sum_type, gpu);
+    double k_block_cycles = 1900 + TILE * TILE * DEPTH / 128.0 * cost_of_product(problem->sum_type, gpu);
     double finish_cycles = 500 + TILE * TILE / 128.0 * program_cycles(problem->program, gpu);
-    double tile_cycles = finish_cycles + ceil((double)problem->k / DEPTH) * step_cycles;
+    double tile_cycles = finish_cycles + ceil((double)problem->k / DEPTH) * k_block_cycles;
     double busy = ceil(tiles / gpu->multiprocessors) * tile_cycles / gpu->clock;
     choice->seconds = 4e-6 + fmax(busy, traffic_seconds(gpu, problem));
     snprintf(reason, CHOICE_REASON, "takes any type and layout, on the ordinary cores");
@@ -40,7 +37,7 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
 
 static CUresult launch(const struct launch *launch) {
     const struct problem *problem = launch->problem;
-    unsigned down = tiles_in(problem->m), across = tiles_in(problem->n);
+    unsigned down = divide_up(problem->m, TILE), across = divide_up(problem->n, TILE);
     void *parameters[] = {(void *)launch->job, &down, &across};
     return driver.cuLaunchKernel(launch->functions[0], (unsigned)problem->batch_count * down * across, 1, 1,
                                  THREADS, 1, 1, 0, launch->stream, parameters, NULL);

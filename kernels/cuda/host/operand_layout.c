@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "kernels/cuda/abi/repack.h"
+#include "proto/arithmetic.h"
 
 #define TMA_PITCH_LIMIT (INT64_C(1) << 40)
 enum { TMA_ALIGNMENT = 16, SECTOR_BYTES = 32 };
@@ -26,14 +27,9 @@ static struct lines crossed(struct lines lines) {
     return (struct lines){lines.length, lines.count, lines.element_stride, lines.stride};
 }
 
-static int64_t round_up(int64_t value, int64_t multiple) {
-    return (value + multiple - 1) / multiple * multiple;
-}
-
 int64_t depth_of(const struct problem *problem, struct format format) {
-    /* The cap only keeps sizes in range: so deep a product is cut into pieces. */
-    int64_t k = problem->k < TMA_PITCH_LIMIT ? problem->k : TMA_PITCH_LIMIT;
-    return round_up(k * reals_of(problem), format.split ? 8 : 1) * format.size;
+    /* The cap only keeps sizes in range: so deep a product is sliced. */
+    return round_up(MIN(problem->k, TMA_PITCH_LIMIT) * reals_of(problem), format.split ? 8 : 1) * format.size;
 }
 
 static int64_t batch_size(const struct problem *problem, int slot, int dimension) {
@@ -69,44 +65,45 @@ static bool is_pitch(int64_t bytes) {
 }
 
 /* Any batch dimensions become one, whose pitch divides all their strides. */
-static bool stack_batches(const struct problem *problem, int slot, struct stack *stack) {
+static bool merge_batches(const struct problem *problem, int slot, struct operand_layout *layout) {
     const struct operand *operand = &problem->operands[slot];
-    int64_t unit = 0, last = 0;
+    int64_t pitch = 0, last = 0;
     for (int i = 0; i < problem->batch_rank; i++) {
         if (batch_size(problem, slot, i) == 1)
             continue;
         if (operand->batch_strides[i] < 0)
             return false;
-        unit = common_divisor(unit, operand->batch_strides[i]);
+        pitch = common_divisor(pitch, operand->batch_strides[i]);
     }
-    for (int i = 0; unit && i < problem->batch_rank; i++) {
-        last += operand->batch_strides[i] / unit * (problem->batch_sizes[i] - 1);
-        stack->batch_steps[i] = operand->batch_strides[i] / unit;
+    for (int i = 0; pitch && i < problem->batch_rank; i++) {
+        last += operand->batch_strides[i] / pitch * (problem->batch_sizes[i] - 1);
+        layout->batch_strides[i] = operand->batch_strides[i] / pitch;
     }
-    stack->matrix_pitch = unit ? unit * type_size(operand->type) : TMA_ALIGNMENT;
-    stack->matrix_count = last + 1;
+    layout->matrix_pitch = pitch ? pitch * type_size(operand->type) : TMA_ALIGNMENT;
+    layout->matrix_count = last + 1;
     return last < INT32_MAX;
 }
 
 /* Returns the rule that the operand breaks if it cannot be read in place as these lines. */
-static const char *stack_in_place(const struct problem *problem, int slot, struct lines lines,
-                                  struct stack *stack) {
+static const char *layout_in_place(const struct problem *problem, int slot, struct lines lines,
+                                   struct operand_layout *layout) {
     const struct operand *operand = &problem->operands[slot];
-    stack->pitch = lines.count > 1 ? lines.stride * type_size(operand->type) : TMA_ALIGNMENT;
+    layout->pitch = lines.count > 1 ? lines.stride * type_size(operand->type) : TMA_ALIGNMENT;
     if (operand->packed_rows > 1)
         return "is VNNI-packed";
     if (lines.length > 1 && lines.element_stride != 1)
         return "is not contiguous along K";
     if (operand->alignment < TMA_ALIGNMENT)
         return "does not start at a multiple of 16 bytes";
-    if (!is_pitch(stack->pitch))
+    if (!is_pitch(layout->pitch))
         return "has a pitch that is not a positive multiple of 16 bytes";
-    if (!stack_batches(problem, slot, stack) || !is_pitch(stack->matrix_pitch))
+    if (!merge_batches(problem, slot, layout) || !is_pitch(layout->matrix_pitch))
         return "has a batch stride that is not a positive multiple of 16 bytes";
     return NULL;
 }
 
-enum layout layout_of(const struct problem *problem, int slot, struct format format, const char **why) {
+enum layout_kind layout_kind_of(const struct problem *problem, int slot, struct format format,
+                                const char **why) {
     bool complex = reals_of(problem) == 2;
     *why = format.split                ? "is split in two"
            : format.widened            ? "is widened to f16"
@@ -114,40 +111,41 @@ enum layout layout_of(const struct problem *problem, int slot, struct format for
                                        : NULL;
     if (*why)
         return LAYOUT_REPACKED;
-    struct stack stack;
+    struct operand_layout layout;
     struct lines lines = lines_of(problem, slot);
-    *why = stack_in_place(problem, slot, lines, &stack);
+    *why = layout_in_place(problem, slot, lines, &layout);
     bool crosses = *why && format.any_layout[slot] && !complex && (lines.stride == 1 || lines.count == 1);
     if (crosses) {
         lines = crossed(lines);
-        *why = stack_in_place(problem, slot, lines, &stack);
+        *why = layout_in_place(problem, slot, lines, &layout);
     }
     if (!*why && format.whole_words && lines.length * reals_of(problem) % (TMA_ALIGNMENT / format.size))
         *why = "has lines that are not a multiple of 16 bytes long";
     return *why ? LAYOUT_REPACKED : crosses ? LAYOUT_TRANSPOSED : LAYOUT_ALONG_K;
 }
 
-enum outlet outlet_of(const struct problem *problem, struct stack *stack) {
+enum store_method store_method_of(const struct problem *problem, struct operand_layout *layout) {
     const struct operand *d = &problem->operands[SLOT_D];
     bool is_narrow = problem->sum_type == JM_F32 && (d->type == JM_BF16 || d->type == JM_F16);
     if (problem->shortcut != SHORTCUT_SCALE || type_size(problem->sum_type) != 4 ||
         (d->type != problem->sum_type && !is_narrow) || d->packed_rows > 1 ||
-        (problem->n > 1 && d->col_stride != 1) || !stack_batches(problem, SLOT_D, stack))
-        return OUTLET_NONE;
-    stack->step_elements = STEP_BYTES / type_size(d->type);
+        (problem->n > 1 && d->col_stride != 1) || !merge_batches(problem, SLOT_D, layout))
+        return STORE_STAGED;
+    layout->line_elements = K_BLOCK_BYTES / type_size(d->type);
     int64_t row_bytes = problem->n * type_size(d->type);
-    if (!stack_in_place(problem, SLOT_D, lines_of(problem, SLOT_D), stack) && row_bytes % TMA_ALIGNMENT == 0)
-        return OUTLET_TMA;
-    return (d->alignment | row_bytes | stack->pitch | stack->matrix_pitch) % 4 ? OUTLET_HALF_WORDS
-                                                                               : OUTLET_WORDS;
+    if (!layout_in_place(problem, SLOT_D, lines_of(problem, SLOT_D), layout) &&
+        row_bytes % TMA_ALIGNMENT == 0)
+        return STORE_TMA;
+    return (d->alignment | row_bytes | layout->pitch | layout->matrix_pitch) % 4 ? STORE_HALF_WORDS
+                                                                                 : STORE_WORDS;
 }
 
 /* Long lines start on a cache line, so that each stage reads whole ones. */
 static int64_t repacked_pitch(const struct problem *problem, struct format format) {
     int64_t depth = depth_of(problem, format);
-    return round_up(depth, depth > 8 * STEP_BYTES  ? STEP_BYTES
-                           : depth > TMA_ALIGNMENT ? SECTOR_BYTES
-                                                   : TMA_ALIGNMENT);
+    return round_up(depth, depth > 8 * K_BLOCK_BYTES ? K_BLOCK_BYTES
+                           : depth > TMA_ALIGNMENT   ? SECTOR_BYTES
+                                                     : TMA_ALIGNMENT);
 }
 
 static int64_t repacked_lines(const struct problem *problem, int slot) {
@@ -157,7 +155,7 @@ static int64_t repacked_lines(const struct problem *problem, int slot) {
 uint64_t repacked_bytes(const struct problem *problem, int slot, struct format format) {
     double bytes = (double)matrices_of(problem, slot) * (double)repacked_lines(problem, slot) *
                    (double)repacked_pitch(problem, format);
-    return round_up((int64_t)fmin(bytes, 0x1p52), STEP_BYTES * 8);
+    return round_up((int64_t)fmin(bytes, 0x1p52), K_BLOCK_BYTES * 8);
 }
 
 static int log2_up(int64_t value) {
@@ -182,25 +180,24 @@ static void shape_repack_blocks(struct repack *repack) {
     int64_t words = repack->pitch / (repack->mode == REPACK_SPLIT ? 32 : 16);
     int most = log2_up(words) - log2_up(REPACK_WORDS),
         least = log2_up(REPACK_THREADS) - log2_up(repack->lines);
-    int shift = llabs(repack->k.stride) < llabs(repack->line.stride) ? (most < 5 ? most : 5) : 1;
-    least = least < most ? least : most;
-    shift = shift > least ? shift : least;
-    repack->thread_shift = shift > 1 ? shift : 1;
+    int shift = llabs(repack->k.stride) < llabs(repack->line.stride) ? MIN(most, 5) : 1;
+    least = MIN(least, most);
+    repack->thread_shift = MAX(shift, MAX(least, 1));
     int64_t block_words = REPACK_WORDS << repack->thread_shift,
             block_lines = REPACK_THREADS >> repack->thread_shift;
-    repack->blocks_along_k = divisor_of((words + block_words - 1) / block_words);
-    repack->blocks = repack->blocks_along_k.value * ((repack->lines + block_lines - 1) / block_lines);
+    repack->blocks_along_k = divisor_of(divide_up(words, block_words));
+    repack->blocks = repack->blocks_along_k.value * divide_up(repack->lines, block_lines);
 }
 
-static void plan_repack(const struct launch *launch, int slot, struct format format, struct stack *stack,
-                        struct repack *repack) {
+static void plan_repack(const struct launch *launch, int slot, struct format format,
+                        struct operand_layout *layout, struct repack *repack) {
     const struct problem *problem = launch->problem;
     const struct operand *operand = &problem->operands[slot];
     struct lines lines = lines_of(problem, slot);
     int reals = reals_of(problem), packing = operand->packed_rows / 2;
     *repack = (struct repack){
         .from = launch->job->views[slot].data,
-        .to = stack->data,
+        .to = layout->data,
         .line = {lines.stride * reals, slot == SLOT_A ? packing : 0, repacked_lines(problem, slot)},
         .k = {lines.element_stride * reals, (slot == SLOT_B ? packing : 0) + reals - 1, problem->k * reals},
         .pitch = repacked_pitch(problem, format),
@@ -208,35 +205,35 @@ static void plan_repack(const struct launch *launch, int slot, struct format for
         .mode = repack_mode(operand->type, format),
         .paired = reals == 2 && slot == SLOT_B};
     repack->negated = repack->paired ? negated_parts(problem) : 0;
-    stack->pitch = repack->pitch;
-    stack->matrix_pitch = repack->pitch * repack->line.size;
-    stack->matrix_count = 1;
+    layout->pitch = repack->pitch;
+    layout->matrix_pitch = repack->pitch * repack->line.size;
+    layout->matrix_count = 1;
     for (int i = problem->batch_rank - 1; i >= 0; i--) {
         repack->batch_strides[i] = operand->batch_strides[i] * reals;
         repack->batch_sizes[i] = divisor_of(batch_size(problem, slot, i));
-        stack->batch_steps[i] = operand->batch_strides[i] ? stack->matrix_count : 0;
-        stack->matrix_count *= repack->batch_sizes[i].value;
+        layout->batch_strides[i] = operand->batch_strides[i] ? layout->matrix_count : 0;
+        layout->matrix_count *= repack->batch_sizes[i].value;
     }
     repack->matrix_lines = divisor_of(repack->line.size);
-    repack->lines = repack->line.size * stack->matrix_count;
+    repack->lines = repack->line.size * layout->matrix_count;
     shape_repack_blocks(repack);
 }
 
-CUresult stacks_prepare(const struct launch *launch, struct format format, const uint8_t layouts[2],
-                        CUfunction function, char *workspace, struct tiling *tiling) {
+CUresult prepare_factors(const struct launch *launch, struct format format, const uint8_t layouts[2],
+                         CUfunction function, char *workspace, struct tiling *tiling) {
     struct repacks repacks = {0};
     for (int slot = SLOT_A; slot <= SLOT_B; slot++) {
-        struct stack *stack = &tiling->stacks[slot];
+        struct operand_layout *layout = &tiling->operands[slot];
         if (layouts[slot] == LAYOUT_REPACKED) {
-            stack->data = workspace;
+            layout->data = workspace;
             workspace += repacked_bytes(launch->problem, slot, format);
-            plan_repack(launch, slot, format, stack, &repacks.of[slot]);
+            plan_repack(launch, slot, format, layout, &repacks.of[slot]);
             continue;
         }
         struct lines lines = lines_of(launch->problem, slot);
-        stack->data = launch->job->views[slot].data;
-        stack->transposed = layouts[slot] == LAYOUT_TRANSPOSED;
-        if (stack_in_place(launch->problem, slot, stack->transposed ? crossed(lines) : lines, stack))
+        layout->data = launch->job->views[slot].data;
+        layout->transposed = layouts[slot] == LAYOUT_TRANSPOSED;
+        if (layout_in_place(launch->problem, slot, layout->transposed ? crossed(lines) : lines, layout))
             return CUDA_ERROR_INVALID_VALUE;
     }
     unsigned blocks = repacks.of[SLOT_A].blocks + repacks.of[SLOT_B].blocks;

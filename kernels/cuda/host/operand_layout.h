@@ -13,7 +13,7 @@ struct format {
     bool any_layout[2];  /* a's, or b's, need not be contiguous along K */
 };
 
-enum layout { LAYOUT_ALONG_K, LAYOUT_TRANSPOSED, LAYOUT_REPACKED };
+enum layout_kind { LAYOUT_ALONG_K, LAYOUT_TRANSPOSED, LAYOUT_REPACKED };
 
 /* How many reals make one element: 2 if the product is complex. */
 static inline int reals_of(const struct problem *problem) {
@@ -30,17 +30,17 @@ int64_t matrices_of(const struct problem *problem, int slot);
 double distinct_bytes(const struct problem *problem, int slot);
 
 /* `slot` is SLOT_A or SLOT_B. If the answer is to repack, `why` gets a phrase that follows the name. */
-enum layout layout_of(const struct problem *problem, int slot, struct format format, const char **why);
+enum layout_kind layout_kind_of(const struct problem *problem, int slot, struct format format,
+                                const char **why);
 
 uint64_t repacked_bytes(const struct problem *problem, int slot, struct format format);
 
-/* How a kernel that has an Outlet would store the result, and the stack that it would use but for its data.
- */
-enum outlet outlet_of(const struct problem *problem, struct stack *stack);
+/* How Hopper's epilogue would send the result, and the layout that it would use but for its data. */
+enum store_method store_method_of(const struct problem *problem, struct operand_layout *layout);
 
 /* Describes a and b, and launches `function` to repack them into `workspace` if the layouts say so. */
-CUresult stacks_prepare(const struct launch *launch, struct format format, const uint8_t layouts[2],
-                        CUfunction function, char *workspace, struct tiling *tiling);
+CUresult prepare_factors(const struct launch *launch, struct format format, const uint8_t layouts[2],
+                         CUfunction function, char *workspace, struct tiling *tiling);
 
 /* Launches a kernel that calls await_earlier_kernels(). */
 CUresult launch_overlapped(const struct launch *launch, CUfunction function, unsigned blocks,

@@ -6,12 +6,9 @@
 
 #include "kernels/cuda/host/codegen.h"
 #include "kernels/cuda/host/family.h"
+#include "proto/arithmetic.h"
 
 enum { LINE_BYTES = 128, LEAST_ROWS = 64, WARP = 32, WARPS_TO_FILL = 16 /* a multiprocessor */ };
-
-static int64_t parts_of(int64_t value, int64_t part) {
-    return (value + part - 1) / part;
-}
 
 struct layout {
     struct shallow cover;
@@ -30,13 +27,13 @@ static struct layout layout_of(const struct gpu *gpu, const struct problem *prob
         if (period == 1 || problem->m >= period * LEAST_ROWS)
             break;
     }
-    int64_t runs = parts_of(problem->n + (alignment - 1) / size, SHALLOW_RUN),
-            across = parts_of(runs, SHALLOW_THREADS);
-    int64_t warps = parts_of(runs, across * WARP), rows = parts_of(problem->m, period);
+    int64_t runs = divide_up(problem->n + (alignment - 1) / size, SHALLOW_RUN),
+            across = divide_up(runs, SHALLOW_THREADS);
+    int64_t warps = divide_up(runs, across * WARP), rows = divide_up(problem->m, period);
     double strips = (double)problem->batch_count * (double)(across * period);
     double to_fill = ceil(gpu->multiprocessors * WARPS_TO_FILL / (strips * (double)warps));
-    int64_t block_rows = parts_of(rows, (int64_t)fmax(to_fill, (double)parts_of(rows, SHALLOW_ROWS)));
-    int64_t down = parts_of(rows, block_rows);
+    int64_t block_rows = divide_up(rows, (int64_t)fmax(to_fill, (double)divide_up(rows, SHALLOW_ROWS)));
+    int64_t down = divide_up(rows, block_rows);
     return (struct layout){
         {divisor_of(across), divisor_of(period), divisor_of(down), block_rows, alignment, slot, size},
         warps * WARP,

@@ -2,14 +2,14 @@
 
 #include <math.h>
 
-/* Multiply-adds a cycle in each multiprocessor, that the models expect of uncut units on a large product. */
+/* Multiply-adds a cycle in each multiprocessor, that the models expect at full speed on a large product. */
 static const double HOPPER_F64 = 112, HOPPER_16_BITS = 1600;
 static const double PORTABLE_F64 = 56, PORTABLE_16_BITS = 950, F32 = 80;
 
-/* Cards cut f64 by 32 or more. They cut their tensor cores by 2, too little to tell from noise, or by 4. */
-enum { F64_CUT = 64, TENSOR_CUT = 4 };
+/* Cards slow f64 by 32 or more. They slow their tensor cores by 2, too little to tell from noise, or by 4. */
+enum { F64_SLOWDOWN = 64, TENSOR_SLOWDOWN = 4 };
 
-/* A unit is cut if it falls this many times further short than the GPU's best type. */
+/* A type counts as slowed if it falls this many times further short than the GPU's best type. */
 enum { F64_THRESHOLD = 5, TENSOR_THRESHOLD = 3 };
 enum { LEAST_F64_SHORTFALL = 16, MOST_COMMON_SHORTFALL = 8 };
 
@@ -32,8 +32,8 @@ struct gpu gpu_classify(struct gpu stated, struct gpu_rates rates) {
     if (common > MOST_COMMON_SHORTFALL)
         common = INFINITY;
     if (f64 > fmax(common * F64_THRESHOLD, LEAST_F64_SHORTFALL) && stated.f64_slowdown <= FULL_F64_SLOWDOWN)
-        gpu.f64_slowdown = F64_CUT;
-    gpu.tensor_slowdown = tensor > common * TENSOR_THRESHOLD ? TENSOR_CUT : 1;
+        gpu.f64_slowdown = F64_SLOWDOWN;
+    gpu.tensor_slowdown = tensor > common * TENSOR_THRESHOLD ? TENSOR_SLOWDOWN : 1;
     gpu.link = rates.link > 0 ? rates.link : FULL_LINK;
     return gpu;
 }

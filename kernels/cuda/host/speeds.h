@@ -1,11 +1,11 @@
 /* From a GPU's measured rates to the classes that the cost models use. The models pick kernels, tiles and
- * pieces, and so a result's bits: classes lie far apart, so that noise does not move a GPU to another. */
+ * slices, and so a result's bits: classes lie far apart, so that noise does not move a GPU to another. */
 #ifndef JM_KERNELS_CUDA_HOST_SPEEDS_H
 #define JM_KERNELS_CUDA_HOST_SPEEDS_H
 
 #include "kernels/cuda/host/family.h"
 
-/* Bytes/s, of PCIe 5 x16. Links come in too many speeds for classes, so cuts are made for this one. */
+/* Bytes/s, of PCIe 5 x16. Links come in too many speeds for classes, so slices are sized for this one. */
 #define FULL_LINK 45e9
 
 /* flop/s on large products, and bytes/s from the host; 0 if not measured. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "kernels/cuda/host/codegen.h"
+#include "proto/arithmetic.h"
 
 _Static_assert(sizeof(struct tiled_plan) <= sizeof((struct choice *)0)->detail,
                "a plan must fit in a choice");
@@ -13,8 +14,8 @@ _Static_assert(sizeof(struct tiled_plan) <= sizeof((struct choice *)0)->detail,
 struct engine {
     const char *file, *name;
     bool portable;
-    int widths[2];                                        /* zeros: that of the row's instruction */
-    double step_cycles, throttle_share, lone_group_share; /* see struct workload */
+    int widths[2];                                           /* zeros: that of the row's instruction */
+    double k_block_cycles, throttle_share, lone_group_share; /* see struct workload */
 };
 
 static const struct engine engines[] = {
@@ -99,7 +100,7 @@ static struct tiled_plan plan_operands(const struct gpu_kernel *kernel, const st
                               .portable = engine->portable};
     for (int slot = SLOT_A; slot <= SLOT_B; slot++) {
         jm_type type = problem->operands[slot].type;
-        plan.layouts[slot] = layout_of(problem, slot, plan.format, &why_repacked[slot]);
+        plan.layouts[slot] = layout_kind_of(problem, slot, plan.format, &why_repacked[slot]);
         if (plan.layouts[slot] == LAYOUT_TRANSPOSED || type == JM_U8 ||
             (type == JM_E5M2 && !plan.format.widened))
             plan.operation += slot == SLOT_A ? FLAG_A : FLAG_B;
@@ -107,9 +108,9 @@ static struct tiled_plan plan_operands(const struct gpu_kernel *kernel, const st
     return plan;
 }
 
-static double step_cycles(const struct gpu_kernel *kernel, const struct gpu *gpu,
-                          const struct tiled_plan *plan, int width) {
-    double cycles = engines[kernel->variant].step_cycles;
+static double k_block_cycles(const struct gpu_kernel *kernel, const struct gpu *gpu,
+                             const struct tiled_plan *plan, int width) {
+    double cycles = engines[kernel->variant].k_block_cycles;
     if (kernel->variant == ENGINE_PORTABLE_DMMA)
         return cycles * gpu->f64_slowdown;
     if (kernel->variant == ENGINE_PORTABLE_FFMA)
@@ -124,26 +125,26 @@ static double step_cycles(const struct gpu_kernel *kernel, const struct gpu *gpu
 static const double TMA_BYTE_CYCLES = 0.038;
 static const double COPY_BYTE_CYCLES = 0.07;
 static const double OPERAND_CYCLES = 0.21;
-static const double OUTLET_HIDDEN_SHARE = 0.3;
+static const double STORE_HIDDEN_SHARE = 0.3;
 static const double REPACK_SECONDS = 1.5e-06;
 static const double REPACK_BANDWIDTH_SHARE = 0.82;
 static const double INSTRUCTION_CYCLES = 1.0 / 128;
 
 static void price_epilogue(const struct gpu_kernel *kernel, const struct gpu *gpu,
                            const struct problem *problem, int width, struct workload *work) {
-    struct stack stack;
-    bool has_outlet = (kernel->variant == ENGINE_DIRECT || kernel->variant == ENGINE_PROMOTED) && width >= 64;
-    enum outlet outlet = has_outlet ? outlet_of(problem, &stack) : OUTLET_NONE;
-    if (outlet == OUTLET_NONE) {
+    struct operand_layout layout;
+    bool can_send = (kernel->variant == ENGINE_DIRECT || kernel->variant == ENGINE_PROMOTED) && width >= 64;
+    enum store_method method = can_send ? store_method_of(problem, &layout) : STORE_STAGED;
+    if (method == STORE_STAGED) {
         work->finish_cycles = OPERAND_CYCLES * (1 + (problem->operand_count - SLOT_C) / 8.0);
         if (problem->shortcut == SHORTCUT_NONE)
             work->finish_cycles += INSTRUCTION_CYCLES * program_cycles(problem->program, gpu);
         return;
     }
     int size = type_size(problem->operands[SLOT_D].type);
-    work->finish_cycles = (outlet == OUTLET_TMA ? TMA_BYTE_CYCLES : COPY_BYTE_CYCLES) * size;
+    work->finish_cycles = (method == STORE_TMA ? TMA_BYTE_CYCLES : COPY_BYTE_CYCLES) * size;
     if (kernel->variant == ENGINE_DIRECT && width >= WIDE_TILE)
-        work->hidden_share = OUTLET_HIDDEN_SHARE * 2 / size;
+        work->hidden_share = STORE_HIDDEN_SHARE * 2 / size;
 }
 
 static struct workload workload_of(const struct gpu_kernel *kernel, const struct gpu *gpu,
@@ -151,8 +152,8 @@ static struct workload workload_of(const struct gpu_kernel *kernel, const struct
     struct workload work = {.rows = (double)problem->m,
                             .cols = (double)problem->n * reals_of(problem),
                             .batches = (double)problem->batch_count,
-                            .steps = ceil((double)depth_of(problem, plan->format) / STEP_BYTES),
-                            .step_cycles = step_cycles(kernel, gpu, plan, width),
+                            .k_blocks = ceil((double)depth_of(problem, plan->format) / K_BLOCK_BYTES),
+                            .k_block_cycles = k_block_cycles(kernel, gpu, plan, width),
                             .sum_size = plan->sum_size,
                             .portable = plan->portable,
                             .throttle_share = engines[kernel->variant].throttle_share,
@@ -160,7 +161,7 @@ static struct workload workload_of(const struct gpu_kernel *kernel, const struct
     price_epilogue(kernel, gpu, problem, width, &work);
     for (int slot = SLOT_A; slot <= SLOT_B; slot++) {
         const struct operand *factor = &problem->operands[slot];
-        int64_t pitch = factor->row_stride > factor->col_stride ? factor->row_stride : factor->col_stride;
+        int64_t pitch = MAX(factor->row_stride, factor->col_stride);
         work.transposed[slot] = plan->layouts[slot] == LAYOUT_TRANSPOSED;
         work.straddles[slot] =
             plan->layouts[slot] != LAYOUT_REPACKED && pitch * type_size(factor->type) % 64 != 0;
@@ -192,7 +193,7 @@ static double choose_blocking(const struct gpu_kernel *kernel, const struct gpu 
         int width = width_of(kernel, option);
         if (plan->portable && width > WIDE_TILE &&
             (problem->sum_type != JM_F32 ||
-             gpu->shared_bytes < PORTABLE_STAGES(80) * (WIDE_TILE + width) * STEP_BYTES))
+             gpu->shared_bytes < PORTABLE_STAGES(80) * (WIDE_TILE + width) * K_BLOCK_BYTES))
             continue;
         struct workload work = workload_of(kernel, gpu, problem, plan, width);
         struct blocking blocking;

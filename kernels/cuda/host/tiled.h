@@ -1,4 +1,4 @@
-/* The family of tiled products: all that run on tensor cores, and f32 on the ordinary units. */
+/* The family of tiled products: all that run on tensor cores, and f32 on the ordinary cores. */
 #ifndef JM_KERNELS_CUDA_HOST_TILED_H
 #define JM_KERNELS_CUDA_HOST_TILED_H
 
@@ -18,7 +18,7 @@ enum engine_name {
 struct tiled_plan {
     struct blocking blocking;
     struct format format;
-    uint8_t layouts[2]; /* enum layout, of a and b */
+    uint8_t layouts[2]; /* enum layout_kind, of a and b */
     uint8_t operation;  /* enum operation, with its flags */
     uint8_t sum_size;
     bool portable;

@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/host/codegen.h"
 #include "kernels/cuda/host/traffic.h"
+#include "proto/arithmetic.h"
 
 enum { THREADS = 256, WAVE_THREADS = 512, CACHED_SIDE = 16 };
 
@@ -19,10 +20,10 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     snprintf(entry->arguments, sizeof entry->arguments, "%s", type_name(kernel->a));
 
     /* In larger matrices a warp's loads may each touch 32 lines. */
-    double step_cycles = problem->m <= CACHED_SIDE && problem->n <= CACHED_SIDE ? 100 : 1000;
+    double term_cycles = problem->m <= CACHED_SIDE && problem->n <= CACHED_SIDE ? 100 : 1000;
     if (kernel->a == JM_F64)
-        step_cycles += WAVE_THREADS / 128.0 * gpu->f64_slowdown;
-    double wave_cycles = 1200 + (double)problem->k * step_cycles +
+        term_cycles += WAVE_THREADS / 128.0 * gpu->f64_slowdown;
+    double wave_cycles = 1200 + (double)problem->k * term_cycles +
                          WAVE_THREADS / 128.0 * program_cycles(problem->program, gpu);
     double busy = ceil(elements / WAVE_THREADS / gpu->multiprocessors) * wave_cycles / gpu->clock;
     choice->seconds = 2.5e-6 + fmax(busy, traffic_seconds(gpu, problem));
@@ -32,7 +33,7 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
 
 static CUresult launch(const struct launch *launch) {
     const struct problem *problem = launch->problem;
-    unsigned blocks = (unsigned)((problem->batch_count * problem->m * problem->n - 1) / THREADS + 1);
+    unsigned blocks = divide_up(problem->batch_count * problem->m * problem->n, THREADS);
     void *parameters[] = {(void *)launch->job};
     return driver.cuLaunchKernel(launch->functions[0], blocks, 1, 1, THREADS, 1, 1, 0, launch->stream,
                                  parameters, NULL);
