@@ -42,7 +42,7 @@ static const struct apply {
     {JM_E4M3, JM_E5M2, "d = f16(x) + bf16(x * 3) + e5m2(x) + e4m3(x / 3) + s8(x) + u32(x) + u64(x)"},
 };
 
-/* The first two suit any sum. */
+/* The first two suit any sum. The last gets a narrow d, so that its runs go across. */
 static const char *const epilogues[] = {"d = acc * x + x", "d = col <= row ? acc : x", "d = gelu(acc + x)"};
 
 static struct test_case cases[MOST_CASES];
@@ -129,7 +129,7 @@ static bool add_product(const struct family *family, const struct gpu_kernel *ro
     job.job.program = (char *)epilogue;
     add_matrix(&job, "a", row->a, SIDE, k);
     add_matrix(&job, "b", row->b, k, n);
-    add_matrix(&job, "d", type_of_sum(row->a, row->b), SIDE, n);
+    add_matrix(&job, "d", epilogue == epilogues[2] ? JM_BF16 : type_of_sum(row->a, row->b), SIDE, n);
     if (epilogue)
         add_matrix(&job, "x", JM_BF16, 1, n);
     return add_job(family, row, &job);

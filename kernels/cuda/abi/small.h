@@ -53,7 +53,7 @@ enum { SMALL_COPY_A, SMALL_COPY_B, SMALL_PRODUCT, SMALL_DOWNLOAD };
 struct small_copy {
     const char *from;
     uint32_t lines, length;
-    int32_t line_stride, step;
+    int32_t line_stride, word_stride;
 };
 
 struct small_job {

@@ -1,6 +1,5 @@
-// The epilogue of a thread that holds runs along a row, which go straight to memory. Neighbouring lanes
-// should hold neighbouring runs. Loop over them rather than unroll many calls, since each call is the whole
-// program.
+// The epilogue of a thread whose runs go straight to memory. Neighbouring lanes should hold neighbouring runs
+// of a row. Loop over them rather than unroll many calls, since each call is the whole program.
 #pragma once
 
 #include "kernels/cuda/device/epilogue.cuh"
@@ -20,23 +19,28 @@ struct DirectCursor {
     }
 };
 
-// For one matrix of the batch. `job` should be a const __grid_constant__ parameter.
+// For one matrix of the batch, by default the first. `job` should be a const __grid_constant__ parameter.
 struct DirectEpilogue {
     const device_job &job;
     s64 batch, matrices[JOB_VIEWS];
 
     INLINE DirectEpilogue(const device_job &job) : job(job), batch(0), matrices{} {}
-    INLINE DirectEpilogue(const device_job &job, s64 batch) : job(job), batch(batch) {
+    INLINE DirectEpilogue(const device_job &job, s64 batch, u32 views = Program::VIEWS_USED)
+        : job(job), batch(batch) {
 #pragma unroll
         for (int i = 0; i < JOB_VIEWS; i++)
-            matrices[i] = Program::VIEWS_USED >> i & 1 ? batch_offset(job, job.views[i], batch) : 0;
+            matrices[i] = views >> i & 1 ? batch_offset(job, job.views[i], batch) : 0;
+    }
+
+    template <int W> INLINE DirectCursor cursor(s64 row, s64 col) const {
+        return {job, matrices, batch, row, col, job.n - col < W ? int(job.n - col) : W};
     }
 
     // The run may cross or lie past the edges.
     template <class Sum, int W> INLINE void finish(s64 row, s64 col, Run<Sum, W> sums) const {
         if (row >= job.m || col >= job.n)
             return;
-        DirectCursor at = {job, matrices, batch, row, col, job.n - col < W ? int(job.n - col) : W};
+        DirectCursor at = cursor<W>(row, col);
         Program::Inputs<Sum, W> inputs = {};
         if (!job.suspends)
             Program::load(at, inputs);

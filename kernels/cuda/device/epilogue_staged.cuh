@@ -1,13 +1,9 @@
-// The epilogue of a warp that holds Sums, which become runs in shared memory. Only two warps share a
-// scheduler, so nothing hides its latencies: it has no branches between its loads, and they run one pass
-// ahead of their use.
+// The epilogue of a warp whose Sums become runs in shared memory. Only two warps share a scheduler, so
+// nothing hides its latencies: no branch lies between its loads, and they run one pass ahead of their use.
 #pragma once
 
 #include "kernels/cuda/device/epilogue.cuh"
 #include "kernels/cuda/device/sums.cuh"
-
-template <bool IS_FIRST, class First, class Second> struct Either { using Type = First; };
-template <class First, class Second> struct Either<false, First, Second> { using Type = Second; };
 
 template <class T> struct PartOf { using Type = T; };
 template <class T> struct PartOf<Complex<T>> { using Type = T; };
@@ -146,8 +142,7 @@ template <u32 ACCESS> struct StagedCursor {
     }
 };
 
-// A cursor that is its own spot, and whose loads only send for a row of each input, half in each of two
-// lanes.
+// A cursor and spot whose loads only send for a row of each input, half in each of two lanes.
 template <u32 ACCESS, int COLS> struct RowPrefetcher {
     static constexpr u32 LINE_ELEMENTS = 64;
 

@@ -1,13 +1,14 @@
-// Hopper's epilogue. Where d = alpha*acc and d's rows are contiguous, a warp's sums leave in loads of two
+// Hopper's epilogue for d = alpha*acc, where d's rows are contiguous. A warp's sums leave in loads of two
 // boxes, each 16 rows of 128 bytes. A load is packed into registers, then staged in shared memory, then sent:
 // by TMA or, if d is not aligned for that, row by row. The last two loads can wait, and move on while the
-// warp multiplies its next tile. Any other job goes to the staged epilogue.
+// warp multiplies its next tile.
 #pragma once
 
-#include "kernels/cuda/device/epilogue_staged.cuh"
+#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/sums.cuh"
 #include "kernels/cuda/device/tma.cuh"
 
-// What is worked out from this is worked out here, and not for all loads before any is needed.
+// Keeps the compiler from packing every load before it needs any.
 template <class T> INLINE T fresh(T sum) {
     if constexpr (IS_INTEGER<T>)
         asm volatile("" : "+r"(sum));
@@ -23,7 +24,7 @@ INLINE u32 fresh_lane_index() {
     return lane;
 }
 
-template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
+template <class Sum, class Sums> struct TmaEpilogue {
     using T = typename Sums::Type;
     static constexpr bool CAN_SEND =
         Program::IS_BUILT_IN && IS_SAME<Sum, T> && sizeof(Sum) == 4 && Sums::COLS >= 64;
@@ -55,9 +56,8 @@ template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
 #pragma unroll
             for (int j = 0; j < W && first < Sums::COLS / 2; j++)
                 run.at[j] = fresh(sums.at[0][first + j]);
-            words[i] = first < Sums::COLS / 2
-                           ? bit_cast<u32>(BuiltInProgram::results<To, ALPHA_IS_ONE>(alpha, run))
-                           : 0;
+            auto results = BuiltInProgram::results<To, ALPHA_IS_ONE>(alpha, run);
+            words[i] = first < Sums::COLS / 2 ? bit_cast<u32>(results) : 0;
         }
     }
 
@@ -165,7 +165,8 @@ template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
             word = 0;
     }
 
-    INLINE void take(const corner &corner, const Sums &sums) {
+    // Nothing may be waiting. Afterwards, advance() or drain() must send the last loads.
+    INLINE void finish(const corner &corner, const Sums &sums) {
         u64 alpha = job.scalars[0];
         matrix = batch_place(tiling, job, corner.batch, tiling.operands[VIEW_D].batch_strides);
         row = corner.row;
@@ -183,16 +184,5 @@ template <class Sum, u32 ACCESS, class Sums> struct TmaEpilogue {
                                                   : pack<f16>(sums, alpha, load);
             is_packed = true;
         }
-    }
-
-    // Nothing may be waiting. If it `defers`, advance() or drain() must send the rest.
-    INLINE void finish(const corner &corner, const Sums &sums, bool defers) {
-        if constexpr (CAN_SEND) {
-            if (tiling.store_method != STORE_STAGED) {
-                take(corner, sums);
-                return defers ? advance() : drain();
-            }
-        }
-        StagedEpilogue<Sum, ACCESS>{tiling, job, __cvta_shared_to_generic(staging)}.finish(corner, sums);
     }
 };

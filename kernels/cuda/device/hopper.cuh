@@ -10,6 +10,7 @@
 //     HAS_TIME_TO_SPARE                whether it calls meanwhile() at each stage, with registers to spare
 #pragma once
 
+#include "kernels/cuda/device/epilogue_staged.cuh"
 #include "kernels/cuda/device/epilogue_tma.cuh"
 #include "kernels/cuda/device/overlap.cuh"
 
@@ -180,14 +181,15 @@ struct Feed {
 template <class Sum, class Engine, u32 ACCESS, int OPERATION>
 INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tiling, const device_job &job,
                     u32 warp) {
-    using Epilogue = TmaEpilogue<Sum, ACCESS, decltype(Engine::sums)>;
-    constexpr bool DEFERS = Epilogue::CAN_SEND && Engine::HAS_TIME_TO_SPARE;
+    using Tma = TmaEpilogue<Sum, decltype(Engine::sums)>;
+    constexpr bool DEFERS = Tma::CAN_SEND && Engine::HAS_TIME_TO_SPARE;
     u32 group = warp / 4, rank = cluster_rank(tiling), count = 0;
     bool turns = groups_take_turns(tiling);
     u32 warp_in_tile = turns ? warp % 4 : warp;
     u32 top = offset_in_cluster(tiling, VIEW_A) + warp_in_tile / 4 * GROUP_ROWS + Engine::row_of(warp % 4);
+    u32 staging = ring.staging + warp * STAGING_BYTES;
     Feed feed(ring, tiling, group);
-    Epilogue epilogue = {maps.of[VIEW_D], tiling, job, ring.staging + warp * STAGING_BYTES};
+    Tma tma = {maps.of[VIEW_D], tiling, job, staging};
 #pragma unroll 1
     for (u32 index = in_clusters(tiling, blockIdx.x); index < tiling.spans;
          index += in_clusters(tiling, gridDim.x), count++) {
@@ -211,10 +213,10 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
             // The warps take turns, or their stores would hold up the loads that TMA has next.
             s32 due = feed.bytes_left - feed.bytes_left / (CONSUMER_WARPS * 3 / 2) * warp;
             engine.run(operation, feed, [&] {
-                if (epilogue.is_busy() && feed.bytes_left <= due)
-                    epilogue.advance();
+                if (tma.is_busy() && feed.bytes_left <= due)
+                    tma.advance();
             });
-            epilogue.drain();
+            tma.drain();
         } else {
             engine.run(operation, feed, [] {});
         }
@@ -227,10 +229,18 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
                             span.part))
                 continue;
         }
-        epilogue.finish(corner, engine.sums, DEFERS && !turns);
+        if constexpr (Tma::CAN_SEND) { // nvcc 13.0 hangs if this choice is made inside TmaEpilogue
+            if (tiling.store_method != STORE_STAGED) {
+                tma.finish(corner, engine.sums);
+                DEFERS && !turns ? tma.advance() : tma.drain();
+                continue;
+            }
+        }
+        StagedEpilogue<Sum, ACCESS>{tiling, job, __cvta_shared_to_generic(staging)}.finish(corner,
+                                                                                           engine.sums);
     }
     if constexpr (DEFERS)
-        epilogue.drain();
+        tma.drain();
     await_stores();
 }
 

@@ -32,12 +32,9 @@ template <int MODE, class T, int W> INLINE void store_word(char *line, u32 word,
         uint4 *to = reinterpret_cast<uint4 *>(line) + word / 2 * 4 + word % 2;
         to[0] = bit_cast<uint4>(high);
         to[2] = bit_cast<uint4>(low);
-    } else if constexpr (MODE == REPACK_E4M3) {
-        reinterpret_cast<uint4 *>(line)[word] =
-            bit_cast<uint4>(convert_run<f16>(bit_cast<Run<e4m3, W>>(run)));
-    } else if constexpr (MODE == REPACK_E5M2) {
-        reinterpret_cast<uint4 *>(line)[word] =
-            bit_cast<uint4>(convert_run<f16>(bit_cast<Run<e5m2, W>>(run)));
+    } else if constexpr (MODE >= REPACK_E4M3) {
+        using Bytes = Run<typename Either<MODE == REPACK_E4M3, e4m3, e5m2>::Type, W>;
+        reinterpret_cast<uint4 *>(line)[word] = bit_cast<uint4>(convert_run<f16>(bit_cast<Bytes>(run)));
     } else {
         reinterpret_cast<uint4 *>(line)[word] = bit_cast<uint4>(run);
     }

@@ -14,9 +14,9 @@ INLINE void copy_tile(const small_copy copy, char *matrix, u32 tile) {
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
         u32 index = first + i * SMALL_THREADS, line = index / runs_across, along = index % runs_across * 8;
-        auto from =
-            reinterpret_cast<const u16 *>(copy.from) + s64(line) * copy.line_stride + s64(along) * copy.step;
-        runs[i] = load_run<8>(from, copy.step, line < copy.lines ? min(copy.length - along, 8u) : 0);
+        auto from = reinterpret_cast<const u16 *>(copy.from) + s64(line) * copy.line_stride +
+                    s64(along) * copy.word_stride;
+        runs[i] = load_run<8>(from, copy.word_stride, line < copy.lines ? min(copy.length - along, 8u) : 0);
     }
 #pragma unroll
     for (int i = 0; i < EACH; i++)

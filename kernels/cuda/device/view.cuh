@@ -25,6 +25,9 @@ INLINE s64 element_offset(const view &operand, s64 row, s64 col) {
 
 template <class T, int W> struct alignas(sizeof(T) * W < 16 ? sizeof(T) * W : 16) Run { T at[W]; };
 
+template <bool IS_FIRST, class First, class Second> struct Either { using Type = First; };
+template <class First, class Second> struct Either<false, First, Second> { using Type = Second; };
+
 // The widest integer access that a run allows.
 template <int BYTES> struct Word { using Type = uint4; };
 template <> struct Word<8> { using Type = u64; };
@@ -67,17 +70,6 @@ template <int W, class T> INLINE Run<T, W> load_run(const T *first, s64 stride, 
     return run;
 }
 
-template <int W, class T> INLINE void store_run(T *first, s64 stride, int count, const Run<T, W> &run) {
-    if (is_wide<W>(first, stride, count)) {
-        store_wide(first, run);
-    } else {
-#pragma unroll
-        for (int i = 0; i < W; i++)
-            if (i < count)
-                first[i * stride] = run.at[i];
-    }
-}
-
 // Where a run of an operand lies.
 struct Spot {
     char *data;
@@ -87,14 +79,17 @@ struct Spot {
     INLINE s64 offset_of(int i) const {
         return offset + i * stride;
     }
-    template <class T> INLINE T *first() const {
-        return reinterpret_cast<T *>(data) + offset;
-    }
     template <class T, int W> INLINE Run<T, W> load(int count) const {
-        return load_run<W>(first<T>(), stride, count);
+        return load_run<W>(reinterpret_cast<const T *>(data) + offset, stride, count);
     }
     template <class T, int W> INLINE void store(int count, const Run<T, W> &run) const {
-        store_run(first<T>(), stride, count, run);
+        T *first = reinterpret_cast<T *>(data) + offset;
+        if (is_wide<W>(first, stride, count))
+            return store_wide(first, run);
+#pragma unroll
+        for (int i = 0; i < W; i++)
+            if (i < count)
+                first[i * stride] = run.at[i];
     }
 };
 

@@ -87,7 +87,8 @@ static double memory_cycles(const struct gpu *gpu, const struct workload *work,
     return fmin(bytes, excess * MISS_RATE) / (gpu->bandwidth * BANDWIDTH_SHARE) * gpu->clock;
 }
 
-double blocking_seconds(const struct gpu *gpu, const struct workload *work, const struct blocking *blocking) {
+static double blocking_seconds(const struct gpu *gpu, const struct workload *work,
+                               const struct blocking *blocking) {
     /* Warps finish side by side, so a lone group takes as long as two. */
     double finish =
         SPAN_CYCLES + work->finish_cycles * 2 * GROUP_ROWS * fmin(blocking->width, work->cols + 32);

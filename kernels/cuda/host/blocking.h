@@ -42,8 +42,6 @@ static inline int cluster_width(const struct blocking *blocking) {
 /* Returns the seconds that the best blocking of this width should take. */
 double blocking_choose(const struct gpu *gpu, const struct workload *work, int width, struct blocking *best);
 
-double blocking_seconds(const struct gpu *gpu, const struct workload *work, const struct blocking *blocking);
-
 /* Fills in the geometry and the spans, from tiling->rows, cols and depth. */
 void blocking_apply(const struct blocking *blocking, int64_t batches, struct tiling *tiling);
 

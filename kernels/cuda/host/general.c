@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "kernels/cuda/host/codegen.h"
-#include "kernels/cuda/host/traffic.h"
+#include "kernels/cuda/host/operand_layout.h"
 #include "proto/arithmetic.h"
 
 enum { TILE = 64, DEPTH = 16, THREADS = 256 };

@@ -36,7 +36,8 @@ static int64_t batch_size(const struct problem *problem, int slot, int dimension
     return problem->operands[slot].batch_strides[dimension] ? problem->batch_sizes[dimension] : 1;
 }
 
-int64_t matrices_of(const struct problem *problem, int slot) {
+/* How many different matrices an operand has. */
+static int64_t matrices_of(const struct problem *problem, int slot) {
     int64_t count = 1;
     for (int i = 0; i < problem->batch_rank; i++)
         count *= batch_size(problem, slot, i);
@@ -49,6 +50,14 @@ double distinct_bytes(const struct problem *problem, int slot) {
     double cols = (double)(slot == SLOT_A ? problem->k : problem->n);
     return (operand->row_stride ? rows : 1) * (operand->col_stride ? cols : 1) *
            (double)matrices_of(problem, slot) * type_size(operand->type);
+}
+
+double traffic_seconds(const struct gpu *gpu, const struct problem *problem) {
+    const double bandwidth_share = 0.7; /* less than the tiled kernels', whose accesses are wider */
+    double bytes = 0;
+    for (int slot = 0; slot < problem->operand_count; slot++)
+        bytes += distinct_bytes(problem, slot);
+    return bytes / (gpu->bandwidth * bandwidth_share);
 }
 
 static int64_t common_divisor(int64_t x, int64_t y) {

@@ -23,11 +23,11 @@ static inline int reals_of(const struct problem *problem) {
 /* In bytes, as the engine sees K. */
 int64_t depth_of(const struct problem *problem, struct format format);
 
-/* How many different matrices an operand has. */
-int64_t matrices_of(const struct problem *problem, int slot);
-
-/* Those of its elements, counting each broadcast one once. */
+/* Those of an operand's elements, counting each broadcast one once. */
 double distinct_bytes(const struct problem *problem, int slot);
+
+/* The time that device memory needs for them all, for kernels whose own model counts only instructions. */
+double traffic_seconds(const struct gpu *gpu, const struct problem *problem);
 
 /* `slot` is SLOT_A or SLOT_B. If the answer is to repack, `why` gets a phrase that follows the name. */
 enum layout_kind layout_kind_of(const struct problem *problem, int slot, struct format format,

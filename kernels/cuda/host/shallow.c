@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "kernels/cuda/host/codegen.h"
-#include "kernels/cuda/host/family.h"
 #include "proto/arithmetic.h"
 
 enum { LINE_BYTES = 128, LEAST_ROWS = 64, WARP = 32, WARPS_TO_FILL = 16 /* a multiprocessor */ };

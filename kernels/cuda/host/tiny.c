@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "kernels/cuda/host/codegen.h"
-#include "kernels/cuda/host/traffic.h"
+#include "kernels/cuda/host/operand_layout.h"
 #include "proto/arithmetic.h"
 
 enum { THREADS = 256, WAVE_THREADS = 512, CACHED_SIDE = 16 };

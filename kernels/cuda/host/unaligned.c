@@ -8,7 +8,6 @@
 
 #include "kernels/cuda/host/codegen.h"
 #include "kernels/cuda/host/tiled.h"
-#include "kernels/cuda/host/traffic.h"
 
 enum { MOST_PITCH = 1 << 24 }; /* offsets within a tile are 32-bit */
 

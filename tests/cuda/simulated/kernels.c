@@ -100,8 +100,8 @@ static void run_small_copy(const struct small_copy *copy, char *matrix) {
     int64_t pitch = (copy->length + 7) & ~7u;
     for (int64_t line = 0; line < copy->lines; line++)
         for (int64_t i = 0; i < copy->length; i++)
-            memcpy(to + 2 * (line * pitch + i), copy->from + 2 * (line * copy->line_stride + i * copy->step),
-                   2);
+            memcpy(to + 2 * (line * pitch + i),
+                   copy->from + 2 * (line * copy->line_stride + i * copy->word_stride), 2);
 }
 
 static void run_small_job(const struct small_job *small) {

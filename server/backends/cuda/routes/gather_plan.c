@@ -71,7 +71,7 @@ static struct small_copy align_half(const struct problem *problem, int slot, str
     struct small_copy copy = {.lines = along_depth ? outer : depth,
                               .length = along_depth ? depth : outer,
                               .line_stride = *pitch,
-                              .step = *step};
+                              .word_stride = *step};
     *step = 1;
     *pitch = (int32_t)round_up(copy.length, 8);
     return copy;
@@ -85,7 +85,7 @@ static void plan_copy(const struct problem *problem, int slot, struct small_plan
     if (is_half(problem)) {
         *copy = align_half(problem, slot, &plan->job.matrices[slot]);
     } else if (plan->host_spans[slot]) {
-        *copy = (struct small_copy){.lines = 1, .length = plan->host_spans[slot] / 2, .step = 1};
+        *copy = (struct small_copy){.lines = 1, .length = plan->host_spans[slot] / 2, .word_stride = 1};
         slack = SMALL_COPY_ALIGNMENT / 2;
     }
     int64_t runs = copy->lines ? copy->lines * divide_up(copy->length + slack, 8) : 0;
