@@ -13,10 +13,16 @@ struct link {
     { &(head), &(head) }
 #define OWNER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
-/* The body may remove or free `item`, and no other. */
-#define FOR_EACH(item, head)                                                               \
-    for (struct link * (item) = (head)->next, *following = (item)->next; (item) != (head); \
-         (item) = following, following = (item)->next)
+/* Goes through a list of `type`s, linked by `member`. The body may remove or free `item`, and no other. */
+#define FOR_EACH(item, type, member, head)                                                        \
+    for (__typeof__(type) *(item) = list_after(head, head, offsetof(type, member)), *following;   \
+         (item) && (following = list_after(head, &(item)->member, offsetof(type, member)), true); \
+         (item) = following)
+
+/* The owner of the next link, or NULL at the end. */
+static inline void *list_after(const struct link *head, const struct link *link, size_t offset) {
+    return link->next == head ? NULL : (char *)link->next - offset;
+}
 
 static inline void list_init(struct link *head) {
     head->previous = head->next = head;

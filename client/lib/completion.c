@@ -152,8 +152,8 @@ jm_status completion_make_way(jm_queue *queue, jm_ticket ticket) {
 void completions_free(jm_queue *queue) {
     for (int i = 0; i < QUEUE_DEPTH; i++)
         cached_plan_release(queue->recent_plans[i]);
-    FOR_EACH (link, &queue->old_failures)
-        free(OWNER(link, struct old_failure, link));
+    FOR_EACH (old_failure, struct old_failure, link, &queue->old_failures)
+        free(old_failure);
 }
 
 static jm_status outcome_of(jm_queue *queue, jm_ticket ticket) {
@@ -165,12 +165,10 @@ static jm_status outcome_of(jm_queue *queue, jm_ticket ticket) {
         return FAIL(thread_failure(), JM_ERROR_NOT_FOUND,
                     "job %" PRIu64 " has ended, but how is forgotten: over %d failures have followed", ticket,
                     MAX_OLD_FAILURES);
-    FOR_EACH (link, &queue->old_failures) {
-        const struct old_failure *failure = OWNER(link, struct old_failure, link);
+    FOR_EACH (failure, struct old_failure, link, &queue->old_failures)
         if (failure->first <= ticket)
             return ticket <= failure->last ? FAIL(thread_failure(), failure->status, "%s", failure->cause)
                                            : JM_OK;
-    }
     return JM_OK;
 }
 

@@ -7,15 +7,15 @@ static struct link connections = LIST_OF(connections);
 
 static void disown(jm_connection *connection) {
     connection->is_inherited = true;
-    FOR_EACH (link, &connection->queues)
-        OWNER(link, jm_queue, link)->ring = NULL;
-    FOR_EACH (link, &connection->buffers)
-        OWNER(link, jm_buffer, link)->data = NULL;
+    FOR_EACH (queue, jm_queue, link, &connection->queues)
+        queue->ring = NULL;
+    FOR_EACH (buffer, jm_buffer, link, &connection->buffers)
+        buffer->data = NULL;
 }
 
 static void in_child_of_fork(void) {
-    FOR_EACH (link, &connections)
-        disown(OWNER(link, jm_connection, link));
+    FOR_EACH (connection, jm_connection, link, &connections)
+        disown(connection);
     unlock_handles();
 }
 
@@ -62,10 +62,10 @@ jm_status jm_connect_bounded(const char *socket_path, int silence_ms, jm_connect
 void jm_disconnect(jm_connection *connection) {
     if (!connection)
         return;
-    FOR_EACH (link, &connection->queues)
-        jm_queue_close(OWNER(link, jm_queue, link));
-    FOR_EACH (link, &connection->buffers)
-        buffer_destroy(OWNER(link, jm_buffer, link));
+    FOR_EACH (queue, jm_queue, link, &connection->queues)
+        jm_queue_close(queue);
+    FOR_EACH (buffer, jm_buffer, link, &connection->buffers)
+        buffer_destroy(buffer);
     lock_handles();
     list_remove(&connection->link);
     unlock_handles();

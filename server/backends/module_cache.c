@@ -9,11 +9,9 @@ static pthread_cond_t loaded = PTHREAD_COND_INITIALIZER;
 static struct link modules = LIST_OF(modules); /* the latest used first */
 
 static struct module *find_or_create(const void *key, size_t key_size) {
-    FOR_EACH (link, &modules) {
-        struct module *module = OWNER(link, struct module, link);
+    FOR_EACH (module, struct module, link, &modules)
         if (module->key_size == key_size && memcmp(module->key, key, key_size) == 0)
             return module;
-    }
     struct module *module = calloc(1, sizeof *module + key_size);
     if (module)
         memcpy(module->key, key, module->key_size = key_size);
@@ -77,16 +75,14 @@ void modules_trim(int kept, void (*unload)(struct module *module)) {
     struct link surplus = LIST_OF(surplus);
     int idle = 0;
     pthread_mutex_lock(&lock);
-    FOR_EACH (link, &modules) {
-        const struct module *module = OWNER(link, struct module, link);
+    FOR_EACH (module, struct module, link, &modules) {
         if (kept == 0 || (!module->users && !module->stays && ++idle > kept)) {
-            list_remove(link);
-            list_append(&surplus, link);
+            list_remove(&module->link);
+            list_append(&surplus, &module->link);
         }
     }
     pthread_mutex_unlock(&lock);
-    FOR_EACH (link, &surplus) {
-        struct module *module = OWNER(link, struct module, link);
+    FOR_EACH (module, struct module, link, &surplus) {
         if (module->is_loaded)
             unload(module);
         free(module);

@@ -10,8 +10,8 @@ bool client_is_admin(const struct client *client) {
 
 jm_status client_seat(struct client *client, struct device *device, struct seat **seat,
                       struct failure *failure) {
-    FOR_EACH (link, &client->seats) {
-        *seat = OWNER(link, struct seat, of_client);
+    FOR_EACH (held, struct seat, of_client, &client->seats) {
+        *seat = held;
         if ((*seat)->device == device)
             return JM_OK;
     }

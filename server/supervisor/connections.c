@@ -34,8 +34,8 @@ static void on_closed(uv_handle_t *handle) {
 
 static void close_client(struct client *client) {
     end_request(client);
-    FOR_EACH (link, &client->seats)
-        seat_leave(OWNER(link, struct seat, of_client));
+    FOR_EACH (seat, struct seat, of_client, &client->seats)
+        seat_leave(seat);
     list_remove(&client->link);
     uv_close((uv_handle_t *)&client->poll, on_closed);
     channel_close(&client->channel);
@@ -111,8 +111,8 @@ static void on_event(uv_poll_t *poll, int status, int events) {
 
 void clients_resume(void) {
     /* One that comes to wait again goes to the head, and so is not met twice. */
-    FOR_EACH (link, &waiting_clients)
-        serve(OWNER(link, struct client, waiting));
+    FOR_EACH (client, struct client, waiting, &waiting_clients)
+        serve(client);
 }
 
 void client_turn_away(int socket, const struct failure *why) {
@@ -129,8 +129,8 @@ static jm_status identify(int socket, struct ucred *peer, struct failure *failur
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, peer, &(socklen_t){sizeof *peer}))
         return FAIL_ERRNO(failure, "identifying the client");
     uint64_t count = 0;
-    FOR_EACH (link, &clients)
-        count += OWNER(link, struct client, link)->peer.uid == peer->uid;
+    FOR_EACH (other, struct client, link, &clients)
+        count += other->peer.uid == peer->uid;
     if (count >= options.connections)
         return FAIL(failure, JM_ERROR_LIMIT,
                     "user %u is at the limit of %" PRIu64 " connections (jmd --max-connections)", peer->uid,

@@ -125,8 +125,7 @@ static void free_seat(struct seat *seat) {
 }
 
 static void free_left_seats(struct device *device) {
-    FOR_EACH (link, &device->seats) {
-        struct seat *seat = OWNER(link, struct seat, on_device);
+    FOR_EACH (seat, struct seat, on_device, &device->seats) {
         if (!device->seats_left)
             break;
         if (seat->left)
@@ -257,8 +256,7 @@ static void on_answered(void *owner) {
 static void on_ended(void *owner, const char *cause) {
     struct device *device = owner;
     struct worker *worker = device->worker;
-    FOR_EACH (link, &device->seats) {
-        struct seat *seat = OWNER(link, struct seat, on_device);
+    FOR_EACH (seat, struct seat, on_device, &device->seats) {
         seat->past = tally_ended(seat_tally(seat));
         seat->known_to_worker = false;
     }

@@ -24,11 +24,10 @@ static uv_poll_t signal_poll;
 static void reap(void) {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        FOR_EACH (link, &children) {
-            struct process *process = OWNER(link, struct process, link);
+        FOR_EACH (process, struct process, link, &children) {
             if (process->pid != pid)
                 continue;
-            list_remove(link);
+            list_remove(&process->link);
             process->pid = 0;
             process->ended(process->owner, status);
             break;

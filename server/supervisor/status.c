@@ -63,8 +63,7 @@ static Jm__ClientStatus *fill_client(struct client_message *message, const struc
     SET_FIELD(*status, pid, client->peer.pid);
     status->devices = message->devices;
     struct tally tally = {0};
-    FOR_EACH (link, &client->seats) {
-        const struct seat *seat = OWNER(link, struct seat, of_client);
+    FOR_EACH (seat, struct seat, of_client, &client->seats) {
         status->devices[status->n_devices++] = seat->device->name;
         tally_add(&tally, seat_tally(seat));
     }
@@ -82,14 +81,13 @@ static bool is_shown(const struct client *client, const struct client *asker, bo
 static jm_status send_with_clients(struct client *asker, Jm__Status *status, struct failure *failure) {
     bool sees_all = client_is_admin(asker);
     size_t room = 1;
-    FOR_EACH (link, &clients)
-        room += is_shown(OWNER(link, struct client, link), asker, sees_all);
+    FOR_EACH (client, struct client, link, &clients)
+        room += is_shown(client, asker, sees_all);
     struct client_message *messages = malloc(room * sizeof *messages);
     status->clients = malloc(room * sizeof *status->clients);
     jm_status result;
     if (messages && status->clients) {
-        FOR_EACH (link, &clients) {
-            const struct client *client = OWNER(link, struct client, link);
+        FOR_EACH (client, struct client, link, &clients) {
             size_t index = status->n_clients;
             if (is_shown(client, asker, sees_all))
                 status->clients[status->n_clients++] = fill_client(&messages[index], client);

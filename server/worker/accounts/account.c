@@ -19,8 +19,7 @@ void accounts_open(struct accounts *accounts, struct limits limits, struct ledge
 }
 
 static struct user *user_join(struct accounts *accounts, uint32_t uid) {
-    FOR_EACH (link, &accounts->users) {
-        struct user *user = OWNER(link, struct user, link);
+    FOR_EACH (user, struct user, link, &accounts->users) {
         if (user->uid == uid) {
             user->client_count++;
             return user;
@@ -146,10 +145,9 @@ struct user *account_crowder(const struct client *client, enum resource resource
     struct user *crowder = client->user;
     if (amount > own_room(client, resource))
         return crowder;
-    FOR_EACH (link, &client->accounts->users) {
-        if (OWNER(link, struct user, link)->held[resource] > crowder->held[resource])
-            crowder = OWNER(link, struct user, link);
-    }
+    FOR_EACH (user, struct user, link, &client->accounts->users)
+        if (user->held[resource] > crowder->held[resource])
+            crowder = user;
     return crowder;
 }
 

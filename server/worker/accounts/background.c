@@ -35,13 +35,12 @@ static void on_thread(uv_work_t *request) {
 static void on_done(uv_work_t *request, int status);
 
 static void begin_waiting(struct thread_group *group) {
-    FOR_EACH (link, &group->waiting) {
-        struct background_work *work = OWNER(link, struct background_work, link);
+    FOR_EACH (work, struct background_work, link, &group->waiting) {
         if (group->running == group->threads)
             return;
         if (account_room(work->client, work->kind) == 0)
             continue;
-        list_remove(link);
+        list_remove(&work->link);
         group->running++;
         account_charge(work->client, work->kind, 1);
         uv_queue_work(uv_default_loop(), &work->request, on_thread, on_done);

@@ -79,15 +79,15 @@ static void answer_ping(struct control *control) {
 static void close_client(struct client *client) {
     if (!client)
         return;
-    FOR_EACH (link, &client->queues)
-        server_close_queue(OWNER(link, struct queue, of_client));
+    FOR_EACH (queue, struct queue, of_client, &client->queues)
+        server_close_queue(queue);
     buffers_free_all(client);
     client_disconnect(client);
 }
 
 void control_close_all(struct control *control) {
-    FOR_EACH (link, &control->server->accounts->clients)
-        close_client(OWNER(link, struct client, link));
+    FOR_EACH (client, struct client, link, &control->server->accounts->clients)
+        close_client(client);
     sharing_end_all(control->server->planner->buffers);
     uv_poll_stop(&control->poll);
 }
@@ -102,8 +102,8 @@ static void open_queue(struct control *control, const Control__Open *identity) {
 
 static void start_draining(struct server *server) {
     /* What a client has put in its ring counts as accepted. */
-    FOR_EACH (link, &server->accounts->clients)
-        while (!ring_server_catch_up_all(OWNER(link, struct client, link)))
+    FOR_EACH (client, struct client, link, &server->accounts->clients)
+        while (!ring_server_catch_up_all(client))
             continue;
     server->scheduler.runs.is_draining = true;
 }

@@ -128,8 +128,8 @@ bool ring_server_catch_up(struct queue *queue) {
 
 bool ring_server_catch_up_all(struct client *client) {
     bool may_restore = true;
-    FOR_EACH (link, &client->queues)
-        if (!take_all(OWNER(link, struct queue, of_client), &may_restore))
+    FOR_EACH (queue, struct queue, of_client, &client->queues)
+        if (!take_all(queue, &may_restore))
             return false;
     return true;
 }
@@ -155,12 +155,11 @@ static void poll_last(struct queue *queue) {
 
 bool ring_server_gather(struct server *server) {
     /* Each new entry is a cache miss, and so they overlap. */
-    FOR_EACH (link, &server->polled)
-        __builtin_prefetch(next_entry(OWNER(link, struct queue, polled)));
+    FOR_EACH (queue, struct queue, polled, &server->polled)
+        __builtin_prefetch(next_entry(queue));
     bool took = false, may_restore = true;
     struct queue *filled_the_limit = NULL, *restored = NULL;
-    FOR_EACH (link, &server->polled) {
-        struct queue *queue = OWNER(link, struct queue, polled);
+    FOR_EACH (queue, struct queue, polled, &server->polled) {
         for (int taken = 0; taken < ENTRIES_PER_TURN && has_entry(queue) && may_take(queue); taken++) {
             if (!take_entry(queue, &may_restore))
                 break;
@@ -182,11 +181,9 @@ bool ring_server_gather(struct server *server) {
 
 /* A ring held back by a limit stays polled: only a job's end makes room, and that wakes the worker. */
 bool ring_server_stop_all(struct server *server) {
-    FOR_EACH (link, &server->polled) {
-        struct queue *queue = OWNER(link, struct queue, polled);
+    FOR_EACH (queue, struct queue, polled, &server->polled)
         if (!try_to_stop(queue) && may_take(queue))
             return false;
-    }
     return true;
 }
 

@@ -31,10 +31,9 @@ static bool is_offer_of(const struct offer *offer, const struct statx *pipe) {
 }
 
 static struct offer *find_offer(struct buffers *buffers, const struct statx *pipe) {
-    FOR_EACH (link, &buffers->offers) {
-        if (is_offer_of(OWNER(link, struct offer, link), pipe))
-            return OWNER(link, struct offer, link);
-    }
+    FOR_EACH (offer, struct offer, link, &buffers->offers)
+        if (is_offer_of(offer, pipe))
+            return offer;
     return NULL;
 }
 
@@ -101,6 +100,6 @@ jm_status sharing_import(struct buffers *buffers, struct client *client, uint32_
 }
 
 void sharing_end_all(struct buffers *buffers) {
-    FOR_EACH (link, &buffers->offers)
-        end_offer(OWNER(link, struct offer, link));
+    FOR_EACH (offer, struct offer, link, &buffers->offers)
+        end_offer(offer);
 }
