@@ -138,3 +138,21 @@ while code_of(lambda: np.asarray(table)):
 print(np.asarray(jm.apply("y = 7", y=table))[1, 0])
 """
     assert with_stoppable_daemon(script) == ["interrupted", *["pending"] * 3, "1.0", "7.0"]
+
+
+def test_a_child_of_fork_sees_an_interrupted_job_end(with_stoppable_daemon):
+    script = """
+import warnings
+warnings.simplefilter("ignore", DeprecationWarning)  # of a fork with threads
+y = jm.zeros(64)
+jm.apply("y = 1", y=y)
+interrupted(lambda: jm.apply("y = 1", y=y))
+sys.stdout.flush()
+if os.fork() == 0:
+    print(code_of(lambda: np.asarray(y)))
+    resume()
+    print(any(not code_of(lambda: np.asarray(y)) for _ in range(60)), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert with_stoppable_daemon(script) == ["interrupted", "pending", "True"]
