@@ -137,8 +137,10 @@ static enum shortcut find_shortcut(const jm_job *job, const struct job_program *
     if (job_operand(job, "alpha") >= 0 || job_operand(job, "beta") >= 0 ||
         ir->nodes[ir->node_count - 1].type != sum || program->operands[SLOT_D].type == JM_BOOL)
         return SHORTCUT_NONE;
+    /* A kernel may skip an alpha of 1, as BLAS does, but in a program 1+0i turns an infinity into NaN. */
+    bool must_multiply = job->program && program->scalars[SCALAR_ALPHA].class == NUMBER_COMPLEX;
     if (reads_as(text, "d=acc") || reads_as(text, "d=alpha*acc"))
-        return SHORTCUT_SCALE;
+        return must_multiply ? SHORTCUT_NONE : SHORTCUT_SCALE;
     bool is_alike = c && c != JM_BOOL && type_is_integer(c) == type_is_integer(sum) &&
                     type_is_complex(c) == type_is_complex(sum) && multiplies_in(ir, sum);
     return is_alike && reads_as(text, "d=alpha*acc+beta*c") ? SHORTCUT_SCALE_ADD : SHORTCUT_NONE;
