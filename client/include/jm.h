@@ -122,8 +122,8 @@ void jm_buffer_free(jm_buffer *buffer);
 /* As the name of the last operand: each new output that the program implies is a copy of this one. */
 #define JM_IMPLIED_OUTPUTS "*"
 
-/* A new output that is made from 8- or 16-bit floats with no cast keeps their type, and is not f32. */
-#define JM_KEEP_NARROW 1U
+/* A new output that is made from floats with no cast has their promoted type, as in NumPy: f16 stays f16. */
+#define JM_LIKE_INPUTS 1U
 
 typedef struct jm_description {
     size_t struct_size;
@@ -137,7 +137,7 @@ typedef struct jm_description {
 } jm_description;
 
 /* Works out what a job reads and writes, and its types and shapes, with no daemon and no buffers.
- * `flags` is 0 or JM_KEEP_NARROW. See "Describing a job" in docs/api.md. */
+ * `flags` is 0 or JM_LIKE_INPUTS. See "Describing a job" in docs/api.md. */
 jm_status jm_job_describe(const jm_job *job, uint32_t flags, jm_description *description);
 
 /* A job's number in its queue, from 1. */

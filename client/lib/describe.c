@@ -78,17 +78,18 @@ static jm_status add_implied(jm_job *job, jm_description *description, jm_operan
     return job_check(job, failure);
 }
 
-/* Arithmetic is done in at least f32, which alone is no reason to store a wider float than went in. */
+/* The type in which a value is computed is no reason, alone, to store another than went in. */
 static jm_type new_type(jm_type computed, const struct target *target, jm_type d_type, uint32_t flags) {
-    if (target->is_cast || type_is_integer(computed) || computed == JM_BOOL)
+    bool follows_inputs = flags & JM_LIKE_INPUTS;
+    bool is_like_d =
+        d_type && (strcmp(target->name, "d") == 0 || (follows_inputs && target->types >> d_type & 1));
+    if (target->is_cast || computed == JM_BOOL || !(is_like_d || follows_inputs))
         return computed;
-    if (d_type && strcmp(target->name, "d") == 0)
-        return type_is_integer(d_type) || type_is_complex(d_type) != type_is_complex(computed) ? computed
-                                                                                               : d_type;
-    jm_type narrow = promoted_type(target->types);
-    return flags & JM_KEEP_NARROW && computed == JM_F32 && type_is_real(narrow) && type_size(narrow) < 4
-               ? narrow
-               : computed;
+    jm_type inputs = promoted_type(target->types), usual = is_like_d ? d_type : inputs;
+    if (type_is_integer(computed)) /* an s32 may come from literals alone, as in acc > 0 ? 1 : 0 */
+        return computed == JM_S32 && usual == inputs && (type_is_real(usual) || usual == JM_S64) ? usual
+                                                                                                 : computed;
+    return type_is_integer(usual) || type_is_complex(usual) != type_is_complex(computed) ? computed : usual;
 }
 
 static jm_status settle_types(const jm_job *job, jm_description *description, const struct product *product,
@@ -174,7 +175,7 @@ jm_status jm_job_describe(const jm_job *given, uint32_t flags, jm_description *d
     struct failure *failure = thread_failure();
     if (!description || description->struct_size < FIRST_BYTES)
         return INVALID("the description is NULL, or its struct_size is not sizeof(jm_description)");
-    if (flags & ~JM_KEEP_NARROW)
+    if (flags & ~JM_LIKE_INPUTS)
         return FAIL(failure, JM_ERROR_UNSUPPORTED, "this libjm does not know the flags %#x", flags);
     jm_job job;
     jm_operand implied = {0};

@@ -50,21 +50,23 @@ static void types_of_new_outputs(void **state) {
     (void)state;
     static const struct {
         const char *program;
-        jm_type x, y, narrow_y;
+        jm_type x, y, like_inputs;
     } cases[] = {{"y = x", JM_U8, JM_U8, JM_U8},
                  {"y = x; y = y + 1", JM_U8, JM_S32, JM_S32},
                  {"y = x; y = y > 1", JM_F64, JM_F64, JM_F64},
                  {"y = x > 1", JM_F16, JM_BOOL, JM_BOOL},
                  {"y = abs(x)", JM_C64, JM_F32, JM_F32},
+                 {"y = x > 1 ? 1 : 0", JM_F32, JM_S32, JM_F32},
+                 {"y = x + col", JM_F32, JM_F64, JM_F32},
                  {"y = gelu(x) * 2", JM_BF16, JM_F32, JM_BF16},
                  {"t = x; t *= x; y = t", JM_E4M3, JM_F32, JM_E4M3},
                  {"t = f32(x); y = t*x", JM_F16, JM_F32, JM_F32}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        for (uint32_t flags = 0; flags <= JM_KEEP_NARROW; flags++) {
+        for (uint32_t flags = 0; flags <= JM_LIKE_INPUTS; flags++) {
             const jm_job *job = APPLY(cases[i].program, OPERANDS({"x", TENSOR(cases[i].x, 2)}, IMPLIED));
             assert_ok(jm_job_describe(job, flags, &found));
             assert_int_equal(found.operand_count, 2);
-            assert_int_equal(found.operands[1].tensor.type, flags ? cases[i].narrow_y : cases[i].y);
+            assert_int_equal(found.operands[1].tensor.type, flags ? cases[i].like_inputs : cases[i].y);
         }
 }
 
@@ -81,6 +83,8 @@ static void products(void **state) {
     assert_contains(PRODUCT(NULL, mask, mask, IMPLIED), "b:u8:40000x1:r d:s32:");
     assert_contains(PRODUCT("d = gelu(acc); e = d*2", halves, halves, IMPLIED), "d:f16:2x2:w e:f32:2x2:w");
     assert_contains(PRODUCT("d = acc > 0", halves, halves, IMPLIED), "d:bool:");
+    assert_contains(PRODUCT("d = acc > 0 ? 1 : 0", halves, halves, IMPLIED), "d:f16:");
+    assert_contains(PRODUCT("d = acc > 0 ? col : -1", halves, halves, IMPLIED), "d:s64:");
     assert_contains(PRODUCT("d = f32(acc)", halves, halves, IMPLIED), "d:f32:");
     assert_contains(PRODUCT("d = acc; e = d", halves, halves, {"e", {.type = JM_S8, .rank = JM_ANY_RANK}}),
                     "b:f16:2x2:r e:s8:2x2:w ->");

@@ -164,6 +164,9 @@ U8, F16, F32 = np.uint8([200, 3]), np.float16([300, 2]), np.float32([2.0**100, 0
         ("y = f32(x)*x", F16, np.float32([90_000, 4])),
         ("t = f32(x); y = t*x", F16, np.float32([90_000, 4])),
         ("t = x + 1; y = t*2", F16, np.float16([602, 6])),
+        ("y = x > 1 ? 1 : 0", F32, np.float32([1, 0])),
+        ("y = x > 1 ? 1.5 : 0.5", F32, np.float32([1.5, 0.5])),
+        ("y = x + col", F16, np.float16([300, 3])),
         ("y = bf16(x)", U8, U8.astype(bfloat16)),
         ("y = abs(x)", np.complex64([3 + 4j]), np.float32([5])),
         ("y = x; y = y + 100", U8, np.int32([300, 103])),
@@ -178,6 +181,8 @@ def test_each_output_and_each_call_has_its_own_type(jm):
     p, q = jm.apply("p = 2*x; q = x*w", x=F16, w=np.float32([1000, 1]))
     assert_array_equal(p, 2 * F16, strict=True)
     assert_array_equal(q, np.float32([300_000, 2]), strict=True)
+    odd = np.int32([2**24 + 1])
+    assert_array_equal(jm.apply("y = i + x", i=odd, x=np.float32([0])), np.float64(odd), strict=True)
     sums = [(1, "i4"), (1.0, "f8"), (1 + 0j, "c16"), (2**32, "i8"), (-(2**31), "i4"), (-(2**31) - 1, "i8")]
     for s, dtype in sums:
         assert_array_equal(jm.apply("y = x + s", x=U8, s=s), U8.astype(dtype) + s, strict=True)
@@ -192,12 +197,27 @@ def test_each_output_and_each_call_has_its_own_type(jm):
         ("f2", {"apply": "d = acc + bias", "bias": np.array(1.0)}, np.float16(6)),
         ("f2", {"apply": "d = f32(acc) * 1e5"}, np.float32(5e5)),
         ("f2", {"apply": "e = acc * 2"}, np.float16(10)),
+        ("f4", {"apply": "e = acc * w", "w": np.array(2.0)}, np.float32(10)),
+        ("f4", {"apply": "d = acc > 0 ? 1 : 0"}, np.float32(1)),
+        ("i4", {"apply": "d = acc > 0 ? 1 : 0"}, np.int64(1)),
+        ("u8", {"apply": "d = acc > 0 ? -1 : 0"}, np.int32(-1)),
+        ("f2", {"apply": "d = acc > 0 ? n : 0", "n": np.array(99_999, "i4")}, np.int32(99_999)),
         ("c8", {"apply": "d = abs(acc)"}, np.float32(5)),
     ],
 )
 def test_a_products_new_output_follows_its_program(jm, factors, keywords, expected):
     x = np.array([1, 2], factors)
     assert_array_equal(jm.matmul(x, x, **keywords), expected, strict=True)
+
+
+@pytest.mark.parametrize("alpha", [0, 1, 0.0, np.nan, np.inf, 1 + 0j])
+@pytest.mark.parametrize("program", ["d = alpha*acc", "d = alpha*acc + beta*c"])
+def test_a_written_out_default_program_drops_no_term(jm, program, alpha):
+    a = np.complex64([[3e38], [np.nan], [2]])
+    values = {"alpha": alpha, **({"beta": 0, "c": np.complex64([1, 1, np.inf])} if "beta" in program else {})}
+    # The semicolon keeps it from the built-in kernels.
+    found, expected = (jm.matmul(a, a.T, apply=text, **values) for text in (program, program + ";"))
+    assert_array_equal(found.view(np.float32), expected.view(np.float32))
 
 
 def test_shapes_that_disagree_are_both_kinds_of_error(jm):

@@ -41,7 +41,7 @@ def _describe(kind: int, program: str | None, operands: Any, *scalars: Any) -> D
     packed = [c.operand(0 if dtype is None else type_code(dtype), shape) for _, dtype, shape in operands]
     job.set_operands([name for name, _, _ in operands], packed)
     answer = c.Description(ctypes.sizeof(c.Description))
-    c.check(c.lib.jm_job_describe(ctypes.byref(job), c.KEEP_NARROW, ctypes.byref(answer)), c.Refusal)
+    c.check(c.lib.jm_job_describe(ctypes.byref(job), c.LIKE_INPUTS, ctypes.byref(answer)), c.Refusal)
     found = answer.operands[: answer.operand_count]
     names = tuple([operand.name.decode() for operand in found])
     has_vector = kind == c.GEMM and any(len(shape) == 1 for _, _, shape in operands[:2])

@@ -27,7 +27,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 MAX_RANK, MAX_OPERANDS, ANY_RANK = 8, 16, 2**32 - 1
-IMPLIED_OUTPUTS, KEEP_NARROW = "*", 1
+IMPLIED_OUTPUTS, LIKE_INPUTS = "*", 1
 PENDING, BUSY = 1, 8
 
 # Python raises KeyboardInterrupt only between calls, so none may wait long for a stopped daemon.
