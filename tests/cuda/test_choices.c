@@ -130,7 +130,7 @@ static void the_paired_shapes_take_pairs(void **state) {
     }
 }
 
-/* Pieces are sized by the estimate, so one that is too low would hold up other clients. */
+/* Slices are sized by the estimate, so one that is too low would hold up other clients. */
 static void no_estimate_outruns_the_memory(void **state) {
     (void)state;
     static const struct test_shape shapes[] = {
@@ -168,7 +168,7 @@ static void f32_avoids_f64_units_that_are_reduced(void **state) {
     }
 }
 
-/* Pieces are sized by the estimates. Classes leave them out by a factor of 3 at most. */
+/* Slices are sized by the estimates. Classes leave them out by a factor of 3 at most. */
 static void estimates_follow_the_rates(void **state) {
     (void)state;
     static const struct card *const cards[] = {&H100, &H800, &H20, &A100, &RTX_3090, &L4};

@@ -24,7 +24,8 @@ class Machine:
         program = self.folder / f"jm-worker-{kind}"
         if not program.exists():
             fake = Path(__file__).with_name("fake_worker.py")
-            program.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{fake}" "{self.folder}" {kind}\n')
+            command = f'"{sys.executable}" "{fake}" "{self.folder}" {kind}'
+            program.write_text(f'#!/bin/sh\nPYTHONPATH="{fake.parents[1]}" exec {command}\n')
             program.chmod(0o755)
 
     def start(self, *flags, **keywords):

@@ -135,13 +135,13 @@ def test_rescan_finds_changes_and_spares_devices_in_use(machine):
     machine.install("cuda", count=1)
     admin = machine.start()
     queue = machine.connect().open_queue("cuda:0")
-    busy = admin.device("cuda:0").pid
+    busy = admin.worker_pid("cuda:0")
     machine.install("cuda", count=2)
     machine.install("cpu", count=1, model="after")
     found = admin.call(rescan={}).inventory.devices
     assert names(found) == ["cpu:0", "cuda:0", "cuda:1"]
     assert found[0].model == "after"
-    assert admin.device(queue.device).pid == busy
+    assert admin.worker_pid(queue.device) == busy
     assert b"cuda:1" in machine.cache.read_bytes()
 
     machine.install("cuda", count=1)
@@ -151,15 +151,15 @@ def test_rescan_finds_changes_and_spares_devices_in_use(machine):
 def test_a_worker_that_keeps_dying_is_tried_ever_more_slowly(machine):
     machine.install("cuda", count=1)
     client = machine.start()
-    other = client.device("cpu:0").pid
+    other = client.worker_pid("cpu:0")
     machine.install("cuda", count=1, crash=True)
-    os.kill(client.device("cuda:0").pid, signal.SIGKILL)
+    os.kill(client.worker_pid("cuda:0"), signal.SIGKILL)
     with pytest.raises(Refused, match="DEVICE_LOST.*keeps failing.*status 9"):
         client.open_queue("cuda:0")
     delays = [float(line.split()[-2]) for line in machine.daemon.log().splitlines() if "next starts" in line]
     assert delays == [0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2]
     assert client.open_queue().device == "cpu:0"
-    assert client.device("cpu:0").pid == other
+    assert client.worker_pid("cpu:0") == other
 
     machine.install("cuda", count=1)
     wait_until(lambda: client.device("cuda:0").state == "running")
@@ -172,7 +172,7 @@ def test_a_restart_after_an_upgrade_runs_the_old_worker(start_daemon, build, tmp
     client = Connection(start_daemon("--worker-dir", tmp_path).socket)
     program.unlink()
     shutil.copy("/bin/false", program)
-    os.kill(client.device().pid, signal.SIGKILL)
+    os.kill(client.worker_pid(), signal.SIGKILL)
     assert client.open_queue().device == "cpu:0"
     assert client.device().restarts == 1
 

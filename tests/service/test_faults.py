@@ -88,7 +88,7 @@ def test_a_dead_or_hung_worker_is_replaced_and_the_counts_survive(start_daemon, 
     client = product.queue.connection
     product.check()
     product.queue.submit(product.long_job())
-    os.kill(client.device().pid, number)
+    os.kill(client.worker_pid(), number)
     assert product.queue.wait_for_hang_up() == []
     Product(client.open_queue()).check()
     assert ("it hung" if number == signal.SIGSTOP else "signal 9") in daemon.log()
@@ -150,7 +150,7 @@ def test_a_hung_worker_delays_no_query_and_loses_no_open(start_daemon):
     holdings = Holdings(daemon)
     os.kill(holdings.worker, signal.SIGSTOP)
     assert holdings.admin.query()
-    assert holdings.admin.device().pid == holdings.worker
+    assert holdings.admin.worker_pid() == holdings.worker
     new_product(daemon).check()
     assert holdings.admin.device().restarts == 1
 
@@ -170,7 +170,7 @@ def test_a_paused_supervisor_does_not_blame_its_worker(start_daemon):
 def test_no_worker_outlives_the_supervisor(start_daemon, hung):
     daemon = start_daemon()
     endless = start_endless(daemon)
-    worker = endless.queue.connection.device().pid
+    worker = endless.queue.connection.worker_pid()
     if hung:
         os.kill(worker, signal.SIGSTOP)
     daemon.process.kill()

@@ -160,7 +160,7 @@ def test_sigterm_lets_accepted_jobs_finish_and_takes_no_more(start_daemon):
 def test_the_drain_ends_at_its_timeout_or_a_second_signal(start_daemon, seconds):
     daemon = start_daemon("--drain-timeout", seconds)
     endless = start_endless(daemon)
-    worker = endless.queue.connection.device().pid
+    worker = endless.queue.connection.worker_pid()
     daemon.process.terminate()
     if seconds == 1000:
         wait_until(lambda: "stopping" in daemon.log())

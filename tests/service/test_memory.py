@@ -97,7 +97,7 @@ def test_a_file_counts_once_and_until_it_is_closed(start_daemon):
 
 
 def replace_worker(client):
-    worker = client.device().pid
+    worker = client.worker_pid()
     os.kill(worker, signal.SIGKILL)
     wait_until(lambda: client.device().pid not in (0, worker))
     return client.open_queue()
@@ -193,7 +193,7 @@ def test_idle_plans_make_way_and_come_back(start_daemon):
     values[0] = 1
     rings[0].queue.call(allocate_buffer={"id": 2, "size": 64})
     assert rings[0].keep(scaling(7, 0, source=2), 4095)
-    worker = hoarder.device().pid
+    worker = hoarder.worker_pid()
     before = int(process_fact(worker, "VmRSS"))
     for plan in range(2000):  # over 650 MiB of them
         for ring in rings:

@@ -43,7 +43,7 @@ def test_rates_are_measured_once_and_again_by_a_rescan(start_daemon, tmp_path):
 
     second = start_daemon(env=env)
     assert describe(second)["rates"] == rates
-    os.kill(Connection(second.socket).device().pid, signal.SIGKILL)
+    os.kill(Connection(second.socket).worker_pid(), signal.SIGKILL)
     assert describe(second)["rates"] == rates
     assert measurements(second) == 0
 

@@ -156,7 +156,7 @@ def test_no_descriptor_of_the_daemon_is_a_standard_one(start_daemon, closed):
 
     filled = [number for number, word in enumerate(["<&-", ">&-", "2>&-"]) if word in closed.split()]
     assert {standard(daemon.process.pid)[number] for number in filled} == {"/"}
-    source, output, errors = standard(client.device().pid)
+    source, output, errors = standard(client.worker_pid())
     assert (source, errors) == ("/dev/null", output)
 
 

@@ -72,7 +72,7 @@ def test_jobs_that_are_planned_side_by_side_keep_to_the_limit(start_daemon):
     daemon = start_daemon("--max-jobs", 1)
     products = [new_product(daemon) for _ in range(3)]
     connection = products[0].queue.connection
-    worker = connection.device().pid
+    worker = connection.worker_pid()
     os.kill(worker, signal.SIGSTOP)  # so that it reads them all before any search ends
     for product in products:
         product.queue.send(Request(submit={"job": product.long_job()}))
@@ -180,7 +180,7 @@ def test_a_new_buffer_holds_nothing_of_an_old_one(daemon, size):
 
 
 def test_one_clients_scratch_does_not_reach_anothers_result(daemon):
-    """NaN left in a packing buffer would spoil a ragged product that read past its own panels."""
+    """NaN left in a packing buffer would spoil a ragged product that read past its own packed blocks."""
     poisoner, product = new_product(daemon), new_product(daemon)
     poisoner.a[:] = poisoner.b[:] = np.nan
     for m, n, k in [(1, 1, 1), (3, 5, 7), (17, 31, 13)]:

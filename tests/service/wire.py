@@ -8,6 +8,8 @@ from pathlib import Path
 
 from google.protobuf import descriptor_pb2, message_factory
 
+from daemons import wait_until
+
 _schema = Path(os.environ.get("JM_BUILD", Path(__file__).parents[2] / "build")) / "tests/service/schema.pb"
 _types = message_factory.GetMessages(descriptor_pb2.FileDescriptorSet.FromString(_schema.read_bytes()).file)
 Request, Reply = _types["jm.Request"], _types["jm.Reply"]
@@ -107,6 +109,10 @@ class Connection(Channel):
 
     def device(self, name="cpu:0"):
         return next(device for device in self.status().devices if device.name == name)
+
+    def worker_pid(self, name="cpu:0"):
+        """Waits until the worker runs. Until then its pid may be 0, which to kill() is our whole group."""
+        return wait_until(lambda: (device := self.device(name)).state == "running" and device.pid)
 
     def open_queue(self, device="auto"):
         ours, theirs = socket.socketpair()

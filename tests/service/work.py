@@ -113,7 +113,7 @@ class Holdings:
 
     def __init__(self, daemon):
         self.admin = Connection(daemon.socket)
-        self.worker = wait_until(lambda: self.admin.device().state == "running" and self.admin.device().pid)
+        self.worker = self.admin.worker_pid()
         self.pids = daemon.process.pid, self.worker
         # The supervisor has other threads only while it closes descriptors.
         wait_until(lambda: not self.admin.status().clients and process_fact(self.pids[0], "Threads") == "1")

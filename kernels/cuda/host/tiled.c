@@ -266,8 +266,8 @@ static void explain(const struct tiled_plan *plan, const char *why_repacked[2], 
                         : blocking->cluster > 1 ? " in pairs"
                                                 : "");
     if (blocking->split_tiles)
-        used += snprintf(reason + used, CHOICE_REASON - used, ", %d cut in %d along K", blocking->split_tiles,
-                         blocking->parts);
+        used += snprintf(reason + used, CHOICE_REASON - used, ", %d split in %d along K",
+                         blocking->split_tiles, blocking->parts);
     /* The back end may have exchanged a and b, so they go unnamed. */
     const char *first = why_repacked[SLOT_A], *second = why_repacked[SLOT_B];
     if (first || second)
