@@ -248,12 +248,7 @@ jm_status channel_receive_blocking(struct channel *channel, const ProtobufCMessa
 }
 
 jm_status channel_send_error(struct channel *channel, const struct failure *error, struct failure *failure) {
-    Jm__Error body = JM__ERROR__INIT;
-    SET_FIELD(body, code, (Jm__Code)error->code);
-    body.message = (char *)error->text;
-    Jm__Reply reply = JM__REPLY__INIT;
-    reply.error = &body;
-    return channel_send(channel, &reply, -1, failure);
+    return channel_send(channel, &ERROR_REPLY(error), -1, failure);
 }
 
 static int socket_option(int descriptor, int option) {

@@ -74,11 +74,15 @@ bool is_unix_stream(int descriptor);
 #define SET_FIELD(message, field, value) ((message).has_##field = 1, (message).field = (value))
 
 /* A message with this body, such as REQUEST(QUERY, query, &query). */
-#define REQUEST(CASE, field, body)                                                                           \
-    ((Jm__Request){PROTOBUF_C_MESSAGE_INIT(&jm__request__descriptor), .body_case = JM__REQUEST__BODY_##CASE, \
-                   .field = (body)})
-#define REPLY(CASE, field, body)                                                                       \
-    ((Jm__Reply){PROTOBUF_C_MESSAGE_INIT(&jm__reply__descriptor), .body_case = JM__REPLY__BODY_##CASE, \
-                 .field = (body)})
+#define MESSAGE(Type, type, body_kind, field, body) \
+    ((Type){PROTOBUF_C_MESSAGE_INIT(&type##__descriptor), .body_case = (body_kind), .field = (body)})
+#define REQUEST(CASE, field, body) MESSAGE(Jm__Request, jm__request, JM__REQUEST__BODY_##CASE, field, body)
+#define REPLY(CASE, field, body) MESSAGE(Jm__Reply, jm__reply, JM__REPLY__BODY_##CASE, field, body)
+
+#define EMPTY_BODY ((Jm__Empty)JM__EMPTY__INIT)
+#define ERROR_BODY(status, text)                                                                             \
+    ((Jm__Error){PROTOBUF_C_MESSAGE_INIT(&jm__error__descriptor), .has_code = 1, .code = (Jm__Code)(status), \
+                 .message = (char *)(text)})
+#define ERROR_REPLY(failure) REPLY(_NOT_SET, error, &ERROR_BODY((failure)->code, (failure)->text))
 
 #endif

@@ -9,10 +9,12 @@
 
 enum { LEDGER_SLOTS = 16384, CONTROL_DESCRIPTOR = 3 };
 
+/* What is counted. The counts below STATUS_END are of jobs by their outcome, refusals included. */
+enum { COUNT_IN_FLIGHT = STATUS_END, COUNT_DEVICE_MEMORY, COUNT_HOST_MEMORY, COUNT_DEVICE_NS, COUNT_END };
+
 struct usage {
-    _Atomic uint64_t connection;       /* whose slot this is; another value means nothing is used */
-    _Atomic uint64_t jobs[STATUS_END]; /* by outcome; refusals count too */
-    _Atomic uint64_t jobs_in_flight, device_memory, host_memory, device_ns;
+    _Atomic uint64_t connection; /* whose slot this is; another value means nothing is used */
+    _Atomic uint64_t counts[COUNT_END];
 };
 
 struct ledger {

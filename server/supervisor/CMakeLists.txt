@@ -1,4 +1,4 @@
-add_executable(jmd budget.c cache.c choice.c client.c connections.c device.c inventory.c kind.c listener.c main.c
+add_executable(jmd budget.c cache.c client.c connections.c device.c inventory.c kind.c listener.c main.c
   options.c process.c requests.c status.c worker.c)
 jm_add_protobuf(jmd server/supervisor/cache.proto)
 target_link_libraries(jmd PRIVATE jm_server PkgConfig::SYSTEMD m)

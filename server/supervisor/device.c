@@ -63,19 +63,13 @@ void device_stop(struct device *device, enum device_state state) {
 }
 
 struct tally device_tally(const struct device *device) {
-    struct tally tally = device->past;
-    if (device->worker)
-        tally_add(&tally, tally_of(&device->worker->ledger->total));
-    return tally;
+    return device->worker ? tally_with(device->past, &device->worker->ledger->total) : device->past;
 }
 
 struct tally seat_tally(const struct seat *seat) {
-    struct tally tally = seat->past;
     const struct usage *usage =
         seat->known_to_worker ? &seat->device->worker->ledger->clients[seat->slot] : NULL;
-    if (usage && usage->connection == seat->connection)
-        tally_add(&tally, tally_of(usage));
-    return tally;
+    return usage && usage->connection == seat->connection ? tally_with(seat->past, usage) : seat->past;
 }
 
 bool device_locks_others_out(const struct device *device) {
@@ -88,7 +82,7 @@ static bool gives_way(const struct device *device) {
 
 static void release_if_idle(uv_timer_t *timer) {
     struct device *device = timer->data;
-    if (device_tally(device).device_memory)
+    if (device_tally(device).counts[COUNT_DEVICE_MEMORY])
         return;
     log_line(LOG_INFO, "%s is idle, and released", device->name);
     device->quick_deaths = 0;
@@ -188,9 +182,8 @@ static void describe_problem(struct device *device) {
     ready.device = &description;
     description.name = device->name;
     description.note = ready.error = device->problem;
-    Control__Report report = CONTROL__REPORT__INIT;
-    report.body_case = CONTROL__REPORT__BODY_READY;
-    report.ready = &ready;
+    Control__Report report =
+        MESSAGE(Control__Report, control__report, CONTROL__REPORT__BODY_READY, ready, &ready);
     uint8_t *bytes = malloc(control__report__get_packed_size(&report));
     describe(device,
              bytes ? control__report__unpack(NULL, control__report__pack(&report, bytes), bytes) : NULL);
@@ -291,7 +284,8 @@ static void start(struct device *device) {
 }
 
 void device_probe(struct device *device, bool measures_again) {
-    if (device->state == DEVICE_RUNNING && (device->seat_count || device_tally(device).device_memory))
+    if (device->state == DEVICE_RUNNING &&
+        (device->seat_count || device_tally(device).counts[COUNT_DEVICE_MEMORY]))
         return;
     device->probing = true;
     device->measures_again = measures_again;
@@ -325,7 +319,7 @@ jm_status device_refusal(const struct device *device, struct failure *failure) {
                 device->name, device->problem);
 }
 
-jm_status seat_open_queue(struct seat *seat, const struct ucred *peer, int socket, struct handover *handover,
+jm_status seat_open_queue(struct seat *seat, uid_t uid, int socket, struct handover *handover,
                           struct failure *failure) {
     struct device *device = seat->device;
     /* The process that had the GPU may have let go of it. Each request tries once. */
@@ -345,8 +339,7 @@ jm_status seat_open_queue(struct seat *seat, const struct ucred *peer, int socke
     Control__Open open = CONTROL__OPEN__INIT;
     open.connection = seat->connection;
     open.slot = seat->slot;
-    open.uid = peer->uid;
-    open.pid = peer->pid;
+    open.uid = uid;
     jm_status status = worker_send(device->worker, &COMMAND(OPEN, open, &open), socket, failure);
     if (status)
         return status == JM_ERROR_NO_DAEMON ? JM_PENDING : status;

@@ -88,7 +88,7 @@ void seat_leave(struct seat *seat);
 struct tally seat_tally(const struct seat *seat);
 
 /* JM_PENDING until a worker has the socket, which stays the caller's: call again after each change. */
-jm_status seat_open_queue(struct seat *seat, const struct ucred *peer, int socket, struct handover *handover,
+jm_status seat_open_queue(struct seat *seat, uid_t uid, int socket, struct handover *handover,
                           struct failure *failure);
 
 #endif

@@ -57,8 +57,8 @@ static void stop(int status) {
     uv_timer_start(&phase_timer, leave_loop, options.drain_ms + LAST_WAIT_MS, 0);
 }
 
-static void on_command_ended(void *owner, int status) {
-    (void)owner;
+static void on_command_ended(struct process *process, int status) {
+    (void)process;
     stop(WIFEXITED(status) ? WEXITSTATUS(status) : SIGNAL_STATUS + WTERMSIG(status));
 }
 

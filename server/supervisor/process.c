@@ -29,7 +29,7 @@ static void reap(void) {
                 continue;
             list_remove(&process->link);
             process->pid = 0;
-            process->ended(process->owner, status);
+            process->ended(process, status);
             break;
         }
     }

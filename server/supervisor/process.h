@@ -12,9 +12,8 @@
 enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
 struct process {
-    pid_t pid;                                   /* 0 unless it runs */
-    void (*ended)(void *owner, int wait_status); /* may free the process */
-    void *owner;
+    pid_t pid;                                               /* 0 unless it runs */
+    void (*ended)(struct process *process, int wait_status); /* may free it */
     struct link link;
 };
 

@@ -83,7 +83,7 @@ static jm_status answer_open_queue(struct client *client, const char *name, stru
     if (!status)
         status = client_seat(client, device, &seat, failure);
     if (!status)
-        status = seat_open_queue(seat, &client->peer, client->queue_socket, &client->handover, failure);
+        status = seat_open_queue(seat, client->peer.uid, client->queue_socket, &client->handover, failure);
     if (status)
         return status;
     Jm__QueueOpened opened = JM__QUEUE_OPENED__INIT;

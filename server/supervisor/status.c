@@ -24,19 +24,19 @@ struct client_message {
 static Jm__Usage *fill_usage(struct usage_message *message, struct tally tally) {
     Jm__Usage *usage = &message->usage;
     jm__usage__init(usage);
-    SET_FIELD(*usage, jobs_done, tally.jobs[JM_OK]);
-    SET_FIELD(*usage, jobs_in_flight, tally.jobs_in_flight);
-    SET_FIELD(*usage, device_memory, tally.device_memory);
-    SET_FIELD(*usage, host_memory, tally.host_memory);
-    SET_FIELD(*usage, device_ns, tally.device_ns);
+    SET_FIELD(*usage, jobs_done, tally.counts[JM_OK]);
+    SET_FIELD(*usage, jobs_in_flight, tally.counts[COUNT_IN_FLIGHT]);
+    SET_FIELD(*usage, device_memory, tally.counts[COUNT_DEVICE_MEMORY]);
+    SET_FIELD(*usage, host_memory, tally.counts[COUNT_HOST_MEMORY]);
+    SET_FIELD(*usage, device_ns, tally.counts[COUNT_DEVICE_NS]);
     usage->failures = message->pointers;
     for (int code = JM_OK + 1; code < STATUS_END; code++) {
-        if (!tally.jobs[code])
+        if (!tally.counts[code])
             continue;
         Jm__Failures *failures = usage->failures[usage->n_failures++] = &message->failures[code];
         jm__failures__init(failures);
         SET_FIELD(*failures, code, (Jm__Code)code);
-        SET_FIELD(*failures, count, tally.jobs[code]);
+        SET_FIELD(*failures, count, tally.counts[code]);
     }
     return usage;
 }

@@ -5,33 +5,24 @@
 #include "server/ledger.h"
 
 struct tally {
-    uint64_t jobs[STATUS_END];
-    uint64_t jobs_in_flight, device_memory, host_memory, device_ns;
+    uint64_t counts[COUNT_END];
 };
 
-static inline struct tally tally_of(const struct usage *usage) {
-    struct tally tally = {.jobs_in_flight = usage->jobs_in_flight,
-                          .device_memory = usage->device_memory,
-                          .host_memory = usage->host_memory,
-                          .device_ns = usage->device_ns};
-    for (int code = 0; code < STATUS_END; code++)
-        tally.jobs[code] = usage->jobs[code];
+static inline struct tally tally_with(struct tally tally, const struct usage *usage) {
+    for (int i = 0; i < COUNT_END; i++)
+        tally.counts[i] += usage->counts[i];
     return tally;
 }
 
 static inline void tally_add(struct tally *sum, struct tally more) {
-    for (int code = 0; code < STATUS_END; code++)
-        sum->jobs[code] += more.jobs[code];
-    sum->jobs_in_flight += more.jobs_in_flight;
-    sum->device_memory += more.device_memory;
-    sum->host_memory += more.host_memory;
-    sum->device_ns += more.device_ns;
+    for (int i = 0; i < COUNT_END; i++)
+        sum->counts[i] += more.counts[i];
 }
 
 /* What is left of a tally when its worker has ended: the memory is free, and jobs in flight are lost. */
 static inline struct tally tally_ended(struct tally tally) {
-    tally.jobs[JM_ERROR_DEVICE_LOST] += tally.jobs_in_flight;
-    tally.jobs_in_flight = tally.device_memory = tally.host_memory = 0;
+    tally.counts[JM_ERROR_DEVICE_LOST] += tally.counts[COUNT_IN_FLIGHT];
+    tally.counts[COUNT_IN_FLIGHT] = tally.counts[COUNT_DEVICE_MEMORY] = tally.counts[COUNT_HOST_MEMORY] = 0;
     return tally;
 }
 

@@ -109,19 +109,11 @@ jm_status worker_send(struct worker *worker, const Control__Command *command, in
     return status;
 }
 
-static jm_status send_empty(struct worker *worker, Control__Command__BodyCase body) {
-    Jm__Empty empty = JM__EMPTY__INIT;
-    Control__Command command = CONTROL__COMMAND__INIT;
-    command.body_case = body;
-    command.ping = &empty; /* the bodies are a union */
-    struct failure ignored;
-    return worker_send(worker, &command, -1, &ignored);
-}
-
 static void tick(uv_timer_t *timer);
 
 uint64_t worker_ping(struct worker *worker) {
-    jm_status status = send_empty(worker, CONTROL__COMMAND__BODY_PING);
+    struct failure ignored;
+    jm_status status = worker_send(worker, &COMMAND(PING, ping, &EMPTY_BODY), -1, &ignored);
     if (!status)
         return ++worker->pings;
     /* The next tick's ping stands in for this one, and the silence is not the worker's. */
@@ -160,7 +152,8 @@ void worker_drain(struct worker *worker) {
         return;
     }
     worker->phase = WORKER_ENDING;
-    send_empty(worker, CONTROL__COMMAND__BODY_DRAIN);
+    struct failure ignored;
+    worker_send(worker, &COMMAND(DRAIN, drain, &EMPTY_BODY), -1, &ignored);
     uv_timer_start(&worker->timer, kill_late_worker, options.drain_ms, 0);
 }
 
@@ -186,8 +179,8 @@ static void destroy(struct worker *worker) {
         munmap((void *)worker->ledger, sizeof *worker->ledger);
 }
 
-static void on_ended(void *owner, int status) {
-    struct worker *worker = owner;
+static void on_ended(struct process *process, int status) {
+    struct worker *worker = OWNER(process, struct worker, process);
     budget_let_go(worker->holder);
     /* Its last words may still be on their way. */
     while (relay_output(worker))
@@ -272,8 +265,7 @@ struct worker *worker_start(const struct kind *kind, int index, Control__Ready *
         (void)FAIL_NO_MEMORY(failure);
         return NULL;
     }
-    *worker = (struct worker){
-        .process = {.ended = on_ended, .owner = worker}, .events = events, .owner = owner, .output = -1};
+    *worker = (struct worker){.process.ended = on_ended, .events = events, .owner = owner, .output = -1};
     worker->holder = (kind - kinds) * KIND_DEVICES + index;
     channel_open(&worker->control, -1, MAX_REPLY_BYTES);
     uv_timer_init(uv_default_loop(), &worker->timer);

@@ -57,8 +57,7 @@ void worker_drain(struct worker *worker);
 void worker_kill(struct worker *worker, const char *why);
 
 /* For worker_send, like REQUEST. */
-#define COMMAND(CASE, field, body)                                              \
-    ((Control__Command){PROTOBUF_C_MESSAGE_INIT(&control__command__descriptor), \
-                        .body_case = CONTROL__COMMAND__BODY_##CASE, .field = (body)})
+#define COMMAND(CASE, field, body) \
+    MESSAGE(Control__Command, control__command, CONTROL__COMMAND__BODY_##CASE, field, body)
 
 #endif

@@ -129,7 +129,7 @@ struct backend {
     /* Starts the task's next slice, which may wait for flush(). Tasks are offered in fair order, so a back
      * end keeps only enough in flight to keep the device busy. A cancelled task is not offered again. */
     enum start_result (*start)(struct task *task, struct failure *failure);
-    void (*flush)(void); /* nothing more is waiting: launch what was gathered */
+    void (*flush)(void); /* nothing more is waiting: launch what was gathered; may be NULL */
     void (*poll)(void);  /* calls slice_finished() for each slice that has ended */
 
     /* The task has no slice running and will get no more: free its state. Follows any start() not BUSY. */

@@ -99,7 +99,7 @@ int main(void) {
         status = open_device(&worker, start, &ready, &failure);
     }
     ready.error = status ? failure.text : NULL;
-    control_report_ready(&worker.control, &ready);
+    control_report(&worker.control, &REPORT(READY, ready, &ready));
     if (status)
         _exit(0); /* the report has the cause; another status would be logged as a second failure */
     server_open(&worker.server, &worker.accounts, &worker.planner, cores);

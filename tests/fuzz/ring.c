@@ -207,7 +207,7 @@ static void act(struct input *input, struct queue *queue, uint64_t *ticket) {
 static uint64_t jobs_ended(void) {
     uint64_t count = 0;
     for (int outcome = 0; outcome < STATUS_END; outcome++)
-        count += ledger.total.jobs[outcome];
+        count += ledger.total.counts[outcome];
     return count;
 }
 

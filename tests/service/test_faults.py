@@ -50,6 +50,37 @@ def test_a_client_that_vanishes_at_any_step_leaves_nothing(start_daemon):
     holdings.check_reclaimed()
 
 
+@pytest.mark.parametrize("ending", ["queue", "connection", "buffer", "daemon"])
+def test_anything_may_end_while_a_job_is_planned(start_daemon, ending):
+    daemon = start_daemon("--drain-timeout", 60)
+    holdings = Holdings(daemon)
+    client = Connection(daemon.socket)
+    product = Product(client.open_queue())
+    queues = [client.open_queue() for _ in range(16)]  # a user's searches take turns, so most must wait
+    os.kill(holdings.worker, signal.SIGSTOP)
+    for queue in queues:
+        queue.send(Request(submit={"job": product.long_job()}))
+    if ending == "buffer":
+        product.queue.send(Request(free_buffer={"id": 1}))
+    elif ending == "connection":
+        client.close()
+    elif ending == "daemon":
+        daemon.process.terminate()
+    for queue in queues if ending in ("queue", "daemon") else ():
+        queue.close()
+    os.kill(holdings.worker, signal.SIGCONT)
+    if ending == "daemon":
+        assert daemon.process.wait(30) == 0
+        return
+    for queue in queues if ending == "buffer" else ():
+        try:
+            queue.answer()
+        except Refused as refusal:
+            assert "NOT_FOUND" in str(refusal)
+    client.close()
+    holdings.check_reclaimed()
+
+
 def test_a_buffer_freed_under_a_job_lasts_until_the_job_ends(start_daemon):
     daemon = start_daemon()
     product = start_endless(daemon)

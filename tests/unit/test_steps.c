@@ -82,8 +82,6 @@ static void retire(struct task *task) {
     tasks_held--;
 }
 
-static void flush(void) {}
-
 static uint64_t rest(void) {
     return 0;
 }
@@ -95,7 +93,6 @@ const struct backend backend = {.estimate = estimate,
                                 .acquire = acquire,
                                 .release = release,
                                 .start = start,
-                                .flush = flush,
                                 .poll = finish_slice,
                                 .retire = retire,
                                 .rest = rest};
@@ -157,8 +154,8 @@ static void steps_run_in_order_as_one_job(void **state) {
     assert_int_equal(own_queue_run(&own, plan, &failure), JM_OK);
     assert_memory_equal(host + WORDS, host, BYTES);
     assert_int_equal(own.runs.last_ticket, 1);
-    assert_int_equal(own.accounts.total->jobs[JM_OK], 1);
-    assert_int_equal(own.accounts.total->device_ns, 3 * WORDS);
+    assert_int_equal(own.accounts.total->counts[JM_OK], 1);
+    assert_int_equal(own.accounts.total->counts[COUNT_DEVICE_NS], 3 * WORDS);
 }
 
 static void the_first_failure_stops_the_run_and_aborts_the_next(void **state) {
@@ -167,7 +164,7 @@ static void the_first_failure_stops_the_run_and_aborts_the_next(void **state) {
     host[1] = POISON;
     add_run();
     assert_int_equal(own_queue_run(&own, plan, &failure), JM_ERROR_ABORTED);
-    assert_int_equal(own.accounts.total->jobs[JM_ERROR_SYSTEM], 1);
+    assert_int_equal(own.accounts.total->counts[JM_ERROR_SYSTEM], 1);
     assert_int_equal(slices, WORDS + 2);
     assert_memory_equal(host + WORDS, zeros, BYTES);
     host[1] = 2;

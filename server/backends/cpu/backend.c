@@ -147,8 +147,6 @@ static enum start_result cpu_start(struct task *task, struct failure *failure) {
     return pool_grant(task, job, failure) == JM_OK ? START_MORE : START_FAILED;
 }
 
-static void cpu_flush(void) {}
-
 static void cpu_retire(struct task *task) {
     struct job *job = task->state;
     if (job) {
@@ -189,7 +187,6 @@ const struct backend backend = {
     .acquire = cpu_acquire,
     .release = cpu_release,
     .start = cpu_start,
-    .flush = cpu_flush,
     .poll = pool_poll,
     .retire = cpu_retire,
     .rest = cpu_rest,

@@ -19,19 +19,15 @@ static void close_device(void) {
 static jm_status open_device(const struct device_settings *settings, struct device_facts *facts,
                              struct failure *failure) {
     ze_context_desc_t description = {.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC};
-    jm_status status = inventory_read(settings->index, facts, failure);
-    if (!status)
-        status = DRIVER(failure, zeContextCreate, device.driver, &description, &device.context);
-    if (status)
-        return status;
-    status = stream_open(&zeroing, failure);
-    if (!status)
-        status = pipeline_open(failure);
-    if (status)
+    if (inventory_read(settings->index, facts, failure) ||
+        DRIVER(failure, zeContextCreate, device.driver, &description, &device.context))
+        return failure->code;
+    if (stream_open(&zeroing, failure) || pipeline_open(failure)) {
         close_device();
-    else
-        table_fill(facts);
-    return status;
+        return failure->code;
+    }
+    table_fill(facts);
+    return JM_OK;
 }
 
 static void learn(const struct rates *rates) {
@@ -110,9 +106,6 @@ static void release(struct memory *memory) {
         device_free(memory->address);
 }
 
-/* Nothing is gathered: a lane starts on its slice at once. */
-static void flush(void) {}
-
 /* Lanes announce their slices. */
 static uint64_t rest(void) {
     return FOREVER;
@@ -131,7 +124,6 @@ const struct backend backend = {.kind = "ze",
                                 .acquire = acquire,
                                 .release = release,
                                 .start = pipeline_start,
-                                .flush = flush,
                                 .poll = pipeline_poll,
                                 .retire = pipeline_retire,
                                 .rest = rest};

@@ -71,11 +71,10 @@ jm_status stream_open(struct stream *stream, struct failure *failure) {
     ze_event_desc_t event = {.stype = ZE_STRUCTURE_TYPE_EVENT_DESC,
                              .signal = ZE_EVENT_SCOPE_FLAG_HOST,
                              .wait = ZE_EVENT_SCOPE_FLAG_HOST};
-    jm_status status =
-        DRIVER(failure, zeCommandListCreateImmediate, device.context, device.handle, &queue, &stream->list);
-    if (!status)
-        status = DRIVER(failure, zeEventPoolCreate, device.context, &pool, 1, &device.handle, &stream->pool);
-    return status ? status : DRIVER(failure, zeEventCreate, stream->pool, &event, &stream->event);
+    if (DRIVER(failure, zeCommandListCreateImmediate, device.context, device.handle, &queue, &stream->list) ||
+        DRIVER(failure, zeEventPoolCreate, device.context, &pool, 1, &device.handle, &stream->pool))
+        return failure->code;
+    return DRIVER(failure, zeEventCreate, stream->pool, &event, &stream->event);
 }
 
 void stream_close(struct stream *stream) {

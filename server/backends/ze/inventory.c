@@ -83,13 +83,13 @@ static jm_status read_memory(uint64_t *total, struct failure *failure) {
     uint32_t count = 0;
     for (uint32_t i = 0; i < MAX_LISTED; i++)
         memories[i] = (ze_device_memory_properties_t){.stype = ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES};
-    jm_status status = DRIVER(failure, zeDeviceGetMemoryProperties, device.handle, &count, NULL);
-    if (!status)
-        status = DRIVER(failure, zeDeviceGetMemoryProperties, device.handle, capped(&count), memories);
+    if (DRIVER(failure, zeDeviceGetMemoryProperties, device.handle, &count, NULL) ||
+        DRIVER(failure, zeDeviceGetMemoryProperties, device.handle, capped(&count), memories))
+        return failure->code;
     *total = 0;
-    for (uint32_t i = 0; !status && i < count; i++)
+    for (uint32_t i = 0; i < count; i++)
         *total += memories[i].totalSize;
-    return status;
+    return JM_OK;
 }
 
 static jm_status find_compute_queue(struct failure *failure) {
@@ -98,12 +98,9 @@ static jm_status find_compute_queue(struct failure *failure) {
     for (uint32_t i = 0; i < MAX_LISTED; i++)
         groups[i] =
             (ze_command_queue_group_properties_t){.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES};
-    jm_status status = DRIVER(failure, zeDeviceGetCommandQueueGroupProperties, device.handle, &count, NULL);
-    if (!status)
-        status =
-            DRIVER(failure, zeDeviceGetCommandQueueGroupProperties, device.handle, capped(&count), groups);
-    if (status)
-        return status;
+    if (DRIVER(failure, zeDeviceGetCommandQueueGroupProperties, device.handle, &count, NULL) ||
+        DRIVER(failure, zeDeviceGetCommandQueueGroupProperties, device.handle, capped(&count), groups))
+        return failure->code;
     for (device.compute_ordinal = 0; device.compute_ordinal < count; device.compute_ordinal++)
         if (groups[device.compute_ordinal].flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE)
             return JM_OK;
@@ -135,13 +132,10 @@ static jm_status read_properties(struct queries *queries, struct device_facts *f
     ze_device_module_properties_t module = {.stype = ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES,
                                             .pNext = chain(&queries->dot_product, NULL)};
     ze_device_compute_properties_t compute = {.stype = ZE_STRUCTURE_TYPE_DEVICE_COMPUTE_PROPERTIES};
-    jm_status status = DRIVER(failure, zeDeviceGetProperties, device.handle, &properties);
-    if (!status)
-        status = DRIVER(failure, zeDeviceGetModuleProperties, device.handle, &module);
-    if (!status)
-        status = DRIVER(failure, zeDeviceGetComputeProperties, device.handle, &compute);
-    if (status)
-        return status;
+    if (DRIVER(failure, zeDeviceGetProperties, device.handle, &properties) ||
+        DRIVER(failure, zeDeviceGetModuleProperties, device.handle, &module) ||
+        DRIVER(failure, zeDeviceGetComputeProperties, device.handle, &compute))
+        return failure->code;
 
     /* The driver's word comes first; the table of architectures speaks for a driver too old to be asked. */
     const struct xe_architecture *architecture =
@@ -175,10 +169,8 @@ jm_status inventory_read(int index, struct device_facts *facts, struct failure *
     if (enumerate(index, failure) <= index)
         return JM_ERROR_NOT_FOUND;
     struct queries queries = {0};
-    jm_status status = choose_queries(&queries, failure);
-    if (!status)
-        status = read_properties(&queries, facts, failure);
-    if (!status)
-        status = read_memory(&facts->memory, failure);
-    return status ? status : find_compute_queue(failure);
+    if (choose_queries(&queries, failure) || read_properties(&queries, facts, failure) ||
+        read_memory(&facts->memory, failure))
+        return failure->code;
+    return find_compute_queue(failure);
 }

@@ -98,7 +98,7 @@ static jm_status launch(struct lane *lane, const struct module *module, enum xe_
                         struct failure *failure) {
     if (!module)
         return JM_OK;
-    return stream_launch(&lane->stream, module_kernel(module), xe_grid_of(&lane->slice, family),
+    return stream_launch(&lane->stream, module->function, xe_grid_of(&lane->slice, family),
                          lane->workspace.arena, failure);
 }
 
@@ -160,13 +160,10 @@ static void *serve_lane(void *argument) {
 
 static jm_status open_lane(struct lane *lane, struct failure *failure) {
     lane->workspace.registers = registers;
-    jm_status status = stream_open(&lane->stream, failure);
-    if (!status)
-        status = device_allocate(XE_ARENA_BYTES, &lane->workspace.arena, failure);
-    if (!status)
-        status = device_allocate_pinned(XE_ARENA_BYTES, &lane->workspace.host_arena, failure);
-    if (status)
-        return status;
+    if (stream_open(&lane->stream, failure) ||
+        device_allocate(XE_ARENA_BYTES, &lane->workspace.arena, failure) ||
+        device_allocate_pinned(XE_ARENA_BYTES, &lane->workspace.host_arena, failure))
+        return failure->code;
     errno = pthread_create(&lane->thread, NULL, serve_lane, lane);
     lane->has_thread = errno == 0;
     return lane->has_thread ? JM_OK : FAIL_ERRNO(failure, "starting a thread");

@@ -57,9 +57,8 @@ struct client *client_connect(struct accounts *accounts, const Control__Open *id
 
     struct usage *usage = client->usage =
         accounts->ledger ? &accounts->ledger->clients[identity->slot % LEDGER_SLOTS] : &accounts->unreported;
-    for (int outcome = 0; outcome < STATUS_END; outcome++)
-        usage->jobs[outcome] = 0;
-    usage->jobs_in_flight = usage->device_memory = usage->host_memory = usage->device_ns = 0;
+    for (int i = 0; i < COUNT_END; i++)
+        usage->counts[i] = 0;
     usage->connection = identity->connection;
     return client;
 }
@@ -157,25 +156,23 @@ static void add(_Atomic uint64_t *count, uint64_t amount) {
                           memory_order_relaxed);
 }
 
-static void record(struct usage *usage, enum resource resource, int64_t amount) {
-    if (resource == RESOURCE_JOBS)
-        add(&usage->jobs_in_flight, amount);
-    else if (resource == RESOURCE_DEVICE_MEMORY)
-        add(&usage->device_memory, amount);
-    else if (resource == RESOURCE_HOST_MEMORY)
-        add(&usage->host_memory, amount);
+static void record(struct client *client, int count, uint64_t amount) {
+    add(&client->usage->counts[count], amount);
+    add(&client->accounts->total->counts[count], amount);
 }
 
 void account_charge(struct client *client, enum resource resource, int64_t amount) {
     client->user->held[resource] += amount;
     client->accounts->held[resource] += amount;
-    record(client->usage, resource, amount);
-    record(client->accounts->total, resource, amount);
+    if (resource == RESOURCE_JOBS)
+        record(client, COUNT_IN_FLIGHT, amount);
+    else if (resource == RESOURCE_DEVICE_MEMORY)
+        record(client, COUNT_DEVICE_MEMORY, amount);
+    else if (resource == RESOURCE_HOST_MEMORY)
+        record(client, COUNT_HOST_MEMORY, amount);
 }
 
 void account_job(struct client *client, jm_status outcome, uint64_t device_ns) {
-    add(&client->usage->jobs[outcome], 1);
-    add(&client->usage->device_ns, device_ns);
-    add(&client->accounts->total->jobs[outcome], 1);
-    add(&client->accounts->total->device_ns, device_ns);
+    record(client, outcome, 1);
+    record(client, COUNT_DEVICE_NS, device_ns);
 }

@@ -35,19 +35,12 @@ static bool should_retry(jm_status status) {
 }
 
 /* The supervisor always reads, so this never waits long. If it is gone, the next read says so. */
-static void send_report(struct control *control, const Control__Report *report) {
+void control_report(struct control *control, const Control__Report *report) {
     struct failure failure;
     while (should_retry(channel_send(&control->channel, report, -1, &failure)))
         continue;
     while (should_retry(channel_flush_blocking(&control->channel, FOREVER, &failure)))
         continue;
-}
-
-void control_report_ready(struct control *control, const Control__Ready *ready) {
-    Control__Report report = CONTROL__REPORT__INIT;
-    report.body_case = CONTROL__REPORT__BODY_READY;
-    report.ready = (Control__Ready *)ready;
-    send_report(control, &report);
 }
 
 static bool is_paging_in(struct page_faults *faults) {
@@ -69,11 +62,7 @@ static void answer_ping(struct control *control) {
     if (scheduler_is_stuck(&control->server->scheduler, hang_ms * MILLISECOND,
                            is_paging_in(&control->faults)))
         device_lost("no slice of a running job has finished for %" PRIu32 " ms", hang_ms);
-    Jm__Empty pong = JM__EMPTY__INIT;
-    Control__Report report = CONTROL__REPORT__INIT;
-    report.body_case = CONTROL__REPORT__BODY_PONG;
-    report.pong = &pong;
-    send_report(control, &report);
+    control_report(control, &REPORT(PONG, pong, &EMPTY_BODY));
 }
 
 static void close_client(struct client *client) {

@@ -19,12 +19,16 @@ struct control {
 jm_status control_await_start(struct control *control, const Control__Start **start, int *ledger_memfd,
                               struct failure *failure);
 
-void control_report_ready(struct control *control, const Control__Ready *ready);
+void control_report(struct control *control, const Control__Report *report);
 
 /* From now on the event loop acts on the supervisor's commands. */
 jm_status control_follow(struct control *control, struct server *server, struct failure *failure);
 
 /* Ends every connection. */
 void control_close_all(struct control *control);
+
+/* For control_report, like REPLY. */
+#define REPORT(CASE, field, body) \
+    MESSAGE(Control__Report, control__report, CONTROL__REPORT__BODY_##CASE, field, body)
 
 #endif

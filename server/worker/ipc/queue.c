@@ -53,17 +53,13 @@ void queue_reply(struct queue *queue, const Jm__Reply *reply) {
 }
 
 void queue_answer(struct queue *queue, const struct buffer *buffer, const struct failure *failure) {
-    Jm__Reply reply = JM__REPLY__INIT;
-    Jm__Error error = JM__ERROR__INIT;
-    Jm__Buffer described = JM__BUFFER__INIT;
     if (failure) {
-        SET_FIELD(error, code, (Jm__Code)failure->code);
-        error.message = (char *)failure->text;
-        reply.error = &error;
+        queue_reply(queue, &ERROR_REPLY(failure));
     } else if (buffer) {
+        Jm__Buffer described = JM__BUFFER__INIT;
         SET_FIELD(described, size, buffer->memory.size);
-        reply.body_case = JM__REPLY__BODY_BUFFER;
-        reply.buffer = &described;
+        queue_reply(queue, &REPLY(BUFFER, buffer, &described));
+    } else {
+        queue_reply(queue, &(Jm__Reply)JM__REPLY__INIT);
     }
-    queue_reply(queue, &reply);
 }

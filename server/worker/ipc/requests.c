@@ -15,10 +15,7 @@ static void send_accepted(struct queue *queue, const struct step *step, const ch
     SET_FIELD(accepted, written, 0);
     for (int i = 0; i < step->description->operand_count; i++)
         accepted.written |= (uint32_t)step->description->operands[i].written << i;
-    Jm__Reply reply = JM__REPLY__INIT;
-    reply.body_case = JM__REPLY__BODY_ACCEPTED;
-    reply.accepted = &accepted;
-    queue_reply(queue, &reply);
+    queue_reply(queue, &REPLY(ACCEPTED, accepted, &accepted));
 }
 
 static void refuse_job(struct queue *queue, const struct failure *failure) {

@@ -192,19 +192,14 @@ static uint64_t queue_ns_of(const struct run *run) {
 }
 
 static void send_done(struct queue *queue, const struct run *run) {
-    Jm__Error error = JM__ERROR__INIT;
-    SET_FIELD(error, code, (Jm__Code)run->status);
-    error.message = (char *)run_cause(run);
+    Jm__Error error = ERROR_BODY(run->status, run_cause(run));
     Jm__Done done = JM__DONE__INIT;
     SET_FIELD(done, ticket, run->ticket);
     SET_FIELD(done, queue_ns, queue_ns_of(run));
     SET_FIELD(done, copy_ns, run->copy_ns);
     SET_FIELD(done, compute_ns, run->compute_ns);
     done.error = run->status ? &error : NULL;
-    Jm__Reply reply = JM__REPLY__INIT;
-    reply.body_case = JM__REPLY__BODY_DONE;
-    reply.done = &done;
-    queue_send(queue, &reply);
+    queue_send(queue, &REPLY(DONE, done, &done));
 }
 
 static void advise(struct queue *queue) {

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "proto/arithmetic.h"
 #include "server/worker/plan/description.h"
 #include "server/worker/plan/overlap.h"
 
@@ -13,12 +14,11 @@ static void add_dimension(struct footprint *view, int64_t size, int64_t stride) 
 static struct footprint footprint_of(const struct problem *problem, int slot, uint64_t offset) {
     const struct operand *operand = &problem->operands[slot];
     struct footprint view = {.start = (int64_t)offset, .element_size = type_size(operand->type)};
-    int64_t rows = problem->is_product && slot == SLOT_B ? problem->k : problem->m;
-    int64_t columns = problem->is_product && slot == SLOT_A ? problem->k : problem->n;
     for (int i = 0; i < problem->batch_rank; i++)
         add_dimension(&view, problem->batch_sizes[i], operand->batch_strides[i]);
-    add_dimension(&view, (rows - 1) / operand->packed_rows + 1, operand->row_stride);
-    add_dimension(&view, columns, operand->col_stride);
+    add_dimension(&view, divide_up(problem->sizes[row_axis(problem, slot)], operand->packed_rows),
+                  operand->row_stride);
+    add_dimension(&view, problem->sizes[col_axis(problem, slot)], operand->col_stride);
     add_dimension(&view, operand->packed_rows, 1);
     return view;
 }
@@ -83,8 +83,7 @@ static jm_status check_pair(const struct description *description, const struct 
         return JM_OK;
     struct footprint target = footprint_of(&description->problem, output->slot, binding->offsets[written]);
     struct footprint view = footprint_of(&description->problem, rule->slot, binding->offsets[other]);
-    bool is_factor = description->problem.is_product && rule->slot <= SLOT_B;
-    if (!is_factor && !rule->written && is_same_view(&target, &view))
+    if (!slot_is_factor(&description->problem, rule->slot) && !rule->written && is_same_view(&target, &view))
         return JM_OK;
     enum overlap found = overlap_between(&target, &view, budget);
     if (found == DISJOINT)

@@ -135,7 +135,7 @@ static bool offer_in_turn(struct scheduler *scheduler) {
             review_all(scheduler);
         }
     }
-    if (started)
+    if (started && backend.flush)
         backend.flush();
     return started;
 }
