@@ -24,4 +24,7 @@ void failure_set_errno(struct failure *failure, const char *what);
     (failure_set_errno(failure, what), (failure)->code ? (failure)->code : JM_ERROR_SYSTEM)
 #define FAIL_NO_MEMORY(failure) FAIL(failure, JM_ERROR_NO_MEMORY, "out of host memory")
 
+/* Refuses bad input, in a function that has a `failure`. */
+#define INVALID(...) FAIL(failure, JM_ERROR_INVALID, __VA_ARGS__)
+
 #endif

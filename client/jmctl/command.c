@@ -19,10 +19,10 @@ static jm_status take_argument(const struct syntax *syntax, int option, char *va
         return JM_PENDING;
     }
     if (option == ':')
-        return BAD_ARGUMENT(failure, "%s needs a value", word);
+        return INVALID("%s needs a value", word);
     if (option == '?' || (option == PLAIN_ARGUMENT && !syntax->has_plain_arguments))
-        return BAD_ARGUMENT(failure, "%s does not take '%s'; see `jmctl %s --help`", syntax->command, word,
-                            syntax->command);
+        return INVALID("%s does not take '%s'; see `jmctl %s --help`", syntax->command, word,
+                       syntax->command);
     return syntax->take(settings, option, value, failure);
 }
 
@@ -89,8 +89,7 @@ jm_status parse_count(const char *option, const char *text, uint32_t most, uint3
     char *end;
     long long value = strtoll(text, &end, 10);
     if (*end || value < 1 || value > most)
-        return BAD_ARGUMENT(failure, "%s takes a whole number from 1 to %" PRIu32 ", not '%s'", option, most,
-                            text);
+        return INVALID("%s takes a whole number from 1 to %" PRIu32 ", not '%s'", option, most, text);
     *count = (uint32_t)value;
     return JM_OK;
 }
@@ -100,7 +99,7 @@ jm_status parse_type(const char *text, jm_type *type, struct failure *failure) {
     if (*type)
         return JM_OK;
     if (strcmp(text, "tf32") == 0)
-        return BAD_ARGUMENT(failure, "tf32 is not a type: use f32 with --precision tf32");
+        return INVALID("tf32 is not a type: use f32 with --precision tf32");
     failure_set(failure, JM_ERROR_INVALID, "there is no type '%.100s'; the types are", text);
     for (jm_type known = JM_F64; type_is_valid(known); known++)
         failure_set(failure, JM_ERROR_INVALID, "%s %s", failure->text, type_name(known));
@@ -111,7 +110,7 @@ jm_status parse_precision(const char *text, jm_precision *precision, struct fail
     for (*precision = JM_PRECISION_TF32; *precision <= JM_PRECISION_SPLIT; ++*precision)
         if (strcmp(text, precision_name(*precision)) == 0)
             return JM_OK;
-    return BAD_ARGUMENT(failure, "--precision takes tf32 or split, not '%s'", text);
+    return INVALID("--precision takes tf32 or split, not '%s'", text);
 }
 
 jm_status parse_pairs(const char *option, const char *example, char *list, void *settings,
@@ -122,7 +121,7 @@ jm_status parse_pairs(const char *option, const char *example, char *list, void 
     while (list && !status) {
         char *pair = strsep(&list, ","), *equals = strchr(pair, '=');
         if (!equals || equals == pair)
-            return BAD_ARGUMENT(failure, "%s takes pairs such as %s, not '%s'", option, example, pair);
+            return INVALID("%s takes pairs such as %s, not '%s'", option, example, pair);
         *equals = '\0';
         status = take(settings, pair, equals + 1, failure);
     }

@@ -20,8 +20,6 @@ int rescan_command(int argc, char **argv);
 int selftest_command(int argc, char **argv);
 int run_command(int argc, char **argv);
 
-#define BAD_ARGUMENT(failure, ...) FAIL(failure, JM_ERROR_INVALID, __VA_ARGS__)
-
 struct syntax {
     const char *command;
     const char *const *help;      /* paragraphs, ending with NULL */

@@ -52,14 +52,14 @@ static jm_status take_type(void *settings, const char *name, const char *value, 
     jm_filter *filter = settings;
     jm_type *types[] = {&filter->a, &filter->b, &filter->c, &filter->d};
     if (name[0] < 'a' || name[0] > 'd' || name[1])
-        return BAD_ARGUMENT(failure, "--type names '%s', but a combination has only a, b, c and d", name);
+        return INVALID("--type names '%s', but a combination has only a, b, c and d", name);
     return parse_type(value, types[name[0] - 'a'], failure);
 }
 
 static jm_status take_list(const char *option, const char **list, const char *value,
                            struct failure *failure) {
     if (*list)
-        return BAD_ARGUMENT(failure, "give %s once, with commas: %s %s,%s", option, option, *list, value);
+        return INVALID("give %s once, with commas: %s %s,%s", option, option, *list, value);
     *list = value;
     return JM_OK;
 }
@@ -92,8 +92,7 @@ static jm_status take_option(void *settings, int option, char *value, struct fai
 
 static jm_status fetch(const struct query *query, jm_inventory **inventory, struct failure *failure) {
     if (query->archs && query->devices)
-        return BAD_ARGUMENT(failure,
-                            "--arch asks the published tables and --device this machine: give only one");
+        return INVALID("--arch asks the published tables and --device this machine: give only one");
     if (query->archs)
         return from_libjm(jm_query_arch(strcmp(query->archs, "all") ? query->archs : NULL, inventory),
                           failure);

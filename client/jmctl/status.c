@@ -42,8 +42,7 @@ static jm_status take_option(void *settings, int option, __attribute__((unused))
     view->json |= option == JSON;
     view->prometheus |= option == PROMETHEUS;
     view->watch |= option == WATCH;
-    return view->json && view->prometheus ? BAD_ARGUMENT(failure, "give --json or --prometheus, not both")
-                                          : JM_OK;
+    return view->json && view->prometheus ? INVALID("give --json or --prometheus, not both") : JM_OK;
 }
 
 static jm_status ask(Jm__Request__BodyCase question, Jm__Reply__BodyCase expected, Jm__Reply **reply,

@@ -17,8 +17,8 @@ enum { HELLO_SECONDS = 60 };
 static jm_status connect_to(struct session *session, const char *path, struct failure *failure) {
     struct sockaddr_un *address = &session->address;
     if (!*path || strlen(path) >= sizeof address->sun_path)
-        return FAIL(failure, JM_ERROR_INVALID, "a socket's path takes 1 to %zu bytes, unlike '%.200s'",
-                    sizeof address->sun_path - 1, path);
+        return INVALID("a socket's path takes 1 to %zu bytes, unlike '%.200s'", sizeof address->sun_path - 1,
+                       path);
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     memcpy(address->sun_path, path, strlen(path));
     struct descriptor socket;

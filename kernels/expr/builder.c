@@ -140,7 +140,7 @@ static size_t program_size(size_t node_count) {
 }
 
 static jm_status refuse_length(struct failure *failure) {
-    return FAIL(failure, JM_ERROR_INVALID, "the program needs more than %d operations", IR_MAX_NODES);
+    return INVALID("the program needs more than %d operations", IR_MAX_NODES);
 }
 
 jm_status builder_finish(const struct builder *builder, struct ir_program **program,

@@ -7,7 +7,6 @@
 #include "proto/jm_job.h"
 
 #define DEFAULT_PROGRAM "d = alpha*acc + beta*c"
-#define INVALID(...) FAIL(failure, JM_ERROR_INVALID, __VA_ARGS__)
 
 enum { UNUSED_SLOT = -1, SHAPE_TEXT = JM_MAX_RANK * 21 };
 enum { JOB_ROWS = JM_MAX_RANK - 2, JOB_COLUMNS };

@@ -242,7 +242,7 @@ jm_status expr_compile(const struct expr_source *source, struct ir_program **pro
                        struct failure *failure) {
     *program = NULL;
     if (strnlen(source->text, EXPR_MAX_TEXT + 1) > EXPR_MAX_TEXT)
-        return FAIL(failure, JM_ERROR_INVALID, "the program is longer than %d characters", EXPR_MAX_TEXT);
+        return INVALID("the program is longer than %d characters", EXPR_MAX_TEXT);
     struct parser *parser = malloc(sizeof *parser); /* not cleared: a short program touches little of it */
     if (!parser)
         return FAIL_NO_MEMORY(failure);

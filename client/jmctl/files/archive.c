@@ -157,7 +157,7 @@ static jm_status open_zip(struct archive *archive, struct failure *failure) {
 
 static jm_status find_member(zip_t *zip, const char *wanted, zip_int64_t *index, struct failure *failure) {
     if (!wanted && zip_name_locate(zip, "format.npy", 0) >= 0 && zip_name_locate(zip, "shape.npy", 0) >= 0)
-        return BAD_INPUT(failure, "it is a SciPy sparse matrix; save it with scipy.io.mmwrite");
+        return INVALID("it is a SciPy sparse matrix; save it with scipy.io.mmwrite");
     struct member_choice choice = {.wanted = wanted};
     for (zip_int64_t i = 0; i < zip_get_num_entries(zip, 0); i++) {
         const char *name = zip_get_name(zip, i, 0), *ending = name ? strrchr(name, '.') : NULL;
@@ -165,8 +165,8 @@ static jm_status find_member(zip_t *zip, const char *wanted, zip_int64_t *index,
             *index = i;
     }
     if (!choice.count)
-        return BAD_INPUT(failure, "it is a zip file with no .npy array in it; save a workbook as CSV, and "
-                                  "PyTorch's weights as safetensors");
+        return INVALID("it is a zip file with no .npy array in it; save a workbook as CSV, and "
+                       "PyTorch's weights as safetensors");
     return member_settle(&choice, failure);
 }
 
@@ -184,7 +184,7 @@ jm_status npz_unpack(struct matrix_file *file, const char *member, struct failur
     zip_stat_t facts;
     archive->member = zip_fopen_index(archive->zip, index, 0);
     if (!archive->member || zip_stat_index(archive->zip, index, 0, &facts) < 0)
-        return BAD_INPUT(failure, "the array cannot be unpacked: %s", zip_strerror(archive->zip));
+        return INVALID("the array cannot be unpacked: %s", zip_strerror(archive->zip));
     file->size = facts.size;
     return JM_OK;
 }

@@ -27,12 +27,12 @@ static jm_status find_format(struct matrix_file *file, enum format *format, stru
     if (ferror(file->stream))
         return matrix_file_error(file, failure);
     if (!count)
-        return BAD_INPUT(failure, "the file is empty");
+        return INVALID("the file is empty");
     while (count) /* a pipe cannot be rewound, but glibc takes back any number of bytes */
         if (ungetc((unsigned char)start[--count], file->stream) == EOF)
             return FAIL_NO_MEMORY(failure);
     if (fnmatch("@(BZh[1-9]1AY&S|\3757zXZ|\\(\265/\375)*", start, FNM_EXTMATCH) == 0)
-        return BAD_INPUT(failure, "it is compressed with bzip2, xz or zstd; unpack it first, or use gzip");
+        return INVALID("it is compressed with bzip2, xz or zstd; unpack it first, or use gzip");
     bool is_zip = starts_with(ZIP_MAGIC, start) || starts_with(EMPTY_ZIP_MAGIC, start);
     *format = safetensors_starts(start)        ? SAFETENSORS
               : starts_with(NPY_MAGIC, start)  ? NPY
@@ -48,7 +48,7 @@ static jm_status read_any_text(struct matrix_file *file, char *text, const struc
     /* As a table, a list of entries would pass for a matrix, so a misplaced banner is not just a comment. */
     const char *banner = strcasestr(text, &MARKET_BANNER[1]);
     if (banner && banner > text + strspn(text, "% \t\r\n"))
-        return BAD_INPUT(failure, "its Matrix Market banner is not at the start of the file");
+        return INVALID("its Matrix Market banner is not at the start of the file");
     if (banner)
         return market_read(file, text + strspn(text, " \t\r\n"), failure);
     return is_octave_text(text) ? octave_read(file, text, failure) : text_read(file, text, options, failure);
@@ -64,10 +64,9 @@ static jm_status read_text(struct matrix_file *file, const struct text_options *
     if (length <= 0 || ferror(file->stream))
         status = matrix_file_error(file, failure);
     else if (!text[length - 1])
-        status = BAD_INPUT(failure,
-                           "it is not .npy, .npz, safetensors or UTF-8 text, as it has a zero byte at "
-                           "offset %zd; save a workbook or UTF-16 text as CSV UTF-8",
-                           length - 1);
+        status = INVALID("it is not .npy, .npz, safetensors or UTF-8 text, as it has a zero byte at "
+                         "offset %zd; save a workbook or UTF-16 text as CSV UTF-8",
+                         length - 1);
     else
         status = read_any_text(file, text, options, failure);
     free(text);
@@ -82,13 +81,13 @@ static jm_status read_start(struct matrix_file *file, const char *member, const 
         status = gzip_unpack(file, failure);
         status = status ? status : find_format(file, &format, failure);
         if (!status && format == GZIP)
-            return BAD_INPUT(failure, "it is compressed twice; unpack it first");
+            return INVALID("it is compressed twice; unpack it first");
     }
     if (!status && format == ZIP) {
         status = npz_unpack(file, member, failure);
         status = status ? status : find_format(file, &format, failure);
         if (!status && format != NPY)
-            return BAD_INPUT(failure, "the archive's member is not a .npy array");
+            return INVALID("the archive's member is not a .npy array");
         member = NULL;
     }
     if (status)
@@ -96,7 +95,7 @@ static jm_status read_start(struct matrix_file *file, const char *member, const 
     if (format == SAFETENSORS)
         return safetensors_read_header(file, member, failure);
     if (member)
-        return BAD_INPUT(failure, "only .npz and safetensors files have arrays to pick by name");
+        return INVALID("only .npz and safetensors files have arrays to pick by name");
     return format == NPY ? npy_read_header(file, failure) : read_text(file, options, failure);
 }
 
@@ -120,7 +119,7 @@ jm_status matrix_file_open(struct matrix_file *file, const char *source, const s
     *file = (struct matrix_file){.stream = fopen(member ? path : source, "rbe")};
     struct stat facts;
     if (!file->stream || fstat(fileno(file->stream), &facts) < 0)
-        return BAD_INPUT(failure, "%m");
+        return INVALID("%m");
     file->size = S_ISREG(facts.st_mode) ? (uint64_t)facts.st_size : UNKNOWN_SIZE;
     return read_start(file, member, options, failure);
 }

@@ -42,7 +42,7 @@ static jm_status read_banner(struct market *market, struct failure *failure) {
     bool has_values = market->field != PATTERN || market->is_coordinate;
     if (strcasecmp(object, "matrix") != 0 || index_of(format, formats) < 0 || market->field < 0 ||
         market->symmetry < 0 || !has_values)
-        return BAD_INPUT(failure, "line 1: '%s' is no kind of Matrix Market matrix", banner);
+        return INVALID("line 1: '%s' is no kind of Matrix Market matrix", banner);
     return JM_OK;
 }
 
@@ -60,13 +60,13 @@ static jm_status read_sizes(struct market *market, struct matrix_file *file, str
     if (!line || !take_whole(&line, 0, INT64_MAX, &market->rows) ||
         !take_whole(&line, 0, INT64_MAX, &market->columns) ||
         (market->is_coordinate && !take_whole(&line, 0, INT64_MAX, &market->declared)) || take_word(&line))
-        return BAD_INPUT(failure, "line %zu: expected the numbers of %s", market->lines.number,
-                         market->is_coordinate ? "rows, columns and entries" : "rows and columns");
+        return INVALID("line %zu: expected the numbers of %s", market->lines.number,
+                       market->is_coordinate ? "rows, columns and entries" : "rows and columns");
     file->shape = (struct shape){2, {market->rows, market->columns}};
     if (!shape_count(&file->shape, &file->count))
-        return BAD_INPUT(failure, "its shape is too large");
+        return INVALID("its shape is too large");
     if (market->symmetry && market->rows != market->columns)
-        return BAD_INPUT(failure, "line %zu: a matrix with a symmetry must be square", market->lines.number);
+        return INVALID("line %zu: a matrix with a symmetry must be square", market->lines.number);
     int64_t count = (int64_t)file->count, diagonal = market->symmetry == SKEW ? -market->rows : market->rows;
     if (!market->is_coordinate)
         market->declared = market->symmetry ? (count + diagonal) / 2 : count;
@@ -149,7 +149,7 @@ static jm_status read_entries(struct market *market, struct failure *failure) {
         const char *problem =
             taken < market->declared ? take_entry(market, line) : "there are more entries than declared";
         if (problem)
-            return BAD_INPUT(failure, "line %zu: %s", market->lines.number, problem);
+            return INVALID("line %zu: %s", market->lines.number, problem);
         if (++market->row == market->rows) {
             market->column++;
             market->row = first_row(market);
@@ -157,8 +157,8 @@ static jm_status read_entries(struct market *market, struct failure *failure) {
     }
     if (taken == market->declared)
         return JM_OK;
-    return BAD_INPUT(failure, "the file is truncated: it holds %" PRId64 " of its %" PRId64 " entries", taken,
-                     market->declared);
+    return INVALID("the file is truncated: it holds %" PRId64 " of its %" PRId64 " entries", taken,
+                   market->declared);
 }
 
 static int compare_entries(const void *left, const void *right) {
@@ -175,7 +175,7 @@ static jm_status merge_entries(struct market *market, uint64_t end, struct failu
         if (!kept || entries[kept - 1].index != entries[i].index)
             entries[kept++] = entries[i];
         else if (!accumulate(&entries[kept - 1].value, &entries[i].value, 1))
-            return BAD_INPUT(failure, "the sum of the entries for one place does not fit in 64 bits");
+            return INVALID("the sum of the entries for one place does not fit in 64 bits");
     entries[kept].index = end;
     return JM_OK;
 }

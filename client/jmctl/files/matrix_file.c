@@ -16,8 +16,8 @@ size_t matrix_file_stored_size(const struct matrix_file *file) {
 
 jm_status matrix_file_error(const struct matrix_file *file, struct failure *failure) {
     if (file->damage.code)
-        return BAD_INPUT(failure, "%s", file->damage.text);
-    return errno == ENOMEM ? FAIL_NO_MEMORY(failure) : BAD_INPUT(failure, "%m");
+        return INVALID("%s", file->damage.text);
+    return errno == ENOMEM ? FAIL_NO_MEMORY(failure) : INVALID("%m");
 }
 
 jm_status matrix_file_read_header(struct matrix_file *file, void *bytes, size_t count,
@@ -25,12 +25,12 @@ jm_status matrix_file_read_header(struct matrix_file *file, void *bytes, size_t 
     if (fread(bytes, 1, count, file->stream) == count)
         return JM_OK;
     return ferror(file->stream) ? matrix_file_error(file, failure)
-                                : BAD_INPUT(failure, "the file is truncated: it ends within its header");
+                                : INVALID("the file is truncated: it ends within its header");
 }
 
 static jm_status truncated(const struct matrix_file *file, uint64_t held, struct failure *failure) {
-    return BAD_INPUT(failure, "the file is truncated: it holds %" PRIu64 " of its %" PRIu64 " values", held,
-                     file->count);
+    return INVALID("the file is truncated: it holds %" PRIu64 " of its %" PRIu64 " values", held,
+                   file->count);
 }
 
 jm_status matrix_file_check_size(const struct matrix_file *file, uint64_t offset, struct failure *failure) {

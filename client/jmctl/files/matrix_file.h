@@ -53,8 +53,6 @@ bool shape_count(const struct shape *shape, uint64_t *count);
 
 /* For the formats' readers */
 
-#define BAD_INPUT(failure, ...) FAIL(failure, JM_ERROR_INVALID, __VA_ARGS__)
-
 __attribute__((format(printf, 2, 3))) void matrix_file_note(struct matrix_file *file, const char *format,
                                                             ...);
 

@@ -20,10 +20,10 @@ jm_status member_settle(const struct member_choice *choice, struct failure *fail
     if (choice->matches == 1)
         return JM_OK;
     if (!choice->count)
-        return BAD_INPUT(failure, "it holds no arrays");
+        return INVALID("it holds no arrays");
     if (!choice->wanted)
-        return BAD_INPUT(failure, "it holds %zu arrays; pick one as FILE:NAME from %s%s", choice->count,
-                         choice->list, more);
-    return BAD_INPUT(failure, "it has %s named '%.100s'; it holds %s%s",
-                     choice->matches ? "several arrays" : "no array", choice->wanted, choice->list, more);
+        return INVALID("it holds %zu arrays; pick one as FILE:NAME from %s%s", choice->count, choice->list,
+                       more);
+    return INVALID("it has %s named '%.100s'; it holds %s%s", choice->matches ? "several arrays" : "no array",
+                   choice->wanted, choice->list, more);
 }

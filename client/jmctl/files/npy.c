@@ -34,13 +34,13 @@ static bool take_string(const char **at, char text[WORD_TEXT]) {
 }
 
 static jm_status damaged_header(struct failure *failure) {
-    return BAD_INPUT(failure, "its .npy header is damaged");
+    return INVALID("its .npy header is damaged");
 }
 
 static jm_status take_dtype(const char **at, struct matrix_file *file, struct failure *failure) {
     char text[WORD_TEXT];
     if (take(at, "["))
-        return BAD_INPUT(failure, "it holds records, not numbers; save one field, as array['name']");
+        return INVALID("it holds records, not numbers; save one field, as array['name']");
     if (!take_string(at, text) || !*text)
         return damaged_header(failure);
     const char *code = text + (strchr("<>|=", *text) != NULL);
@@ -53,9 +53,8 @@ static jm_status take_dtype(const char **at, struct matrix_file *file, struct fa
             file->swapped = *text == '>';
             return JM_OK;
         }
-    return BAD_INPUT(failure,
-                     "its dtype '%s' is not one of NumPy's numeric types; save it as astype(float)%s", text,
-                     *code == 'V' ? ", and narrow it again with --type" : "");
+    return INVALID("its dtype '%s' is not one of NumPy's numeric types; save it as astype(float)%s", text,
+                   *code == 'V' ? ", and narrow it again with --type" : "");
 }
 
 static jm_status take_shape(const char **at, struct matrix_file *file, struct failure *failure) {
@@ -67,12 +66,12 @@ static jm_status take_shape(const char **at, struct matrix_file *file, struct fa
         if (!may_go_on || !isdigit((unsigned char)**at))
             return damaged_header(failure);
         if (shape->rank == JM_MAX_RANK)
-            return BAD_INPUT(failure, "it has more than the %d dimensions that jm takes", JM_MAX_RANK);
+            return INVALID("it has more than the %d dimensions that jm takes", JM_MAX_RANK);
         char *end;
         shape->sizes[shape->rank++] = strtoll(*at, &end, 10);
         *at = end + (*end == 'L'); /* Python 2's long */
     }
-    return shape_count(shape, &file->count) ? JM_OK : BAD_INPUT(failure, "its shape is too large");
+    return shape_count(shape, &file->count) ? JM_OK : INVALID("its shape is too large");
 }
 
 static jm_status take_order(const char **at, struct matrix_file *file, struct failure *failure) {
@@ -111,7 +110,7 @@ jm_status npy_read_header(struct matrix_file *file, struct failure *failure) {
         return status;
     int major = start[MAGIC_BYTES], minor = start[MAGIC_BYTES + 1];
     if (major < 1 || major > 3 || minor)
-        return BAD_INPUT(failure, "its .npy version is %d.%d; jmctl reads 1.0, 2.0 and 3.0", major, minor);
+        return INVALID("its .npy version is %d.%d; jmctl reads 1.0, 2.0 and 3.0", major, minor);
     uint32_t length = 0;
     size_t length_bytes = major == 1 ? 2 : 4;
     status = matrix_file_read_header(file, &length, length_bytes, failure);

@@ -32,10 +32,10 @@ static jm_status read_header(struct matrix_file *file, struct lines *lines, stru
     char type[64] = "";
     sscanf(header, "%63[^\r\n]", type);
     if (strstr(header, "\n# type: "))
-        return BAD_INPUT(failure, "a second Octave variable starts in it; save one to a file");
+        return INVALID("a second Octave variable starts in it; save one to a file");
     bool is_dense = strstr(type, "matrix") || strstr(type, "scalar") || strcmp(type, "bool") == 0;
     if (!is_dense || strstr(type, "sparse") || strstr(type, "diagonal") || strstr(type, "permutation"))
-        return BAD_INPUT(failure, "its '%s' is not a full matrix of numbers; in Octave, save full(x)", type);
+        return INVALID("its '%s' is not a full matrix of numbers; in Octave, save full(x)", type);
     file->type = strstr(type, "bool") ? JM_BOOL : strstr(type, "complex") ? JM_C128 : JM_F64;
     int64_t rows = strtoll(field(header, "\n# rows: ", "1"), NULL, 10);
     int64_t columns = strtoll(field(header, "\n# columns: ", "1"), NULL, 10);
@@ -47,7 +47,7 @@ static jm_status read_header(struct matrix_file *file, struct lines *lines, stru
     file->shape = (struct shape){2, {rows, columns}};
     bool valid =
         rows >= 0 && columns >= 0 && shape_count(&file->shape, &file->count) && !(sizes && take_word(&sizes));
-    return valid ? JM_OK : BAD_INPUT(failure, "its Octave header does not give the sizes of 2 dimensions");
+    return valid ? JM_OK : INVALID("its Octave header does not give the sizes of 2 dimensions");
 }
 
 jm_status octave_read(struct matrix_file *file, char *text, struct failure *failure) {
@@ -59,9 +59,9 @@ jm_status octave_read(struct matrix_file *file, char *text, struct failure *fail
         for (char *word; (word = take_word(&line)); count++)
             if (!parse_value(word, &file->cells[count]) ||
                 (file->cells[count].kind == JM_COMPLEX && file->type != JM_C128))
-                return BAD_INPUT(failure, "line %zu: '%.40s' is not a number", lines.number, word);
+                return INVALID("line %zu: '%.40s' is not a number", lines.number, word);
     if (status || count == file->count)
         return status;
-    return BAD_INPUT(failure, "%sit holds %" PRIu64 " values, but its header says %" PRIu64,
-                     count < file->count ? "the file is truncated: " : "", count, file->count);
+    return INVALID("%sit holds %" PRIu64 " values, but its header says %" PRIu64,
+                   count < file->count ? "the file is truncated: " : "", count, file->count);
 }

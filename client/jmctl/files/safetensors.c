@@ -16,12 +16,12 @@ bool safetensors_starts(const char start[SAFETENSORS_START]) {
 }
 
 static jm_status damaged_header(const char *cause, struct failure *failure) {
-    return BAD_INPUT(failure, "its safetensors header is damaged: %s", cause);
+    return INVALID("its safetensors header is damaged: %s", cause);
 }
 
 static jm_status take_shape(const json_t *sizes, struct matrix_file *file, struct failure *failure) {
     if (json_array_size(sizes) > JM_MAX_RANK)
-        return BAD_INPUT(failure, "it has more than the %d dimensions that jm takes", JM_MAX_RANK);
+        return INVALID("it has more than the %d dimensions that jm takes", JM_MAX_RANK);
     bool valid = json_is_array(sizes);
     file->shape.rank = json_array_size(sizes);
     for (uint32_t i = 0; i < file->shape.rank; i++) {
@@ -31,7 +31,7 @@ static jm_status take_shape(const json_t *sizes, struct matrix_file *file, struc
     }
     if (!valid)
         return damaged_header("a shape is not a list of sizes", failure);
-    return shape_count(&file->shape, &file->count) ? JM_OK : BAD_INPUT(failure, "its shape is too large");
+    return shape_count(&file->shape, &file->count) ? JM_OK : INVALID("its shape is too large");
 }
 
 /* `data` is where in the stream the tensors begin. */
@@ -48,7 +48,7 @@ static jm_status take_tensor(json_t *tensor, uint64_t data, struct matrix_file *
         if (*dtypes[type] && strcmp(dtype, dtypes[type]) == 0)
             file->type = type;
     if (!file->type)
-        return BAD_INPUT(failure, "its dtype '%.40s' is not one of jm's types", dtype);
+        return INVALID("its dtype '%.40s' is not one of jm's types", dtype);
     jm_status status = take_shape(sizes, file, failure);
     if (status)
         return status;
@@ -83,7 +83,7 @@ jm_status safetensors_read_header(struct matrix_file *file, const char *member, 
     if (status)
         return status;
     if (length > MAX_HEADER_MIB << 20)
-        return BAD_INPUT(failure, "its safetensors header is longer than %d MiB", MAX_HEADER_MIB);
+        return INVALID("its safetensors header is longer than %d MiB", MAX_HEADER_MIB);
     char *text = malloc(length + 1);
     status = text ? matrix_file_read_header(file, text, length, failure) : FAIL_NO_MEMORY(failure);
     json_error_t error;

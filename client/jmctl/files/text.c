@@ -27,7 +27,7 @@ struct block {
 
 #define NOTE(b, format, ...) matrix_file_note((b)->file, format, __VA_ARGS__)
 #define REFUSE(b, format, ...) \
-    BAD_INPUT((b)->failure, "%s" format, (b)->failure->text, __VA_ARGS__) /* appends */
+    FAIL((b)->failure, JM_ERROR_INVALID, "%s" format, (b)->failure->text, __VA_ARGS__) /* appends */
 
 static const char *text_at(const struct row *row, size_t column) {
     return column < row->count ? row->cells[column].text : "";

@@ -84,9 +84,9 @@ int run_command(int argc, char **argv) {
     bool has_dashes = argc > 1 && strcmp(argv[1], "--") == 0;
     char **program = argv + 1 + has_dashes;
     if (!*program || (!has_dashes && **program == '-'))
-        return finish(
-            BAD_ARGUMENT(&failure, "run takes no options, and needs a program: jmctl run -- PROGRAM"),
-            &failure);
+        return finish(FAIL(&failure, JM_ERROR_INVALID,
+                           "run takes no options, and needs a program: jmctl run -- PROGRAM"),
+                      &failure);
     unsigned filled = standard_fill();
     jm_status status = provide_daemon(&failure);
     standard_vacate(filled);

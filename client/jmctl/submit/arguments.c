@@ -88,11 +88,10 @@ jm_status find_or_add_matrix(struct task *task, const char *name, struct matrix 
     if (*matrix)
         return JM_OK;
     if (strlen(name) > EXPR_MAX_NAME)
-        return BAD_ARGUMENT(failure, "the name '%.20s...' is longer than %d characters", name, EXPR_MAX_NAME);
+        return INVALID("the name '%.20s...' is longer than %d characters", name, EXPR_MAX_NAME);
     if (task->matrix_count == (task->job.kind == JM_GEMM ? MAX_MATRICES : JM_MAX_OPERANDS))
-        return BAD_ARGUMENT(failure,
-                            "a job takes %d operands besides a product's a and b; %s is one too many",
-                            JM_MAX_OPERANDS, name);
+        return INVALID("a job takes %d operands besides a product's a and b; %s is one too many",
+                       JM_MAX_OPERANDS, name);
     *matrix = &task->matrices[task->matrix_count++];
     memcpy((*matrix)->name, name, strlen(name) + 1);
     return JM_OK;
@@ -112,12 +111,11 @@ static char *split_binding(char *text) {
 static jm_status take_scalar(struct task *task, const char *name, const char *text, jm_number value,
                              struct failure *failure) {
     if (access(text, F_OK) == 0)
-        return BAD_ARGUMENT(failure,
-                            "%s=%s is both a number and a file; write ./%s for the file, or spell "
-                            "the number another way",
-                            name, text, text);
+        return INVALID("%s=%s is both a number and a file; write ./%s for the file, or spell "
+                       "the number another way",
+                       name, text, text);
     if (task->job.scalar_count == JM_MAX_SCALARS)
-        return BAD_ARGUMENT(failure, "a job takes %d scalars; %s is one too many", JM_MAX_SCALARS, name);
+        return INVALID("a job takes %d scalars; %s is one too many", JM_MAX_SCALARS, name);
     task->scalars[task->job.scalar_count++] = (jm_scalar){name, value};
     return JM_OK;
 }
@@ -125,16 +123,15 @@ static jm_status take_scalar(struct task *task, const char *name, const char *te
 static jm_status take_binding(struct task *task, char *name, struct failure *failure) {
     const char *value = split_binding(name);
     if (!value)
-        return BAD_ARGUMENT(failure, "expected NAME=FILE or NAME=NUMBER, such as a=A.npy, not '%s'", name);
+        return INVALID("expected NAME=FILE or NAME=NUMBER, such as a=A.npy, not '%s'", name);
     struct matrix *matrix = find_matrix(task, name);
     if (job_scalar(&task->job, name) >= 0 || (matrix && matrix->source))
-        return BAD_ARGUMENT(failure, "%s is given twice", name);
+        return INVALID("%s is given twice", name);
     jm_number number;
     if (number_parse(value, &number))
         return take_scalar(task, name, value, number, failure);
     if (strchr("+-0123456789", *value) && !strchr(value, ':') && access(value, F_OK) < 0 && errno == ENOENT)
-        return BAD_ARGUMENT(failure, "%s=%s: no such file, nor is it a number such as 1.5 or 1+2i", name,
-                            value);
+        return INVALID("%s=%s: no such file, nor is it a number such as 1.5 or 1+2i", name, value);
     jm_status status = find_or_add_matrix(task, name, &matrix, failure);
     if (!status)
         matrix->source = value;
@@ -144,15 +141,15 @@ static jm_status take_binding(struct task *task, char *name, struct failure *fai
 static jm_status take_output(struct task *task, char *name, struct failure *failure) {
     const char *path = split_binding(name);
     if (!path)
-        return BAD_ARGUMENT(failure, "-o takes NAME=FILE, such as d=D.npy, not '%s'", name);
+        return INVALID("-o takes NAME=FILE, such as d=D.npy, not '%s'", name);
     if (strcmp(path, "-") == 0)
-        return BAD_ARGUMENT(failure, "-o %s=-: write %s=/dev/stdout for standard output", name, name);
+        return INVALID("-o %s=-: write %s=/dev/stdout for standard output", name, name);
     struct matrix *matrix;
     jm_status status = find_or_add_matrix(task, name, &matrix, failure);
     if (status)
         return status;
     if (matrix->destination)
-        return BAD_ARGUMENT(failure, "-o names %s twice", name);
+        return INVALID("-o names %s twice", name);
     matrix->destination = path;
     return JM_OK;
 }
@@ -161,7 +158,7 @@ static jm_status take_type(void *task, const char *name, const char *value, stru
     struct matrix *matrix;
     jm_status status = find_or_add_matrix(task, name, &matrix, failure);
     if (!status && matrix->asked_type)
-        return BAD_ARGUMENT(failure, "--type names %s twice", name);
+        return INVALID("--type names %s twice", name);
     return status ? status : parse_type(value, &matrix->asked_type, failure);
 }
 
@@ -171,7 +168,7 @@ static jm_status take_layout(void *task, const char *name, const char *value, st
     if (status)
         return status;
     if (matrix->layout)
-        return BAD_ARGUMENT(failure, "--layout names %s twice", name);
+        return INVALID("--layout names %s twice", name);
     matrix->layout = value;
     return JM_OK;
 }
@@ -207,13 +204,11 @@ static jm_status take_random(struct task *task, const char *problem, struct fail
                  shape_parse(&rest, &b->shape) &&
                  (!take_character(&rest, ':') || shape_parse(&rest, &task->random_result));
     if (!valid || (*rest && *rest != 'n' && strncmp(rest, "_n", 2) != 0) || a->shape.rank < 2)
-        return BAD_ARGUMENT(failure,
-                            "--random takes MxK:KxN, such as 64x32:32x16, with up to %d batch sizes "
-                            "before each; not '%s'",
-                            JM_MAX_RANK - 2, problem);
+        return INVALID("--random takes MxK:KxN, such as 64x32:32x16, with up to %d batch sizes "
+                       "before each; not '%s'",
+                       JM_MAX_RANK - 2, problem);
     if (a->shape.rank != b->shape.rank)
-        return BAD_ARGUMENT(failure, "--random %s: a and b need as many sizes; write 1 to broadcast a batch",
-                            problem);
+        return INVALID("--random %s: a and b need as many sizes; write 1 to broadcast a batch", problem);
     a->is_random = b->is_random = true;
     return JM_OK;
 }
@@ -225,7 +220,7 @@ static jm_status take_tile(jm_job *job, const char *text, struct failure *failur
     for (int i = 0; valid && i < 3; i++)
         valid = tile.sizes[i] >= 1 && tile.sizes[i] <= UINT32_MAX;
     if (!valid)
-        return BAD_ARGUMENT(failure, "--tile takes MxNxK, such as 8x16x16, not '%s'", text);
+        return INVALID("--tile takes MxNxK, such as 8x16x16, not '%s'", text);
     job->tile_m = (uint32_t)tile.sizes[0];
     job->tile_n = (uint32_t)tile.sizes[1];
     job->tile_k = (uint32_t)tile.sizes[2];
@@ -236,7 +231,7 @@ static jm_status take_conjugate(jm_job *job, char *list, struct failure *failure
     while (list) {
         const char *name = strsep(&list, ",");
         if (strcmp(name, "a") != 0 && strcmp(name, "b") != 0)
-            return BAD_ARGUMENT(failure, "--conjugate takes a, b or a,b, not '%s'", name);
+            return INVALID("--conjugate takes a, b or a,b, not '%s'", name);
         *(*name == 'a' ? &job->conjugate_a : &job->conjugate_b) = 1;
     }
     return JM_OK;
@@ -244,8 +239,7 @@ static jm_status take_conjugate(jm_job *job, char *list, struct failure *failure
 
 static jm_status take_product_option(struct task *task, int option, char *value, struct failure *failure) {
     if (task->job.kind != JM_GEMM)
-        return BAD_ARGUMENT(failure, "--%s is for `submit gemm`, not for apply",
-                            options[option - APPLY].name);
+        return INVALID("--%s is for `submit gemm`, not for apply", options[option - APPLY].name);
     switch (option) {
     case RANDOM:
         return take_random(task, value, failure);
@@ -258,7 +252,7 @@ static jm_status take_product_option(struct task *task, int option, char *value,
         return take_tile(&task->job, value, failure);
     default:
         if (task->job.program)
-            return BAD_ARGUMENT(failure, "give --apply once, with ';' between statements");
+            return INVALID("give --apply once, with ';' between statements");
         task->job.program = value;
         return JM_OK;
     }
@@ -267,7 +261,7 @@ static jm_status take_product_option(struct task *task, int option, char *value,
 static jm_status take_argument(void *settings, int option, char *value, struct failure *failure) {
     struct task *task = settings;
     if (!task->has_kind)
-        return BAD_ARGUMENT(failure, "submit takes gemm or apply first; see `jmctl submit --help`");
+        return INVALID("submit takes gemm or apply first; see `jmctl submit --help`");
     if (option >= APPLY && option <= TILE)
         return take_product_option(task, option, value, failure);
     if (option >= TEXT_FLAG)
@@ -307,20 +301,19 @@ static bool binds_a_file(const char *program) {
 
 static jm_status check_complete(const struct task *task, struct failure *failure) {
     if (task->job.kind == JM_APPLY && (!task->job.program || binds_a_file(task->job.program)))
-        return BAD_ARGUMENT(failure,
-                            "apply needs a program first, as in: jmctl submit apply 'y = 2*x' x=X.npy");
+        return INVALID("apply needs a program first, as in: jmctl submit apply 'y = 2*x' x=X.npy");
     FOR_EACH_MATRIX (matrix, task) {
         if (job_scalar(&task->job, matrix->name) >= 0)
-            return BAD_ARGUMENT(failure, "%s is given as a number, but used as a matrix", matrix->name);
+            return INVALID("%s is given as a number, but used as a matrix", matrix->name);
         if (is_factor(task, matrix) && !is_input(matrix))
-            return BAD_ARGUMENT(failure, "gemm needs %s=FILE, or --random MxK:KxN", matrix->name);
+            return INVALID("gemm needs %s=FILE, or --random MxK:KxN", matrix->name);
         for (int flag = 0; !matrix->source && flag < TEXT_FLAGS; flag++)
             if (matrix->text_flags.values[flag])
-                return BAD_ARGUMENT(failure, "--%s names %s, which is not read from a file",
-                                    options[TEXT_FLAG - APPLY + flag].name, matrix->name);
+                return INVALID("--%s names %s, which is not read from a file",
+                               options[TEXT_FLAG - APPLY + flag].name, matrix->name);
         if (matrix->source && matrix->is_random)
-            return BAD_ARGUMENT(failure, "--random makes %s, so %s=%s cannot be given too", matrix->name,
-                                matrix->name, matrix->source);
+            return INVALID("--random makes %s, so %s=%s cannot be given too", matrix->name, matrix->name,
+                           matrix->source);
     }
     return JM_OK;
 }

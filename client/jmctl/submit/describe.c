@@ -29,23 +29,20 @@ static jm_status lay_out(struct matrix *matrix, struct failure *failure) {
     uint64_t count;
     char text[SHAPE_TEXT];
     if (!shape_count(&full, &count))
-        return BAD_ARGUMENT(failure, "%s is too large: it would be %s", matrix->name,
-                            shape_text(&full, text));
+        return INVALID("%s is too large: it would be %s", matrix->name, shape_text(&full, text));
     const char *tag = matrix->layout ? matrix->layout : "any";
     bool as_in_file = strcmp(tag, "any") == 0;
     tensor->packing = strcmp(tag, "vnni") == 0 ? JM_VNNI : JM_PLAIN;
     if (tensor->packing == JM_VNNI && type_size(tensor->type) > 2)
-        return BAD_ARGUMENT(failure, "--layout %s=vnni needs an 8- or 16-bit type, not %s", matrix->name,
-                            type_name(tensor->type));
+        return INVALID("--layout %s=vnni needs an 8- or 16-bit type, not %s", matrix->name,
+                       type_name(tensor->type));
     uint32_t order[JM_MAX_RANK];
     for (uint32_t i = 0; i < full.rank; i++)
         order[i] = as_in_file && matrix->file.column_major ? full.rank - 1 - i : i;
     if (!as_in_file && tensor->packing == JM_PLAIN && !parse_tag(tag, full.rank, order))
-        return BAD_ARGUMENT(failure,
-                            "--layout %s=%s: %s is %s, so its tag has each of the letters %.*s once, "
-                            "outermost first; or is vnni",
-                            matrix->name, tag, matrix->name, shape_text(&full, text), (int)full.rank,
-                            "abcdefgh");
+        return INVALID("--layout %s=%s: %s is %s, so its tag has each of the letters %.*s once, "
+                       "outermost first; or is vnni",
+                       matrix->name, tag, matrix->name, shape_text(&full, text), (int)full.rank, "abcdefgh");
     matrix->bytes = tensor_lay_out(tensor, order);
     return JM_OK;
 }
@@ -71,11 +68,11 @@ static jm_status check_result(const struct task *task, struct failure *failure) 
     char given[SHAPE_TEXT], found[SHAPE_TEXT];
     if (task->random_result.rank &&
         strcmp(shape_text(&task->random_result, given), shape_text(&task->result, found)) != 0)
-        return BAD_ARGUMENT(failure, "--random says that the result is %s, but it is %s", given, found);
+        return INVALID("--random says that the result is %s, but it is %s", given, found);
     FOR_EACH_MATRIX (matrix, task)
         if (is_input(matrix))
             return JM_OK;
-    return BAD_ARGUMENT(failure, "apply needs an input, as NAME=FILE, to give the result its shape");
+    return INVALID("apply needs an input, as NAME=FILE, to give the result its shape");
 }
 
 jm_status describe_task(struct task *task, struct failure *failure) {
@@ -94,9 +91,8 @@ jm_status describe_task(struct task *task, struct failure *failure) {
         if (!is_input(matrix))
             matrix->shape = task->result;
         if (matrix->destination && !matrix->is_written)
-            return BAD_ARGUMENT(failure, "-o %s=%s: the job does not write %s%s", name,
-                                ESCAPED(matrix->destination), name,
-                                task->job.program ? "" : "; its result is d");
+            return INVALID("-o %s=%s: the job does not write %s%s", name, ESCAPED(matrix->destination), name,
+                           task->job.program ? "" : "; its result is d");
         status = lay_out(matrix, failure);
     }
     return status ? status : check_result(task, failure);

@@ -20,8 +20,8 @@ jm_status open_inputs(struct task *task, struct failure *failure) {
         struct text_options options = text_options_of(matrix->name, &matrix->text_flags, &task->text_flags);
         jm_status status = matrix_file_open(&matrix->file, matrix->source, &options, failure);
         if (!status && type_is_complex(matrix->file.type) && !type_is_complex(own_type(matrix)))
-            status = BAD_INPUT(failure, "its values are complex, and %s would lose their imaginary parts",
-                               type_name(own_type(matrix)));
+            status = INVALID("its values are complex, and %s would lose their imaginary parts",
+                             type_name(own_type(matrix)));
         if (status)
             return blame_file(status, matrix, failure);
         matrix->shape = matrix->file.shape;

@@ -99,26 +99,24 @@ static jm_status find_outputs(const struct task *task, struct outputs *outputs, 
         struct output *output = &outputs->items[outputs->count++];
         *output = (struct output){.matrix = matrix};
         if (target_choose(&output->target, matrix, failure))
-            return BAD_ARGUMENT(failure, "-o %s=%s: %s", matrix->name, ESCAPED(matrix->destination),
-                                failure->text);
+            return INVALID("-o %s=%s: %s", matrix->name, ESCAPED(matrix->destination), failure->text);
         if (!locate(output))
             return blame(output, JM_ERROR_INVALID, failure);
         if (task->json && output->mixes_with_report)
-            return BAD_ARGUMENT(failure, "-o %s=%s and --json would both go to standard output", matrix->name,
-                                ESCAPED(matrix->destination));
+            return INVALID("-o %s=%s and --json would both go to standard output", matrix->name,
+                           ESCAPED(matrix->destination));
         struct output *other = outputs->items;
         while (other < output && (output->is_stream || strcmp(other->path, output->path) != 0))
             other++;
         if (other < output && !target_join(&other->target, &output->target))
-            return BAD_ARGUMENT(failure, "-o saves both %s and %s as %s", other->matrix->name, matrix->name,
-                                ESCAPED(matrix->destination));
+            return INVALID("-o saves both %s and %s as %s", other->matrix->name, matrix->name,
+                           ESCAPED(matrix->destination));
         outputs->count -= other < output;
     }
     for (const struct output *output = outputs->items; output < outputs->items + outputs->count; output++)
         if (target_loses_tensors(&output->target))
-            return BAD_ARGUMENT(failure,
-                                "-o %s=%s: what else the file holds would be lost; save to a new file",
-                                output->matrix->name, ESCAPED(output->matrix->destination));
+            return INVALID("-o %s=%s: what else the file holds would be lost; save to a new file",
+                           output->matrix->name, ESCAPED(output->matrix->destination));
     return JM_OK;
 }
 

@@ -49,7 +49,7 @@ jm_status text_flag_set(struct text_flags *flags, enum text_flag flag, const cha
     flags->values[flag] = value;
     if (parse_flag(flag, value, &(struct text_options){0}))
         return JM_OK;
-    return FAIL(failure, JM_ERROR_INVALID, "%s, not '%s'", usage[flag], value);
+    return INVALID("%s, not '%s'", usage[flag], value);
 }
 
 struct text_options text_options_of(const char *operand, const struct text_flags *own,

@@ -35,34 +35,33 @@ static jm_status check_tensor_name(const char *text, struct failure *failure) {
     json_t *name = json_string(text);
     bool valid = name && *text && strcmp(text, "__metadata__") != 0;
     json_decref(name);
-    return valid ? JM_OK : BAD_ARGUMENT(failure, "a tensor cannot have that name");
+    return valid ? JM_OK : INVALID("a tensor cannot have that name");
 }
 
 jm_status target_choose(struct target *target, const struct matrix *matrix, struct failure *failure) {
     const char *path = matrix->destination, *named = strcasestr(path, SAFETENSORS ":");
     size_t length = named ? named - path + strlen(SAFETENSORS) : strlen(path);
     if (length >= sizeof target->path)
-        return BAD_ARGUMENT(failure, "the path is too long");
+        return INVALID("the path is too long");
     *target = (struct target){.was_named = named != NULL, .contents = {{.matrix = matrix}}, .count = 1};
     memcpy(target->path, path, length);
     if (ends_in(target->path, SAFETENSORS)) {
         target->contents->tensor_name = named ? path + length + 1 : matrix->name;
         if (!safetensors_stored_type(matrix->tensor.type))
-            return BAD_ARGUMENT(failure, "safetensors has no %s; save it as .npy, or give --type %s=c64",
-                                type_name(matrix->tensor.type), matrix->name);
+            return INVALID("safetensors has no %s; save it as .npy, or give --type %s=c64",
+                           type_name(matrix->tensor.type), matrix->name);
         return check_tensor_name(target->contents->tensor_name, failure);
     }
     if (has_foreign_ending(path))
-        return BAD_ARGUMENT(
-            failure, "jmctl does not write that format; it writes .npy, .safetensors, .txt, .csv and .tsv");
+        return INVALID("jmctl does not write that format; it writes .npy, .safetensors, .txt, .csv and .tsv");
     target->separator = ends_in(path, ".csv")   ? ','
                         : ends_in(path, ".tsv") ? '\t'
                         : ends_in(path, ".txt") ? ' '
                                                 : 0;
     char shape[SHAPE_TEXT];
     if (target->separator && matrix->shape.rank > 2)
-        return BAD_ARGUMENT(failure, "%s is %s, but text holds only 2 dimensions; save it as .npy",
-                            matrix->name, shape_text(&matrix->shape, shape));
+        return INVALID("%s is %s, but text holds only 2 dimensions; save it as .npy", matrix->name,
+                       shape_text(&matrix->shape, shape));
     return JM_OK;
 }
 
