@@ -4,13 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool has_option(const struct syntax *syntax, int option) {
-    for (const struct option *known = syntax->options; known->name; known++)
-        if (known->val == option)
-            return true;
-    return false;
-}
-
 static jm_status take_argument(const struct syntax *syntax, int option, char *value, const char *word,
                                void *settings, struct failure *failure) {
     if (option == 'h') {
@@ -20,7 +13,7 @@ static jm_status take_argument(const struct syntax *syntax, int option, char *va
     }
     if (option == ':')
         return INVALID("%s needs a value", word);
-    if (option == '?' || (option == PLAIN_ARGUMENT && !syntax->has_plain_arguments))
+    if (option == '?' || (option == PLAIN_ARGUMENT && !syntax->has_operands))
         return INVALID("%s does not take '%s'; see `jmctl %s --help`", syntax->command, word,
                        syntax->command);
     return syntax->take(settings, option, value, failure);
@@ -28,7 +21,7 @@ static jm_status take_argument(const struct syntax *syntax, int option, char *va
 
 jm_status parse_arguments(const struct syntax *syntax, int argc, char **argv, void *settings,
                           struct failure *failure) {
-    const char *letters = has_option(syntax, 'o') ? "-:ho:" : "-:h";
+    const char *letters = syntax->has_operands ? "-:ho:" : "-:h";
     jm_status status = JM_OK;
     while (!status && optind < argc) {
         const char *word = argv[optind];
@@ -58,6 +51,15 @@ jm_status from_libjm(jm_status status, struct failure *failure) {
 
 jm_status connect_to_daemon(jm_connection **connection, struct failure *failure) {
     return opening_status(from_libjm(jm_connect_bounded(NULL, SILENCE_MS, connection), failure));
+}
+
+jm_status query_daemon(const char *devices, jm_inventory **inventory, struct failure *failure) {
+    jm_connection *connection = NULL;
+    jm_status status = connect_to_daemon(&connection, failure);
+    if (!status)
+        status = from_libjm(jm_query(connection, devices, inventory), failure);
+    jm_disconnect(connection);
+    return status;
 }
 
 jm_status print_json(json_t *value, struct failure *failure) {
@@ -100,10 +102,7 @@ jm_status parse_type(const char *text, jm_type *type, struct failure *failure) {
         return JM_OK;
     if (strcmp(text, "tf32") == 0)
         return INVALID("tf32 is not a type: use f32 with --precision tf32");
-    failure_set(failure, JM_ERROR_INVALID, "there is no type '%.100s'; the types are", text);
-    for (jm_type known = JM_F64; type_is_valid(known); known++)
-        failure_set(failure, JM_ERROR_INVALID, "%s %s", failure->text, type_name(known));
-    return JM_ERROR_INVALID;
+    return INVALID("there is no type '%.100s'; the types are" TYPE_NAMES, text);
 }
 
 jm_status parse_precision(const char *text, jm_precision *precision, struct failure *failure) {

@@ -23,10 +23,10 @@ int run_command(int argc, char **argv);
 struct syntax {
     const char *command;
     const char *const *help;      /* paragraphs, ending with NULL */
-    const struct option *options; /* --help is 'h', and a command that has -o gives it 'o' */
+    const struct option *options; /* --help is 'h' */
     /* Takes each option, and each plain argument as PLAIN_ARGUMENT, in order. */
     jm_status (*take)(void *settings, int option, char *value, struct failure *failure);
-    bool has_plain_arguments;
+    bool has_operands; /* it takes plain arguments, and -o as 'o' */
 };
 
 enum { PLAIN_ARGUMENT = 1 };
@@ -56,6 +56,9 @@ static inline jm_status opening_status(jm_status status) {
 
 jm_status connect_to_daemon(jm_connection **connection, struct failure *failure);
 
+/* jm_query, on a connection of its own. */
+jm_status query_daemon(const char *devices, jm_inventory **inventory, struct failure *failure);
+
 /* Prints the value on one line and releases it. NULL stands for a failure to build it. */
 jm_status print_json(json_t *value, struct failure *failure);
 
@@ -68,6 +71,10 @@ json_t *json_with(json_t *object, const char *key, json_t *value);
 /* A whole number from 1 to `most`. */
 jm_status parse_count(const char *option, const char *text, uint32_t most, uint32_t *count,
                       struct failure *failure);
+
+#define SPACE_AND_NAME(ID, name, ...) " " #name
+#define TYPE_NAMES ELEMENT_TYPES(SPACE_AND_NAME)
+
 jm_status parse_type(const char *text, jm_type *type, struct failure *failure);
 jm_status parse_precision(const char *text, jm_precision *precision, struct failure *failure);
 

@@ -96,13 +96,7 @@ static jm_status fetch(const struct query *query, jm_inventory **inventory, stru
     if (query->archs)
         return from_libjm(jm_query_arch(strcmp(query->archs, "all") ? query->archs : NULL, inventory),
                           failure);
-    jm_connection *connection;
-    jm_status status = connect_to_daemon(&connection, failure);
-    if (status)
-        return status;
-    status = from_libjm(jm_query(connection, query->devices, inventory), failure);
-    jm_disconnect(connection);
-    return status;
+    return query_daemon(query->devices, inventory, failure);
 }
 
 /* JSON */

@@ -49,19 +49,13 @@ int selftest_command(int argc, char **argv) {
         {"device", required_argument, NULL, 'd'}, {"help", no_argument, NULL, 'h'}, {0}};
     static const struct syntax syntax = {"selftest", help, options, take_device, false};
     char *device = NULL;
-    jm_connection *connection = NULL;
     jm_inventory *inventory = NULL;
     struct failure failure;
     jm_status status = parse_arguments(&syntax, argc, argv, &device, &failure);
     if (!status)
-        status = connect_to_daemon(&connection, &failure);
-    if (status)
-        return finish(status, &failure);
-    status = from_libjm(jm_query(connection, device, &inventory), &failure);
-    jm_disconnect(connection);
-    if (!status) {
+        status = query_daemon(device, &inventory, &failure);
+    if (!status)
         status = test_devices(inventory, &failure);
-        jm_inventory_free(inventory);
-    }
+    jm_inventory_free(inventory);
     return finish(status, &failure);
 }

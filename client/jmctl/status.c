@@ -51,10 +51,7 @@ static jm_status ask(Jm__Request__BodyCase question, Jm__Reply__BodyCase expecte
     jm_status status = opening_status(session_open(&session, NULL, SILENCE_MS * MILLISECOND, failure));
     if (status)
         return status;
-    Jm__Empty empty = JM__EMPTY__INIT;
-    Jm__Request request = JM__REQUEST__INIT;
-    request.body_case = question;
-    *(question == JM__REQUEST__BODY_RESCAN ? &request.rescan : &request.status) = &empty;
+    Jm__Request request = empty_request(question);
     status = unless_silent(session_call(&session, &request, -1, expected, reply, failure));
     session_close(&session);
     return status;

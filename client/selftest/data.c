@@ -6,13 +6,6 @@
 #include "client/selftest/trial.h"
 #include "kernels/reference/elements.h"
 
-uint64_t element_count(const jm_tensor *tensor) {
-    uint64_t count = 1;
-    for (uint32_t i = 0; i < tensor->rank; i++)
-        count *= tensor->sizes[i];
-    return count;
-}
-
 /* The byte at which a row starts, with rows counted through all the batches. */
 static int64_t row_start(const jm_tensor *tensor, int64_t row) {
     int64_t start = 0, packed = packing_rows(tensor->packing, tensor->type);
@@ -25,7 +18,7 @@ static int64_t row_start(const jm_tensor *tensor, int64_t row) {
 }
 
 static void copy_rows(const jm_tensor *tensor, char *to, const char *from, bool to_image) {
-    int64_t count = (int64_t)element_count(tensor), size = type_size(tensor->type);
+    int64_t count = (int64_t)tensor_count(tensor), size = type_size(tensor->type);
     int64_t length = tensor->rank ? tensor->sizes[tensor->rank - 1] : 1;
     int64_t stride = tensor->rank ? tensor->strides[tensor->rank - 1] : 1, run = stride == 1 ? length : 1;
     for (int64_t first = 0; first < count; first += length) {
@@ -106,7 +99,7 @@ void roll_values(const struct trial *trial, int view, char *dense) {
     const jm_tensor *tensor = &trial->views[view].tensor;
     struct dice dice = {random_bits(trial->data_seed, view), 0};
     jm_type part = type_part(tensor->type);
-    uint64_t count = element_count(tensor) * (type_is_complex(tensor->type) ? 2 : 1);
+    uint64_t count = tensor_count(tensor) * (type_is_complex(tensor->type) ? 2 : 1);
     bool is_factor = trial->job.kind == JM_GEMM && view < 2;
     elements_random(part, dense, count, roll_bits(&dice));
     if (part == JM_BOOL) {

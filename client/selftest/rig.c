@@ -72,7 +72,7 @@ static jm_status provide_memory(struct mount *mount) {
     bool is_complete = true;
     for (int i = 0; i < trial->view_count; i++) {
         const jm_tensor *tensor = &trial->views[i].tensor;
-        uint64_t size = element_count(tensor) * type_size(tensor->type);
+        uint64_t size = tensor_count(tensor) * type_size(tensor->type);
         largest = MAX(largest, size);
         if (trial->views[i].is_written)
             is_complete &= (mount->results[i] = malloc(size + 1)) != NULL;
@@ -241,7 +241,7 @@ static jm_status check_same_bits(struct mount *mount) {
         const struct view *view = &mount->trial->views[i];
         if (!view->is_written)
             continue;
-        uint64_t size = type_size(view->tensor.type), total = element_count(&view->tensor) * size;
+        uint64_t size = type_size(view->tensor.type), total = tensor_count(&view->tensor) * size;
         gather(&view->tensor, mount->after[view->storage], mount->dense);
         uint64_t changed = first_difference(mount->results[i], mount->dense, total);
         if (changed < total)

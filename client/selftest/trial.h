@@ -6,7 +6,7 @@
 
 #include "client/selftest/dice.h"
 #include "jm.h"
-#include "kernels/expr/expr.h"
+#include "kernels/expr/job.h"
 #include "proto/arithmetic.h"
 
 enum { MAX_VIEWS = JM_MAX_OPERANDS + 2, NAME_TEXT = 8, LABEL_TEXT = 96, MAX_ATTEMPTS = 8 };
@@ -81,7 +81,6 @@ void trial_make(struct trial *trial, const struct target *target, const struct t
                 uint64_t index, int attempt);
 
 /* data.c. Each image has its storage's size. */
-uint64_t element_count(const jm_tensor *tensor);
 void gather(const jm_tensor *tensor, const char *image, char *dense);
 void scatter(const jm_tensor *tensor, char *image, const char *dense);
 void roll_values(const struct trial *trial, int view, char *dense);

@@ -46,4 +46,11 @@ static inline int64_t tensor_size(const jm_tensor *tensor, int axis) {
     return index < 0 ? 1 : tensor->sizes[index];
 }
 
+static inline uint64_t tensor_count(const jm_tensor *tensor) {
+    uint64_t count = 1;
+    for (uint32_t i = 0; i < tensor->rank; i++)
+        count *= (uint64_t)tensor->sizes[i];
+    return count;
+}
+
 #endif

@@ -7,7 +7,6 @@
 
 #include "kernels/reference/compile.h"
 #include "kernels/reference/elements.h"
-#include "kernels/reference/evaluate.h"
 #include "kernels/reference/random.h"
 #include "kernels/reference/sums.h"
 #include "proto/arithmetic.h"
@@ -233,10 +232,8 @@ static jm_status check_compiled(struct checker *checker) {
     const jm_job *job = checker->job;
     uint32_t read = tensors_read(&checker->compiled), written = checker->compiled.program->written;
     checker->output = &job->operands[__builtin_ctz(written)].tensor;
-    uint64_t batches = 1, m = check_size(checker->output, 1), n = check_size(checker->output, 0);
-    for (uint32_t dimension = 2; dimension < checker->output->rank; dimension++)
-        batches *= check_size(checker->output, dimension);
-    checker->result.positions = batches * m * n;
+    int64_t m = check_size(checker->output, 1), n = check_size(checker->output, 0);
+    checker->result.positions = tensor_count(checker->output);
     if (checker->result.positions == 0)
         return JM_OK;
     for (size_t i = 0; i < job->operand_count; i++)
@@ -248,7 +245,7 @@ static jm_status check_compiled(struct checker *checker) {
     checker->space = sum_space_new();
     if (!checker->values || !checker->space)
         return FAIL_NO_MEMORY(checker->failure);
-    check_batches(checker, (int64_t)batches, (int64_t)m, (int64_t)n);
+    check_batches(checker, (int64_t)checker->result.positions / m / n, m, n);
     if (checker->result.wrong == 0)
         return JM_OK;
     return FAIL(checker->failure, JM_ERROR_SYSTEM, "%s (%" PRIu64 " wrong of %" PRIu64 " checked)",

@@ -1,6 +1,7 @@
-#include "kernels/reference/evaluate.h"
-
+/* Runs an unlowered program on ranges. */
 #include <complex.h>
+
+#include "kernels/reference/range.h"
 
 /* A complex function's error is measured against the whole result's magnitude. */
 enum { COMPLEX_ULPS = 32, BOX_SAMPLES = MAX_SAMPLES * MAX_SAMPLES + 1 };

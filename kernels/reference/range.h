@@ -78,4 +78,9 @@ struct range integer_operation(enum ir_op op, jm_type type, struct range x, stru
 
 struct range real_operation(enum ir_op op, jm_type type, const struct range *arguments, int count);
 
+/* evaluate.c */
+
+/* The value of a node with arguments, other than a store. `values` holds those of the earlier nodes. */
+struct box evaluate(const struct ir_program *program, const struct ir_node *node, const struct box *values);
+
 #endif

@@ -1,11 +1,11 @@
-#include "client/jmctl/files/archive.h"
-
+/* gzip and NumPy's .npz. */
 #include <stdlib.h>
 #include <string.h>
 #include <zip.h>
 #include <zlib.h>
 
 #include "client/jmctl/files/member.h"
+#include "client/jmctl/files/readers.h"
 
 /* An array's own bytes are weighed against the machine's memory before they are read. Anything else, such as
  * text, may expand by this ratio, or to this size if that is more. */

@@ -6,13 +6,13 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "client/jmctl/files/archive.h"
-#include "client/jmctl/files/market.h"
 #include "client/jmctl/files/npy.h"
-#include "client/jmctl/files/octave.h"
+#include "client/jmctl/files/readers.h"
 #include "client/jmctl/files/safetensors.h"
-#include "client/jmctl/files/text.h"
 
+#define GZIP_MAGIC "\x1f\x8b"
+#define ZIP_MAGIC "PK\3\4"
+#define EMPTY_ZIP_MAGIC "PK\5\6"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum format { TEXT, NPY, SAFETENSORS, GZIP, ZIP };

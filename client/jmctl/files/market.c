@@ -1,11 +1,11 @@
-#include "client/jmctl/files/market.h"
-
+/* The Matrix Market exchange format: arrays and coordinate lists, with their symmetries. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "client/jmctl/files/lines.h"
 #include "client/jmctl/files/number.h"
+#include "client/jmctl/files/readers.h"
 
 enum field { REAL, INTEGER, UNSIGNED, COMPLEX, PATTERN };
 enum symmetry { GENERAL, SYMMETRIC, SKEW, HERMITIAN };

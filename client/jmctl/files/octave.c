@@ -1,10 +1,10 @@
-#include "client/jmctl/files/octave.h"
-
+/* What Octave's `save -text` writes for one full matrix. */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "client/jmctl/files/lines.h"
 #include "client/jmctl/files/number.h"
+#include "client/jmctl/files/readers.h"
 
 /* What follows the key, or `absent`. */
 static const char *field(const char *text, const char *key, const char *absent) {

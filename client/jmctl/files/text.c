@@ -1,10 +1,11 @@
-#include "client/jmctl/files/text.h"
-
+/* Tables of text, under one rule: no cell is dropped, split or taken for a value on a guess. What can be read
+ * in two ways is refused, with the flag that chooses each. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/jmctl/files/cell.h"
+#include "client/jmctl/files/readers.h"
 #include "client/jmctl/files/table.h"
 
 /* The values lie from the row `top` to before `bottom`, and from the column `left` to before `right`. */

@@ -7,9 +7,6 @@
 #include "client/jmctl/submit/task.h"
 #include "client/jmctl/submit/tensor.h"
 
-#define SPACE_AND_NAME(ID, name, ...) " " #name
-#define TYPE_NAMES ELEMENT_TYPES(SPACE_AND_NAME)
-
 static const char *const help[] = {
     "Usage: jmctl submit gemm a=FILE b=FILE [c=FILE alpha=N beta=N] [--apply PROGRAM NAME=...] [OPTIONS]\n"
     "       jmctl submit gemm --random MxK:KxN [OPTIONS]\n"

@@ -1,11 +1,10 @@
-#include "client/jmctl/submit/escape.h"
-
+/* Names and cells in messages. */
 #include <errno.h>
 #include <locale.h>
-#include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <wctype.h>
+
+#include "client/jmctl/submit/task.h"
 
 const char *escaped(const char *text, char copy[FAILURE_TEXT]) {
     int error = errno, used = 0;

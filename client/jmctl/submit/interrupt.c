@@ -1,10 +1,9 @@
-#include "client/jmctl/submit/interrupt.h"
-
+/* Ctrl-C and its kin, noted instead of fatal while there is a job to cancel or a file to remove. */
 #include <signal.h>
 #include <stddef.h>
 #include <unistd.h>
 
-#include "client/jmctl/command.h"
+#include "client/jmctl/submit/task.h"
 
 static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
 enum { SIGNAL_COUNT = sizeof signals / sizeof *signals };

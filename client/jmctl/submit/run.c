@@ -2,7 +2,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/jmctl/submit/interrupt.h"
 #include "client/jmctl/submit/task.h"
 #include "proto/clock.h"
 
@@ -34,20 +33,17 @@ static bool daemon_is_silent(const struct task *task) {
     return status == JM_PENDING;
 }
 
-/* At the user's limit on jobs, it waits for as long as the daemon answers. */
-static jm_status submit(const struct task *task, const jm_job *job, jm_ticket *ticket,
-                        struct failure *failure) {
-    jm_status status;
-    while ((status = jm_submit(task->queue, job, ticket)) == JM_PENDING && !daemon_is_silent(task))
-        continue;
-    return from_libjm(status, failure);
-}
-
-/* A job that was accepted has failed, whatever its code: the arguments were not to blame. */
-static jm_status await(const struct task *task, jm_ticket ticket, struct progress *progress,
-                       jm_report *report, struct failure *failure) {
+/* At the user's limit on jobs, it waits for as long as the daemon answers. A job that was accepted has
+ * failed, whatever its code: the arguments were not to blame. */
+static jm_status submit_and_wait(const struct task *task, const jm_job *job, struct progress *progress,
+                                 jm_report *report, struct failure *failure) {
     jm_queue *queue = task->queue;
+    jm_ticket ticket;
     jm_status status;
+    while ((status = jm_submit(queue, job, &ticket)) == JM_PENDING && !daemon_is_silent(task))
+        continue;
+    if (status)
+        return from_libjm(status, failure);
     *report = (jm_report){.struct_size = sizeof *report};
     for (unsigned polls = 1;
          (status = jm_wait(queue, ticket, POLL_MS, report)) == JM_PENDING && !interrupted(); polls++) {
@@ -71,10 +67,7 @@ static jm_status copy_buffer(struct task *task, jm_buffer *to, jm_buffer *from, 
                   .program = "y = x",
                   .operands = operands,
                   .operand_count = 2};
-    jm_ticket ticket;
-    jm_report report;
-    jm_status status = submit(task, &job, &ticket, failure);
-    return status ? status : await(task, ticket, &(struct progress){0}, &report, failure);
+    return submit_and_wait(task, &job, &(struct progress){0}, &(jm_report){0}, failure);
 }
 
 /* Gives every operand a device buffer, or none if they do not all fit. */
@@ -120,12 +113,9 @@ static jm_status fetch_outputs(struct task *task, struct failure *failure) {
 
 static jm_status run_once(struct task *task, struct progress *progress, struct timing *timing,
                           struct failure *failure) {
-    jm_ticket ticket;
     jm_report *report = &task->report;
     uint64_t start = now_ns();
-    jm_status status = submit(task, &task->job, &ticket, failure);
-    if (!status)
-        status = await(task, ticket, progress, report, failure);
+    jm_status status = submit_and_wait(task, &task->job, progress, report, failure);
     uint64_t end = now_ns();
     *timing = (struct timing){(double)(end - start) / SECOND, report->queue_seconds, report->copy_seconds,
                               report->compute_seconds};

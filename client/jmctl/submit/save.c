@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/jmctl/submit/interrupt.h"
 #include "client/jmctl/submit/task.h"
 #include "client/jmctl/submit/write.h"
 

@@ -1,5 +1,4 @@
 /* jmctl submit */
-#include "client/jmctl/submit/interrupt.h"
 #include "client/jmctl/submit/task.h"
 
 /* All that can be refused without the daemon. */

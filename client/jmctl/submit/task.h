@@ -4,7 +4,6 @@
 
 #include "client/jmctl/command.h"
 #include "client/jmctl/files/matrix_file.h"
-#include "client/jmctl/submit/escape.h"
 #include "client/jmctl/submit/text_flags.h"
 #include "jm.h"
 #include "kernels/expr/job.h"
@@ -81,6 +80,14 @@ static inline bool saves_outputs(const struct task *task) {
     return false;
 }
 
+/* escape.c. Copies the text with \xNN for each byte that is neither printable ASCII nor part of a letter or
+ * digit in UTF-8, so that it stays on one line and cannot steer a terminal. Returns `copy`, and keeps errno.
+ */
+const char *escaped(const char *text, char copy[FAILURE_TEXT]);
+
+/* The copy lasts to the end of the block. */
+#define ESCAPED(text) escaped(text, (char[FAILURE_TEXT]){0})
+
 /* arguments.c */
 jm_status parse_task(struct task *task, int argc, char **argv, struct failure *failure);
 jm_status find_or_add_matrix(struct task *task, const char *name, struct matrix **matrix,
@@ -92,6 +99,15 @@ jm_status describe_task(struct task *task, struct failure *failure);
 /* load.c */
 jm_status open_inputs(struct task *task, struct failure *failure);
 jm_status load_operands(struct task *task, struct failure *failure);
+
+/* interrupt.c. From here on, a Ctrl-C that is not caught ends the process at once, as a failure. */
+void interrupts_start(void);
+
+/* The process ends likewise `grace_seconds` after a signal, unless that is 0. A second signal of the same
+ * kind kills it. */
+void interrupts_catch(unsigned grace_seconds);
+void interrupts_release(void);
+bool interrupted(void);
 
 /* run.c */
 jm_status run_job(struct task *task, struct failure *failure);

@@ -24,13 +24,6 @@ uint64_t tensor_lay_out(jm_tensor *tensor, const uint32_t *order) {
     return (uint64_t)stride * type_size(tensor->type);
 }
 
-uint64_t tensor_count(const jm_tensor *tensor) {
-    uint64_t count = 1;
-    for (uint32_t i = 0; i < tensor->rank; i++)
-        count *= (uint64_t)tensor->sizes[i];
-    return count;
-}
-
 static uint32_t nth_fastest(const jm_tensor *tensor, bool column_major, uint32_t n) {
     return column_major ? n : tensor->rank - 1 - n;
 }

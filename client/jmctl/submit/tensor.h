@@ -16,8 +16,6 @@ bool shape_parse(const char **text, struct shape *shape);
 /* Gives the tensor dense strides and returns its bytes. `order` lists its dimensions, outermost first. */
 uint64_t tensor_lay_out(jm_tensor *tensor, const uint32_t *order);
 
-uint64_t tensor_count(const jm_tensor *tensor);
-
 /* Whether a walk in that order goes straight through memory. */
 bool tensor_is_dense(const jm_tensor *tensor, bool column_major);
 

@@ -9,7 +9,6 @@
 #include "client/jmctl/files/npy.h"
 #include "client/jmctl/files/number.h"
 #include "client/jmctl/files/safetensors.h"
-#include "client/jmctl/submit/interrupt.h"
 #include "client/jmctl/submit/tensor.h"
 #include "kernels/reference/elements.h"
 
