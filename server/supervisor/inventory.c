@@ -149,11 +149,13 @@ void inventory_warn_of_slow_starts(void) {
                      device->name);
 }
 
-static bool restore(const Cache__Entry *entry) {
+/* Takes the entry's report. */
+static bool restore(Cache__Entry *entry) {
     for (struct device *device = devices; device < devices + MAX_DEVICES; device++) {
         if (strcmp(device->name, entry->device) == 0 && !device->report) {
-            device->report = control__report__unpack(NULL, entry->report.len, entry->report.data);
-            return device->report != NULL;
+            device->report = entry->report;
+            entry->report = NULL;
+            return true;
         }
     }
     return false;
@@ -174,21 +176,13 @@ static void save(struct device *const *listed, size_t count) {
     Cache__Entry entries[MAX_DEVICES], *pointers[MAX_DEVICES];
     Cache__File file = CACHE__FILE__INIT;
     file.entries = pointers;
-    size_t packed = 0;
-    for (; packed < count; packed++) {
-        struct device *device = listed[packed];
-        Cache__Entry *entry = pointers[packed] = &entries[packed];
-        cache__entry__init(entry);
-        entry->device = device->name;
-        if (!(entry->report.data = malloc(control__report__get_packed_size(device->report))))
-            break;
-        entry->report.len = control__report__pack(device->report, entry->report.data);
+    file.n_entries = count;
+    for (size_t i = 0; i < count; i++) {
+        cache__entry__init(pointers[i] = &entries[i]);
+        entries[i].device = listed[i]->name;
+        entries[i].report = listed[i]->report;
     }
-    file.n_entries = packed;
-    if (packed == count)
-        cache_save(&file);
-    for (size_t i = 0; i < packed; i++)
-        free(entries[i].report.data);
+    cache_save(&file);
 }
 
 static void warn_of_unmet_choices(struct device *const *listed, size_t count) {
