@@ -43,6 +43,8 @@ static jm_status take_operands(jm_job *job, jm_description *description, jm_oper
         else if (add_operand(job, description, given.operands[i], failure))
             return JM_ERROR_INVALID;
     }
+    if (!implied->tensor.rank)
+        implied->tensor.rank = JM_ANY_RANK;
     return job_check_counts(job, failure) ? JM_ERROR_INVALID : job_check(job, failure);
 }
 
@@ -129,6 +131,23 @@ static void insert_dimension(jm_tensor *tensor, uint32_t after) {
     tensor->strides[place] = 0;
 }
 
+/* Row-major, with the last `rank` sizes of the shape. */
+static jm_status give_shape(jm_operand *output, uint32_t rank, const int64_t shape[JM_MAX_RANK],
+                            struct failure *failure) {
+    jm_tensor *tensor = &output->tensor;
+    char text[SHAPE_TEXT];
+    tensor->rank = rank;
+    memcpy(tensor->sizes, shape + JM_MAX_RANK - rank, rank * sizeof *shape);
+    int64_t bytes = type_size(tensor->type);
+    for (uint32_t i = rank; i-- > 0;) {
+        tensor->strides[i] = bytes / type_size(tensor->type);
+        if (__builtin_mul_overflow(bytes, tensor->sizes[i], &bytes))
+            return INVALID("operand '%s' is too large: it would be %s", output->name,
+                           sizes_text(rank, tensor->sizes, text));
+    }
+    return JM_OK;
+}
+
 /* Gives every tensor rows and columns, and new outputs the result's shape. */
 static jm_status settle_shapes(const jm_job *job, jm_description *description, const struct product *product,
                                struct failure *failure) {
@@ -157,16 +176,9 @@ static jm_status settle_shapes(const jm_job *job, jm_description *description, c
     for (uint32_t axis = JM_MAX_RANK - rank; axis < JM_MAX_RANK; axis++)
         if (!(axis == JOB_ROWS && product->lacks_rows) && !(axis == JOB_COLUMNS && product->lacks_columns))
             description->sizes[description->rank++] = shape[axis];
-    for (jm_operand *at = operands; at < end; at++) {
-        if (at->tensor.rank != JM_ANY_RANK)
-            continue;
-        at->tensor.rank = rank < 2 ? 2 : rank;
-        uint64_t stride = 1; /* if it wraps, no buffer holds the tensor */
-        for (uint32_t i = at->tensor.rank, axis = JOB_COLUMNS; i-- > 0; stride *= shape[axis--]) {
-            at->tensor.sizes[i] = shape[axis];
-            at->tensor.strides[i] = (int64_t)stride;
-        }
-    }
+    for (jm_operand *at = operands; at < end; at++)
+        if (at->tensor.rank == JM_ANY_RANK && give_shape(at, rank < 2 ? 2 : rank, shape, failure))
+            return JM_ERROR_INVALID;
     return JM_OK;
 }
 

@@ -39,12 +39,15 @@ jm_status job_shape(const jm_job *job, uint32_t written, int64_t shape[JM_MAX_RA
             if (at->tensor.rank > JM_MAX_RANK || (is_fixed && (at == a || at == b)))
                 continue;
             int64_t size = tensor_size(&at->tensor, axis);
-            if (size != shape[axis] && (size != 1 || written >> i & 1))
-                return mismatch(at, sources[axis],
-                                is_fixed    ? "the result has as many rows as a, and as many columns as b"
-                                : size == 1 ? "all outputs must have one shape, and cannot broadcast"
-                                            : "each size must be the same in both, or 1 to broadcast",
-                                failure);
+            if (size == shape[axis] || (size == 1 && !(written >> i & 1)))
+                continue;
+            bool is_from_output = written >> (sources[axis] - job->operands) & 1;
+            return mismatch(at, sources[axis],
+                            is_fixed         ? "the result has as many rows as a, and as many columns as b"
+                            : size != 1      ? "each size must be the same in both, or 1 to broadcast"
+                            : is_from_output ? "all outputs must have one shape"
+                                             : "an operand that is written cannot broadcast",
+                            failure);
         }
     }
     return JM_OK;

@@ -88,6 +88,9 @@ static void products(void **state) {
     assert_contains(PRODUCT("d = f32(acc)", halves, halves, IMPLIED), "d:f32:");
     assert_contains(PRODUCT("d = acc; e = d", halves, halves, {"e", {.type = JM_S8, .rank = JM_ANY_RANK}}),
                     "b:f16:2x2:r e:s8:2x2:w ->");
+    jm_tensor tall = TENSOR(JM_F16, INT64_C(1) << 31, 0), wide = TENSOR(JM_F16, 0, INT64_C(1) << 31);
+    assert_contains(PRODUCT(NULL, tall, wide, IMPLIED), "'d' is too large");
+    assert_contains(PRODUCT(NULL, halves, halves, {JM_IMPLIED_OUTPUTS, {.type = JM_S64}}), "d:s64:2x2:w");
     assert_contains(PRODUCT(NULL, halves, bytes, IMPLIED), "as many columns as b has rows");
     assert_contains(PRODUCT(NULL, halves, halves, {"c", bias}, IMPLIED), "'c' is 1x3 and operand 'b' is 2x2");
     assert_contains(PRODUCT(NULL, halves, {.type = JM_F16}, IMPLIED), "at least one dimension");

@@ -220,6 +220,13 @@ def test_a_written_out_default_program_drops_no_term(jm, program, alpha):
     assert_array_equal(found.view(np.float32), expected.view(np.float32))
 
 
+def test_out_may_have_no_dimensions(jm):
+    total = np.array(1.0)
+    assert jm.matmul([1.0, 2], [3.0, 4], apply="d += acc", out=total) is total and total == 12
+    with pytest.raises(ValueError, match="cannot broadcast"):
+        jm.apply("y = x", x=np.ones(2), out=total)
+
+
 def test_shapes_that_disagree_are_both_kinds_of_error(jm):
     with pytest.raises(ValueError, match="'z' is 1x3 and operand 'x' is 1x2") as caught:
         jm.apply("y = x + z", x=np.ones(2), z=np.ones(3))

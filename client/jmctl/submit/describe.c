@@ -47,8 +47,8 @@ static jm_status lay_out(struct matrix *matrix, struct failure *failure) {
     return JM_OK;
 }
 
-/* Where -o names a program's outputs, it has no others. */
-static jm_status ask_libjm(const struct task *task, jm_description *description, struct failure *failure) {
+static jm_status ask_libjm(const struct task *task, bool adds_outputs, jm_description *description,
+                           struct failure *failure) {
     jm_operand operands[MAX_MATRICES + 1];
     jm_job job = task->job;
     job.operands = operands;
@@ -59,9 +59,28 @@ static jm_status ask_libjm(const struct task *task, jm_description *description,
             {.type = own_type(matrix), .rank = is_input(matrix) ? matrix->shape.rank : JM_ANY_RANK}};
         memcpy(operand->tensor.sizes, matrix->shape.sizes, sizeof matrix->shape.sizes);
     }
-    if (!job.program || !saves_outputs(task))
+    if (adds_outputs)
         operands[job.operand_count++] = (jm_operand){.name = JM_IMPLIED_OUTPUTS};
     return from_libjm(jm_job_describe(&job, 0, description), failure);
+}
+
+/* Puts libjm's refusal in terms of the command line. */
+static jm_status explain(const struct task *task, jm_status status, struct failure *failure) {
+    jm_description fuller = {.struct_size = sizeof fuller};
+    if (!ask_libjm(task, true, &fuller, &(struct failure){0}) &&
+        (int)fuller.operand_count > task->matrix_count) {
+        const char *name = fuller.operands[task->matrix_count].name;
+        return INVALID("the program assigns %s, which is never read or saved: add -o %s=FILE", name, name);
+    }
+    FOR_EACH_MATRIX (matrix, task) {
+        char subject[sizeof "operand ''" + EXPR_MAX_NAME];
+        int length = snprintf(subject, sizeof subject, "operand '%s'", matrix->name);
+        const char *path = matrix->source ? matrix->source : matrix->destination;
+        if (path && strncmp(failure->text, subject, length) == 0)
+            return FAIL(failure, status, "%s%s=%s: %s", matrix->source ? "" : "-o ", matrix->name,
+                        ESCAPED(path), failure->text);
+    }
+    return status;
 }
 
 static jm_status check_result(const struct task *task, struct failure *failure) {
@@ -77,7 +96,10 @@ static jm_status check_result(const struct task *task, struct failure *failure) 
 
 jm_status describe_task(struct task *task, struct failure *failure) {
     jm_description description = {.struct_size = sizeof description};
-    jm_status status = ask_libjm(task, &description, failure);
+    /* Where -o names a program's outputs, it has no others. */
+    jm_status status = ask_libjm(task, !task->job.program || !saves_outputs(task), &description, failure);
+    if (status)
+        return explain(task, status, failure);
     task->result.rank = description.rank;
     memcpy(task->result.sizes, description.sizes, sizeof description.sizes);
     for (size_t i = 0; !status && i < description.operand_count; i++) {

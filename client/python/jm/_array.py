@@ -201,7 +201,8 @@ def _call(
             raise ValueError(f"no operand gives a shape to '{description.new[0]}'; pass an array for it")
     else:
         view = view_of(out)
-        description = describe(kind, program, views, scalars, (view.dtype, view.shape))
+        shape = view.shape or (1,)  # with no dimensions, libjm would choose its shape
+        description = describe(kind, program, views, scalars, (view.dtype, shape))
         if (count := len(description.new)) != 1:
             raise ValueError(f"`out` is for a program with one new output; this one has {count}")
         values[description.new[0]], views[description.new[0]] = out, view
