@@ -26,9 +26,18 @@ INLINE void at_round(const device_job &job, const apply_grid &grid, int round, i
     s64 col = s64(run) * W;
     if (line >= grid.lines || col >= job.n)
         return;
-    auto epilogue =
-        job.batch_count > 1 ? DirectEpilogue(job, line / u32(job.m), VIEWS_USED) : DirectEpilogue(job);
-    act(epilogue.cursor<W>(line - u32(epilogue.batch) * u32(job.m), col));
+
+    u32 batch = 0;
+    s64 matrices[JOB_VIEWS] = {};
+    if (job.batch_count > 1) {
+        batch = line / u32(job.m);
+#pragma unroll
+        for (int i = 0; i < JOB_VIEWS; i++)
+            if (VIEWS_USED >> i & 1)
+                matrices[i] = batch_offset(job, job.views[i], batch);
+    }
+    int count = job.n - col < W ? int(job.n - col) : W;
+    act(DirectCursor{job, matrices, batch, line - batch * u32(job.m), col, count});
 }
 
 template <class Bits, int W, int ROUNDS> INLINE void apply(const device_job &job, const apply_grid &grid) {

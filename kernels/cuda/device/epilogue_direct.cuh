@@ -25,22 +25,17 @@ struct DirectEpilogue {
     s64 batch, matrices[JOB_VIEWS];
 
     INLINE DirectEpilogue(const device_job &job) : job(job), batch(0), matrices{} {}
-    INLINE DirectEpilogue(const device_job &job, s64 batch, u32 views = Program::VIEWS_USED)
-        : job(job), batch(batch) {
+    INLINE DirectEpilogue(const device_job &job, s64 batch) : job(job), batch(batch) {
 #pragma unroll
         for (int i = 0; i < JOB_VIEWS; i++)
-            matrices[i] = views >> i & 1 ? batch_offset(job, job.views[i], batch) : 0;
-    }
-
-    template <int W> INLINE DirectCursor cursor(s64 row, s64 col) const {
-        return {job, matrices, batch, row, col, job.n - col < W ? int(job.n - col) : W};
+            matrices[i] = Program::VIEWS_USED >> i & 1 ? batch_offset(job, job.views[i], batch) : 0;
     }
 
     // The run may cross or lie past the edges.
     template <class Sum, int W> INLINE void finish(s64 row, s64 col, Run<Sum, W> sums) const {
         if (row >= job.m || col >= job.n)
             return;
-        DirectCursor at = cursor<W>(row, col);
+        DirectCursor at = {job, matrices, batch, row, col, job.n - col < W ? int(job.n - col) : W};
         Program::Inputs<Sum, W> inputs = {};
         if (!job.suspends)
             Program::load(at, inputs);
