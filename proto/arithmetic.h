@@ -1,4 +1,4 @@
-/* Integer arithmetic for sizes and counts. MIN and MAX are the C library's, and evaluate an argument twice. */
+/* Arithmetic on sizes and counts. MIN and MAX come from the C library, and evaluate an argument twice. */
 #ifndef JM_PROTO_ARITHMETIC_H
 #define JM_PROTO_ARITHMETIC_H
 
