@@ -1,7 +1,6 @@
 /* A validated job, as kernels see it. Every size is at least 1, every element is in bounds and aligned, and
  * a written operand overlaps nothing but an element-wise input that is the very same view. */
-#ifndef JM_KERNELS_PROBLEM_H
-#define JM_KERNELS_PROBLEM_H
+#pragma once
 
 #include "kernels/expr/ir.h"
 #include "proto/types.h"
@@ -125,5 +124,3 @@ static inline int64_t element_offset(const struct operand *operand, int64_t row,
     return (row >> shift) * operand->row_stride + col * operand->col_stride +
            (row & (operand->packed_rows - 1));
 }
-
-#endif

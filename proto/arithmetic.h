@@ -1,6 +1,5 @@
 /* Arithmetic on sizes and counts. MIN and MAX come from the C library, and evaluate an argument twice. */
-#ifndef JM_PROTO_ARITHMETIC_H
-#define JM_PROTO_ARITHMETIC_H
+#pragma once
 
 #include <stdint.h>
 #include <sys/param.h>
@@ -13,5 +12,3 @@ static inline int64_t divide_up(int64_t count, int64_t size) {
 static inline int64_t round_up(int64_t count, int64_t multiple) {
     return divide_up(count, multiple) * multiple;
 }
-
-#endif

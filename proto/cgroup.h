@@ -1,6 +1,5 @@
 /* How much of the machine this process may use. */
-#ifndef JM_PROTO_CGROUP_H
-#define JM_PROTO_CGROUP_H
+#pragma once
 
 #include <stdint.h>
 
@@ -18,5 +17,3 @@ int usable_cores(void);
 
 /* The machine's memory or the cgroup's limit, whichever is less. */
 uint64_t usable_memory(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* Length-prefixed protobuf messages, with descriptors, over a Unix stream socket.
  * No call blocks but those named so, whatever the socket's flags: a peer may share and change them. */
-#ifndef JM_PROTO_CHANNEL_H
-#define JM_PROTO_CHANNEL_H
+#pragma once
 
 #include <protobuf-c/protobuf-c.h>
 #include <stdbool.h>
@@ -84,5 +83,3 @@ bool is_unix_stream(int descriptor);
     ((Jm__Error){PROTOBUF_C_MESSAGE_INIT(&jm__error__descriptor), .has_code = 1, .code = (Jm__Code)(status), \
                  .message = (char *)(text)})
 #define ERROR_REPLY(failure) REPLY(_NOT_SET, error, &ERROR_BODY((failure)->code, (failure)->text))
-
-#endif

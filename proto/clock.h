@@ -1,5 +1,4 @@
-#ifndef JM_PROTO_CLOCK_H
-#define JM_PROTO_CLOCK_H
+#pragma once
 
 #include <stdint.h>
 #include <time.h>
@@ -19,5 +18,3 @@ static inline struct timespec timespec_of(uint64_t ns) {
     struct timespec time = {(time_t)(ns / SECOND), (long)(ns % SECOND)};
     return time;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Where a tensor lies in its buffer. */
-#ifndef JM_PROTO_EXTENT_H
-#define JM_PROTO_EXTENT_H
+#pragma once
 
 #include "proto/types.h"
 
@@ -29,5 +28,3 @@ static inline bool extents_meet(struct extent one, uint64_t one_offset, struct e
 static inline int alignment_class(uint64_t offset, int element_size) {
     return offset % 64 == 0 ? 64 : offset % 16 == 0 ? 16 : offset & (element_size - 1) ? 0 : element_size;
 }
-
-#endif

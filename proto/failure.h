@@ -1,6 +1,5 @@
 /* A code with the sentence that names its cause. */
-#ifndef JM_PROTO_FAILURE_H
-#define JM_PROTO_FAILURE_H
+#pragma once
 
 #include "proto/jm_types.h"
 
@@ -26,5 +25,3 @@ void failure_set_errno(struct failure *failure, const char *what);
 
 /* Refuses bad input, in a function that has a `failure`. */
 #define INVALID(...) FAIL(failure, JM_ERROR_INVALID, __VA_ARGS__)
-
-#endif

@@ -1,6 +1,5 @@
 /* A hash for the names and checksums of files. It guards against accidents only. */
-#ifndef JM_PROTO_HASH_H
-#define JM_PROTO_HASH_H
+#pragma once
 
 #define XXH_INLINE_ALL
 #include <string.h>
@@ -14,5 +13,3 @@ static inline uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size)
 static inline uint64_t hash_text(uint64_t hash, const char *text) {
     return hash_bytes(hash, text, strlen(text));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Intrusive doubly linked lists. A zeroed link is in no list; a list's head needs list_init or LIST_OF. */
-#ifndef JM_PROTO_LIST_H
-#define JM_PROTO_LIST_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -68,5 +67,3 @@ static inline struct link *list_pop(struct link *head) {
     first->previous = first->next = NULL;
     return first;
 }
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef JM_PROTO_QUANTITY_H
-#define JM_PROTO_QUANTITY_H
+#pragma once
 
 #include <stdint.h>
 #include <stdio.h>
@@ -16,5 +15,3 @@ static inline const char *bytes_text(uint64_t bytes, char text[QUANTITY_TEXT]) {
     snprintf(text, QUANTITY_TEXT, "%.*f %s", unit ? 1 : 0, amount, units[unit]);
     return text;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The ring: memory that one queue's client shares with the worker, to repeat a plan and to learn of a job's
  * end without a system call. The layout is part of protocol version 1. The worker trusts none of it. */
-#ifndef JM_PROTO_RING_H
-#define JM_PROTO_RING_H
+#pragma once
 
 #include <emmintrin.h>
 #include <linux/futex.h>
@@ -125,5 +124,3 @@ static inline void ring_sleep(struct ring *ring, uint64_t ticket, uint64_t ns) {
     if (!ring_is_complete(ring, ticket))
         syscall(SYS_futex, &ring->wakes, FUTEX_WAIT, wakes, &timeout, NULL, 0);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Keeps new descriptors off 0, 1 and 2, where whatever the program prints would land in them. */
-#ifndef JM_PROTO_STANDARD_H
-#define JM_PROTO_STANDARD_H
+#pragma once
 
 #include <errno.h>
 #include <fcntl.h>
@@ -39,5 +38,3 @@ static inline int above_standard(int descriptor) {
     close(descriptor);
     return moved;
 }
-
-#endif

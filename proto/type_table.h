@@ -2,8 +2,7 @@
  *
  * A row is X(ID, name, bytes, detail, dtype in .npy, dtype in safetensors), for the type JM_ID. A dtype is ""
  * where the format has none. */
-#ifndef JM_PROTO_TYPE_TABLE_H
-#define JM_PROTO_TYPE_TABLE_H
+#pragma once
 
 // clang-format off
 /* detail: the bits of fraction. */
@@ -35,5 +34,3 @@
 /* No back end sees a bool: to them it is a u8. */
 #define ELEMENT_TYPES(X) REAL_TYPES(X) INTEGER_TYPES(X) COMPLEX_TYPES(X) X(BOOL, bool, 1, 0, "b1", "BOOL")
 // clang-format on
-
-#endif

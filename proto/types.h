@@ -1,6 +1,5 @@
 /* Facts about element types, tile shapes and scalars. */
-#ifndef JM_PROTO_TYPES_H
-#define JM_PROTO_TYPES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -95,5 +94,3 @@ long double number_value(jm_number number); /* its real part, exactly */
 double number_real(const jm_number *number);
 double number_imag(const jm_number *number);
 bool number_is_zero(const jm_number *number);
-
-#endif

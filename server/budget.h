@@ -1,7 +1,6 @@
 /* What clients' buffers and rings take of the machine's memory, in memory that all workers share. It holds no
  * totals, so a worker that dies while it writes leaves nothing to repair. */
-#ifndef JM_SERVER_BUDGET_H
-#define JM_SERVER_BUDGET_H
+#pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -27,5 +26,3 @@ struct budget {
 static inline void claim_let_go(struct claim *claim, uint32_t holder) {
     claim->holders[holder / 64] &= ~(UINT64_C(1) << holder % 64);
 }
-
-#endif

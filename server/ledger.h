@@ -1,7 +1,6 @@
 /* A worker's accounts, in memory shared with the supervisor: a status needs no answer from a busy or
  * hung worker, and the counts outlive a dead one. Only the worker writes while it lives. */
-#ifndef JM_SERVER_LEDGER_H
-#define JM_SERVER_LEDGER_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -21,5 +20,3 @@ struct ledger {
     struct usage total;
     struct usage clients[LEDGER_SLOTS];
 };
-
-#endif

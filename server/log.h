@@ -1,7 +1,6 @@
 /* One line on standard error, in the journal's form when that is where it goes. Control characters are
  * escaped, and a flood is cut short with a count. */
-#ifndef JM_SERVER_LOG_H
-#define JM_SERVER_LOG_H
+#pragma once
 
 #include <syslog.h>
 
@@ -10,5 +9,3 @@ void log_open(const char *source, int level);
 
 /* `level` is LOG_ERR, LOG_WARNING or LOG_INFO. Any thread may call it. */
 __attribute__((format(printf, 2, 3))) void log_line(int level, const char *format, ...);
-
-#endif

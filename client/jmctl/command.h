@@ -1,6 +1,5 @@
 /* jmctl's commands, and what they share: options, messages and exit statuses. */
-#ifndef JM_JMCTL_COMMAND_H
-#define JM_JMCTL_COMMAND_H
+#pragma once
 
 #include <getopt.h>
 #include <jansson.h>
@@ -86,5 +85,3 @@ jm_status parse_pairs(const char *option, const char *example, char *list, void 
 
 /* Writes a time with a unit that suits it, such as 12.3 ms, and returns `text`. */
 const char *seconds_text(double seconds, char text[QUANTITY_TEXT]);
-
-#endif

@@ -1,10 +1,7 @@
 /* The daemon's status in Prometheus's text format. */
-#ifndef JM_JMCTL_PROMETHEUS_H
-#define JM_JMCTL_PROMETHEUS_H
+#pragma once
 
 #include "proto/jm.pb-c.h"
 
 /* Every device must have its name and state, and every usage must be there. */
 void print_prometheus(const Jm__Status *status);
-
-#endif

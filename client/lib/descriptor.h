@@ -1,7 +1,6 @@
 /* libjm's descriptors. The program may close one and reuse its number, so each is checked before any use.
  * None is 0, 1 or 2, and a child of fork loses them all: its copies would keep the parent's memory alive. */
-#ifndef JM_CLIENT_DESCRIPTOR_H
-#define JM_CLIENT_DESCRIPTOR_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -27,5 +26,3 @@ void descriptor_close(struct descriptor descriptor);
 
 /* Returns the number, which is the program's from here on. */
 int descriptor_give_away(struct descriptor descriptor);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where libjm's functions leave the sentence that jm_error returns. */
-#ifndef JM_CLIENT_ERROR_H
-#define JM_CLIENT_ERROR_H
+#pragma once
 
 #include "kernels/expr/job.h"
 
@@ -16,5 +15,3 @@ jm_status read_growing_struct(void *ours, size_t our_size, const void *theirs, s
 /* Copies a caller's job, and checks that its arrays and texts can be read. */
 jm_status read_job(jm_job *job, const jm_job *given);
 jm_status check_type_and_rank(const char *name, jm_type type, uint32_t rank);
-
-#endif

@@ -1,6 +1,5 @@
 /* What libjm's handles hold, and the files that share them, each of which uses only those before it. */
-#ifndef JM_CLIENT_HANDLES_H
-#define JM_CLIENT_HANDLES_H
+#pragma once
 
 #include <pthread.h>
 
@@ -124,5 +123,3 @@ jm_status buffer_introduce(jm_buffer *buffer, const char *operand_name, jm_queue
 
 /* Frees the handle without telling any worker. */
 void buffer_destroy(jm_buffer *buffer);
-
-#endif

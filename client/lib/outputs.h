@@ -1,6 +1,5 @@
 /* What a program's text says of its outputs before it can be compiled, and promotion as in NumPy. */
-#ifndef JM_CLIENT_OUTPUTS_H
-#define JM_CLIENT_OUTPUTS_H
+#pragma once
 
 #include "kernels/expr/job.h"
 
@@ -20,5 +19,3 @@ int find_targets(const jm_job *job, jm_type acc_type, struct target targets[MAX_
 
 /* The smallest type that holds values of all these, where bit t stands for type t. */
 jm_type promoted_type(uint32_t types);
-
-#endif

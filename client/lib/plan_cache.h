@@ -1,6 +1,5 @@
 /* The jobs that a queue's worker already has as plans, found by everything that a plan fixes. */
-#ifndef JM_CLIENT_PLAN_CACHE_H
-#define JM_CLIENT_PLAN_CACHE_H
+#pragma once
 
 #include "client/lib/handles.h"
 #include "proto/extent.h"
@@ -54,5 +53,3 @@ bool plan_surely_accepts(const struct cached_plan *plan, const jm_job *job);
 
 void cached_plan_release(struct cached_plan *plan);
 void plan_cache_free(struct plan_cache *cache);
-
-#endif

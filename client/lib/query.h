@@ -1,6 +1,5 @@
 /* An inventory, for the files that make one. */
-#ifndef JM_CLIENT_QUERY_H
-#define JM_CLIENT_QUERY_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -27,5 +26,3 @@ void *inventory_allocate(jm_inventory *inventory, size_t count, size_t size);
 /* Makes the inventory independent of the strings, kernels and rates that its devices point to, and gives it
  * to the caller. If it is NULL or any allocation for it failed, frees it and fails. */
 jm_status inventory_finish(jm_inventory *inventory, jm_inventory **finished);
-
-#endif

@@ -1,7 +1,6 @@
 /* A socket to the supervisor or to a worker, which answers requests in order. One thread at a time uses it.
  * A wait that gives up returns JM_PENDING, and the reply that it leaves is skipped later. */
-#ifndef JM_CLIENT_RPC_H
-#define JM_CLIENT_RPC_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -70,5 +69,3 @@ bool rpc_was_taken(const struct rpc *rpc);
 Jm__Request empty_request(Jm__Request__BodyCase body);
 
 jm_status fail_silent(struct failure *failure);
-
-#endif

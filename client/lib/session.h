@@ -1,6 +1,5 @@
 /* The connection's socket: finding the daemon, agreeing a version, and asking it things. */
-#ifndef JM_CLIENT_SESSION_H
-#define JM_CLIENT_SESSION_H
+#pragma once
 
 #include <sys/un.h>
 
@@ -25,5 +24,3 @@ jm_status session_call(struct session *session, const Jm__Request *request, int 
 
 /* Whether a worker with this pid, as the daemon counts them, may still run. It needs no open socket. */
 bool session_may_have_worker(const struct session *session, uint32_t pid);
-
-#endif

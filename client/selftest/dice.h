@@ -1,6 +1,5 @@
 /* Seeded choices. C leaves the order of a call's arguments open, so no two of them may roll the same dice. */
-#ifndef JM_SELFTEST_DICE_H
-#define JM_SELFTEST_DICE_H
+#pragma once
 
 #include "kernels/reference/random.h"
 
@@ -27,5 +26,3 @@ static inline int64_t roll_between(struct dice *dice, int64_t low, int64_t high)
 static inline bool one_in(struct dice *dice, int sides) {
     return roll(dice, sides) == 0;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* One thread's connection, queue and buffers, on which it runs trials. */
-#ifndef JM_SELFTEST_RIG_H
-#define JM_SELFTEST_RIG_H
+#pragma once
 
 #include "client/selftest/trial.h"
 #include "kernels/reference/check.h"
@@ -34,5 +33,3 @@ jm_status rig_result(jm_status status, const char *doing, struct failure *failur
 /* refusals.c: a job that the contract forbids must be refused by name, and change nothing. */
 extern const int refusal_count;
 jm_status rig_refusal(struct rig *rig, int index, struct failure *failure);
-
-#endif

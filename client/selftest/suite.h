@@ -1,6 +1,5 @@
 /* The conformance suite: seeded random jobs on every kernel of a device, checked against the reference. */
-#ifndef JM_SELFTEST_SUITE_H
-#define JM_SELFTEST_SUITE_H
+#pragma once
 
 #include "client/selftest/trial.h"
 
@@ -22,5 +21,3 @@ bool label_matches(const char *label, const char *wanted);
 /* Prints a line for each failure as it happens, then a summary. Returns how many there were.
  * If the daemon falls silent, it stops there and fills in `silence`, which starts as zeros. */
 int suite_run(const struct suite *suite, const jm_device_info *device, struct failure *silence);
-
-#endif

@@ -1,6 +1,5 @@
 /* One random job of the conformance suite, made from a few numbers alone so that it can be made again. */
-#ifndef JM_SELFTEST_TRIAL_H
-#define JM_SELFTEST_TRIAL_H
+#pragma once
 
 #include <stdio.h>
 
@@ -84,5 +83,3 @@ void trial_make(struct trial *trial, const struct target *target, const struct t
 void gather(const jm_tensor *tensor, const char *image, char *dense);
 void scatter(const jm_tensor *tensor, char *image, const char *dense);
 void roll_values(const struct trial *trial, int view, char *dense);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef JM_KERNELS_CPU_AMX_H
-#define JM_KERNELS_CPU_AMX_H
+#pragma once
 
 #include "kernels/cpu/microkernel.h"
 
@@ -12,5 +11,3 @@ bool amx_enable(int *refusal);
 
 /* Before a thread sleeps: configured tiles keep its core from idling deeply. */
 void amx_rest(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Sets up the loop nest for a problem, and runs it. */
-#ifndef JM_KERNELS_CPU_DRIVER_H
-#define JM_KERNELS_CPU_DRIVER_H
+#pragma once
 
 #include "kernels/cpu/work.h"
 
@@ -18,5 +17,3 @@ const struct schedule *nest_schedule(const struct nest *nest);
 /* Does the cursor's next pass, and returns the share of its item that is then done: 1 when all of it is,
  * and never 0. A pass that has taken about `allowed_ns` pauses. */
 double run_pass(const struct work *work, struct cursor *cursor, struct scratch *scratch, uint64_t allowed_ns);
-
-#endif

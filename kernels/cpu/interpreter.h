@@ -1,6 +1,5 @@
 /* Runs a lowered program over a region, a few hundred elements to each instruction. */
-#ifndef JM_KERNELS_CPU_INTERPRETER_H
-#define JM_KERNELS_CPU_INTERPRETER_H
+#pragma once
 
 #include "kernels/cpu/matrix.h"
 
@@ -25,5 +24,3 @@ void interpreter_load(const struct interpreter *interpreter, const struct argume
 /* `sums` holds acc for the region, in rows that are `pitch` bytes apart. */
 void interpreter_run(const struct interpreter *interpreter, const struct arguments *arguments, int64_t batch,
                      struct region region, const char *sums, ptrdiff_t pitch, char *registers);
-
-#endif

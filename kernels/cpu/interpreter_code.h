@@ -1,6 +1,5 @@
 /* The instructions that interpreter_compile.c writes and interpreter.c runs. */
-#ifndef JM_KERNELS_CPU_INTERPRETER_CODE_H
-#define JM_KERNELS_CPU_INTERPRETER_CODE_H
+#pragma once
 
 #include "kernels/cpu/matrix.h"
 
@@ -27,5 +26,3 @@ struct interpreter {
     int fill_count, count;
     struct instruction code[]; /* the fills come first */
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* The routines of kernels/cpu/vector, which is compiled once for each width of vector. */
-#ifndef JM_KERNELS_CPU_ISA_H
-#define JM_KERNELS_CPU_ISA_H
+#pragma once
 
 #include "kernels/cpu/microkernel.h"
 #include "kernels/expr/ir.h"
@@ -58,5 +57,3 @@ DECLARE_ISA(avx2);
 DECLARE_ISA(avx512);
 
 extern const struct microkernel avx2_vnni, avx512_vnni, avx512_bf16;
-
-#endif

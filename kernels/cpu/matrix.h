@@ -1,6 +1,5 @@
 /* Reading and writing parts of an operand, whatever its strides, packing and type. */
-#ifndef JM_KERNELS_CPU_MATRIX_H
-#define JM_KERNELS_CPU_MATRIX_H
+#pragma once
 
 #include "kernels/cpu/isa.h"
 #include "kernels/problem.h"
@@ -61,5 +60,3 @@ struct cast cast_between(const struct isa *isa, jm_type from, jm_type to);
 
 /* Touches exactly `count` elements of each array. */
 void cast_run(const struct cast *cast, char *out, const char *in, int count);
-
-#endif

@@ -1,8 +1,7 @@
 /* What an instruction set adds to the loop nest: a routine for one tile of sums, and its sizes.
  *
  * Operands reach it as words. A word is 4 or 8 bytes: as many elements, consecutive along K, as fit. */
-#ifndef JM_KERNELS_CPU_MICROKERNEL_H
-#define JM_KERNELS_CPU_MICROKERNEL_H
+#pragma once
 
 #include "proto/types.h"
 
@@ -54,5 +53,3 @@ static inline void prefetch_run(const char *run) {
     for (int offset = 0; offset < PREFETCH_RUN; offset += CACHE_LINE)
         __builtin_prefetch(run + offset, 0, 2);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The loop nest, as set up for one problem. blocking.c and pacing.c choose; product.c and apply.c follow. */
-#ifndef JM_KERNELS_CPU_NEST_H
-#define JM_KERNELS_CPU_NEST_H
+#pragma once
 
 #include "kernels/cpu/pace.h"
 #include "kernels/cpu/pack.h"
@@ -81,5 +80,3 @@ double product_pass(const struct work *work, struct cursor *cursor, struct pace 
 
 /* The products of these batches, with a direct blocking. */
 void run_directly(const struct work *work, int64_t first, int64_t end);
-
-#endif

@@ -3,8 +3,7 @@
  * A pass is a fixed sequence of actions, such as tiles, and asks before each. To resume, it goes through the
  * same sequence with the same scratch, and the actions that are done are not admitted again. So a pause
  * changes no arithmetic. */
-#ifndef JM_KERNELS_CPU_PACE_H
-#define JM_KERNELS_CPU_PACE_H
+#pragma once
 
 #include "kernels/cpu/matrix.h"
 
@@ -43,5 +42,3 @@ double faults_in(const struct problem *problem, int slot, int64_t rows, int64_t 
 
 /* Reads from each page of a region, a few hundred to an action. */
 void touch_pages(struct pace *pace, const struct layout *layout, const char *matrix, struct region region);
-
-#endif

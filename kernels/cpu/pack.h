@@ -1,7 +1,6 @@
 /* Turns part of an operand into the words that a micro-kernel reads, absorbing strides, conversion,
  * conjugation and padding. Each operand is seen as lines that run along K: a's rows, or b's columns. */
-#ifndef JM_KERNELS_CPU_PACK_H
-#define JM_KERNELS_CPU_PACK_H
+#pragma once
 
 #include "kernels/cpu/matrix.h"
 
@@ -53,5 +52,3 @@ void pack_lines(const struct packer *packer, const char *matrix, struct region r
 /* Writes slivers of `width` lines, one after another. A sliver has a row of `pitch` bytes for each word. */
 void pack_slivers(const struct packer *packer, const char *matrix, struct region region, int width, char *out,
                   ptrdiff_t pitch);
-
-#endif

@@ -1,6 +1,5 @@
 /* Lists the memory that will be needed next, for micro-kernels to fetch into L2 while they multiply. */
-#ifndef JM_KERNELS_CPU_PREFETCH_H
-#define JM_KERNELS_CPU_PREFETCH_H
+#pragma once
 
 #include "kernels/cpu/matrix.h"
 
@@ -50,5 +49,3 @@ static inline const char **stream_take(struct stream *stream, int64_t runs, cons
     *stream = rest;
     return end;
 }
-
-#endif

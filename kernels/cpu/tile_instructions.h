@@ -1,6 +1,5 @@
 /* AMX's instructions. Tiles are named by literal numbers. The tests put a model in this file's place. */
-#ifndef JM_KERNELS_CPU_TILE_INSTRUCTIONS_H
-#define JM_KERNELS_CPU_TILE_INSTRUCTIONS_H
+#pragma once
 
 #include <cpuid.h>
 #include <errno.h>
@@ -31,5 +30,3 @@ static inline int tiles_request(void) {
     __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" : : "r"(to), "r"(pitch) : "memory")
 #define TILE_MULTIPLY(instruction, sums, a, b) \
     __asm__ volatile(#instruction " %%tmm" #b ", %%tmm" #a ", %%tmm" #sums : :)
-
-#endif

@@ -1,8 +1,7 @@
 /* A job as items that threads may do in any order: a few small blocks, one block, or a part of its K. An item
  * is done in passes of a few milliseconds at most, one for each chunk of K unless its blocks are small.
  * The result's bits depend only on the nest. */
-#ifndef JM_KERNELS_CPU_WORK_H
-#define JM_KERNELS_CPU_WORK_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -76,5 +75,3 @@ struct cursor {
     const char *b_chunk;
     bool adds_parts;
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* Builds a program node by node, sharing equal nodes and folding real constants. */
-#ifndef JM_KERNELS_EXPR_BUILDER_H
-#define JM_KERNELS_EXPR_BUILDER_H
+#pragma once
 
 #include "kernels/expr/ir.h"
 #include "proto/failure.h"
@@ -29,5 +28,3 @@ node_id build_real(struct builder *builder, jm_type type, double real);
 
 /* Keeps what the stores need, in an order that depends on the graph alone. */
 jm_status builder_finish(const struct builder *builder, struct ir_program **program, struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* Complex arithmetic and functions, written in real nodes. */
-#ifndef JM_KERNELS_EXPR_COMPLEX_H
-#define JM_KERNELS_EXPR_COMPLEX_H
+#pragma once
 
 #include "kernels/expr/builder.h"
 
@@ -12,5 +11,3 @@ struct pair {
 /* Any operation with a complex argument but a store, a conversion or a select. `w` is zeros if it is unary.
  */
 struct pair complex_operation(struct builder *builder, enum ir_op op, struct pair z, struct pair w);
-
-#endif

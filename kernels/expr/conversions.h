@@ -1,6 +1,5 @@
 /* Promotion, and conversions between types. */
-#ifndef JM_KERNELS_EXPR_CONVERSIONS_H
-#define JM_KERNELS_EXPR_CONVERSIONS_H
+#pragma once
 
 #include "kernels/expr/values.h"
 
@@ -18,5 +17,3 @@ struct value zero_value(struct compiler *compiler, jm_type type);
 struct value compare_as(struct compiler *compiler, enum ir_op op, jm_type type, struct value x,
                         struct value y);
 struct value is_true(struct compiler *compiler, struct value x);
-
-#endif

@@ -1,6 +1,5 @@
 /* From an apply program's text to its typed IR. docs/apply.md defines the language. */
-#ifndef JM_KERNELS_EXPR_EXPR_H
-#define JM_KERNELS_EXPR_EXPR_H
+#pragma once
 
 #include "kernels/expr/ir.h"
 #include "proto/failure.h"
@@ -45,5 +44,3 @@ jm_type expr_sum_type(const struct ir_program *program, jm_type otherwise);
 
 /* Rewrites complex values as pairs of reals, so that no back end has to know of them. */
 jm_status ir_lower(const struct ir_program *program, struct ir_program **lowered, struct failure *failure);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * A row is X(OP, name, argument count, domain), for the operation IR_OP on reals. operators.h defines the
  * domains. FLOATS also needs a case in complex.c, which writes the complex function in real operations. */
-#ifndef JM_KERNELS_EXPR_FUNCTION_TABLE_H
-#define JM_KERNELS_EXPR_FUNCTION_TABLE_H
+#pragma once
 
 // clang-format off
 /* Each back end and the reference define these. NaN gives NaN; silu and both gelus give -0 at -inf. */
@@ -33,5 +32,3 @@
 #define CALL_WITH_1(function) function(x)
 #define CALL_WITH_2(function) function(x, y)
 #define CALL_WITH_3(function) function(x, y, z)
-
-#endif

@@ -1,6 +1,5 @@
 /* The built-in functions and the casts. */
-#ifndef JM_KERNELS_EXPR_FUNCTIONS_H
-#define JM_KERNELS_EXPR_FUNCTIONS_H
+#pragma once
 
 #include "kernels/expr/values.h"
 
@@ -11,5 +10,3 @@ jm_type cast_named(const struct token *name); /* JM_TYPE_NONE if it names no cas
 
 /* Calls the function, or the cast, that the subject names. */
 struct value call_function(struct compiler *compiler, const struct value *arguments, int count);
-
-#endif

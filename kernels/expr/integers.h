@@ -1,6 +1,5 @@
 /* How wide an operation on integers is, and what is known of its result. */
-#ifndef JM_KERNELS_EXPR_INTEGERS_H
-#define JM_KERNELS_EXPR_INTEGERS_H
+#pragma once
 
 #include "kernels/expr/values.h"
 
@@ -14,5 +13,3 @@ jm_type integer_type(struct compiler *compiler, enum ir_op op, const struct valu
 /* The value of `node`, which is the operation on these integers, not all of them weak. */
 struct value integer_result(const struct compiler *compiler, enum ir_op op, node_id node,
                             const struct value *values, int count);
-
-#endif

@@ -4,8 +4,7 @@
  * node's type unless said otherwise. Every load comes before every store, an operand (or each part of one) is
  * stored at most once, and every other node is used. Back ends see only lowered programs.
  * To them a bool operand is a u8: the program itself tests what it loads, and stores only 0 or 1. */
-#ifndef JM_KERNELS_EXPR_IR_H
-#define JM_KERNELS_EXPR_IR_H
+#pragma once
 
 #include "kernels/expr/function_table.h"
 #include "proto/types.h"
@@ -115,5 +114,3 @@ float number_rounded_to_odd(const jm_number *number);
 
 /* The value of a lowered IR_SCALAR node in one run. */
 union ir_value ir_scalar_value(const struct ir_node *node, const jm_number *scalars);
-
-#endif

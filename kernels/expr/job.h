@@ -1,7 +1,6 @@
 /* What a job means, apart from any memory: its names, its program and its shape. The worker and
  * jm_job_describe both go by this. A type of JM_TYPE_NONE, or a rank above JM_MAX_RANK, is not yet known. */
-#ifndef JM_KERNELS_EXPR_JOB_H
-#define JM_KERNELS_EXPR_JOB_H
+#pragma once
 
 #include "kernels/expr/expr.h"
 #include "proto/jm_job.h"
@@ -52,5 +51,3 @@ static inline uint64_t tensor_count(const jm_tensor *tensor) {
         count *= (uint64_t)tensor->sizes[i];
     return count;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Splits a program into tokens, and reports the first error with a caret under its place. */
-#ifndef JM_KERNELS_EXPR_LEXER_H
-#define JM_KERNELS_EXPR_LEXER_H
+#pragma once
 
 #include "proto/failure.h"
 #include "proto/types.h"
@@ -46,5 +45,3 @@ static inline bool token_is(const struct token *token, const char *text) {
 
 /* For "%.*s". */
 #define SPELLING(token) (token)->length, (token)->text
-
-#endif

@@ -1,6 +1,5 @@
 /* The language's operators, on typed values. */
-#ifndef JM_KERNELS_EXPR_OPERATORS_H
-#define JM_KERNELS_EXPR_OPERATORS_H
+#pragma once
 
 #include "kernels/expr/values.h"
 
@@ -36,5 +35,3 @@ const struct binary_operator *binary_operator_of(const struct token *token);
 struct value apply_binary(struct compiler *compiler, const struct binary_operator *binary, struct value x,
                           struct value y);
 struct value apply_unary(struct compiler *compiler, char symbol, struct value x);
-
-#endif

@@ -1,6 +1,5 @@
 /* The names in a program: its operands, scalars and temporaries, and those that are built in. */
-#ifndef JM_KERNELS_EXPR_SCOPE_H
-#define JM_KERNELS_EXPR_SCOPE_H
+#pragma once
 
 #include "kernels/expr/expr.h"
 #include "kernels/expr/values.h"
@@ -37,5 +36,3 @@ void set_temporary(struct scope *scope, const struct token *name, const struct v
 /* After the last statement. */
 void check_names_used(struct scope *scope);
 void build_stores(struct scope *scope);
-
-#endif

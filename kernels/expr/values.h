@@ -1,6 +1,5 @@
 /* The values of expressions while a program is compiled, and their types. */
-#ifndef JM_KERNELS_EXPR_VALUES_H
-#define JM_KERNELS_EXPR_VALUES_H
+#pragma once
 
 #include "kernels/expr/builder.h"
 #include "kernels/expr/lexer.h"
@@ -64,5 +63,3 @@ static inline struct value no_value(void) {
 struct value literal_value(struct compiler *compiler, jm_number number);
 struct value integer_literal(struct compiler *compiler, __int128 value);
 struct value scalar_value(struct compiler *compiler, int index, enum number_class class);
-
-#endif

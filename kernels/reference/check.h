@@ -1,7 +1,6 @@
 /* Checks a finished job against a higher-precision evaluation that shares no code with the kernels.
  * docs/numerics.md gives the error bounds. Any thread may call it. */
-#ifndef JM_KERNELS_REFERENCE_CHECK_H
-#define JM_KERNELS_REFERENCE_CHECK_H
+#pragma once
 
 #include "kernels/expr/job.h"
 
@@ -29,5 +28,3 @@ struct check_result {
 /* JM_OK only if nothing was wrong. Otherwise `failure` names the first wrong element, with its value and the
  * expected one (JM_ERROR_SYSTEM), or says why the job could not be checked. `result` may be NULL. */
 jm_status check_job(const struct check_job *finished, struct check_result *result, struct failure *failure);
-
-#endif

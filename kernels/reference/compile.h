@@ -1,7 +1,6 @@
 /* Compiles the program of a job that is to be checked. The default program is spelled out here again, so that
  * a mistake in the daemon's shows. */
-#ifndef JM_KERNELS_REFERENCE_COMPILE_H
-#define JM_KERNELS_REFERENCE_COMPILE_H
+#pragma once
 
 #include "kernels/expr/job.h"
 
@@ -15,5 +14,3 @@ struct compiled {
 
 /* Release the program with free(). */
 jm_status compile_checked_job(const jm_job *job, struct compiled *compiled, struct failure *failure);
-
-#endif

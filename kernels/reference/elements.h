@@ -1,6 +1,5 @@
 /* Elements of every type, read and written in plain arithmetic. Addresses need no alignment. */
-#ifndef JM_KERNELS_REFERENCE_ELEMENTS_H
-#define JM_KERNELS_REFERENCE_ELEMENTS_H
+#pragma once
 
 #include <string.h>
 
@@ -30,5 +29,3 @@ static inline void copy_element(void *to, const void *from, int size) {
     else
         memcpy(to, from, 8);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Random elements of every type, which a seed brings back. */
-#ifndef JM_KERNELS_REFERENCE_RANDOM_H
-#define JM_KERNELS_REFERENCE_RANDOM_H
+#pragma once
 
 #include "proto/types.h"
 
@@ -16,5 +15,3 @@ static inline uint64_t random_bits(uint64_t seed, uint64_t index) {
     bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
     return bits ^ bits >> 31;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The values that a correct device may hold at one node of a program. */
-#ifndef JM_KERNELS_REFERENCE_RANGE_H
-#define JM_KERNELS_REFERENCE_RANGE_H
+#pragma once
 
 #include <math.h>
 
@@ -82,5 +81,3 @@ struct range real_operation(enum ir_op op, jm_type type, const struct range *arg
 
 /* The value of a node with arguments, other than a store. `values` holds those of the earlier nodes. */
 struct box evaluate(const struct ir_program *program, const struct ir_node *node, const struct box *values);
-
-#endif

@@ -1,6 +1,5 @@
 /* A product's sums, each with the error that a device is allowed. */
-#ifndef JM_KERNELS_REFERENCE_SUMS_H
-#define JM_KERNELS_REFERENCE_SUMS_H
+#pragma once
 
 #include "kernels/reference/range.h"
 
@@ -45,5 +44,3 @@ struct sum_space *sum_space_new(void);
 
 void sum_block(struct sum_space *space, const struct product *product, const struct lines *rows,
                const struct lines *cols, struct box sums[BLOCK][BLOCK]);
-
-#endif

@@ -1,7 +1,6 @@
 /* Chooses the size of a problem's slices, for any device. Pure: the same problem is always sliced the same
  * way, and so gives the same bits. */
-#ifndef JM_KERNELS_SLICER_SLICER_H
-#define JM_KERNELS_SLICER_SLICER_H
+#pragma once
 
 #include "kernels/slicer/slicing.h"
 
@@ -40,5 +39,3 @@ struct slicer {
 
 /* Fills in `slicing` from its `whole`. SLICE_TOO_LARGE means TOO_MANY_SLICES. */
 enum verdict slicer_run(const struct slicer *slicer, struct slicing *slicing);
-
-#endif

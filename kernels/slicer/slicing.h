@@ -1,7 +1,6 @@
 /* A problem divided into slices. A slice is what a back end starts at one time: a box of the domain, and a
  * problem of its own. Its part of each host operand is staged, that is copied to or from the device. */
-#ifndef JM_KERNELS_SLICER_SLICING_H
-#define JM_KERNELS_SLICER_SLICING_H
+#pragma once
 
 #include "kernels/problem.h"
 
@@ -57,5 +56,3 @@ static inline bool slice_stages(const struct slicing *slicing, const struct slic
 /* The bytes that the operand's elements fill, and those from its lowest to its highest. */
 uint64_t operand_bytes(const struct problem *problem, int slot);
 uint64_t operand_span(const struct problem *problem, int slot);
-
-#endif

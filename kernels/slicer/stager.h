@@ -1,7 +1,6 @@
 /* Takes a slice through its uploads, its launch and its downloads, on any device. No host byte outside an
  * operand is touched. */
-#ifndef JM_KERNELS_SLICER_STAGER_H
-#define JM_KERNELS_SLICER_STAGER_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -52,5 +51,3 @@ bool lines_advance(struct lines *lines, int first);
 /* Moves on through the copy's bytes before `end`, between the host and `window`, which stands for those from
  * `start` on. */
 void lines_copy(struct lines *lines, char *window, int64_t start, int64_t end, bool uploads);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the Intel GPU kernels need to know of a device. */
-#ifndef JM_KERNELS_XE_GPU_H
-#define JM_KERNELS_XE_GPU_H
+#pragma once
 
 #include "proto/types.h"
 
@@ -25,5 +24,3 @@ const struct xe_architecture *xe_architecture_of(uint32_t ip_version, uint32_t p
 
 /* The strictest of the rules that the generations have for 2D block transfers. */
 extern const jm_block_io xe_block_rules;
-
-#endif

@@ -1,7 +1,6 @@
 /* What the host tells an Intel GPU kernel. Both C and OpenCL C read this file, so every field has a fixed
  * width and its natural alignment. */
-#ifndef JM_KERNELS_XE_LAUNCH_H
-#define JM_KERNELS_XE_LAUNCH_H
+#pragma once
 
 #include "kernels/expr/ir.h"
 
@@ -87,5 +86,3 @@ struct xe_launch {
     int32_t unused;
     struct xe_view views[XE_SLOTS];
 };
-
-#endif

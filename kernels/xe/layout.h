@@ -1,7 +1,6 @@
 /* How kernels see an operand, in place on the device or as its staged copy, and whether 2D block transfers
  * can take it as a surface. */
-#ifndef JM_KERNELS_XE_LAYOUT_H
-#define JM_KERNELS_XE_LAYOUT_H
+#pragma once
 
 #include "kernels/slicer/slicing.h"
 #include "kernels/xe/launch.h"
@@ -18,5 +17,3 @@ void xe_clear_padding(const struct slicing *slicing, const struct slice *slice, 
 
 /* All but `whole_words`. */
 struct xe_view xe_view_of(const struct slicing *slicing, const struct slice *slice, int slot);
-
-#endif

@@ -1,7 +1,6 @@
 /* The embedded SPIR-V, and the constants that specialize it. Each module has one kernel, named `run`, whose
  * one argument points to a struct xe_launch. */
-#ifndef JM_KERNELS_XE_MODULE_H
-#define JM_KERNELS_XE_MODULE_H
+#pragma once
 
 #include "kernels/xe/gpu.h"
 #include "kernels/xe/launch.h"
@@ -32,5 +31,3 @@ void xe_built_in_variant(const struct xe_gpu *gpu, enum xe_family family, jm_typ
 
 /* The options to compile a variant with. */
 const char *xe_build_flags(const struct xe_variant *variant);
-
-#endif

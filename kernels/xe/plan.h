@@ -1,7 +1,6 @@
 /* Whether a family of kernels can run a problem, what that costs, and how large its slices are. All are pure
  * functions of the problem and the device. */
-#ifndef JM_KERNELS_XE_PLAN_H
-#define JM_KERNELS_XE_PLAN_H
+#pragma once
 
 #include "kernels/slicer/slicer.h"
 #include "kernels/xe/layout.h"
@@ -43,5 +42,3 @@ int xe_sum_parts(const struct problem *problem);
 
 /* The room that a slice's sums take between launches. */
 uint64_t xe_sums_bytes(const struct problem *slice);
-
-#endif

@@ -1,6 +1,5 @@
 /* From a problem's IR to encoded nodes and specialization constants. */
-#ifndef JM_KERNELS_XE_PROGRAM_H
-#define JM_KERNELS_XE_PROGRAM_H
+#pragma once
 
 #include "kernels/problem.h"
 #include "kernels/xe/module.h"
@@ -27,5 +26,3 @@ int xe_node_count(const struct problem *problem);
 
 /* Sets what a launch says of the program, and writes the nodes that follow it. */
 void xe_write_program(const struct problem *problem, const jm_number *scalars, struct xe_launch *launch);
-
-#endif

@@ -1,6 +1,5 @@
 /* One slice of one run of a plan: its launch, and its place in an arena. */
-#ifndef JM_KERNELS_XE_SLICE_H
-#define JM_KERNELS_XE_SLICE_H
+#pragma once
 
 #include "kernels/xe/plan.h"
 
@@ -38,5 +37,3 @@ struct xe_grid {
 struct xe_grid xe_grid_of(const struct xe_slice *slice, enum xe_family family);
 
 uint32_t xe_group_items(enum xe_family family);
-
-#endif

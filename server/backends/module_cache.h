@@ -1,6 +1,5 @@
 /* A device's compiled modules, shared between plans and kept for a while after the last. For any thread. */
-#ifndef JM_SERVER_BACKENDS_MODULE_CACHE_H
-#define JM_SERVER_BACKENDS_MODULE_CACHE_H
+#pragma once
 
 #include "proto/failure.h"
 #include "proto/list.h"
@@ -33,5 +32,3 @@ size_t module_bytes(const struct module *module);
 
 /* Unloads the modules that have been idle longest, until `kept` are left. At the end, 0 unloads all. */
 void modules_trim(int kept, void (*unload)(struct module *module));
-
-#endif

@@ -1,6 +1,5 @@
 /* The supervisor keeps the memory budget, and the watches on clients' files, beyond any worker's life. */
-#ifndef JM_SUPERVISOR_BUDGET_H
-#define JM_SUPERVISOR_BUDGET_H
+#pragma once
 
 #include "proto/failure.h"
 #include "server/budget.h"
@@ -13,5 +12,3 @@ jm_status budget_open(struct failure *failure);
 
 /* For a worker that has ended. */
 void budget_let_go(uint32_t holder);
-
-#endif

@@ -1,6 +1,5 @@
 /* The inventory on disk, so that a daemon can answer queries while its workers start. */
-#ifndef JM_SUPERVISOR_CACHE_H
-#define JM_SUPERVISOR_CACHE_H
+#pragma once
 
 #include "server/supervisor/cache.pb-c.h"
 
@@ -12,5 +11,3 @@ Cache__File *cache_load(void);
 
 /* Sets the key. A failure costs only the next start's speed, and is logged. */
 void cache_save(Cache__File *file);
-
-#endif

@@ -1,6 +1,5 @@
 /* Who is connected to the daemon's socket, and which devices each uses. */
-#ifndef JM_SUPERVISOR_CLIENT_H
-#define JM_SUPERVISOR_CLIENT_H
+#pragma once
 
 #include "server/supervisor/device.h"
 
@@ -30,5 +29,3 @@ bool client_is_admin(const struct client *client);
 /* The client's seat on the device, which it takes if it has none. */
 jm_status client_seat(struct client *client, struct device *device, struct seat **seat,
                       struct failure *failure);
-
-#endif

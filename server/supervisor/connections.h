@@ -1,6 +1,5 @@
 /* Reads requests from the clients' sockets, a few at a turn. */
-#ifndef JM_SUPERVISOR_CONNECTIONS_H
-#define JM_SUPERVISOR_CONNECTIONS_H
+#pragma once
 
 #include "proto/failure.h"
 
@@ -12,5 +11,3 @@ void client_turn_away(int socket, const struct failure *why);
 
 /* Tries again each request that waits for a device. */
 void clients_resume(void);
-
-#endif

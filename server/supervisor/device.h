@@ -1,6 +1,5 @@
 /* A device: when its worker is started, restarted and released, and who uses it. */
-#ifndef JM_SUPERVISOR_DEVICE_H
-#define JM_SUPERVISOR_DEVICE_H
+#pragma once
 
 #include "server/supervisor/tally.h"
 #include "server/supervisor/worker.h"
@@ -90,5 +89,3 @@ struct tally seat_tally(const struct seat *seat);
 /* JM_PENDING until a worker has the socket, which stays the caller's: call again after each change. */
 jm_status seat_open_queue(struct seat *seat, uid_t uid, int socket, struct handover *handover,
                           struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* The machine's devices: finding them, naming them, and choosing one for `auto`. */
-#ifndef JM_SUPERVISOR_INVENTORY_H
-#define JM_SUPERVISOR_INVENTORY_H
+#pragma once
 
 #include "server/supervisor/device.h"
 
@@ -38,5 +37,3 @@ jm_status inventory_choose(struct device **device, struct failure *failure);
 void inventory_stop(void);
 void inventory_kill_workers(void);
 bool inventory_has_workers(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The kinds of device, and the worker program of each. */
-#ifndef JM_SUPERVISOR_KIND_H
-#define JM_SUPERVISOR_KIND_H
+#pragma once
 
 #include <limits.h>
 #include <stdbool.h>
@@ -21,5 +20,3 @@ bool kind_is_installed(struct kind *kind);
 
 /* A path that leads to the program as it was first found. It lasts until the next call. */
 const char *kind_program(const struct kind *kind);
-
-#endif

@@ -1,6 +1,5 @@
 /* The daemon's socket: systemd's, the one asked for, or a private one for a command. */
-#ifndef JM_SUPERVISOR_LISTENER_H
-#define JM_SUPERVISOR_LISTENER_H
+#pragma once
 
 #include "proto/failure.h"
 
@@ -12,5 +11,3 @@ void listener_start(void);
 void listener_close(void);
 
 const char *listener_path(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The command line. */
-#ifndef JM_SUPERVISOR_OPTIONS_H
-#define JM_SUPERVISOR_OPTIONS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -22,5 +21,3 @@ extern struct options options;
 
 /* Exits after --help, --version or a mistake. */
 void options_parse(int count, char **arguments);
-
-#endif

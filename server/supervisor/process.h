@@ -1,7 +1,6 @@
 /* Signals and child processes. uv_spawn would not do: it cannot tie a child's life to ours, and it
  * waits for the exec. */
-#ifndef JM_SUPERVISOR_PROCESS_H
-#define JM_SUPERVISOR_PROCESS_H
+#pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
@@ -28,5 +27,3 @@ jm_status process_start_worker(struct process *process, const char *path, const 
 jm_status process_start_command(struct process *process, char **command, struct failure *failure);
 
 void process_signal(const struct process *process, int number);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the supervisor answers. */
-#ifndef JM_SUPERVISOR_REQUESTS_H
-#define JM_SUPERVISOR_REQUESTS_H
+#pragma once
 
 #include "server/supervisor/client.h"
 
@@ -10,5 +9,3 @@ void requests_start(void);
 /* Sends the reply to client->request, or returns the error for the caller to send.
  * JM_PENDING: call again when a device has changed. */
 jm_status request_answer(struct client *client, struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* Sums of ledger entries. */
-#ifndef JM_SUPERVISOR_TALLY_H
-#define JM_SUPERVISOR_TALLY_H
+#pragma once
 
 #include "server/ledger.h"
 
@@ -25,5 +24,3 @@ static inline struct tally tally_ended(struct tally tally) {
     tally.counts[COUNT_IN_FLIGHT] = tally.counts[COUNT_DEVICE_MEMORY] = tally.counts[COUNT_HOST_MEMORY] = 0;
     return tally;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* One worker process: its control socket, its ledger, its output, and the watch kept on it. */
-#ifndef JM_SUPERVISOR_WORKER_H
-#define JM_SUPERVISOR_WORKER_H
+#pragma once
 
 #include <uv.h>
 
@@ -59,5 +58,3 @@ void worker_kill(struct worker *worker, const char *why);
 /* For worker_send, like REQUEST. */
 #define COMMAND(CASE, field, body) \
     MESSAGE(Control__Command, control__command, CONTROL__COMMAND__BODY_##CASE, field, body)
-
-#endif

@@ -2,8 +2,7 @@
  * and one back end, which defines `backend`. Calls come from the event loop and must not block for more
  * than some tens of microseconds, except those marked "background": they may come from other threads,
  * several at once. */
-#ifndef JM_SERVER_WORKER_BACKEND_H
-#define JM_SERVER_WORKER_BACKEND_H
+#pragma once
 
 #include "kernels/problem.h"
 #include "proto/clock.h"
@@ -151,5 +150,3 @@ void worker_wake(void);
 
 /* From any thread: the device is beyond use. Logs the cause and exits; the supervisor starts a new worker. */
 _Noreturn __attribute__((format(printf, 1, 2))) void device_lost(const char *format, ...);
-
-#endif

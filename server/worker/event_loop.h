@@ -1,6 +1,5 @@
 /* The worker's loop: it polls just after activity, and otherwise sleeps in the kernel. */
-#ifndef JM_SERVER_WORKER_EVENT_LOOP_H
-#define JM_SERVER_WORKER_EVENT_LOOP_H
+#pragma once
 
 #include "server/worker/ipc/server.h"
 
@@ -18,5 +17,3 @@ void loop_run(struct event_loop *loop, struct server *server);
 
 /* With every connection closed: waits for what they held to be given back. */
 void loop_finish(struct server *server);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the tests of libjm share: a connection with a queue and a host buffer, and a few jobs. */
-#ifndef JM_TESTS_API_CLIENT_H
-#define JM_TESTS_API_CLIENT_H
+#pragma once
 
 #include <jm.h>
 #include <sys/types.h>
@@ -60,5 +59,3 @@ void stop_process(pid_t pid);
 
 /* For what the daemon frees in its own time. */
 void await_device_memory(uint64_t bytes);
-
-#endif

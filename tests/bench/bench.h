@@ -1,6 +1,5 @@
 /* What every suite of jm-bench shares: its options, timing beside peers, and rows of results. */
-#ifndef JM_TESTS_BENCH_BENCH_H
-#define JM_TESTS_BENCH_BENCH_H
+#pragma once
 
 #include <jm.h>
 #include <stdbool.h>
@@ -58,5 +57,3 @@ struct summary {
 
 void summary_add(struct summary *summary, double jm, double peer);
 void summary_print(const struct summary *summary, const char *name, const char *unit, const char *peer_name);
-
-#endif

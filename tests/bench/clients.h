@@ -1,6 +1,5 @@
 /* Processes that run small products at the same time, each waiting for every result. */
-#ifndef JM_TESTS_BENCH_CLIENTS_H
-#define JM_TESTS_BENCH_CLIENTS_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -54,5 +53,3 @@ uint64_t clients_free_device_memory(struct clients *clients);
 
 /* A child that ends with this process. */
 pid_t fork_bound(void);
-
-#endif

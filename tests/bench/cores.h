@@ -1,6 +1,5 @@
 /* Gives each of a peer's threads a core. Unbound, two may wake on one core and wait for each other. */
-#ifndef JM_TESTS_BENCH_CORES_H
-#define JM_TESTS_BENCH_CORES_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -13,5 +12,3 @@ void cores_unbind_caller(void);
 
 /* Binds every thread but the main one, from the second core on. */
 void cores_bind_helpers(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The libraries that jm's CPU worker is timed beside. They work on jm's own host buffers. */
-#ifndef JM_TESTS_BENCH_PEER_CPU_H
-#define JM_TESTS_BENCH_PEER_CPU_H
+#pragma once
 
 #include "proto/types.h"
 #include "tests/bench/product.h"
@@ -43,5 +42,3 @@ bool torch_attempt(struct attempt *attempt, const struct torch *torch, const cha
 
 /* Brings the last result to d, if the method could not write there. */
 void torch_store(const struct torch *torch);
-
-#endif

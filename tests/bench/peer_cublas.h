@@ -1,6 +1,5 @@
 /* cuBLAS in this process, on copies of a product's data. */
-#ifndef JM_TESTS_BENCH_PEER_CUBLAS_H
-#define JM_TESTS_BENCH_PEER_CUBLAS_H
+#pragma once
 
 #include <cublasLt.h>
 #include <cublas_v2.h>
@@ -53,5 +52,3 @@ struct result cublas_peer_result(const struct cublas_peer *peer);
 
 /* peer_gate.cu: queues d = silu(d)*c + e on bf16 elements, whose count is a multiple of 8. */
 void gate_launch(void *d, const void *c, const void *e, size_t count, cudaStream_t stream);
-
-#endif

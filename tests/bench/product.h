@@ -2,8 +2,7 @@
  *
  * Every input repeats one pattern of random elements, so a peer can be given the same data, a device is
  * filled without a large upload, and a check has only the result to read back. */
-#ifndef JM_TESTS_BENCH_PRODUCT_H
-#define JM_TESTS_BENCH_PRODUCT_H
+#pragma once
 
 #include "proto/arithmetic.h"
 #include "tests/bench/bench.h"
@@ -70,5 +69,3 @@ void product_clear_sample(struct product *product);
 
 /* The relative root-mean-square error of a plain real product, over the same grid. */
 double product_error(const struct product *product, const struct result *peer);
-
-#endif

@@ -1,6 +1,5 @@
 /* A Python script from lib/jm-bench, which answers each line that it is sent with a line. */
-#ifndef JM_TESTS_BENCH_SCRIPT_H
-#define JM_TESTS_BENCH_SCRIPT_H
+#pragma once
 
 #include <limits.h>
 #include <stdbool.h>
@@ -22,5 +21,3 @@ void script_start(struct script *script, const char *name, const char *variable,
 bool script_hear(const struct script *script, char *line, int size);
 
 void script_kill(struct script *script);
-
-#endif

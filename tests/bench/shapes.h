@@ -1,6 +1,5 @@
 /* The sizes and layouts of products, and files that list them. */
-#ifndef JM_TESTS_BENCH_SHAPES_H
-#define JM_TESTS_BENCH_SHAPES_H
+#pragma once
 
 #include <jm.h>
 #include <stdbool.h>
@@ -20,5 +19,3 @@ bool shape_parse(struct shape *shape, const char *a, const char *b, bool transpo
 
 /* Returns the shapes of --shapes, to be freed, or none without it. A bad line ends the run. */
 struct shape *shapes_read(int *count);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the parts of the `share` suite have in common. */
-#ifndef JM_TESTS_BENCH_SHARE_H
-#define JM_TESTS_BENCH_SHARE_H
+#pragma once
 
 #include "tests/bench/clients.h"
 
@@ -18,5 +17,3 @@ void share_neighbours(void);
 
 /* Likewise on the CPU, beside denormals and page faults. */
 void share_slow_neighbours(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The suites. Each runs its selected cases against the daemon that JM_SOCKET names. */
-#ifndef JM_TESTS_BENCH_SUITES_H
-#define JM_TESTS_BENCH_SUITES_H
+#pragma once
 
 void suite_cpu(void);
 void suite_gpu(void);
@@ -9,5 +8,3 @@ void suite_share(void);
 
 /* Part of the gpu suite. */
 void gpu_traffic(void);
-
-#endif

@@ -1,8 +1,7 @@
 /* A plain C model of AMX, in place of kernels/cpu/tile_instructions.h. It aborts where the hardware faults.
  *
  * TILE_MODEL=refuse makes it deny permission; TILE_MODEL=trace prints each shape that is configured. */
-#ifndef JM_TESTS_CPU_TILE_MODEL_H
-#define JM_TESTS_CPU_TILE_MODEL_H
+#pragma once
 
 #include <errno.h>
 #include <float.h>
@@ -133,5 +132,3 @@ static inline void model_multiply(const char *instruction, int sums_number, int 
 #define TILE_STREAM model_load
 #define TILE_STORE model_store
 #define TILE_MULTIPLY(instruction, sums, a, b) model_multiply(#instruction, sums, a, b)
-
-#endif

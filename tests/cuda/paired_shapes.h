@@ -1,7 +1,6 @@
 /* Products with ragged edges that an H100 runs in pairs of blocks, which the conformance suite's are too
  * small for. test_choices checks that it still does, and test_programs runs them. */
-#ifndef JM_TESTS_CUDA_PAIRED_SHAPES_H
-#define JM_TESTS_CUDA_PAIRED_SHAPES_H
+#pragma once
 
 #include "proto/types.h"
 
@@ -38,5 +37,3 @@ static const struct {
 };
 
 enum { PAIRED_SHAPE_COUNT = sizeof paired_shapes / sizeof *paired_shapes };
-
-#endif

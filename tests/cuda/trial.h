@@ -1,6 +1,5 @@
 /* Jobs on random operands through libjm, checked against the reference, with every byte around the output. */
-#ifndef JM_TESTS_CUDA_TRIAL_H
-#define JM_TESTS_CUDA_TRIAL_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -61,5 +60,3 @@ void copy_buffer(jm_buffer *to, jm_buffer *from);
 
 /* A device buffer with the host buffer's contents. */
 jm_buffer *upload(jm_buffer *host);
-
-#endif

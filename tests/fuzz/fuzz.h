@@ -1,6 +1,5 @@
 /* What the libFuzzer targets share. */
-#ifndef JM_TESTS_FUZZ_FUZZ_H
-#define JM_TESTS_FUZZ_FUZZ_H
+#pragma once
 
 #include <stdint.h>
 #include <stdio.h>
@@ -39,5 +38,3 @@ static inline int64_t take_number(struct input *input) {
     uint64_t near_power = (UINT64_C(1) << take(input, 1) % 64) + first % 3 - 1;
     return (int64_t)(first % 2 ? near_power : -near_power);
 }
-
-#endif

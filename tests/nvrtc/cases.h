@@ -1,6 +1,5 @@
 /* What the worker may ask NVRTC for: each kernel, plain and with generated programs, for each GPU. */
-#ifndef JM_TESTS_NVRTC_CASES_H
-#define JM_TESTS_NVRTC_CASES_H
+#pragma once
 
 #include "kernels/cuda/host/family.h"
 
@@ -14,5 +13,3 @@ struct test_case {
 
 /* Sorted by group. Within one, neighbours differ in their GPU where they can. Exits if a case is refused. */
 const struct test_case *list_cases(int *count);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the C tests of the service ask the daemon, beyond libjm. They exit if it does not answer. */
-#ifndef JM_TESTS_SERVICE_INSPECT_H
-#define JM_TESTS_SERVICE_INSPECT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -21,5 +20,3 @@ int count_descriptors(pid_t pid);
 
 /* Resident memory that no file backs, in KiB. */
 long private_memory(pid_t pid);
-
-#endif

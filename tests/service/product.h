@@ -1,6 +1,5 @@
 /* A small product through libjm, with an exact result that differs from run to run. */
-#ifndef JM_TESTS_SERVICE_PRODUCT_H
-#define JM_TESTS_SERVICE_PRODUCT_H
+#pragma once
 
 #include <jm.h>
 #include <stdbool.h>
@@ -36,5 +35,3 @@ jm_status product_submit_endless(struct product *product);
 jm_status product_wait(struct product *product, int timeout_ms);
 
 bool product_is_right(const struct product *product);
-
-#endif

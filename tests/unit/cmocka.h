@@ -1,6 +1,5 @@
 /* cmocka, after the headers that it needs and does not include. */
-#ifndef JM_TESTS_UNIT_CMOCKA_H
-#define JM_TESTS_UNIT_CMOCKA_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -15,5 +14,3 @@
         if (!strstr(text, part))                             \
             fail_msg("'%s' does not hold '%s'", text, part); \
     } while (0)
-
-#endif

@@ -1,6 +1,5 @@
 /* What broken.cl can be told to do wrong. */
-#ifndef JM_TESTS_ZE_MISTAKES_H
-#define JM_TESTS_ZE_MISTAKES_H
+#pragma once
 
 enum mistake {
     NO_MISTAKE,
@@ -16,5 +15,3 @@ enum mistake {
     ABSENT_LANE,
     MISALIGNED
 };
-
-#endif

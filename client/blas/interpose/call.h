@@ -1,6 +1,5 @@
 /* A call as the program made it, and its meaning. */
-#ifndef JM_BLAS_INTERPOSE_CALL_H
-#define JM_BLAS_INTERPOSE_CALL_H
+#pragma once
 
 #include <string.h>
 
@@ -90,5 +89,3 @@ bool call_to_product(const struct call *call, int width, struct product *product
 
 /* The call that does `product` through the origin's interface. It points into `arguments`. */
 struct call call_from_product(struct origin origin, struct product product, struct arguments *arguments);
-
-#endif

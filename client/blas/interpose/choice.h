@@ -1,6 +1,5 @@
 /* Decides whether the daemon would be faster: from estimates at first, then from the times of like calls. */
-#ifndef JM_BLAS_INTERPOSE_CHOICE_H
-#define JM_BLAS_INTERPOSE_CHOICE_H
+#pragma once
 
 #include "client/blas/interpose/tally.h"
 
@@ -12,5 +11,3 @@ enum route choose(struct origin origin, const struct product *product);
 void choice_learn(const struct product *product, enum place place, uint64_t started);
 
 void choice_forget(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The program's own BLAS: the one that it would have called without libjmblas. */
-#ifndef JM_BLAS_INTERPOSE_OWN_H
-#define JM_BLAS_INTERPOSE_OWN_H
+#pragma once
 
 #include "client/blas/interpose/call.h"
 
@@ -13,5 +12,3 @@ int own_integer_width(const struct call *call);
 
 /* The reference CBLAS calls the Fortran names, so a call that was passed on can arrive again. */
 bool own_cblas_is_running(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where calls went and why, printed at exit if JM_BLAS_LOG is set. */
-#ifndef JM_BLAS_INTERPOSE_TALLY_H
-#define JM_BLAS_INTERPOSE_TALLY_H
+#pragma once
 
 #include "client/blas/interpose/call.h"
 
@@ -24,5 +23,3 @@ enum route {
 
 void tally_call(enum routine routine, enum route route, double flops);
 void tally_clear(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Threaded copies between the program's matrices and staging. Both sides have one shape and orientation. */
-#ifndef JM_BLAS_LEVEL3_COPY_H
-#define JM_BLAS_LEVEL3_COPY_H
+#pragma once
 
 #include "client/blas/level3/product.h"
 
@@ -17,5 +16,3 @@ void copy_out(const struct product *product, const struct matrix *result);
 /* Has the kernel supply the pages of a new result. Left to copy_out, several threads would each clear the
  * same huge page. */
 void fault_in(const struct matrix *matrix);
-
-#endif

@@ -1,6 +1,5 @@
 /* Devices report no floating-point exceptions, so these are worked out from a block's factors and results. */
-#ifndef JM_BLAS_LEVEL3_EXCEPTIONS_H
-#define JM_BLAS_LEVEL3_EXCEPTIONS_H
+#pragma once
 
 #include "client/blas/level3/product.h"
 
@@ -17,5 +16,3 @@ bool audit_slice(struct audit *audit, struct range rows, struct range columns, c
 
 /* Sets those for underflow and rounding, and frees the audit's memory. */
 void audit_end(struct audit *audit);
-
-#endif

@@ -3,8 +3,7 @@
  * The product is divided into blocks. A block's a is uploaded once and stays on the device; then its b and c
  * pass through the lanes in slices of columns. The daemon never sees the program's c: a slice reaches it,
  * together with beta, only once its job has succeeded. So any other slice can still be done from scratch. */
-#ifndef JM_BLAS_LEVEL3_OFFLOAD_H
-#define JM_BLAS_LEVEL3_OFFLOAD_H
+#pragma once
 
 #include "client/blas/level3/product.h"
 
@@ -17,5 +16,3 @@ struct fallback {
 /* The caller has acquired the link; if that fails, the fallback finishes the work.
  * Returns the floating-point exceptions that the product gives rise to. */
 unsigned offload(const struct product *product, struct fallback fallback);
-
-#endif

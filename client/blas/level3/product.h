@@ -1,6 +1,5 @@
 /* A valid BLAS call, free of its interface: c = alpha*a*b + beta*c, on all of c or on one triangle. */
-#ifndef JM_BLAS_LEVEL3_PRODUCT_H
-#define JM_BLAS_LEVEL3_PRODUCT_H
+#pragma once
 
 #include <complex.h>
 
@@ -85,5 +84,3 @@ static inline double product_flops(const struct product *product) {
     double terms = (double)product->c.rows * (double)product->c.columns * (double)product->a.columns;
     return terms * (type_is_complex(product->c.type) ? 8 : 2) / (product->part == PART_ALL ? 1 : 2);
 }
-
-#endif

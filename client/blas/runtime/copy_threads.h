@@ -1,6 +1,5 @@
 /* The threads that copy. They start when first needed, and sleep between calls. */
-#ifndef JM_BLAS_RUNTIME_COPY_THREADS_H
-#define JM_BLAS_RUNTIME_COPY_THREADS_H
+#pragma once
 
 /* How many shares can run at once, the caller's included. */
 int copy_threads_size(void);
@@ -14,5 +13,3 @@ void copy_threads_run(copy_threads_task *task, const void *argument, int shares)
 
 /* Before the first task, and in a child of fork. */
 void copy_threads_reset(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* The thread's floating-point environment: rounding, traps and flags. SSE's register holds all that a BLAS
  * uses, and changing it alone takes a small part of fenv.h's time. */
-#ifndef JM_BLAS_RUNTIME_ENVIRONMENT_H
-#define JM_BLAS_RUNTIME_ENVIRONMENT_H
+#pragma once
 
 #include <float.h>
 #include <math.h>
@@ -45,5 +44,3 @@ static inline void exceptions_raise(unsigned exceptions) {
             x = x * causes[i].y;
         }
 }
-
-#endif

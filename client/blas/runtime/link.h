@@ -1,6 +1,5 @@
 /* The process's connection to the daemon, with the queues and buffers that calls reuse. */
-#ifndef JM_BLAS_RUNTIME_LINK_H
-#define JM_BLAS_RUNTIME_LINK_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -34,5 +33,3 @@ int64_t link_staging_limit(void);
 int64_t link_resident_limit(void);
 
 void link_forget(void);
-
-#endif

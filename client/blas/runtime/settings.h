@@ -1,6 +1,5 @@
 /* What the environment asks of libjmblas. */
-#ifndef JM_BLAS_RUNTIME_SETTINGS_H
-#define JM_BLAS_RUNTIME_SETTINGS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,5 +15,3 @@ struct settings {
 extern struct settings settings;
 
 void settings_read(void);
-
-#endif

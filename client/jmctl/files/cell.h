@@ -1,6 +1,5 @@
 /* What the text of one cell is. */
-#ifndef JM_JMCTL_FILES_CELL_H
-#define JM_JMCTL_FILES_CELL_H
+#pragma once
 
 #include "proto/types.h"
 
@@ -30,5 +29,3 @@ bool cell_is_whole(const char *text);
 
 /* A spreadsheet's #REF! or #N/A, or the ### of a narrow column, must not hide the rest of its row. */
 bool starts_comment(const char *text);
-
-#endif

@@ -1,6 +1,5 @@
 /* Opens a file in whichever format its first bytes show. docs/cli.md says what each may hold. */
-#ifndef JM_JMCTL_FILES_FORMATS_H
-#define JM_JMCTL_FILES_FORMATS_H
+#pragma once
 
 #include "client/jmctl/files/matrix_file.h"
 #include "client/jmctl/files/text_options.h"
@@ -9,5 +8,3 @@
  * if this fails, and do not move it meanwhile. */
 jm_status matrix_file_open(struct matrix_file *file, const char *source, const struct text_options *options,
                            struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* The lines of a format that has a header of its own, and blanks between its numbers. */
-#ifndef JM_JMCTL_FILES_LINES_H
-#define JM_JMCTL_FILES_LINES_H
+#pragma once
 
 #include <string.h>
 
@@ -29,5 +28,3 @@ static inline char *take_word(char **line) {
     *end = '\0';
     return *word ? word : NULL;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* A file of values. A format's reader fills this in from the header; formats.h picks the reader.
  * Bad contents give JM_ERROR_INVALID, with a sentence that leaves the file's name to the caller. */
-#ifndef JM_JMCTL_FILES_MATRIX_FILE_H
-#define JM_JMCTL_FILES_MATRIX_FILE_H
+#pragma once
 
 #include <stdio.h>
 
@@ -70,5 +69,3 @@ jm_status matrix_file_check_size(const struct matrix_file *file, uint64_t offset
 
 /* Passes over `count` bytes, or as many as there are. */
 jm_status matrix_file_skip(struct matrix_file *file, uint64_t count, struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* Picks one of the arrays that a file holds. */
-#ifndef JM_JMCTL_FILES_MEMBER_H
-#define JM_JMCTL_FILES_MEMBER_H
+#pragma once
 
 #include "client/jmctl/files/matrix_file.h"
 
@@ -14,5 +13,3 @@ struct member_choice {
 bool member_offer(struct member_choice *choice, const char *name, size_t length);
 
 jm_status member_settle(const struct member_choice *choice, struct failure *failure);
-
-#endif

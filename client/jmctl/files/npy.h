@@ -1,6 +1,5 @@
 /* NumPy's .npy format, versions 1.0 to 3.0. */
-#ifndef JM_JMCTL_FILES_NPY_H
-#define JM_JMCTL_FILES_NPY_H
+#pragma once
 
 #include "client/jmctl/files/matrix_file.h"
 
@@ -14,5 +13,3 @@ jm_type npy_stored_type(jm_type type);
 
 /* Row-major values of npy_stored_type(type) must follow. */
 void npy_write_header(FILE *stream, jm_type type, const struct shape *shape);
-
-#endif

@@ -1,6 +1,5 @@
 /* Numbers as text, in the C locale. */
-#ifndef JM_JMCTL_FILES_NUMBER_H
-#define JM_JMCTL_FILES_NUMBER_H
+#pragma once
 
 #include "proto/types.h"
 
@@ -17,5 +16,3 @@ const char *element_text(jm_type type, const void *element, char text[NUMBER_TEX
 
 /* The same for a table, whose first real is never a bare 0: that would look like the start of an index. */
 const char *cell_text(jm_type type, const void *element, bool is_first, char text[NUMBER_TEXT]);
-
-#endif

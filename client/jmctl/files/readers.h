@@ -1,6 +1,5 @@
 /* The readers of archives and of text, among which formats.c picks. */
-#ifndef JM_JMCTL_FILES_READERS_H
-#define JM_JMCTL_FILES_READERS_H
+#pragma once
 
 #include "client/jmctl/files/matrix_file.h"
 #include "client/jmctl/files/text_options.h"
@@ -22,5 +21,3 @@ jm_status octave_read(struct matrix_file *file, char *text, struct failure *fail
 /* text.c: reads a table into file->cells. */
 jm_status text_read(struct matrix_file *file, const char *text, const struct text_options *options,
                     struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* The safetensors format: a header's length, the header in JSON, and each tensor's row-major values. */
-#ifndef JM_JMCTL_FILES_SAFETENSORS_H
-#define JM_JMCTL_FILES_SAFETENSORS_H
+#pragma once
 
 #include "client/jmctl/files/matrix_file.h"
 
@@ -24,5 +23,3 @@ struct saved_tensor {
 /* Each tensor's values of safetensors_stored_type(type) must follow.
  * False if a name is not UTF-8, or memory runs out. */
 bool safetensors_write_header(FILE *stream, const struct saved_tensor *tensors, int count);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds a text's separator, and cuts it into rows of cells. */
-#ifndef JM_JMCTL_FILES_TABLE_H
-#define JM_JMCTL_FILES_TABLE_H
+#pragma once
 
 #include "client/jmctl/files/text_options.h"
 
@@ -28,5 +27,3 @@ struct table {
 /* False if out of memory. Free the table afterwards, even then. */
 bool table_split(struct table *table, const char *text, const struct text_options *options);
 void table_free(struct table *table);
-
-#endif

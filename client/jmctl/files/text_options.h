@@ -1,6 +1,5 @@
 /* What the user has said about a table of text. Zeros leave a point to the file. */
-#ifndef JM_JMCTL_FILES_TEXT_OPTIONS_H
-#define JM_JMCTL_FILES_TEXT_OPTIONS_H
+#pragma once
 
 #include "proto/types.h"
 
@@ -13,5 +12,3 @@ struct text_options {
     enum { EMPTY_UNSETTLED, EMPTY_FILLED, EMPTY_SKIPPED } empty;
     jm_number filling;
 };
-
-#endif

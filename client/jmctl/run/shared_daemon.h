@@ -1,6 +1,5 @@
 /* A private daemon that the ranks of one user's job share on a node, until the last of them has exited. */
-#ifndef JM_JMCTL_RUN_SHARED_DAEMON_H
-#define JM_JMCTL_RUN_SHARED_DAEMON_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -12,5 +11,3 @@ bool daemon_answers(void);
 /* Starts the program `jmd` unless another rank has, and sets JM_SOCKET. It leaves a descriptor open across
  * exec: the daemon runs until every rank has exited, and all copies of that are closed. */
 jm_status shared_daemon_join(const char *jmd, struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* One `jmctl submit`, as it goes from arguments to a report. Each step below fills in its part. */
-#ifndef JM_JMCTL_SUBMIT_TASK_H
-#define JM_JMCTL_SUBMIT_TASK_H
+#pragma once
 
 #include "client/jmctl/command.h"
 #include "client/jmctl/files/matrix_file.h"
@@ -119,5 +118,3 @@ jm_status save_outputs(const struct task *task, struct failure *failure);
 
 /* report.c: also prints small results, if nothing was saved. */
 jm_status print_report(const struct task *task, struct failure *failure);
-
-#endif

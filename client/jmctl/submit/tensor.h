@@ -1,6 +1,5 @@
 /* Shapes as text, layouts, and walks over a tensor's elements. */
-#ifndef JM_JMCTL_SUBMIT_TENSOR_H
-#define JM_JMCTL_SUBMIT_TENSOR_H
+#pragma once
 
 #include "client/jmctl/files/matrix_file.h"
 #include "jm.h"
@@ -31,5 +30,3 @@ struct walk {
 
 /* The current element; the walk then moves on. */
 char *walk_next(struct walk *walk);
-
-#endif

@@ -1,6 +1,5 @@
 /* The flags that say how to read a table of text. */
-#ifndef JM_JMCTL_SUBMIT_TEXT_FLAGS_H
-#define JM_JMCTL_SUBMIT_TEXT_FLAGS_H
+#pragma once
 
 #include "client/jmctl/files/text_options.h"
 #include "proto/failure.h"
@@ -17,5 +16,3 @@ jm_status text_flag_set(struct text_flags *flags, enum text_flag flag, const cha
 /* An operand's own flags go before those for all. */
 struct text_options text_options_of(const char *operand, const struct text_flags *own,
                                     const struct text_flags *common);
-
-#endif

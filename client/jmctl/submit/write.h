@@ -1,6 +1,5 @@
 /* The format that an output's name asks for, and its bytes. */
-#ifndef JM_JMCTL_SUBMIT_WRITE_H
-#define JM_JMCTL_SUBMIT_WRITE_H
+#pragma once
 
 #include <limits.h>
 
@@ -31,5 +30,3 @@ bool target_loses_tensors(const struct target *target);
 
 /* False if out of memory. It stops early on the stream's error, or on Ctrl-C. */
 bool target_write(const struct target *target, FILE *stream);
-
-#endif

@@ -1,6 +1,5 @@
 /* The one vector micro-kernel. Each instruction set supplies only its multiply-and-add. */
-#ifndef JM_KERNELS_CPU_VECTOR_OUTER_PRODUCT_H
-#define JM_KERNELS_CPU_VECTOR_OUTER_PRODUCT_H
+#pragma once
 
 #include "kernels/cpu/vector/vector.h"
 
@@ -111,5 +110,3 @@ INLINE void multiply_tile(const struct tile_product *tile, multiply_add *add, in
         run, style, element, TILE_ROWS, TILE_VECTORS *VECTOR_BYTES / (size), VECTOR_BYTES / (size), \
             MASKS_EDGES, (double)(rate)*VECTOR_BYTES / (size)                                       \
     }
-
-#endif

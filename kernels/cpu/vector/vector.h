@@ -1,6 +1,5 @@
 /* What differs between the widths of vector. The build defines ISA, and the compiler's flags to match. */
-#ifndef JM_KERNELS_CPU_VECTOR_VECTOR_H
-#define JM_KERNELS_CPU_VECTOR_VECTOR_H
+#pragma once
 
 #include <immintrin.h>
 #include <string.h>
@@ -125,5 +124,3 @@ typedef uint64_t u64;
 #define TERNARY(name, first, type, expression)                                      \
     VECTOR_OP(name, type, first x = ARGUMENT(first, 0); type y = ARGUMENT(type, 1); \
               type z = ARGUMENT(type, 2), expression)
-
-#endif

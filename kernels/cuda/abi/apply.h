@@ -1,7 +1,6 @@
 /* How the apply kernel's blocks cover a problem. The rows of all batches are counted as one column of lines.
  */
-#ifndef JM_KERNELS_CUDA_ABI_APPLY_H
-#define JM_KERNELS_CUDA_ABI_APPLY_H
+#pragma once
 
 #include <stdint.h>
 
@@ -14,5 +13,3 @@ struct apply_grid {
     uint32_t goes_down;   /* a thread's several runs lie one under another, not side by side */
     uint32_t target;      /* the view that a plain copy writes */
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* Division by a number that the host knows, in one multiplication. Shared by C, nvcc and NVRTC. */
-#ifndef JM_KERNELS_CUDA_ABI_DIVISOR_H
-#define JM_KERNELS_CUDA_ABI_DIVISOR_H
+#pragma once
 
 #include <stdint.h>
 
@@ -27,5 +26,3 @@ SHARED_FUNCTION uint32_t divide(uint32_t *number, const struct divisor *divisor)
     *number -= quotient * divisor->value;
     return quotient;
 }
-
-#endif

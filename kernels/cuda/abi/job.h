@@ -1,6 +1,5 @@
 /* One slice of a job, as device code sees it. Shared by C, nvcc and NVRTC. */
-#ifndef JM_KERNELS_CUDA_ABI_JOB_H
-#define JM_KERNELS_CUDA_ABI_JOB_H
+#pragma once
 
 #include "proto/jm_types.h"
 
@@ -48,5 +47,3 @@ struct device_job {
     uint64_t scalars[JOB_SCALARS];
     struct view views[JOB_VIEWS];
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* What the repack kernel copies. Shared by C and nvcc. */
-#ifndef JM_KERNELS_CUDA_ABI_REPACK_H
-#define JM_KERNELS_CUDA_ABI_REPACK_H
+#pragma once
 
 #include "kernels/cuda/abi/divisor.h"
 #include "kernels/cuda/abi/job.h"
@@ -44,5 +43,3 @@ struct repack {
 struct repacks {
     struct repack of[2];
 };
-
-#endif

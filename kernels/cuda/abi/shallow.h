@@ -1,6 +1,5 @@
 /* How the kernel for products of little depth covers its result. Shared by C, nvcc and NVRTC. */
-#ifndef JM_KERNELS_CUDA_ABI_SHALLOW_H
-#define JM_KERNELS_CUDA_ABI_SHALLOW_H
+#pragma once
 
 #include "kernels/cuda/abi/divisor.h"
 
@@ -18,5 +17,3 @@ struct shallow {
     uint32_t rows, alignment;
     uint32_t output, output_size; /* its view, and an element's bytes */
 };
-
-#endif

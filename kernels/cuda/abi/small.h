@@ -4,8 +4,7 @@
  * copy of each job to a mailbox for each of its tiles; the other blocks each draw a ticket, wait at the
  * mailbox with that number, and run its tile. Tickets go in order, so a tile that waits for an earlier one
  * never keeps it from running. A job's last tile writes its tally to pinned memory. */
-#ifndef JM_KERNELS_CUDA_ABI_SMALL_H
-#define JM_KERNELS_CUDA_ABI_SMALL_H
+#pragma once
 
 #ifndef __CUDACC__
 #include <stdbool.h>
@@ -130,5 +129,3 @@ struct small_launch {
     uint32_t submitted; /* it takes these jobs at least */
     uint32_t turn_ns;   /* how long it may keep contenders waiting */
 };
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Tiled kernels multiply real matrices only. A complex a is a real one of twice the depth as it lies, and b
  * is repacked to twice the depth and width, so that neighbouring sums are the two parts of one result. */
-#ifndef JM_KERNELS_CUDA_ABI_TILING_H
-#define JM_KERNELS_CUDA_ABI_TILING_H
+#pragma once
 
 #include "kernels/cuda/abi/divisor.h"
 #include "kernels/cuda/abi/job.h"
@@ -141,5 +140,3 @@ SHARED_FUNCTION uint32_t swizzled(uint32_t line, uint32_t byte) {
 SHARED_FUNCTION uint32_t scattered_k(uint32_t quarter, uint32_t fragment) {
     return (quarter % 2 * 3) ^ (quarter / 2 * 13) ^ (fragment % 2) ^ (fragment / 2 * 4);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The cost model of the tiled kernels: a pure function from a product's sizes to the best way to tile it. */
-#ifndef JM_KERNELS_CUDA_HOST_BLOCKING_H
-#define JM_KERNELS_CUDA_HOST_BLOCKING_H
+#pragma once
 
 #include "kernels/cuda/abi/tiling.h"
 #include "kernels/cuda/host/family.h"
@@ -47,5 +46,3 @@ void blocking_apply(const struct blocking *blocking, int64_t batches, struct til
 
 uint64_t blocking_workspace(const struct blocking *blocking, int sum_size);
 int blocking_shared_bytes(const struct blocking *blocking, bool portable);
-
-#endif

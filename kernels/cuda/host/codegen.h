@@ -1,7 +1,6 @@
 /* From a lowered program to the `struct Program` that device/epilogue.cuh describes. Only numbers from the IR
  * reach the text: no name or literal that a client wrote. */
-#ifndef JM_KERNELS_CUDA_HOST_CODEGEN_H
-#define JM_KERNELS_CUDA_HOST_CODEGEN_H
+#pragma once
 
 #include "kernels/cuda/host/family.h"
 #include "proto/failure.h"
@@ -18,5 +17,3 @@ jm_status generate_program(const struct problem *problem, bool transposed, struc
 
 /* Roughly, the instruction slots that one element takes. */
 double program_cycles(const struct ir_program *program, const struct gpu *gpu);
-
-#endif

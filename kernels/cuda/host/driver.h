@@ -1,7 +1,6 @@
 /* The driver's functions that the CUDA runtime has no equal for: modules of any origin, launches of their
  * functions, and tensor maps. The runtime supplies them. Call them as driver.cuLaunchKernel(...). */
-#ifndef JM_KERNELS_CUDA_HOST_DRIVER_H
-#define JM_KERNELS_CUDA_HOST_DRIVER_H
+#pragma once
 
 #include <cuda.h>
 
@@ -33,5 +32,3 @@ struct driver {
 extern struct driver driver;
 
 jm_status driver_load(struct failure *failure);
-
-#endif

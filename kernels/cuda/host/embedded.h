@@ -1,6 +1,5 @@
 /* Files that the build puts inside the worker. A zero byte follows each, and a NULL name ends each list. */
-#ifndef JM_KERNELS_CUDA_HOST_EMBEDDED_H
-#define JM_KERNELS_CUDA_HOST_EMBEDDED_H
+#pragma once
 
 struct embedded {
     const char *name, *bytes;
@@ -8,5 +7,3 @@ struct embedded {
 
 extern const struct embedded embedded_images[];  /* compiled kernels, named as "general" */
 extern const struct embedded embedded_sources[]; /* for NVRTC, named from the project's root */
-
-#endif

@@ -4,8 +4,7 @@
  * problem of its own, and stages host operands. Where it can, it transposes a product so that the output's
  * columns have its smallest stride; that swaps a and b, so take their types from the problem, not from the
  * row. */
-#ifndef JM_KERNELS_CUDA_HOST_FAMILY_H
-#define JM_KERNELS_CUDA_HOST_FAMILY_H
+#pragma once
 
 #include "kernels/cuda/abi/job.h"
 #include "kernels/cuda/host/driver.h"
@@ -92,5 +91,3 @@ struct family {
 
 /* The preferred first, ending with NULL. */
 extern const struct family *const families[];
-
-#endif

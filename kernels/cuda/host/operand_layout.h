@@ -1,6 +1,5 @@
 /* Presents a product's operands to a tiled kernel: as they lie if it can read them so, and else repacked. */
-#ifndef JM_KERNELS_CUDA_HOST_OPERAND_LAYOUT_H
-#define JM_KERNELS_CUDA_HOST_OPERAND_LAYOUT_H
+#pragma once
 
 #include "kernels/cuda/abi/tiling.h"
 #include "kernels/cuda/host/family.h"
@@ -45,5 +44,3 @@ CUresult prepare_factors(const struct launch *launch, struct format format, cons
 /* Launches a kernel that calls await_earlier_kernels(). */
 CUresult launch_overlapped(const struct launch *launch, CUfunction function, unsigned blocks,
                            unsigned threads, unsigned cluster, unsigned shared_bytes, void **parameters);
-
-#endif

@@ -1,7 +1,6 @@
 /* From a GPU's measured rates to the classes that the cost models use. The models pick kernels, tiles and
  * slices, and so a result's bits: classes lie far apart, so that noise does not move a GPU to another. */
-#ifndef JM_KERNELS_CUDA_HOST_SPEEDS_H
-#define JM_KERNELS_CUDA_HOST_SPEEDS_H
+#pragma once
 
 #include "kernels/cuda/host/family.h"
 
@@ -15,5 +14,3 @@ struct gpu_rates {
 
 /* `stated` is what the driver says of the GPU. Rates that are missing count as full speed. */
 struct gpu gpu_classify(struct gpu stated, struct gpu_rates rates);
-
-#endif

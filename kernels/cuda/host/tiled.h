@@ -1,6 +1,5 @@
 /* The family of tiled products: all that run on tensor cores, and f32 on the ordinary cores. */
-#ifndef JM_KERNELS_CUDA_HOST_TILED_H
-#define JM_KERNELS_CUDA_HOST_TILED_H
+#pragma once
 
 #include "kernels/cuda/host/blocking.h"
 #include "kernels/cuda/host/operand_layout.h"
@@ -32,5 +31,3 @@ extern const struct family tiled_family;
 uint32_t access_of(const struct problem *problem);
 
 CUresult tiled_launch(const struct launch *launch);
-
-#endif

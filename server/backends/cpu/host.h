@@ -1,6 +1,5 @@
 /* What the machine has. */
-#ifndef JM_SERVER_BACKENDS_CPU_HOST_H
-#define JM_SERVER_BACKENDS_CPU_HOST_H
+#pragma once
 
 #include "server/worker/backend.h"
 
@@ -12,5 +11,3 @@ int64_t host_l2_bytes(void);
 /* Zeroed memory, in huge pages if `huge` and the system has them. NULL if there is none. */
 void *pages_map(size_t size, bool huge);
 void pages_unmap(void *pages, size_t size); /* NULL is allowed */
-
-#endif

@@ -1,6 +1,5 @@
 /* One run of a nest, shared among lanes. A lane is one thread's worth of the work, and outlasts slices. */
-#ifndef JM_SERVER_BACKENDS_CPU_JOB_H
-#define JM_SERVER_BACKENDS_CPU_JOB_H
+#pragma once
 
 #include "kernels/cpu/driver.h"
 
@@ -48,5 +47,3 @@ double job_progress(const struct job *job);
 bool job_has_ended(const struct job *job); /* only while no thread works on it */
 
 void workspace_empty(struct workspace *workspace);
-
-#endif

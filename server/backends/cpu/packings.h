@@ -1,6 +1,5 @@
 /* Packed forms of device buffers, kept for as long as the buffer is unchanged. */
-#ifndef JM_SERVER_BACKENDS_CPU_PACKINGS_H
-#define JM_SERVER_BACKENDS_CPU_PACKINGS_H
+#pragma once
 
 #include "kernels/cpu/driver.h"
 #include "server/worker/backend.h"
@@ -13,5 +12,3 @@ void packings_return(const struct kept_packing *packing);
 
 /* Drops what was made from this memory, or for this nest. Any thread may call it. */
 void packings_drop(const struct memory *memory, const struct nest *nest);
-
-#endif

@@ -1,7 +1,6 @@
 /* The threads. A slice is a grant of time: lanes run until it is used up, and pause between two passes.
  * Only the event loop calls these functions. */
-#ifndef JM_SERVER_BACKENDS_CPU_POOL_H
-#define JM_SERVER_BACKENDS_CPU_POOL_H
+#pragma once
 
 #include "server/backends/cpu/job.h"
 #include "server/worker/backend.h"
@@ -23,5 +22,3 @@ void pool_poll(void);
 
 /* The threads that have work, and when the last of it should be done. */
 int pool_demand(uint64_t *expected_end);
-
-#endif

@@ -1,6 +1,5 @@
 /* The kernels that this CPU can run. */
-#ifndef JM_SERVER_BACKENDS_CPU_TABLE_H
-#define JM_SERVER_BACKENDS_CPU_TABLE_H
+#pragma once
 
 #include "kernels/cpu/work.h"
 #include "server/worker/backend.h"
@@ -10,5 +9,3 @@ void describe_kernels(struct device_facts *facts);
 
 /* The kernel's engine, or that of its name for 64-bit sums of bytes. NULL if it has none for the problem. */
 const struct engine *engine_for(const struct kernel *kernel, const struct problem *problem);
-
-#endif

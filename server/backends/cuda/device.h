@@ -1,6 +1,5 @@
 /* The worker's one GPU: its streams, what an error of CUDA's means, and taking turns on it. */
-#ifndef JM_SERVER_BACKENDS_CUDA_DEVICE_H
-#define JM_SERVER_BACKENDS_CUDA_DEVICE_H
+#pragma once
 
 #include <cuda_runtime_api.h>
 
@@ -74,5 +73,3 @@ static inline cudaError_t from_driver(CUresult result) {
 static inline uint64_t direct_workspace_bytes(void) {
     return MIN(device.memory / 64, 256 * MIB);
 }
-
-#endif

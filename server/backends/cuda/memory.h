@@ -1,6 +1,5 @@
 /* Device memory, from the pool, and the pinning of host buffers. */
-#ifndef JM_SERVER_BACKENDS_CUDA_MEMORY_H
-#define JM_SERVER_BACKENDS_CUDA_MEMORY_H
+#pragma once
 
 #include "server/backends/cuda/device.h"
 
@@ -28,5 +27,3 @@ bool memory_deserves_pinning(struct memory *memory, uint64_t bytes);
 /* The bytes from `first` up to `end`, in a host buffer. Only the feeder pins, and the driver may refuse. */
 bool memory_is_pinned(const struct memory *memory, const char *first, const char *end);
 bool memory_pin(struct memory *memory, const char *first, const char *end);
-
-#endif

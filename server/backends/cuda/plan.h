@@ -1,7 +1,6 @@
 /* A job made ready for one kernel, and the launching of its slices. The same job always gets the same slices.
  */
-#ifndef JM_SERVER_BACKENDS_CUDA_PLAN_H
-#define JM_SERVER_BACKENDS_CUDA_PLAN_H
+#pragma once
 
 #include "kernels/cuda/host/codegen.h"
 #include "kernels/slicer/slicing.h"
@@ -65,5 +64,3 @@ cudaError_t launch_slice(const struct task *task, const struct slice *slice, cha
 
 /* Sets the task's progress and slice_ns for the slice that is now started. */
 enum start_result slice_started(struct task *task, int64_t index, double copy_seconds);
-
-#endif

@@ -1,7 +1,6 @@
 /* Where device memory comes from: CUDA's stream-ordered pool, or, on a virtual GPU that has none, plain
  * allocations that are kept for reuse. */
-#ifndef JM_SERVER_BACKENDS_CUDA_POOL_H
-#define JM_SERVER_BACKENDS_CUDA_POOL_H
+#pragma once
 
 #include "server/backends/cuda/device.h"
 
@@ -17,5 +16,3 @@ void pool_free(char *address, uint64_t size, enum stream_role role);
 void pool_trim(void);
 
 uint64_t pool_free_bytes(void);
-
-#endif

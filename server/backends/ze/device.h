@@ -1,6 +1,5 @@
 /* The worker's one GPU: its context, its memory, and streams of commands. Any thread may call these. */
-#ifndef JM_SERVER_BACKENDS_ZE_DEVICE_H
-#define JM_SERVER_BACKENDS_ZE_DEVICE_H
+#pragma once
 
 #include <level_zero/ze_api.h>
 
@@ -43,5 +42,3 @@ jm_status stream_zero(struct stream *stream, char *address, uint64_t size, struc
 /* No two threads may launch one kernel at once. */
 jm_status stream_launch(struct stream *stream, ze_kernel_handle_t kernel, struct xe_grid grid,
                         const char *launch, struct failure *failure);
-
-#endif

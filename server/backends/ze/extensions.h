@@ -1,6 +1,5 @@
 /* Three queries that the Level Zero 1.4 headers lack. Intel declares two of them only for C++. */
-#ifndef JM_SERVER_BACKENDS_ZE_EXTENSIONS_H
-#define JM_SERVER_BACKENDS_ZE_EXTENSIONS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -22,5 +21,3 @@ enum { BLOCK_IO_STYPE = 0x00030007, BLOCK_IO_STORE = 1, BLOCK_IO_LOAD = 2 };
 /* On the device's module properties. */
 #define DOT_PRODUCT_EXTENSION "ZE_intel_experimental_device_module_dp_properties"
 enum { DOT_PRODUCT_STYPE = 0x00030013, DOT_PRODUCT_DP4A = 1, DOT_PRODUCT_DPAS = 2 };
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds the Intel GPUs, and asks the driver what one can do. */
-#ifndef JM_SERVER_BACKENDS_ZE_INVENTORY_H
-#define JM_SERVER_BACKENDS_ZE_INVENTORY_H
+#pragma once
 
 #include "server/worker/backend.h"
 
@@ -8,5 +7,3 @@ int inventory_count(struct failure *failure);
 
 /* Fills in `device`, but for its context, and the facts, but for the note and the kernels. */
 jm_status inventory_read(int index, struct device_facts *facts, struct failure *failure);
-
-#endif

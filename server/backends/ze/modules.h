@@ -1,6 +1,5 @@
 /* Compiled variants of the kernels. */
-#ifndef JM_SERVER_BACKENDS_ZE_MODULES_H
-#define JM_SERVER_BACKENDS_ZE_MODULES_H
+#pragma once
 
 #include "server/backends/module_cache.h"
 #include "server/backends/ze/device.h"
@@ -11,5 +10,3 @@ jm_status module_for_variant(const struct xe_variant *variant, bool may_block, s
                              struct failure *failure);
 
 void modules_close(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Runs slices. These are the back end's start, poll and retire. */
-#ifndef JM_SERVER_BACKENDS_ZE_PIPELINE_H
-#define JM_SERVER_BACKENDS_ZE_PIPELINE_H
+#pragma once
 
 #include "server/backends/ze/modules.h"
 
@@ -17,5 +16,3 @@ void pipeline_close(void); /* also after a failed open */
 enum start_result pipeline_start(struct task *task, struct failure *failure);
 void pipeline_poll(void);
 void pipeline_retire(struct task *task);
-
-#endif

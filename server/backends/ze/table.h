@@ -1,6 +1,5 @@
 /* The kernel table. */
-#ifndef JM_SERVER_BACKENDS_ZE_TABLE_H
-#define JM_SERVER_BACKENDS_ZE_TABLE_H
+#pragma once
 
 #include "server/backends/ze/device.h"
 
@@ -8,5 +7,3 @@
 void table_fill(struct device_facts *facts);
 
 enum xe_family table_family(const struct kernel *kernel);
-
-#endif

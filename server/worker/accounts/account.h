@@ -1,6 +1,5 @@
 /* Users and their connections: what each holds, against the limits and in the ledger. */
-#ifndef JM_SERVER_WORKER_ACCOUNTS_ACCOUNT_H
-#define JM_SERVER_WORKER_ACCOUNTS_ACCOUNT_H
+#pragma once
 
 #include "proto/failure.h"
 #include "server/ledger.h"
@@ -64,5 +63,3 @@ struct user *account_crowder(const struct client *client, enum resource resource
 void account_charge(struct client *client, enum resource resource, int64_t amount);
 
 void account_job(struct client *client, jm_status outcome, uint64_t device_ns);
-
-#endif

@@ -1,6 +1,5 @@
 /* Slow work, done on other threads so that the event loop never waits. No user can occupy all of them. */
-#ifndef JM_SERVER_WORKER_ACCOUNTS_BACKGROUND_H
-#define JM_SERVER_WORKER_ACCOUNTS_BACKGROUND_H
+#pragma once
 
 #include <uv.h>
 
@@ -38,5 +37,3 @@ void background_start(struct background *background, struct background_work *wor
 bool background_withdraw(struct background_work *work);
 
 bool background_is_idle(const struct background *background);
-
-#endif

@@ -1,6 +1,5 @@
 /* This worker's claims on the budget of the whole daemon. */
-#ifndef JM_SERVER_WORKER_ACCOUNTS_CLAIM_H
-#define JM_SERVER_WORKER_ACCOUNTS_CLAIM_H
+#pragma once
 
 #include "proto/failure.h"
 #include "server/budget.h"
@@ -24,5 +23,3 @@ void claims_open(struct claims *claims, struct budget *budget, int watches, uint
 jm_status claim_take(struct claims *claims, const struct limits *limits, uint32_t uid,
                      const struct memory *memory, int memfd, struct claim **claim, struct failure *failure);
 void claim_release(struct claims *claims, struct claim *claim);
-
-#endif

@@ -1,6 +1,5 @@
 /* Fair order by device time: the user who has had least goes first, with the queue that has had least. */
-#ifndef JM_SERVER_WORKER_ACCOUNTS_FAIR_SHARE_H
-#define JM_SERVER_WORKER_ACCOUNTS_FAIR_SHARE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -30,5 +29,3 @@ void share_served(struct share *queue);
 
 /* A negative time corrects an earlier estimate. */
 void share_charge(struct share *queue, int64_t ns);
-
-#endif

@@ -1,6 +1,5 @@
 /* How much of each resource one user, and all users together, may hold on a device. */
-#ifndef JM_SERVER_WORKER_ACCOUNTS_LIMITS_H
-#define JM_SERVER_WORKER_ACCOUNTS_LIMITS_H
+#pragma once
 
 #include "server/control.pb-c.h"
 #include "server/worker/backend.h"
@@ -37,5 +36,3 @@ struct limits limits_choose(const Control__Start *flags, const struct device_fac
 
 /* What a buffer takes of the machine's memory. */
 uint64_t limits_buffer_bytes(const struct limits *limits, const struct memory *buffer);
-
-#endif

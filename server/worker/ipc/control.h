@@ -1,6 +1,5 @@
 /* The worker's side of the control channel, on which the supervisor speaks to it. */
-#ifndef JM_SERVER_WORKER_IPC_CONTROL_H
-#define JM_SERVER_WORKER_IPC_CONTROL_H
+#pragma once
 
 #include "server/worker/ipc/server.h"
 
@@ -30,5 +29,3 @@ void control_close_all(struct control *control);
 /* For control_report, like REPLY. */
 #define REPORT(CASE, field, body) \
     MESSAGE(Control__Report, control__report, CONTROL__REPORT__BODY_##CASE, field, body)
-
-#endif

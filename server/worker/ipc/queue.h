@@ -1,6 +1,5 @@
 /* A queue and its socket: replying without blocking, and holding back requests while a reply is owed. */
-#ifndef JM_SERVER_WORKER_IPC_QUEUE_H
-#define JM_SERVER_WORKER_IPC_QUEUE_H
+#pragma once
 
 #include <uv.h>
 
@@ -64,5 +63,3 @@ void queue_reply(struct queue *queue, const Jm__Reply *reply);
 
 /* Replies with the failure, or else with the buffer's size, or else with plain success. */
 void queue_answer(struct queue *queue, const struct buffer *buffer, const struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* The worker's side of the rings: which are polled, reading their entries, and announcing a job's end. */
-#ifndef JM_SERVER_WORKER_IPC_RING_SERVER_H
-#define JM_SERVER_WORKER_IPC_RING_SERVER_H
+#pragma once
 
 #include "server/worker/ipc/queue.h"
 
@@ -28,5 +27,3 @@ void ring_server_announce(const struct run *run);
 void ring_server_wake_sleepers(struct server *server);
 
 void ring_server_show_progress(const struct run *run, float progress);
-
-#endif

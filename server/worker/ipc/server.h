@@ -1,6 +1,5 @@
 /* Opens and closes clients' queues, and serves their sockets in turn. */
-#ifndef JM_SERVER_WORKER_IPC_SERVER_H
-#define JM_SERVER_WORKER_IPC_SERVER_H
+#pragma once
 
 #include "server/worker/ipc/queue.h"
 
@@ -12,5 +11,3 @@ void server_close_queue(struct queue *queue);
 
 /* Serves one request from each of a few queues. Returns whether there was any to serve. */
 bool server_take_requests(struct server *server);
-
-#endif

@@ -1,6 +1,5 @@
 /* Buffers: their ids within a connection, their memory, and who pays for it. */
-#ifndef JM_SERVER_WORKER_MEMORY_BUFFER_H
-#define JM_SERVER_WORKER_MEMORY_BUFFER_H
+#pragma once
 
 #include "server/worker/accounts/background.h"
 #include "server/worker/backend.h"
@@ -68,5 +67,3 @@ static inline uint64_t buffers_next_version(struct buffers *buffers) {
 
 /* Checks a client's memfd, and tells its size, its identity and whether it is sealed against writing. */
 jm_status memfd_inspect(int memfd, struct memory *memory, struct failure *failure);
-
-#endif

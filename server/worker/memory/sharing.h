@@ -1,7 +1,6 @@
 /* Device buffers shared by descriptor. The descriptor is a pipe's read end: holding it is the right to import
  * the buffer, and the worker's write end tells when its last holder has closed it. */
-#ifndef JM_SERVER_WORKER_MEMORY_SHARING_H
-#define JM_SERVER_WORKER_MEMORY_SHARING_H
+#pragma once
 
 #include "server/worker/memory/buffer.h"
 
@@ -13,5 +12,3 @@ jm_status sharing_import(struct buffers *buffers, struct client *client, uint32_
                          struct failure *failure);
 
 void sharing_end_all(struct buffers *buffers);
-
-#endif

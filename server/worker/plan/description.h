@@ -1,7 +1,6 @@
 /* Validation, the one wall between clients. A job's message is checked once and becomes a description; each
  * run's buffers, offsets and scalars are then checked against that description. */
-#ifndef JM_SERVER_WORKER_PLAN_DESCRIPTION_H
-#define JM_SERVER_WORKER_PLAN_DESCRIPTION_H
+#pragma once
 
 #include "kernels/expr/job.h"
 #include "proto/extent.h"
@@ -66,5 +65,3 @@ jm_status description_lay_out(struct description *description, const jm_job *job
                               struct failure *failure);
 
 jm_status description_check_outputs(const struct description *description, struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* The back end's kernel table: choosing from it, withdrawing from it, and describing the device by it. */
-#ifndef JM_SERVER_WORKER_PLAN_KERNEL_TABLE_H
-#define JM_SERVER_WORKER_PLAN_KERNEL_TABLE_H
+#pragma once
 
 #include <pthread.h>
 
@@ -33,5 +32,3 @@ jm_status table_choose(struct kernel_table *table, const struct description *des
 
 /* Call it once, after any withdrawals. NULL without memory. */
 Jm__Device *table_describe(struct kernel_table *table);
-
-#endif

@@ -1,6 +1,5 @@
 /* Whether strided views share a byte. The search is exact, but gives up when its budget of steps is spent. */
-#ifndef JM_SERVER_WORKER_PLAN_OVERLAP_H
-#define JM_SERVER_WORKER_PLAN_OVERLAP_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -23,5 +22,3 @@ enum overlap overlap_between(const struct footprint *one, const struct footprint
 
 /* Whether two of the view's elements are at one place. */
 enum overlap overlap_within(const struct footprint *view, int *budget);
-
-#endif

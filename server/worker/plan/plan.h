@@ -1,7 +1,6 @@
 /* A plan is a list of steps, validated, given kernels and prepared once, for any number of runs on one queue.
  * To make room, an idle plan that its queue keeps is evicted, and is made again from the job's message. */
-#ifndef JM_SERVER_WORKER_PLAN_PLAN_H
-#define JM_SERVER_WORKER_PLAN_PLAN_H
+#pragma once
 
 #include "server/worker/memory/buffer.h"
 #include "server/worker/plan/kernel_table.h"
@@ -91,5 +90,3 @@ static inline void binding_look_up(struct binding *binding, int operand_count, c
 /* For a step that has `places`: its own binding, within a run's. */
 void step_place(const struct step *step, int operand_count, const struct binding *outer,
                 struct buffer *temporaries, struct binding *own);
-
-#endif

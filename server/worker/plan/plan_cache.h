@@ -1,6 +1,5 @@
 /* The plain plans that a queue keeps, by the ids that its ring's entries give. */
-#ifndef JM_SERVER_WORKER_PLAN_PLAN_CACHE_H
-#define JM_SERVER_WORKER_PLAN_PLAN_CACHE_H
+#pragma once
 
 #include "proto/ring.h"
 #include "server/worker/plan/plan.h"
@@ -26,5 +25,3 @@ void plan_cache_note_run(struct plan_cache *cache, uint32_t id);
 void plan_cache_prefetch_next(const struct plan_cache *cache);
 
 void plan_cache_empty(struct plan_cache *cache);
-
-#endif

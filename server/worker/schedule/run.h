@@ -1,6 +1,5 @@
 /* Runs, which are jobs in flight: their order within a queue, their failures, and their end. */
-#ifndef JM_SERVER_WORKER_SCHEDULE_RUN_H
-#define JM_SERVER_WORKER_SCHEDULE_RUN_H
+#pragma once
 
 #include "server/worker/plan/plan.h"
 
@@ -93,5 +92,3 @@ static inline struct run_step *run_step_at(const struct run_queue *queue, struct
 static inline int64_t step_scratch(const struct step *step) {
     return backend.scratch_bytes ? (int64_t)backend.scratch_bytes(step->prepared) : 0;
 }
-
-#endif

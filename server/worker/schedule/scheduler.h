@@ -1,6 +1,5 @@
 /* Offers the runs' slices to the back end: the queues in fair turns, and each queue's steps in order. */
-#ifndef JM_SERVER_WORKER_SCHEDULE_SCHEDULER_H
-#define JM_SERVER_WORKER_SCHEDULE_SCHEDULER_H
+#pragma once
 
 #include "server/worker/schedule/run.h"
 
@@ -30,5 +29,3 @@ enum turn scheduler_advance(struct scheduler *scheduler);
  * the time to fault in its own host buffers, and those that may be waiting behind it start counting afresh.
  */
 bool scheduler_is_stuck(struct scheduler *scheduler, uint64_t hang_ns, bool is_paging_in);
-
-#endif

@@ -1,7 +1,6 @@
 /* The queue on which the worker runs plans of its own as it starts, one at a time. It is planned and
  * scheduled as a client's is, under accounts of its own that have no limits. */
-#ifndef JM_SERVER_WORKER_STARTUP_OWN_QUEUE_H
-#define JM_SERVER_WORKER_STARTUP_OWN_QUEUE_H
+#pragma once
 
 #include "server/worker/schedule/scheduler.h"
 
@@ -44,5 +43,3 @@ jm_status own_queue_plan(struct own_queue *own, const struct own_step *steps, in
                          uint64_t temporary_bytes, struct plan **plan, struct failure *failure);
 
 jm_status own_queue_run(struct own_queue *own, struct plan *plan, struct failure *failure);
-
-#endif

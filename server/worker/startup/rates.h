@@ -1,6 +1,5 @@
 /* How fast the device multiplies each type, and how fast it is fed. */
-#ifndef JM_SERVER_WORKER_STARTUP_RATES_H
-#define JM_SERVER_WORKER_STARTUP_RATES_H
+#pragma once
 
 #include "server/worker/plan/plan.h"
 
@@ -15,5 +14,3 @@ struct listed_rates {
  * Gives them to the back end and adds them to `described`. One that cannot be measured is left out. */
 void rates_find(const struct planner *planner, const Control__Ready *earlier, struct listed_rates *listed,
                 Jm__Device *described);
-
-#endif

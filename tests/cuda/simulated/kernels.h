@@ -1,6 +1,5 @@
 /* The built-in general, copy and small-job kernels, on the processor, from their parameters alone. */
-#ifndef JM_TESTS_CUDA_SIMULATED_KERNELS_H
-#define JM_TESTS_CUDA_SIMULATED_KERNELS_H
+#pragma once
 
 #include "kernels/cuda/abi/job.h"
 #include "kernels/cuda/abi/small.h"
@@ -10,5 +9,3 @@ void simulate_copy(const struct device_job *job, uint32_t target);
 
 /* Runs the jobs that wait, and leaves. */
 void simulate_small_jobs(const struct small_launch *launch);
-
-#endif

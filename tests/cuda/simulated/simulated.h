@@ -9,8 +9,7 @@
  *
  * A positive int in the file `countdown` counts down the calls that queue work, and the one that ends it
  * fails. */
-#ifndef JM_TESTS_CUDA_SIMULATED_SIMULATED_H
-#define JM_TESTS_CUDA_SIMULATED_SIMULATED_H
+#pragma once
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -63,5 +62,3 @@ struct CUfunc_st {
         effect;                                \
         return 0;                              \
     }
-
-#endif

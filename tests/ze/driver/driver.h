@@ -6,8 +6,7 @@
  *                   function fails with that hexadecimal result and the file is removed
  *   ZE_TEST_BAD_XMX if set, DPAS gives wrong sums
  *   ZE_TEST_MODULES a file that gets a line "NAME|FLAGS|ID:VALUE ..." for each module that is built */
-#ifndef JM_TESTS_ZE_DRIVER_DRIVER_H
-#define JM_TESTS_ZE_DRIVER_DRIVER_H
+#pragma once
 
 #include <level_zero/ze_ddi.h>
 #include <stdbool.h>
@@ -87,5 +86,3 @@ typedef void collective(void *const *requests, int lanes);
 
 /* Returns once every lane has come to the same call, and the operation is done. */
 void join_sub_group(int site, collective *operation, void *request);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a translated module calls, besides emulate_access. `site` numbers the call within the module. */
-#ifndef JM_TESTS_ZE_DRIVER_EMULATION_H
-#define JM_TESTS_ZE_DRIVER_EMULATION_H
+#pragma once
 
 #include "tests/ze/driver/driver.h"
 
@@ -23,5 +22,3 @@ enum block_operation { BLOCK_READ, BLOCK_READ_TRANSFORM, BLOCK_READ_TRANSPOSE, B
 
 void emulate_block(int site, enum block_operation operation, int size, int rows, int cols, uint64_t base,
                    int width, int height, int pitch, int x, int y, void *data);
-
-#endif

@@ -1,7 +1,6 @@
 /* Compiled programs on disk. An entry holds its whole key and a checksum, so a damaged or foreign file is
  * only a miss. Failures are silent, since compiling again always works. Any thread may call these. */
-#ifndef JM_SERVER_BACKENDS_CUDA_JIT_CACHE_H
-#define JM_SERVER_BACKENDS_CUDA_JIT_CACHE_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -15,5 +14,3 @@ struct cache {
 char *cache_find(const struct cache *cache, const char *key);
 
 void cache_keep(const struct cache *cache, const char *key, const char *image, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* NVRTC, over the sources inside the worker. Needs no GPU. */
-#ifndef JM_SERVER_BACKENDS_CUDA_JIT_COMPILER_H
-#define JM_SERVER_BACKENDS_CUDA_JIT_COMPILER_H
+#pragma once
 
 #include "kernels/cuda/host/family.h"
 
@@ -20,5 +19,3 @@ char *compilation_key(const struct compilation *compilation);
 /* Gives machine code, or PTX for a GPU that is newer than NVRTC. Takes from a tenth of a second to several.
  * Release the image with free(). */
 jm_status compile(const struct compilation *compilation, char **image, size_t *size, struct failure *failure);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds the function for an entry: built in, already loaded, on disk, or else compiled. */
-#ifndef JM_SERVER_BACKENDS_CUDA_JIT_MODULES_H
-#define JM_SERVER_BACKENDS_CUDA_JIT_MODULES_H
+#pragma once
 
 #include "server/backends/cuda/jit/compiler.h"
 #include "server/backends/module_cache.h"
@@ -13,5 +12,3 @@ void modules_close(void);
  * loaded until module_release, or to NULL for one that is built in. */
 jm_status find_function(const struct compilation *compilation, bool may_block, struct module **module,
                         CUfunction *function, struct failure *failure);
-
-#endif

@@ -1,8 +1,7 @@
 /* A bounce buffer: pinned memory of the worker's own, where the small-job kernel finds the host operands that
  * cannot be pinned. The same kernel runs either way, so the bits are the same. One task holds it at a time.
  */
-#ifndef JM_SERVER_BACKENDS_CUDA_ROUTES_BOUNCE_H
-#define JM_SERVER_BACKENDS_CUDA_ROUTES_BOUNCE_H
+#pragma once
 
 #include "server/backends/cuda/plan.h"
 
@@ -14,5 +13,3 @@ char *bounce_address(const struct task *task, int slot);
 /* These may block. The first copies a, b and c in, and the second d's elements out. */
 void bounce_in(struct task *task);
 void bounce_out(struct task *task);
-
-#endif

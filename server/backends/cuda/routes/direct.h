@@ -1,7 +1,6 @@
 /* Jobs that lie wholly on the device and need no memory of their own. The event loop launches their
  * slices into one stream, which keeps them in order. */
-#ifndef JM_SERVER_BACKENDS_CUDA_ROUTES_DIRECT_H
-#define JM_SERVER_BACKENDS_CUDA_ROUTES_DIRECT_H
+#pragma once
 
 #include "server/backends/cuda/plan.h"
 
@@ -10,5 +9,3 @@ enum start_result direct_start(struct task *task);
 void direct_flush(void);
 void direct_poll(void);
 uint64_t direct_rest(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* A thread that runs the slices which may block: those that pin, copy or allocate. Uploads, kernels and
  * downloads go to three streams, so that neighbouring slices overlap. */
-#ifndef JM_SERVER_BACKENDS_CUDA_ROUTES_FEEDER_H
-#define JM_SERVER_BACKENDS_CUDA_ROUTES_FEEDER_H
+#pragma once
 
 #include "server/backends/cuda/plan.h"
 
@@ -16,5 +15,3 @@ bool feeder_call(struct task *task, void (*host_work)(struct task *task));
 
 void feeder_poll(void);
 void feeder_retire(struct task *task);
-
-#endif

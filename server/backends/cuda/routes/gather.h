@@ -1,7 +1,6 @@
 /* The host's side of the small-job kernel (kernels/cuda/abi/small.h). Starting a job and seeing it end are a
  * few accesses to pinned memory; the driver is called only to launch the kernel when it has left. */
-#ifndef JM_SERVER_BACKENDS_CUDA_ROUTES_GATHER_H
-#define JM_SERVER_BACKENDS_CUDA_ROUTES_GATHER_H
+#pragma once
 
 #include "server/backends/cuda/plan.h"
 
@@ -11,5 +10,3 @@ void gather_flush(void);
 void gather_poll(void);
 void gather_retire(const struct task *task);
 uint64_t gather_rest(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which jobs the small-job kernel takes, and all of its description that is the same in every run. Pure. */
-#ifndef JM_SERVER_BACKENDS_CUDA_ROUTES_GATHER_PLAN_H
-#define JM_SERVER_BACKENDS_CUDA_ROUTES_GATHER_PLAN_H
+#pragma once
 
 #include "server/backends/cuda/device.h"
 
@@ -27,5 +26,3 @@ extern const struct gpu_kernel small_kernels[];
 extern const int small_kernel_count;
 
 bool gather_plan(const struct problem *problem, struct small_plan *plan, char reason[REASON_TEXT]);
-
-#endif

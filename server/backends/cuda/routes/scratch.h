@@ -1,6 +1,5 @@
 /* A streamed job's own device memory: its workspace, its carried sums, and copies of its host operands. */
-#ifndef JM_SERVER_BACKENDS_CUDA_ROUTES_SCRATCH_H
-#define JM_SERVER_BACKENDS_CUDA_ROUTES_SCRATCH_H
+#pragma once
 
 #include "server/backends/cuda/plan.h"
 
@@ -35,5 +34,3 @@ void scratch_destroy(struct scratch *scratch);
 /* Finds room for the operand's copy in slice `index`. Returns true if it already holds that part. */
 bool scratch_find_copy(struct scratch *scratch, const struct slicing *slicing, int slot, int64_t index,
                        char **address);
-
-#endif

@@ -1,8 +1,7 @@
 /* Moves one operand's part of a slice between its host buffer and its copy on the device. Dense parts are
  * pinned and go by DMA; the rest are gathered through a pinned buffer of the worker's own. No host byte
  * outside the operand is written. Only the feeder calls these, and they may block. */
-#ifndef JM_SERVER_BACKENDS_CUDA_ROUTES_TRANSFER_H
-#define JM_SERVER_BACKENDS_CUDA_ROUTES_TRANSFER_H
+#pragma once
 
 #include "kernels/slicer/slicing.h"
 #include "server/backends/cuda/device.h"
@@ -21,5 +20,3 @@ jm_status transfer_open(struct failure *failure);
 
 /* Queues the transfer on the upload or the download stream. */
 cudaError_t transfer_run(const struct transfer *transfer);
-
-#endif
