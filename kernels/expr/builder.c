@@ -110,11 +110,32 @@ node_id build_op(struct builder *builder, enum ir_op op, jm_type type, node_id x
     return build(builder, (struct ir_node){.op = op, .type = type, .arguments = {x, y, z}});
 }
 
+node_id build_reduction(struct builder *builder, enum ir_reduction reduction, enum ir_axis axis, int k,
+                        node_id x, node_id index) {
+    struct ir_node node = {
+        .op = IR_REDUCE, .arguments = {x, index}, .reduction = reduction, .axis = axis, .k = k};
+    node.type = ir_gives_index(&node) ? JM_S64 : builder->nodes[x].type;
+    return build(builder, node);
+}
+
 struct emitter {
     const struct builder *builder;
     struct ir_program *program;
     uint16_t places[BUILDER_NODES]; /* 1 + a node's index in the program; 0 until it is there */
 };
+
+static void note_uses(struct ir_program *program, const struct ir_node *node) {
+    if (node->op == IR_LOAD || node->op == IR_TAKE)
+        program->read |= 1U << node->index;
+    if (node->op == IR_TAKE)
+        program->tables |= 1U << node->index;
+    if (node->op == IR_STORE)
+        program->written |= 1U << node->index;
+    bool gives_position = ir_gives_index(node) && node->argument_count == 1;
+    if (node->op == IR_ROW || node->op == IR_COL || node->op == IR_BATCH || gives_position)
+        program->uses_coordinates = 1;
+    program->reduction_count += node->op == IR_REDUCE;
+}
 
 /* Depth first, which also keeps few values alive at once. */
 static uint16_t emit(struct emitter *emitter, node_id id) {
@@ -124,12 +145,7 @@ static uint16_t emit(struct emitter *emitter, node_id id) {
     struct ir_node node = emitter->builder->nodes[id];
     for (int i = 0; i < node.argument_count; i++)
         node.arguments[i] = emit(emitter, node.arguments[i]);
-    if (node.op == IR_LOAD)
-        program->read |= 1U << node.index;
-    if (node.op == IR_STORE)
-        program->written |= 1U << node.index;
-    if (node.op == IR_ROW || node.op == IR_COL || node.op == IR_BATCH)
-        program->uses_coordinates = 1;
+    note_uses(program, &node);
     program->nodes[program->node_count++] = node;
     emitter->places[id] = program->node_count;
     return program->node_count - 1;

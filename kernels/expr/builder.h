@@ -25,6 +25,8 @@ node_id build(struct builder *builder, struct ir_node node);
 node_id build_op(struct builder *builder, enum ir_op op, jm_type type, node_id x, node_id y, node_id z);
 node_id build_constant(struct builder *builder, jm_type type, jm_number number);
 node_id build_real(struct builder *builder, jm_type type, double real);
+node_id build_reduction(struct builder *builder, enum ir_reduction reduction, enum ir_axis axis, int k,
+                        node_id x, node_id index);
 
 /* Keeps what the stores need, in an order that depends on the graph alone. */
 jm_status builder_finish(const struct builder *builder, struct ir_program **program, struct failure *failure);

@@ -33,8 +33,15 @@ jm_status job_check(const jm_job *job, struct failure *failure);
 /* `sum` is the type of a product's acc. */
 jm_status job_compile(const jm_job *job, jm_type sum, struct job_program *program, struct failure *failure);
 
-/* Checks that the shapes agree, and gives the one to which they broadcast. Factors have rows and columns. */
+/* Checks that the shapes agree, and gives the one to which they broadcast. Factors have rows and columns.
+ * This is for element-wise programs: shapes.h has the rules for the others. */
 jm_status job_shape(const jm_job *job, uint32_t written, int64_t shape[JM_MAX_RANK], struct failure *failure);
+
+/* Likewise for the batch axes alone, along which outputs too may broadcast. */
+jm_status job_batch_shape(const jm_job *job, int64_t shape[JM_MAX_RANK], struct failure *failure);
+
+/* The shape of acc. */
+void job_product_shape(const jm_job *job, int64_t shape[JM_MAX_RANK]);
 
 /* Writes sizes as in 4x3x16, and returns `text`. */
 const char *sizes_text(uint32_t rank, const int64_t *sizes, char text[SHAPE_TEXT]);

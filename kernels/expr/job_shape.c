@@ -19,8 +19,9 @@ static jm_status mismatch(const jm_operand *one, const jm_operand *other, const 
                    sizes_text(other->tensor.rank, other->tensor.sizes, texts[1]), rule);
 }
 
-jm_status job_shape(const jm_job *job, uint32_t written, int64_t shape[JM_MAX_RANK],
-                    struct failure *failure) {
+/* Along the axes below `end`. */
+static jm_status broadcast_operands(const jm_job *job, uint32_t written, int end, int64_t shape[JM_MAX_RANK],
+                                    struct failure *failure) {
     const jm_operand *a = NULL, *b = NULL, *sources[JM_MAX_RANK] = {0}; /* from which each size comes */
     if (job->kind == JM_GEMM) {
         a = sources[JOB_ROWS] = &job->operands[job_operand(job, "a")];
@@ -28,7 +29,7 @@ jm_status job_shape(const jm_job *job, uint32_t written, int64_t shape[JM_MAX_RA
         if (tensor_size(&a->tensor, JOB_COLUMNS) != tensor_size(&b->tensor, JOB_ROWS))
             return mismatch(a, b, "a must have as many columns as b has rows", failure);
     }
-    for (int axis = 0; axis < JM_MAX_RANK; axis++) {
+    for (int axis = 0; axis < end; axis++) {
         bool is_fixed = sources[axis];
         for (const jm_operand *at = job->operands; at < job->operands + job->operand_count; at++)
             if (!sources[axis] && at->tensor.rank <= JM_MAX_RANK && tensor_size(&at->tensor, axis) != 1)
@@ -51,4 +52,22 @@ jm_status job_shape(const jm_job *job, uint32_t written, int64_t shape[JM_MAX_RA
         }
     }
     return JM_OK;
+}
+
+jm_status job_shape(const jm_job *job, uint32_t written, int64_t shape[JM_MAX_RANK],
+                    struct failure *failure) {
+    return broadcast_operands(job, written, JM_MAX_RANK, shape, failure);
+}
+
+jm_status job_batch_shape(const jm_job *job, int64_t shape[JM_MAX_RANK], struct failure *failure) {
+    return broadcast_operands(job, 0, JOB_ROWS, shape, failure);
+}
+
+void job_product_shape(const jm_job *job, int64_t shape[JM_MAX_RANK]) {
+    const jm_tensor *a = &job->operands[job_operand(job, "a")].tensor;
+    const jm_tensor *b = &job->operands[job_operand(job, "b")].tensor;
+    for (int axis = 0; axis < JM_MAX_RANK; axis++) {
+        bool is_from_b = axis == JOB_COLUMNS || (axis < JOB_ROWS && tensor_size(a, axis) == 1);
+        shape[axis] = tensor_size(is_from_b ? b : a, axis);
+    }
 }

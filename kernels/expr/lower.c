@@ -58,7 +58,8 @@ static node_id lower_half(struct builder *builder, struct ir_node node, const st
     node.type = type_part(node.type);
     for (int i = 0; i < node.argument_count; i++)
         node.arguments[i] = half && arguments[i].im ? arguments[i].im : arguments[i].re;
-    if (node.op == IR_LOAD || node.op == IR_STORE || node.op == IR_SCALAR || node.op == IR_ACC)
+    if (node.op == IR_LOAD || node.op == IR_TAKE || node.op == IR_STORE || node.op == IR_SCALAR ||
+        node.op == IR_ACC)
         node.part = half;
     if (node.op == IR_STORE)
         node.value.u32 = 0;
@@ -74,7 +75,8 @@ static struct pair lower_node(struct lowering *lowering, const struct ir_node *n
         x[i] = lowering->values[node->arguments[i]];
     if (node->op == IR_COMPLEX)
         return (struct pair){x[0].re, x[1].re};
-    bool by_halves = node->op == IR_STORE || node->op == IR_CONVERT || node->op == IR_SELECT;
+    bool by_halves =
+        node->op == IR_STORE || node->op == IR_CONVERT || node->op == IR_SELECT || node->op == IR_REDUCE;
     if (!by_halves && (x[0].im || x[1].im))
         return complex_operation(builder, node->op, x[0], x[1]);
     if (node->op == IR_ACC && node->type != lowering->sum)
