@@ -1,11 +1,12 @@
-/* A validated job, as kernels see it. Every size is at least 1, every element is in bounds and aligned, and
- * a written operand overlaps nothing but an element-wise input that is the very same view. */
+/* A step of a validated job, as kernels see it. Every size is at least 1, every element is in bounds and
+ * aligned, and a written operand overlaps nothing but an element-wise input that is the very same view. */
 #pragma once
 
 #include "kernels/expr/ir.h"
+#include "proto/arithmetic.h"
 #include "proto/types.h"
 
-enum { MAX_BATCH_RANK = JM_MAX_RANK - 2, MAX_SLOTS = JM_MAX_OPERANDS + 2 };
+enum { MAX_BATCH_RANK = JM_MAX_RANK - 2, MAX_SLOTS = JM_MAX_OPERANDS + 2, PART_GRANULE = 64 };
 
 /* A problem's domain. Its batch axes are those below AXIS_ROW, outermost first. */
 enum { AXIS_ROW = MAX_BATCH_RANK, AXIS_COLUMN, AXIS_SUMMED, AXIS_COUNT };
@@ -22,6 +23,31 @@ enum shortcut {
     SHORTCUT_COPY       /* no product; of two operands of one type, one is copied to the other */
 };
 
+/* What a problem needs beyond an element-wise program, as bits. REDUCE and CHAIN never come together.
+ *
+ * Every reduction is ALONG_ROW, over the problem's n columns, whatever its argument varies along; a column's
+ * arrives as a row's of the transposed problem, so either stride may be the small one. None is a mean. The
+ * order of a float sum may depend on n, the strides and the part's width, but never on the number of rows or
+ * matrices. Nor may that width, or whether a kernel takes the problem: merged jobs must keep their bits. */
+enum feature {
+    /* The row is divided into parts, and each is reduced by itself. Every store's argument is a reduction, to
+     * a `reduced` operand, and no reduction feeds anything else. A top and an argtop come only with each
+     * other, with one argument and one k. A position counts from the problem's column 0, not the part's. An
+     * arg form's second argument, if it has one, is an IR_LOAD of an s64 operand, and there is no product. */
+    FEATURE_REDUCE = 1,
+
+    /* The one part is the whole row. Reductions feed one another, arithmetic, and stores of either kind. None
+     * is a top or has a second argument. An output may be an input, so stores belong in the last pass. */
+    FEATURE_CHAIN = 2,
+
+    /* The program has tables. They are on the device, unless the back end works in place. */
+    FEATURE_TAKE = 4
+};
+
+/* With JM_ERROR_INVALID, how a slice fails that met an index outside its table. It may write what it likes to
+ * its outputs' elements. */
+#define BAD_INDEX "an index given to take() is outside its table"
+
 /* A batch of matrices, whose rows and columns run along two of the domain's axes: see axis_stride. Strides
  * count elements, and may be negative. A dimension of size 1 has stride 0. */
 struct operand {
@@ -33,9 +59,10 @@ struct operand {
     int64_t batch_strides[MAX_BATCH_RANK];
 };
 
-/* What stays the same in every run of a plan. a is m x k, b is k x n, and every other operand is m x n.
- * Batch dimensions are merged where the strides allow. An apply job that uses no coordinates and no VNNI has
- * all its dimensions sorted and merged, so that columns are an output's smallest stride. */
+/* What stays the same in every run of a plan. a is m x k, b is k x n, a table is table_rows x n, a reduced
+ * operand is m x operand_columns(n), and every other is m x n. Batch dimensions are merged where the strides
+ * allow. An apply job with no features, coordinates or VNNI has all its dimensions sorted and merged, so that
+ * columns are an output's smallest stride. */
 struct problem {
     bool is_product;
     bool conjugate_a, conjugate_b; /* only ever set for complex types */
@@ -53,6 +80,16 @@ struct problem {
     int operand_count, scalar_count;
     const struct ir_program *program; /* lowered; its indices are those of `operands` and of the scalars */
     struct operand operands[MAX_SLOTS];
+
+    /* All zero in an element-wise problem. */
+    unsigned features; /* enum feature */
+    uint32_t reduced;  /* bit i: operand i is written once for each part, is not VNNI, and overlaps nothing */
+    int64_t
+        part_width; /* columns: a multiple of PART_GRANULE, or else at least n. The last may have fewer. */
+    /* 1, or top's k. Part p's results lie in the columns from p * part_results on. A last part that has fewer
+     * than k columns gives only that many. */
+    int64_t part_results;
+    int64_t table_rows[MAX_SLOTS]; /* at least 1, for each of program->tables */
 };
 
 /* What may change from run to run. */
@@ -73,6 +110,26 @@ static inline bool slot_is_written(const struct problem *problem, int slot) {
     return problem->program->written >> slot & 1;
 }
 
+static inline bool slot_is_table(const struct problem *problem, int slot) {
+    return problem->table_rows[slot] > 0;
+}
+
+static inline bool slot_is_reduced(const struct problem *problem, int slot) {
+    return problem->reduced >> slot & 1;
+}
+
+static inline int64_t part_count(const struct problem *problem) {
+    return divide_up(problem->n, problem->part_width);
+}
+
+/* How many columns the operand has for the domain's first `columns`. Not for a. */
+static inline int64_t operand_columns(const struct problem *problem, int slot, int64_t columns) {
+    if (!slot_is_reduced(problem, slot))
+        return columns;
+    return columns / problem->part_width * problem->part_results +
+           MIN(columns % problem->part_width, problem->part_results);
+}
+
 /* The axes along which an operand's own rows and columns are counted. */
 static inline int row_axis(const struct problem *problem, int slot) {
     return problem->is_product && slot == SLOT_B ? AXIS_SUMMED : AXIS_ROW;
@@ -89,11 +146,14 @@ static inline int64_t axis_size(const struct problem *problem, int axis) {
 }
 
 /* 0 for an axis that the operand lacks: an input is broadcast along it, and an output summed. Along the rows
- * of a VNNI operand, it leads from group to group. */
+ * of a VNNI operand, it leads from group to group, and along the columns of a reduced one, from result to
+ * result. A table's rows follow no axis. */
 static inline int64_t axis_stride(const struct problem *problem, int slot, int axis) {
     const struct operand *operand = &problem->operands[slot];
     if (axis < AXIS_ROW)
         return axis < problem->batch_rank ? operand->batch_strides[axis] : 0;
+    if (axis == AXIS_ROW && slot_is_table(problem, slot))
+        return 0;
     return axis == row_axis(problem, slot)   ? operand->row_stride
            : axis == col_axis(problem, slot) ? operand->col_stride
                                              : 0;

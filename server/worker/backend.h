@@ -20,6 +20,12 @@ struct kernel {
     jm_precision precision; /* other than full: only for jobs that allow it */
     jm_shapes shapes;       /* the engine's tile, listed as a combination; zeros if it has none */
     const void *detail;     /* the back end's own */
+
+    /* enum feature. With none, it is offered only element-wise problems. Otherwise it is offered only those
+     * that have some features, and all among these. The planner tries the most fused step first, and falls
+     * back on two primitives, which some kernel with no `a` must accept on any operands and at any size:
+     * REDUCE alone, and TAKE alone. */
+    unsigned features;
 };
 
 struct device_settings {
@@ -102,10 +108,16 @@ struct backend {
     void (*learn)(const struct rates *rates);
 
     /* Background, unless the problem is small. A pure function: the seconds that the kernel should take, or a
-     * negative number if it cannot run the problem. The worker offers only kernels whose types, precision and
-     * tile fit, and takes the quickest, or the earliest of equals. `reason` gets a phrase for the report: why
-     * it suits or cannot, and which rule of block IO an operand breaks. */
+     * negative number if it cannot run the problem. The worker offers only kernels whose types, precision,
+     * tile and features fit, and takes the quickest, or the earliest of equals. `reason` gets a phrase for
+     * the report: why it suits or cannot, and which rule of block IO an operand breaks. */
     double (*estimate)(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]);
+
+    /* Background, and pure. The width of part that the kernel wants for a FEATURE_REDUCE problem, whose
+     * part_width and reduced operands' strides are still 0. It is a multiple of PART_GRANULE and at least
+     * twice part_results, or else at least n. No slice divides a part, or K, and a slice may have as few as 4
+     * rows. estimate() follows, and may still refuse. NULL while no kernel reduces. */
+    int64_t (*part_width)(const struct kernel *kernel, const struct problem *problem);
 
     /* Background, likewise. Makes a step's state; `problem` outlives it. `prepared` is set only on success.
      * If that is slow (compiling) and may_block is false, it returns JM_PENDING, and is called again in the

@@ -120,7 +120,8 @@ static void add_kernels(const struct family *family, const struct engine *engine
             if (!(family->takes & inputs_of(a)) || type_of_sum(a, b) == JM_TYPE_NONE)
                 continue;
             jm_shapes shapes = shapes_of(engine->microkernel, a, b, has_amx);
-            kernels[kernel_count++] = (struct kernel){family->name, a, b, precision, shapes, engine};
+            kernels[kernel_count++] =
+                (struct kernel){family->name, a, b, precision, shapes, .detail = engine};
         }
     }
 }

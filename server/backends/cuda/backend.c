@@ -33,8 +33,8 @@ static void add_rows(const struct family *family, const struct gpu_kernel *rows,
         if (!kernel_suits(row, device.gpu.arch, oldest_toolkit()))
             continue;
         origins[kernel_count] = (struct origin){family, row};
-        kernels[kernel_count] =
-            (struct kernel){row->name, row->a, row->b, row->precision, row->shapes, &origins[kernel_count]};
+        kernels[kernel_count] = (struct kernel){
+            row->name, row->a, row->b, row->precision, row->shapes, .detail = &origins[kernel_count]};
         kernel_count++;
     }
 }

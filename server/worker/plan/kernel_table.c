@@ -52,10 +52,12 @@ struct need {
     jm_precision precision;
     const uint32_t *tile; /* or NULL */
     const char *name;     /* or NULL */
+    unsigned features;
 };
 
 static bool takes_types(const struct kernel *kernel, const struct need *need) {
-    return kernel->a == need->a && kernel->b == need->b &&
+    bool has_features = need->features ? !(need->features & ~kernel->features) : !kernel->features;
+    return has_features && kernel->a == need->a && kernel->b == need->b &&
            (!kernel->precision || kernel->precision == need->precision);
 }
 
@@ -112,7 +114,7 @@ static jm_status explain_unmet(struct kernel_table *table, const struct need *ne
         if (is_named && has_tile(kernel))
             list_add(tiles, shapes_text(&kernel->shapes, tile));
     }
-    struct need untiled = {need->a, need->b, need->precision, NULL, need->name};
+    struct need untiled = {need->a, need->b, need->precision, NULL, need->name, need->features};
     if (need->tile && is_met(table, &untiled))
         return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s has no %ux%ux%u tile for %s%s%s; it has %s",
                     table->device_name, need->tile[0], need->tile[1], need->tile[2], job,
@@ -164,8 +166,12 @@ static jm_status choose_quickest(struct kernel_table *table, const struct need *
 jm_status table_choose(struct kernel_table *table, const struct description *description, const char *name,
                        const struct kernel **kernel, char reason[REASON_TEXT], struct failure *failure) {
     *kernel = NULL;
-    struct need need = {description->a, description->b, description->precision,
-                        description->tile[0] ? description->tile : NULL, name};
+    struct need need = {description->a,
+                        description->b,
+                        description->precision,
+                        description->tile[0] ? description->tile : NULL,
+                        name,
+                        0};
     if (!is_met(table, &need))
         return explain_unmet(table, &need, failure);
     if (description->is_empty) {

@@ -143,6 +143,8 @@ jm_status prove_kernels(const struct planner *planner, struct failure *failure) 
     failure_set(failure, JM_ERROR_UNSUPPORTED, "there is no kernel for it");
     for (const struct kernel *kernel = device->kernels; kernel < device->kernels + device->kernel_count;
          kernel++) {
+        if (kernel->features)
+            continue;
         if (prove(&prover, kernel, failure) == JM_OK) {
             proven++;
             continue;
