@@ -33,18 +33,34 @@ static enum verdict try_size(struct search *search, struct slicing *slicing) {
     return verdict;
 }
 
+static int64_t in_whole_parts(const struct problem *whole, int64_t columns) {
+    return whole->part_width ? MIN(round_up(columns, whole->part_width), whole->n) : columns;
+}
+
 static enum verdict try_sides(struct search *search, struct slicing *slicing, int64_t m, int64_t n) {
     slicing->size[AXIS_ROW] = m;
-    slicing->size[AXIS_COLUMN] = n;
+    slicing->size[AXIS_COLUMN] = in_whole_parts(&slicing->whole, n);
     return try_size(search, slicing);
 }
 
 /* A multiple of both the granule and SLICE_GRANULE, or else the whole. */
-static int64_t part_size(int64_t whole, int64_t parts, int64_t granule) {
+static int64_t share_of(int64_t whole, int64_t parts, int64_t granule) {
     int64_t multiple = SLICE_GRANULE;
     while (granule && multiple % granule)
         multiple += SLICE_GRANULE;
     return MIN(round_up(divide_up(whole, parts), multiple), whole);
+}
+
+static bool halve_between_parts(struct slicing *slicing) {
+    int64_t *m = &slicing->size[AXIS_ROW], *n = &slicing->size[AXIS_COLUMN];
+    int64_t fewer_columns = in_whole_parts(&slicing->whole, divide_up(*n, 2));
+    if (fewer_columns < *n && (*n > *m || *m <= SLICE_GRANULE))
+        *n = fewer_columns;
+    else if (*m > FEWEST_REDUCED_ROWS)
+        *m = round_up(divide_up(*m, 2), *m > SLICE_GRANULE ? SLICE_GRANULE : FEWEST_REDUCED_ROWS);
+    else
+        return false;
+    return true;
 }
 
 /* Batches go first, outermost first, so that a slice's flattened batch indices are consecutive. Dividing K
@@ -57,6 +73,8 @@ static bool halve(struct slicing *slicing, bool tunes) {
             size[axis] = divide_up(size[axis], 2);
             return true;
         }
+    if (slicing->whole.part_width)
+        return halve_between_parts(slicing);
     int64_t m = size[AXIS_ROW], n = size[AXIS_COLUMN], k = size[AXIS_SUMMED];
     bool streams = tunes && slicing->staged_bytes;
     bool is_starved = streams && (double)m * (double)n <= FILLING_AREA;
@@ -67,14 +85,14 @@ static bool halve(struct slicing *slicing, bool tunes) {
     if (size[longest] <= SLICE_GRANULE)
         return false;
     bool is_long = tunes && size[longest] > 16 * SLICE_GRANULE;
-    size[longest] = part_size(size[longest], 2, is_long ? 4 * SLICE_GRANULE : 0);
+    size[longest] = share_of(size[longest], 2, is_long ? 4 * SLICE_GRANULE : 0);
     return true;
 }
 
 /* Sizes from twice `size` down to half of it, each dividing the whole about evenly. */
 static int64_t candidate(int64_t whole, int64_t size, int64_t granule, int index) {
     double wanted = (double)size * exp2(1 - 2.0 * index / CANDIDATES);
-    return part_size(whole, (int64_t)ceil((double)whole / wanted), granule);
+    return share_of(whole, (int64_t)ceil((double)whole / wanted), granule);
 }
 
 /* Looks nearby for the slice whose tiles fill the device best. */
@@ -108,8 +126,8 @@ static void try_strips(struct search *search, struct slicing *slicing) {
         const int64_t m = slicing->full.m, n = slicing->full.n;
         const int64_t parts = slicing->parts[AXIS_ROW] * slicing->parts[AXIS_COLUMN];
         const double best = slicing->seconds;
-        int64_t rows = axis == AXIS_ROW ? whole->m : part_size(whole->m, parts, search->cost.granule_m);
-        int64_t cols = axis == AXIS_COLUMN ? whole->n : part_size(whole->n, parts, search->cost.granule_n);
+        int64_t rows = axis == AXIS_ROW ? whole->m : share_of(whole->m, parts, search->cost.granule_m);
+        int64_t cols = axis == AXIS_COLUMN ? whole->n : share_of(whole->n, parts, search->cost.granule_n);
         if (try_sides(search, slicing, rows, cols) != SLICE_FITS || slicing->seconds >= best)
             try_sides(search, slicing, m, n);
     }
@@ -125,7 +143,8 @@ static enum verdict fit(struct search *search, struct slicing *slicing) {
     while (verdict == SLICE_TOO_LARGE && halve(slicing, tunes));
     if (verdict == SLICE_REFUSED)
         return verdict;
-    if (slicing->count == 0)
+    bool is_granule = MAX(slicing->size[AXIS_COLUMN], slicing->size[AXIS_SUMMED]) <= SLICE_GRANULE;
+    if (slicing->count == 0 || (verdict == SLICE_TOO_LARGE && slicing->whole.part_width && !is_granule))
         return SLICE_TOO_LARGE;
     if (tunes && slicing->whole.is_product && slicing->parts[AXIS_ROW] * slicing->parts[AXIS_COLUMN] > 1) {
         refine(search, slicing);

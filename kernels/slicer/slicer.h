@@ -8,6 +8,10 @@
  * matrix with no side longer is taken even if it is too large, so it must fit in memory. */
 enum { SLICE_GRANULE = 64 };
 
+/* With reductions, K is never divided and columns only between parts, so rows may be divided down to this. If
+ * a slice that has a longer side than SLICE_GRANULE is then too large, so is the problem. */
+enum { FEWEST_REDUCED_ROWS = 4 };
+
 enum verdict { SLICE_FITS, SLICE_TOO_LARGE, SLICE_REFUSED };
 
 /* Of one full slice, without copies. */
@@ -37,5 +41,5 @@ struct slicer {
 
 #define TOO_MANY_SLICES "the job would take thousands of years"
 
-/* Fills in `slicing` from its `whole`. SLICE_TOO_LARGE means TOO_MANY_SLICES. */
+/* Fills in `slicing` from its `whole`. SLICE_TOO_LARGE means TOO_MANY_SLICES, or that a part is. */
 enum verdict slicer_run(const struct slicer *slicer, struct slicing *slicing);

@@ -11,6 +11,8 @@ enum { PADDED_LINE = 1024 }; /* shorter lines stay dense, so that they travel as
 
 /* How many of the operand's strides lie in `count` elements along the axis. */
 static int64_t strides_in(const struct problem *problem, int slot, int axis, int64_t count) {
+    if (axis == AXIS_COLUMN)
+        return operand_columns(problem, slot, count);
     return axis == row_axis(problem, slot) ? divide_up(count, problem->operands[slot].packed_rows) : count;
 }
 
@@ -23,7 +25,8 @@ uint64_t operand_bytes(const struct problem *problem, int slot) {
     double bytes = type_size(problem->operands[slot].type);
     for (int axis = 0; axis < AXIS_COUNT; axis++)
         if (axis_stride(problem, slot, axis))
-            bytes *= (double)axis_size(problem, axis);
+            bytes *= (double)(axis == AXIS_COLUMN ? operand_columns(problem, slot, problem->n)
+                                                  : axis_size(problem, axis));
     return (uint64_t)fmin(bytes, 0x1p56); /* an input that overlaps itself can name far more than it spans */
 }
 
@@ -33,6 +36,9 @@ uint64_t operand_span(const struct problem *problem, int slot) {
     for (int axis = 0; axis < AXIS_COUNT; axis++)
         span += (strides_in(problem, slot, axis, axis_size(problem, axis)) - 1) *
                 llabs(axis_stride(problem, slot, axis));
+    if (slot_is_table(problem, slot))
+        span +=
+            (strides_in(problem, slot, AXIS_ROW, problem->table_rows[slot]) - 1) * llabs(operand->row_stride);
     return span * type_size(operand->type);
 }
 

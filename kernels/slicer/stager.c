@@ -76,6 +76,8 @@ static struct lines lines_of_groups(const struct slicing *slicing, const struct 
     for (int axis = dropped; axis < AXIS_COUNT && !lines.has_ended; axis++) {
         struct dimension added = {slice->size[axis], axis_stride(whole, slot, axis) * size,
                                   axis_stride(full, slot, axis < AXIS_ROW ? axis - dropped : axis) * size};
+        if (axis == AXIS_COLUMN)
+            added.size = operand_columns(whole, slot, added.size);
         if (axis == row_axis(whole, slot)) {
             bool unpacks = full->operands[slot].packed_rows == 1;
             add_dimension(&lines, (struct dimension){rows, size, unpacks ? added.copy_stride : size});

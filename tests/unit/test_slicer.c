@@ -97,6 +97,30 @@ static void refusals_and_endless_jobs_are_told_apart(void **state) {
     assert_int_equal(slicer_run(&plain, &slicing), SLICE_TOO_LARGE);
 }
 
+/* d gets 10 results for each part. */
+static struct problem reduced(int64_t m, int64_t n, int64_t k, int64_t part_width) {
+    struct problem problem = product(m, n, k);
+    problem.features = FEATURE_REDUCE;
+    problem.reduced = 1 << SLOT_D;
+    problem.part_width = part_width;
+    problem.part_results = 10;
+    return problem;
+}
+
+static void slices_divide_neither_a_part_nor_its_sums(void **state) {
+    (void)state;
+    for (int i = 0; i < 24; i++) {
+        double terms = FEWEST_REDUCED_ROWS * 320 * 1000 << i / 2;
+        struct slicing slicing = sliced(i % 2 ? &tuned : &plain, reduced(777, 100001, 1000, 320), terms);
+        assert_int_equal(slicing.size[AXIS_SUMMED], 1000);
+        assert_true(slicing.parts[AXIS_COLUMN] == 1 || slicing.size[AXIS_COLUMN] % 320 == 0);
+        assert_true(slicing.full.m * slicing.full.n * slicing.full.k <= terms);
+    }
+    struct slicing slicing = {.whole = reduced(777, 100001, 1000, 320)};
+    most_terms = FEWEST_REDUCED_ROWS * 320 * 1000 - 1;
+    assert_int_equal(slicer_run(&plain, &slicing), SLICE_TOO_LARGE);
+}
+
 enum { M = 70, N = 67, K = 131, ROOM = 1 << 16, WINDOW = 1000, UNTOUCHED = 0x5555 };
 
 struct lane {
@@ -213,6 +237,29 @@ static void staged_slices_make_the_product_and_write_nothing_else(void **state) 
     }
 }
 
+/* The second part has 3 columns, and so 3 results. */
+static void a_slice_downloads_only_its_own_parts(void **state) {
+    (void)state;
+    struct slicing slicing = sliced(&plain, reduced(M, N, 1, 64), 64 * 64);
+    assert_int_equal(slicing.parts[AXIS_COLUMN], 2);
+    struct failure failure;
+    lane = (struct lane){.slicing = &slicing};
+    for (int i = 0; i < ROOM; i++)
+        lane.host[SLOT_D][i] = UNTOUCHED;
+    for (int64_t i = 0; i < slicing.count; i++) {
+        lane.slice = slice_at(&slicing, i);
+        for (int j = 0; j < ROOM; j++)
+            lane.copies[SLOT_D][j] = lane.slice.origin[AXIS_COLUMN] / 64;
+        assert_int_equal(copy(&lane, SLOT_D, false, &failure), JM_OK);
+    }
+    for (int j = 0; j < 6 * M * N; j++) {
+        uint16_t *d = result(host_data(&lane, SLOT_D), &slicing.whole, j);
+        assert_int_equal(*d, j % N < 13 ? j % N / 10 : UNTOUCHED);
+        *d = UNTOUCHED;
+    }
+    assert_d_is_untouched();
+}
+
 /* A slice makes five calls, of which the fourth launches. The third slice ends its sums, and downloads. */
 static void the_first_failure_stops_the_job(void **state) {
     (void)state;
@@ -232,6 +279,8 @@ int main(void) {
         cmocka_unit_test(tuned_slices_keep_within_the_limits),
         cmocka_unit_test(refusals_and_endless_jobs_are_told_apart),
         cmocka_unit_test(staged_slices_make_the_product_and_write_nothing_else),
+        cmocka_unit_test(slices_divide_neither_a_part_nor_its_sums),
+        cmocka_unit_test(a_slice_downloads_only_its_own_parts),
         cmocka_unit_test(the_first_failure_stops_the_job)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
