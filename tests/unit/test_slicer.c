@@ -110,8 +110,9 @@ static struct problem reduced(int64_t m, int64_t n, int64_t k, int64_t part_widt
 static void slices_divide_neither_a_part_nor_its_sums(void **state) {
     (void)state;
     for (int i = 0; i < 24; i++) {
-        double terms = FEWEST_REDUCED_ROWS * 320 * 1000 << i / 2;
-        struct slicing slicing = sliced(i % 2 ? &tuned : &plain, reduced(777, 100001, 1000, 320), terms);
+        int64_t terms = (int64_t)FEWEST_REDUCED_ROWS * 320 * 1000 << i / 2;
+        struct slicing slicing =
+            sliced(i % 2 ? &tuned : &plain, reduced(777, 100001, 1000, 320), (double)terms);
         assert_int_equal(slicing.size[AXIS_SUMMED], 1000);
         assert_true(slicing.parts[AXIS_COLUMN] == 1 || slicing.size[AXIS_COLUMN] % 320 == 0);
         assert_true(slicing.full.m * slicing.full.n * slicing.full.k <= terms);
