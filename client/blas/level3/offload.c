@@ -4,6 +4,7 @@
 #include "client/blas/level3/exceptions.h"
 #include "client/blas/runtime/environment.h"
 #include "client/blas/runtime/link.h"
+#include "kernels/slicer/slicer.h"
 
 enum {
     LINE_ALIGNMENT = 128,     /* bytes; suits every device's fastest loads */
@@ -87,6 +88,13 @@ static struct range slice_rows(const struct product *block, struct range columns
     return (struct range){start, end - start};
 }
 
+/* A band across a triangle is a square on the diagonal, and a rectangle before or after it. */
+static void split_at_diagonal(struct range band, bool is_before, int64_t side, struct range parts[2]) {
+    int64_t end = band.start + band.count;
+    parts[0] = band;
+    parts[1] = is_before ? (struct range){0, band.start} : (struct range){end, side - end};
+}
+
 /* Finishing */
 
 /* Brings a slice of c up to date: from `result`, or if that is NULL by the fallback. */
@@ -95,11 +103,8 @@ static void settle(struct pipeline *pipeline, struct range columns, const struct
     struct range rows = slice_rows(block, columns), parts[2] = {rows};
     if (result && columns.count && !audit_slice(&pipeline->audit, rows, columns, result))
         result = NULL;
-    if (block->part != PART_ALL) { /* the square on the diagonal, and the rectangle beside it */
-        parts[0] = columns;
-        parts[1].start = block->part == PART_UPPER ? 0 : columns.start + columns.count;
-        parts[1].count = rows.count - columns.count;
-    }
+    if (block->part != PART_ALL)
+        split_at_diagonal(columns, block->part == PART_UPPER, block->c.rows, parts);
     for (int i = 0; i < 2 && parts[i].count && columns.count; i++) {
         struct product part = product_block(*block, parts[i], columns);
         if (result) {
@@ -242,43 +247,47 @@ static void run_block(struct fallback fallback, struct product block) {
     audit_end(&pipeline.audit);
 }
 
-/* Halves the product until its a fits on the device, and a line of each operand in a lane. */
-static void run_blocks(struct fallback fallback, struct product product, int64_t longest) {
-    int64_t m = product.c.rows, n = product.c.columns, k = product.a.columns;
-    if (link_has_failed()) {
-        fallback.multiply(fallback.context, &product);
-    } else if (k > longest) {
-        struct product first = product, second = product;
-        first.a.columns = first.b.rows = round_up(k / 2, LINE_ALIGNMENT);
-        struct range rest = {first.a.columns, k - first.a.columns};
-        second.a = submatrix(product.a, (struct range){0, m}, rest);
-        second.b = submatrix(product.b, rest, (struct range){0, n});
-        second.beta = 1;
-        run_blocks(fallback, first, longest);
-        run_blocks(fallback, second, longest);
-    } else if (m > longest) {
-        struct range top = {0, m / 2}, bottom = {m / 2, m - m / 2}, all = {0, n};
-        bool whole = product.part == PART_ALL;
-        run_blocks(fallback, product_block(product, top, whole ? all : top), longest);
-        run_blocks(fallback, product_block(product, bottom, whole ? all : bottom), longest);
-        if (product.part == PART_UPPER)
-            run_blocks(fallback, product_block(product, top, bottom), longest);
-        if (product.part == PART_LOWER)
-            run_blocks(fallback, product_block(product, bottom, top), longest);
-    } else {
-        run_block(fallback, product);
+/* Runs what a block of a gives to c. */
+static void run_block_of_a(struct fallback fallback, struct product product, const struct slice *block) {
+    struct range rows = {block->origin[AXIS_ROW], MIN(block->size[AXIS_ROW], product.a.rows)};
+    struct range depth = {block->origin[AXIS_COLUMN], MIN(block->size[AXIS_COLUMN], product.a.columns)};
+    product.a = submatrix(product.a, (struct range){0, product.c.rows}, depth);
+    product.b = submatrix(product.b, depth, (struct range){0, product.c.columns});
+    product.beta = depth.start ? 1 : product.beta;
+    struct range parts[2] = {{0, product.c.columns}};
+    if (product.part != PART_ALL)
+        split_at_diagonal(rows, product.part == PART_LOWER, product.c.columns, parts);
+    for (int i = 0; i < (parts[1].count ? 2 : 1); i++) {
+        struct product part = product_block(product, rows, parts[i]);
+        if (link_has_failed())
+            fallback.multiply(fallback.context, &part);
+        else
+            run_block(fallback, part);
     }
 }
 
+/* Sides this short let a block of a stay on the device, and a line of each operand fit in a lane. */
+static enum verdict judge_block(void *context, const struct slicing *slicing, struct slice_cost *cost) {
+    (void)context, (void)cost;
+    int64_t side = round_up(MAX(slicing->full.m, slicing->full.n), LINE_ALIGNMENT);
+    int64_t most_elements = link_resident_limit() / type_size(slicing->full.operands[0].type);
+    return side * side <= most_elements ? SLICE_FITS : SLICE_TOO_LARGE;
+}
+
 unsigned offload(const struct product *product, struct fallback fallback) {
-    int64_t elements = link_resident_limit() / type_size(product->c.type);
-    int64_t longest = 0;
-    for (int64_t side = LINE_ALIGNMENT; side * side <= elements; side += LINE_ALIGNMENT)
-        longest = side;
     exceptions_take();
     if (product->beta == 0)
         fault_in(&product->c);
-    bool a_is_larger = product->c.rows > product->c.columns;
-    run_blocks(fallback, a_is_larger ? product_transposed(*product) : *product, longest);
+    struct product whole = product->c.rows > product->c.columns ? product_transposed(*product) : *product;
+    struct slicing blocks = {.whole = {.m = MAX(1, whole.a.rows),
+                                       .n = MAX(1, whole.a.columns),
+                                       .batch_count = 1,
+                                       .operand_count = 1,
+                                       .operands = {{whole.a.type, .packed_rows = 1, .on_device = true}}}};
+    slicer_run(&(struct slicer){.judge = judge_block}, &blocks);
+    for (int64_t i = 0; i < blocks.count; i++) {
+        struct slice block = slice_at(&blocks, i);
+        run_block_of_a(fallback, whole, &block);
+    }
     return exceptions_take();
 }
