@@ -125,15 +125,21 @@ void jm_buffer_free(jm_buffer *buffer);
 /* A new output that is made from floats with no cast has their promoted type, as in NumPy: f16 stays f16. */
 #define JM_LIKE_INPUTS 1U
 
+typedef struct jm_shape {
+    uint32_t rank;
+    int64_t sizes[JM_MAX_RANK];
+} jm_shape;
+
 typedef struct jm_description {
     size_t struct_size;
     size_t operand_count, output_count;
     jm_operand operands[JM_MAX_OPERANDS + 2]; /* the job's, then the implied ones, as jm_submit takes them */
     uint32_t outputs[JM_MAX_OPERANDS];        /* indices, in the order of their first assignment */
     uint32_t read, written;                   /* bit i: operands[i] */
-    uint32_t rank;                            /* the result's shape, as NumPy would give it */
+    uint32_t rank;                            /* the first output's shape, as NumPy would give it */
     int64_t sizes[JM_MAX_RANK];
-    char names[JM_MAX_OPERANDS + 2][64]; /* the implied outputs' names point here */
+    char names[JM_MAX_OPERANDS + 2][64];  /* the implied outputs' names point here */
+    jm_shape shapes[JM_MAX_OPERANDS + 2]; /* likewise the shape of operands[i], if it is written */
 } jm_description;
 
 /* Works out what a job reads and writes, and its types and shapes, with no daemon and no buffers.

@@ -5,6 +5,8 @@
 #include "client/lib/error.h"
 #include "client/lib/outputs.h"
 #include "jm.h"
+#include "kernels/expr/shapes.h"
+#include "proto/arithmetic.h"
 
 /* numpy.matmul makes a 1-D a into one row and a 1-D b into one column, and leaves them out of the result. */
 struct product {
@@ -94,30 +96,27 @@ static jm_type new_type(jm_type computed, const struct target *target, jm_type d
     return type_is_integer(usual) || type_is_complex(usual) != type_is_complex(computed) ? computed : usual;
 }
 
-static jm_status settle_types(const jm_job *job, jm_description *description, const struct product *product,
-                              const struct target *targets, int count, uint32_t flags,
-                              struct failure *failure) {
-    struct job_program program;
-    jm_status status = job_compile(job, product->sum, &program, failure);
-    description->read = program.read;
-    description->written = program.written;
+static jm_status settle_types(const jm_job *job, const struct job_program *program,
+                              jm_description *description, jm_type d_type, const struct target *targets,
+                              int count, uint32_t flags, struct failure *failure) {
+    description->read = program->read;
+    description->written = program->written;
     description->output_count = 0;
-    for (int i = 0; !status && i < count; i++) {
+    for (int i = 0; i < count; i++) {
         int index = job_operand(job, targets[i].name);
-        if (index < 0 || !(program.written >> index & 1))
+        if (index < 0 || !(program->written >> index & 1))
             continue;
         description->outputs[description->output_count++] = index;
         jm_type *type = &description->operands[index].tensor.type;
         if (!*type)
-            *type = new_type(expr_written_type(program.ir, program.operand_slots[index]), &targets[i],
-                             product->d_type, flags);
+            *type = new_type(expr_written_type(program->ir, program->operand_slots[index]), &targets[i],
+                             d_type, flags);
     }
-    free(program.ir);
-    for (size_t i = 0; !status && i < job->operand_count; i++)
-        if (job->operands[i].tensor.rank == JM_ANY_RANK && (program.read | ~program.written) >> i & 1)
-            status =
-                INVALID("'%s' is a new output, and has no value until it is assigned", job->operands[i].name);
-    return status;
+    for (size_t i = 0; i < job->operand_count; i++)
+        if (job->operands[i].tensor.rank == JM_ANY_RANK && (program->read | ~program->written) >> i & 1)
+            return INVALID("'%s' is a new output, and has no value until it is assigned",
+                           job->operands[i].name);
+    return JM_OK;
 }
 
 /* Adds a dimension of size 1 with `after` dimensions after it. */
@@ -148,42 +147,99 @@ static jm_status give_shape(jm_operand *output, uint32_t rank, const int64_t sha
     return JM_OK;
 }
 
-/* Gives every tensor rows and columns, and new outputs the result's shape. */
-static jm_status settle_shapes(const jm_job *job, jm_description *description, const struct product *product,
-                               struct failure *failure) {
-    jm_operand *operands = description->operands, *end = operands + job->operand_count;
-    uint32_t rank = 0;
-    for (jm_operand *at = operands; at < end; at++) {
-        jm_tensor *tensor = &at->tensor;
+static void give_rows_and_columns(jm_tensor *tensor) {
+    while (tensor->rank < 2)
+        insert_dimension(tensor, tensor->rank);
+}
+
+/* Gives every operand but a table the row or column that a 1-D factor lacks. */
+static jm_status follow_vectors(const struct job_program *program, jm_description *description,
+                                const struct product *product, struct failure *failure) {
+    for (size_t i = 0; i < description->operand_count; i++) {
+        jm_operand *at = &description->operands[i];
+        int slot = (int)program->operand_slots[i];
         bool needs_columns = product->lacks_columns && strcmp(at->name, "a") != 0;
         bool needs_rows = product->lacks_rows && strcmp(at->name, "b") != 0;
-        if (tensor->rank == JM_ANY_RANK)
+        if (at->tensor.rank == JM_ANY_RANK || (slot != UNUSED_SLOT && program->ir->tables >> slot & 1))
             continue;
-        if (tensor->rank + needs_columns + needs_rows > JM_MAX_RANK)
+        if (at->tensor.rank + needs_columns + needs_rows > JM_MAX_RANK)
             return INVALID("operand '%s' has more than %d batch dimensions", at->name, JM_MAX_RANK - 2);
         if (needs_columns)
-            insert_dimension(tensor, 0);
+            insert_dimension(&at->tensor, 0);
         if (needs_rows)
-            insert_dimension(tensor, 1);
-        rank = tensor->rank > rank ? tensor->rank : rank;
-        while (tensor->rank < 2)
-            insert_dimension(tensor, tensor->rank);
+            insert_dimension(&at->tensor, 1);
     }
-    int64_t shape[JM_MAX_RANK];
-    if (job_shape(job, description->written, shape, failure))
-        return JM_ERROR_INVALID;
-    description->rank = 0;
-    for (uint32_t axis = JM_MAX_RANK - rank; axis < JM_MAX_RANK; axis++)
-        if (!(axis == JOB_ROWS && product->lacks_rows) && !(axis == JOB_COLUMNS && product->lacks_columns))
-            description->sizes[description->rank++] = shape[axis];
-    for (jm_operand *at = operands; at < end; at++)
-        if (at->tensor.rank == JM_ANY_RANK && give_shape(at, rank < 2 ? 2 : rank, shape, failure))
-            return JM_ERROR_INVALID;
     return JM_OK;
 }
 
+/* Gives the shape of every output of an element-wise program. */
+static jm_status find_common_shape(const jm_job *job, jm_description *description, struct value_shape *stored,
+                                   struct failure *failure) {
+    struct value_shape common = {0};
+    for (size_t i = 0; i < job->operand_count; i++) {
+        jm_tensor *tensor = &description->operands[i].tensor;
+        common.rank = tensor->rank == JM_ANY_RANK ? common.rank : MAX(common.rank, tensor->rank);
+        give_rows_and_columns(tensor);
+    }
+    if (job_shape(job, description->written, common.sizes, failure))
+        return JM_ERROR_INVALID;
+    for (size_t i = 0; i < job->operand_count; i++)
+        stored[i] = common;
+    return JM_OK;
+}
+
+/* Likewise for one that reduces or takes, where each has its own. */
+static jm_status find_own_shapes(const jm_job *job, const struct job_program *program,
+                                 jm_description *description, struct value_shape *stored,
+                                 struct failure *failure) {
+    struct value_shape *shapes;
+    jm_status status = job_value_shapes(job, program, &shapes, failure);
+    for (size_t i = 0; !status && i < job->operand_count; i++) {
+        give_rows_and_columns(&description->operands[i].tensor);
+        if (program->written >> i & 1)
+            stored[i] = shapes[ir_store_of(program->ir, program->operand_slots[i]) - program->ir->nodes];
+    }
+    free(shapes);
+    return status;
+}
+
+static jm_shape numpy_shape(const struct value_shape *stored, const struct product *product) {
+    jm_shape shape = {0};
+    for (uint32_t axis = JM_MAX_RANK - stored->rank; axis < JM_MAX_RANK; axis++) {
+        bool is_added =
+            (axis == JOB_ROWS && product->lacks_rows) || (axis == JOB_COLUMNS && product->lacks_columns);
+        if (!is_added || stored->sizes[axis] != 1)
+            shape.sizes[shape.rank++] = stored->sizes[axis];
+    }
+    return shape;
+}
+
+/* Gives every tensor rows and columns, and new outputs their shapes. */
+static jm_status settle_shapes(const jm_job *job, const struct job_program *program,
+                               jm_description *description, const struct product *product,
+                               struct failure *failure) {
+    struct value_shape stored[JOB_OPERANDS] = {0};
+    if (follow_vectors(program, description, product, failure))
+        return JM_ERROR_INVALID;
+    jm_status status = ir_is_elementwise(program->ir)
+                           ? find_common_shape(job, description, stored, failure)
+                           : find_own_shapes(job, program, description, stored, failure);
+    if (status)
+        return status;
+    for (size_t i = 0; !status && i < job->operand_count; i++) {
+        jm_operand *at = &description->operands[i];
+        description->shapes[i] = program->written >> i & 1 ? numpy_shape(&stored[i], product) : (jm_shape){0};
+        if (at->tensor.rank == JM_ANY_RANK)
+            status = give_shape(at, MAX(stored[i].rank, 2), stored[i].sizes, failure);
+    }
+    const jm_shape *first = &description->shapes[description->outputs[0]];
+    description->rank = first->rank;
+    memcpy(description->sizes, first->sizes, sizeof first->sizes);
+    return status;
+}
+
 jm_status jm_job_describe(const jm_job *given, uint32_t flags, jm_description *description) {
-    enum { FIRST_BYTES = offsetof(jm_description, names) + sizeof description->names };
+    enum { FIRST_BYTES = offsetof(jm_description, shapes) + sizeof description->shapes };
     struct failure *failure = thread_failure();
     if (!description || description->struct_size < FIRST_BYTES)
         return INVALID("the description is NULL, or its struct_size is not sizeof(jm_description)");
@@ -203,6 +259,12 @@ jm_status jm_job_describe(const jm_job *given, uint32_t flags, jm_description *d
     int count = find_targets(&job, product.d_type, targets);
     if (implied.name && add_implied(&job, description, implied, targets, count, failure))
         return JM_ERROR_INVALID;
-    status = settle_types(&job, description, &product, targets, count, flags, failure);
-    return status ? status : settle_shapes(&job, description, &product, failure);
+    struct job_program program;
+    if ((status = job_compile(&job, product.sum, &program, failure)))
+        return status;
+    status = settle_types(&job, &program, description, product.d_type, targets, count, flags, failure);
+    if (!status)
+        status = settle_shapes(&job, &program, description, &product, failure);
+    free(program.ir);
+    return status;
 }

@@ -10,6 +10,24 @@ static bool is_assignment(const struct token *sign) {
     return sign->kind == TOKEN_SYMBOL && sign->text[sign->length - 1] == '=' && !compares;
 }
 
+/* Moves from the '(' of a take to its ')', marking the names that are read, and returns the table's type.
+ * The types of the indices do not go into the result. */
+static jm_type pass_take(const jm_job *job, struct lexer *lexer, struct target *targets, struct target *end,
+                         const struct target *current) {
+    lexer_take(lexer);
+    jm_type type = JM_TYPE_NONE;
+    for (size_t i = 0; i < job->operand_count; i++)
+        type = token_is(&lexer->token, job->operands[i].name) ? job->operands[i].tensor.type : type;
+    for (int depth = 1; depth > 0 && lexer->token.kind != TOKEN_END;) {
+        struct token token = lexer_take(lexer);
+        depth += token_is(&token, "(") - token_is(&token, ")");
+        for (struct target *target = targets; target < end; target++)
+            target->is_read |=
+                target != current && token_is(&token, target->name) && !token_is(&lexer->token, "(");
+    }
+    return type;
+}
+
 int find_targets(const jm_job *job, jm_type acc_type, struct target targets[MAX_TARGETS]) {
     struct failure ignored; /* compiling reports it */
     struct lexer lexer;
@@ -28,6 +46,8 @@ int find_targets(const jm_job *job, jm_type acc_type, struct target targets[MAX_
             current = named;
             current->is_read = false;
             end += named == end;
+        } else if (current && token_is(&token, "take") && token_is(&lexer.token, "(")) {
+            current->types |= 1U << pass_take(job, &lexer, targets, end, current);
         } else if (current && token_is(&lexer.token, "(")) {
             current->is_cast |= type_named(named->name) != JM_TYPE_NONE;
         } else if (current) {

@@ -77,7 +77,7 @@ static bool fold(enum ir_op op, double x, double y, double *result) {
 }
 
 static bool real_constant(const struct ir_node *node, double *real) {
-    if (node->op != IR_CONSTANT || !type_is_real(node->type))
+    if (!is_plain_constant(node) || !type_is_real(node->type))
         return false;
     *real = node->type == JM_F32 ? node->value.f32 : node->value.f64;
     return true;
@@ -86,7 +86,7 @@ static bool real_constant(const struct ir_node *node, double *real) {
 /* An equal but simpler node, or 0. */
 static node_id simplify(struct builder *builder, const struct ir_node *node) {
     const struct ir_node *first = &builder->nodes[node->arguments[0]];
-    if (node->op == IR_SELECT && first->op == IR_CONSTANT)
+    if (node->op == IR_SELECT && is_plain_constant(first))
         return node->arguments[first->value.s32 ? 1 : 2];
     if (node->op == IR_NEGATE && first->op == IR_NEGATE)
         return first->arguments[0];

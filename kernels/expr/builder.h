@@ -18,6 +18,11 @@ struct builder {
     struct ir_node nodes[BUILDER_NODES];
 };
 
+/* One that has no shape, so that it may be folded away. */
+static inline bool is_plain_constant(const struct ir_node *node) {
+    return node->op == IR_CONSTANT && node->index != IR_EMPTY_SUM;
+}
+
 void builder_start(struct builder *builder);
 
 /* Arguments that the node lacks are 0. */

@@ -35,6 +35,9 @@ struct expr_source {
 jm_status expr_compile(const struct expr_source *source, struct ir_program **program,
                        struct failure *failure);
 
+/* NULL if the operand is not written. */
+const struct ir_node *ir_store_of(const struct ir_program *program, int operand);
+
 /* The element type of an operand that a program from expr_compile writes: the way to learn a new output's.
  * JM_TYPE_NONE if it is not written. */
 jm_type expr_written_type(const struct ir_program *program, int operand);

@@ -3,7 +3,9 @@
 #include <math.h>
 
 #include "kernels/expr/conversions.h"
+#include "kernels/expr/integers.h"
 #include "kernels/expr/operators.h"
+#include "kernels/expr/reductions.h"
 
 struct function {
     const char *name;
@@ -24,8 +26,8 @@ static struct value against_infinity(struct compiler *compiler, enum ir_op op, c
 }
 
 static struct value sign_bit(struct compiler *compiler, enum ir_op op, const struct value *x) {
-    struct value sign = operate_on_two(compiler, op, REALS, integer_literal(compiler, 1), x[0]);
-    return compare(compiler, IR_LESS, sign, integer_literal(compiler, 0));
+    struct value unit = operate_on_two(compiler, op, REALS, integer_literal(compiler, 1), x[0]);
+    return compare(compiler, IR_LESS, unit, integer_literal(compiler, 0));
 }
 
 /* fmin and fmax, which unlike min and max prefer a number to NaN. */
@@ -58,6 +60,24 @@ static struct value clamp(struct compiler *compiler, enum ir_op op, const struct
     return operate_on_two(compiler, IR_MIN, ORDERED, operate(compiler, op, ORDERED, x, 2), x[2]);
 }
 
+static struct value reciprocal_root(struct compiler *compiler, enum ir_op op, const struct value *x) {
+    return operate_on_two(compiler, IR_DIVIDE, FLOATS, integer_literal(compiler, 1),
+                          operate(compiler, op, FLOATS, x, 1));
+}
+
+/* Zeros and NaN are their own. */
+static struct value sign(struct compiler *compiler, enum ir_op op, const struct value *x) {
+    struct value zero = integer_literal(compiler, 0), rest = x[0];
+    if (!none_negative(compiler, x, 1))
+        rest = select_value(compiler, compare(compiler, op, x[0], zero), integer_literal(compiler, -1), rest);
+    return select_value(compiler, compare(compiler, op, zero, x[0]), integer_literal(compiler, 1), rest);
+}
+
+static struct value where(struct compiler *compiler, enum ir_op op, const struct value *x) {
+    (void)op;
+    return select_value(compiler, x[0], x[1], x[2]);
+}
+
 static struct value on_f32(struct compiler *compiler, enum ir_op op, const struct value *x) {
     struct value narrow = cast_value(compiler, x[0], JM_F32);
     return operate(compiler, op, REALS, &narrow, 1);
@@ -74,13 +94,24 @@ static struct value polar(struct compiler *compiler, enum ir_op op, const struct
     return operate_on_two(compiler, op, REALS, real, imag);
 }
 
+/* It is made from x, whose shape it has. */
+static struct value zero_like(struct compiler *compiler, struct value x) {
+    struct builder *builder = &compiler->builder;
+    jm_type type = value_type(compiler, x);
+    node_id zero = zero_value(compiler, type).node;
+    if (type_is_integer(type))
+        return strong_value(build_op(builder, IR_AND, type, x.node, zero, 0), type);
+    node_id pair = build_op(builder, IR_COMPLEX, complex_of(type), x.node, zero, 0);
+    return strong_value(build_op(builder, IR_IMAG, type, pair, 0, 0), type);
+}
+
 /* A function of complex numbers, which takes any other value as one with no imaginary part. */
 static struct value of_complex(struct compiler *compiler, enum ir_op op, const struct value *x) {
     jm_type type = value_type(compiler, x[0]);
     if (type_is_complex(type))
         return operate(compiler, op, FLOATS, x, 1);
     if (op == IR_IMAG)
-        return x[0].is_weak ? integer_literal(compiler, 0) : zero_value(compiler, type);
+        return x[0].is_weak ? integer_literal(compiler, 0) : zero_like(compiler, x[0]);
     if (op == IR_NORM)
         return operate_on_two(compiler, IR_MULTIPLY, FLOATS, x[0], x[0]);
     if (op == IR_ARG)
@@ -119,7 +150,10 @@ static const struct function functions[] = {
     {"real", 1, NUMBERS, IR_REAL, of_complex},
     {"relu", 1, ORDERED, IR_MAX, relu},
     {"round_to_tf32", 1, REALS, IR_ROUND_TO_TF32, on_f32},
+    {"rsqrt", 1, FLOATS, IR_SQRT, reciprocal_root},
+    {"sign", 1, ORDERED, IR_LESS, sign},
     {"signbit", 1, REALS, IR_COPYSIGN, sign_bit},
+    {"where", 3, NUMBERS, IR_SELECT, where},
 };
 
 static const struct function *function_named(const struct token *name) {
@@ -137,18 +171,22 @@ jm_type cast_named(const struct token *name) {
 }
 
 bool is_function(const struct token *name) {
-    return function_named(name) || cast_named(name);
+    return function_named(name) || cast_named(name) || reducer_named(name).reduction ||
+           token_is(name, "take");
 }
 
 struct value call_function(struct compiler *compiler, const struct value *arguments, int count) {
     const struct token *name = &compiler->subject;
     const struct function *function = function_named(name);
-    int wanted = function ? function->argument_count : 1;
+    enum ir_reduction reduction = reducer_named(name).reduction;
+    int wanted = function ? function->argument_count : reduction_is_top(reduction) ? 2 : 1;
     if (count != wanted) {
         lexer_fail(&compiler->lexer, name->text, "'%.*s' takes %d argument%s, not %d", SPELLING(name), wanted,
                    wanted == 1 ? "" : "s", count);
         return no_value();
     }
+    if (reduction)
+        return call_reduction(compiler, arguments);
     jm_type cast = function ? JM_TYPE_NONE : cast_named(name);
     enum domain domain = function ? function->domain : type_is_complex(cast) ? NUMBERS : ORDERED;
     if (!check_domain(compiler, domain, arguments, count))

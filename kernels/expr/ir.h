@@ -133,6 +133,10 @@ struct ir_node {
  * two roundings then equal one. */
 enum { IR_SCALAR_TO_ODD = 1 };
 
+/* An IR_CONSTANT with this index is the acc of a product whose K is 0: a zero that has the product's shape.
+ */
+enum { IR_EMPTY_SUM = 1 };
+
 /* One allocation: release it with free(). */
 struct ir_program {
     uint32_t read, written; /* bit i: operand i */
@@ -147,8 +151,12 @@ static inline bool ir_gives_index(const struct ir_node *node) {
     return node->reduction >= REDUCE_ARGMAX;
 }
 
+static inline bool reduction_is_top(enum ir_reduction reduction) {
+    return reduction == REDUCE_TOP || reduction == REDUCE_ARGTOP;
+}
+
 static inline bool ir_is_top(const struct ir_node *node) {
-    return node->reduction == REDUCE_TOP || node->reduction == REDUCE_ARGTOP;
+    return reduction_is_top((enum ir_reduction)node->reduction);
 }
 
 /* Whether each element is computed from the operands' elements at its own coordinates alone. */

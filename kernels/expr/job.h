@@ -40,8 +40,8 @@ jm_status job_shape(const jm_job *job, uint32_t written, int64_t shape[JM_MAX_RA
 /* Likewise for the batch axes alone, along which outputs too may broadcast. */
 jm_status job_batch_shape(const jm_job *job, int64_t shape[JM_MAX_RANK], struct failure *failure);
 
-/* The shape of acc. */
-void job_product_shape(const jm_job *job, int64_t shape[JM_MAX_RANK]);
+/* Gives the shape of acc, and returns its rank. */
+uint32_t job_product_shape(const jm_job *job, int64_t shape[JM_MAX_RANK]);
 
 /* Writes sizes as in 4x3x16, and returns `text`. */
 const char *sizes_text(uint32_t rank, const int64_t *sizes, char text[SHAPE_TEXT]);

@@ -63,11 +63,12 @@ jm_status job_batch_shape(const jm_job *job, int64_t shape[JM_MAX_RANK], struct 
     return broadcast_operands(job, 0, JOB_ROWS, shape, failure);
 }
 
-void job_product_shape(const jm_job *job, int64_t shape[JM_MAX_RANK]) {
+uint32_t job_product_shape(const jm_job *job, int64_t shape[JM_MAX_RANK]) {
     const jm_tensor *a = &job->operands[job_operand(job, "a")].tensor;
     const jm_tensor *b = &job->operands[job_operand(job, "b")].tensor;
     for (int axis = 0; axis < JM_MAX_RANK; axis++) {
         bool is_from_b = axis == JOB_COLUMNS || (axis < JOB_ROWS && tensor_size(a, axis) == 1);
         shape[axis] = tensor_size(is_from_b ? b : a, axis);
     }
+    return a->rank > b->rank ? a->rank : b->rank;
 }

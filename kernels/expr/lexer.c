@@ -147,7 +147,7 @@ struct token lexer_take(struct lexer *lexer) {
         return taken;
     struct token next = {.kind = TOKEN_END, .text = taken.text + taken.length};
     const char *start = next.text;
-    for (; is_space(*start); start++)
+    for (; is_space(*start) || *start == '#'; start += *start == '#' ? strcspn(start, "\r\n") : 1)
         next.starts_line |= *start == '\n' || *start == '\r';
     const char *fault = NULL;
     if (*start) {

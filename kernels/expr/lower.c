@@ -7,14 +7,20 @@
 struct lowering {
     struct builder builder;
     jm_type sum;
+    bool keeps_shapes; /* a reduction counts the elements of its argument */
     struct pair values[IR_MAX_NODES];
 };
 
-jm_type expr_written_type(const struct ir_program *program, int operand) {
+const struct ir_node *ir_store_of(const struct ir_program *program, int operand) {
     for (uint32_t i = 0; i < program->node_count; i++)
         if (program->nodes[i].op == IR_STORE && program->nodes[i].index == operand)
-            return program->nodes[i].value.u32;
-    return JM_TYPE_NONE;
+            return &program->nodes[i];
+    return NULL;
+}
+
+jm_type expr_written_type(const struct ir_program *program, int operand) {
+    const struct ir_node *store = ir_store_of(program, operand);
+    return store ? store->value.u32 : JM_TYPE_NONE;
 }
 
 jm_type expr_sum_type(const struct ir_program *program, jm_type otherwise) {
@@ -68,17 +74,43 @@ static node_id lower_half(struct builder *builder, struct ir_node node, const st
     return build(builder, node);
 }
 
+/* x, broadcast to the shape that it has beside `other`. */
+static node_id shaped_like(struct builder *builder, node_id x, node_id other) {
+    const struct ir_node *one = &builder->nodes[x], *two = &builder->nodes[other];
+    bool are_halves = one->op == two->op && one->index == two->index && one->part != two->part &&
+                      one->arguments[0] == two->arguments[0];
+    if (x == other || are_halves || is_plain_constant(two))
+        return x;
+    return build_op(builder, IR_SELECT, one->type, build_op(builder, IR_EQUAL, JM_S32, other, other, 0), x,
+                    x);
+}
+
+/* The halves of x + 1i differ in shape, which matters once they part. */
+static struct pair with_one_shape(struct builder *builder, struct pair z) {
+    return z.im ? (struct pair){shaped_like(builder, z.re, z.im), shaped_like(builder, z.im, z.re)} : z;
+}
+
+static struct pair lower_complex(struct lowering *lowering, enum ir_op op, struct pair x, struct pair y) {
+    struct builder *builder = &lowering->builder;
+    struct pair result = complex_operation(builder, op, x, y);
+    if (lowering->keeps_shapes && op == IR_POW && is_plain_constant(&builder->nodes[result.re]))
+        result.re = shaped_like(builder, result.re, with_one_shape(builder, x).re); /* a power of 0 */
+    return result;
+}
+
 static struct pair lower_node(struct lowering *lowering, const struct ir_node *node) {
     struct builder *builder = &lowering->builder;
     struct pair x[3] = {{0}};
     for (int i = 0; i < node->argument_count; i++)
         x[i] = lowering->values[node->arguments[i]];
+    if (lowering->keeps_shapes && (node->op == IR_REDUCE || node->op == IR_REAL || node->op == IR_IMAG))
+        x[0] = with_one_shape(builder, x[0]);
     if (node->op == IR_COMPLEX)
         return (struct pair){x[0].re, x[1].re};
     bool by_halves =
         node->op == IR_STORE || node->op == IR_CONVERT || node->op == IR_SELECT || node->op == IR_REDUCE;
     if (!by_halves && (x[0].im || x[1].im))
-        return complex_operation(builder, node->op, x[0], x[1]);
+        return lower_complex(lowering, node->op, x[0], x[1]);
     if (node->op == IR_ACC && node->type != lowering->sum)
         return (struct pair){wrapped_sum(builder), 0};
     node_id re = mended(builder, node, lower_half(builder, *node, x, 0), x[0].re, x[1].re);
@@ -91,6 +123,7 @@ jm_status ir_lower(const struct ir_program *program, struct ir_program **lowered
     if (!lowering)
         return FAIL_NO_MEMORY(failure);
     builder_start(&lowering->builder);
+    lowering->keeps_shapes = program->reduction_count > 0;
     lowering->sum = expr_sum_type(program, JM_TYPE_NONE);
     for (uint32_t i = 0; i < program->node_count && !lowering->builder.overflowed; i++)
         lowering->values[i] = lower_node(lowering, &program->nodes[i]);

@@ -6,6 +6,7 @@
 #include "kernels/expr/functions.h"
 #include "kernels/expr/integers.h"
 #include "kernels/expr/operators.h"
+#include "kernels/expr/reductions.h"
 #include "kernels/expr/scope.h"
 
 enum { MAX_DEPTH = 200 };
@@ -14,6 +15,7 @@ struct parser {
     struct compiler compiler;
     struct scope scope;
     int depth;
+    const char *stored_text; /* where the right side starts, if the statement is OPERAND = ...; else NULL */
 };
 
 #define FAIL_AT(parser, token, ...) lexer_fail(&(parser)->compiler.lexer, (token)->text, __VA_ARGS__)
@@ -33,6 +35,40 @@ static void expect(struct parser *parser, const char *symbol, const char *descri
 
 static struct value parse_expression(struct parser *parser);
 
+static bool ends_statement(const struct token *token) {
+    return token->kind == TOKEN_END || token_is(token, ";") ||
+           (token->kind == TOKEN_NAME && token->starts_line);
+}
+
+/* An argument's arithmetic is as wide as its function needs, which is not always what the result goes to. */
+static struct value parse_argument(struct parser *parser, const struct token *function) {
+    struct compiler *compiler = &parser->compiler;
+    enum width outer = compiler->width;
+    bool went_to_s32 = compiler->goes_to_s32;
+    jm_type cast = token_is(function, "take") ? JM_S64 : cast_named(function);
+    enum ir_reduction reduction = reducer_named(function).reduction;
+    if (cast || reduction) {
+        compiler->width = cast ? width_for(cast) : width_within(reduction, outer);
+        compiler->goes_to_s32 = cast == JM_S32;
+    }
+    struct value argument = parse_expression(parser);
+    compiler->width = outer;
+    compiler->goes_to_s32 = went_to_s32;
+    return argument;
+}
+
+static struct value parse_take(struct parser *parser, const struct token *name) {
+    struct lexer *lexer = &parser->compiler.lexer;
+    if (lexer->token.kind != TOKEN_NAME)
+        refuse_token(parser, "the name of a table");
+    struct token table = lexer_take(lexer);
+    expect(parser, ",", "',' after the name of the table");
+    struct value ids = parse_argument(parser, name);
+    expect(parser, ")", "')'");
+    parser->compiler.subject = *name;
+    return lexer->failed ? no_value() : read_table(&parser->scope, &table, ids);
+}
+
 static struct value parse_call(struct parser *parser, const struct token *name) {
     struct lexer *lexer = &parser->compiler.lexer;
     const struct symbol *shadow = find_symbol(&parser->scope, name);
@@ -40,24 +76,22 @@ static struct value parse_call(struct parser *parser, const struct token *name) 
         FAIL_AT(parser, name, "the %s '%.*s' is not a function", symbol_kinds[shadow->kind], SPELLING(name));
     if (!is_function(name))
         FAIL_AT(parser, name, "unknown function '%.*s'", SPELLING(name));
+    if (token_is(name, "take"))
+        return parse_take(parser, name);
     struct value arguments[MAX_ARGUMENTS];
     int count = 0;
-    enum width outer = parser->compiler.width;
-    bool went_to_s32 = parser->compiler.goes_to_s32;
-    if (cast_named(name)) {
-        parser->compiler.width = width_for(cast_named(name));
-        parser->compiler.goes_to_s32 = cast_named(name) == JM_S32;
-    }
     if (!token_is(&lexer->token, ")"))
         do {
-            struct value argument = parse_expression(parser);
+            struct value argument = parse_argument(parser, name);
             if (count < MAX_ARGUMENTS)
                 arguments[count] = argument;
             count++;
         } while (lexer_accept(lexer, ","));
     expect(parser, ")", "',' or ')'");
-    parser->compiler.width = outer;
-    parser->compiler.goes_to_s32 = went_to_s32;
+    bool is_stored = name->text == parser->stored_text && ends_statement(&lexer->token);
+    if (reduction_is_top(reducer_named(name).reduction) && !is_stored)
+        FAIL_AT(parser, name, "'%.*s' can only be stored: assign it to an output, and do not read that",
+                SPELLING(name));
     parser->compiler.subject = *name;
     return lexer->failed ? no_value() : call_function(&parser->compiler, arguments, count);
 }
@@ -154,7 +188,10 @@ static void assign_operand(struct parser *parser, struct symbol *operand, const 
     jm_type element = parser->scope.source->operands[operand->index].type;
     compiler->width = width_for(element);
     parser->compiler.goes_to_s32 = element == JM_S32;
+    parser->stored_text = compound ? NULL : compiler->lexer.token.text;
     struct value value = parse_assigned(parser, name, sign, compound);
+    if (operand->is_table)
+        FAIL_AT(parser, name, TABLE_IS_WRITTEN, SPELLING(name));
     if (compiler->lexer.failed)
         return;
     /* A new output is stored at each assignment, so its type must suit them all. */
@@ -164,6 +201,10 @@ static void assign_operand(struct parser *parser, struct symbol *operand, const 
     compiler->subject = *name;
     operand->is_assigned = true;
     operand->stored = node_to_store(compiler, value, element);
+    operand->holds_top = ir_is_top(&compiler->builder.nodes[value.node]);
+    if (operand->holds_top && operand->stored != value.node)
+        FAIL_AT(parser, name, "row_top and row_argtop cannot be stored to '%.*s', which is %s",
+                SPELLING(name), type_name(element));
     value = cast_value(compiler, value, element);
     for (enum width width = 0; width < WIDTH_COUNT; width++)
         operand->values[width] = value;
@@ -178,6 +219,7 @@ static void assign_temporary(struct parser *parser, const struct token *name, co
     struct failure ignored;
     const struct lexer start = compiler->lexer;
     parser->compiler.goes_to_s32 = false;
+    parser->stored_text = NULL;
     for (int width = WIDTH_COUNT - 1; width >= 0; width--) {
         compiler->width = width;
         compiler->lexer = start;
@@ -214,9 +256,8 @@ static void parse_statement(struct parser *parser) {
         assign_operand(parser, target, &name, &sign, compound);
     else
         FAIL_AT(parser, &name, "the scalar '%.*s' cannot be assigned", SPELLING(&name));
-    bool next_line = lexer->token.kind == TOKEN_NAME && lexer->token.starts_line;
-    if (lexer->token.kind != TOKEN_END && !next_line)
-        expect(parser, ";", "an operator or ';'");
+    if (!ends_statement(&lexer->token))
+        refuse_token(parser, "an operator or ';'");
 }
 
 static jm_status parse_program(struct parser *parser, const struct expr_source *source,

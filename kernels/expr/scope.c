@@ -40,13 +40,36 @@ void scope_start(struct scope *scope, struct compiler *compiler, const struct ex
         declare(scope, source->scalars[i].name, SCALAR, i);
 }
 
-static struct value source_value(struct scope *scope, enum ir_op op, jm_type element, int index) {
-    struct ir_node node = {.op = op, .type = widened(element), .index = index};
-    return strong_value(build(&scope->compiler->builder, node), element);
+static struct value source_value(struct scope *scope, enum ir_op op, jm_type element) {
+    return strong_value(build_op(&scope->compiler->builder, op, widened(element), 0, 0, 0), element);
+}
+
+/* From the row that `ids` names, or with no `ids` from the element's own. */
+static struct value read_operand(struct scope *scope, const struct symbol *symbol, const struct token *use,
+                                 node_id ids) {
+    jm_type type = scope->source->operands[symbol->index].type, element = type == JM_BOOL ? JM_U8 : type;
+    if (type == JM_TYPE_NONE) {
+        FAIL_AT(scope, use, "'%.*s' is a new output, and has no value until it is assigned", SPELLING(use));
+        return no_value();
+    }
+    struct ir_node node = {
+        .op = ids ? IR_TAKE : IR_LOAD, .type = widened(element), .index = symbol->index, .arguments = {ids}};
+    struct value value = strong_value(build(&scope->compiler->builder, node), element);
+    return type == JM_BOOL ? is_true(scope->compiler, value) : value;
+}
+
+static void refuse_shared_table(struct scope *scope, const struct token *use) {
+    FAIL_AT(scope, use,
+            "'%.*s' is a table of 'take', and cannot also be read directly: give it under a second name",
+            SPELLING(use));
 }
 
 static struct value read_symbol(struct scope *scope, struct symbol *symbol, const struct token *use) {
     symbol->is_read = true;
+    if (symbol->is_table)
+        refuse_shared_table(scope, use);
+    if (symbol->holds_top)
+        FAIL_AT(scope, use, "'%.*s' is from row_top or row_argtop, which can only be stored", SPELLING(use));
     if (symbol->is_assigned && !symbol->values[scope->compiler->width].node)
         FAIL_AT(scope, use, "in 64 bits, '%.*s' has a signed value and one of 2^63 or more: cast one",
                 SPELLING(use));
@@ -54,22 +77,23 @@ static struct value read_symbol(struct scope *scope, struct symbol *symbol, cons
         return symbol->values[scope->compiler->width];
     if (symbol->kind == SCALAR)
         return scalar_value(scope->compiler, symbol->index, scope->source->scalars[symbol->index].class);
-    jm_type element = scope->source->operands[symbol->index].type;
-    if (element == JM_BOOL)
-        return is_true(scope->compiler, source_value(scope, IR_LOAD, JM_U8, symbol->index));
-    if (element != JM_TYPE_NONE)
-        return source_value(scope, IR_LOAD, element, symbol->index);
-    FAIL_AT(scope, use, "'%.*s' is a new output, and has no value until it is assigned", SPELLING(use));
-    return no_value();
+    return read_operand(scope, symbol, use, 0);
+}
+
+static struct value empty_sum(struct builder *builder, jm_type type) {
+    node_id zero =
+        build(builder, (struct ir_node){.op = IR_CONSTANT, .type = type_part(type), .index = IR_EMPTY_SUM});
+    return strong_value(type_is_complex(type) ? build_op(builder, IR_COMPLEX, type, zero, zero, 0) : zero,
+                        type);
 }
 
 static struct value read_acc(struct scope *scope) {
     const struct expr_source *source = scope->source;
     scope->acc_is_read = true;
     if (source->acc_is_zero)
-        return zero_value(scope->compiler, source->acc);
+        return empty_sum(&scope->compiler->builder, source->acc);
     bool is_wide = source->acc_may_wrap && !scope->compiler->goes_to_s32;
-    struct value acc = source_value(scope, IR_ACC, is_wide ? JM_S64 : source->acc, 0);
+    struct value acc = source_value(scope, IR_ACC, is_wide ? JM_S64 : source->acc);
     acc.element = source->acc;
     return acc;
 }
@@ -89,7 +113,7 @@ static struct value read_built_in(struct scope *scope, const struct token *name)
         if (!token_is(name, built_ins[i].name))
             continue;
         if (built_ins[i].op != IR_CONSTANT)
-            return source_value(scope, built_ins[i].op, JM_S64, 0);
+            return source_value(scope, built_ins[i].op, JM_S64);
         return literal_value(scope->compiler, (jm_number){.kind = JM_REAL, .as.real = built_ins[i].value});
     }
     const char *hint = "";
@@ -106,6 +130,28 @@ static struct value read_built_in(struct scope *scope, const struct token *name)
 struct value read_name(struct scope *scope, const struct token *name) {
     struct symbol *symbol = find_symbol(scope, name);
     return symbol ? read_symbol(scope, symbol, name) : read_built_in(scope, name);
+}
+
+struct value read_table(struct scope *scope, const struct token *name, struct value ids) {
+    struct compiler *compiler = scope->compiler;
+    struct symbol *table = find_symbol(scope, name);
+    if (!table)
+        read_built_in(scope, name); /* for its hints */
+    if (!table || table->kind != OPERAND) {
+        FAIL_AT(scope, name, "the table of 'take' must be an operand");
+        return no_value();
+    }
+    if (table->is_assigned)
+        FAIL_AT(scope, name, TABLE_IS_WRITTEN, SPELLING(name));
+    if (table->is_read && !table->is_table)
+        refuse_shared_table(scope, name);
+    if (!type_is_integer(value_type(compiler, ids)) || ids.element == JM_BOOL)
+        FAIL_AT(scope, &compiler->subject, "the indices of 'take' must be integers, not %s",
+                type_name(ids.element));
+    table->is_read = table->is_table = true;
+    /* The cast saturates, so no u64 becomes negative. */
+    return compiler->lexer.failed ? no_value()
+                                  : read_operand(scope, table, name, cast_value(compiler, ids, JM_S64).node);
 }
 
 void set_temporary(struct scope *scope, const struct token *name, const struct value values[WIDTH_COUNT]) {

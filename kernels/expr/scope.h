@@ -6,6 +6,8 @@
 
 enum { MAX_TEMPORARIES = 256 };
 
+#define TABLE_IS_WRITTEN "'%.*s' is a table of 'take', and cannot be written"
+
 enum symbol_kind { OPERAND, SCALAR, TEMPORARY };
 static const char *const symbol_kinds[] = {"operand", "scalar", "temporary"};
 
@@ -14,6 +16,8 @@ struct symbol {
     enum symbol_kind kind;
     int index; /* among the operands or the scalars */
     bool is_read, is_assigned;
+    bool is_table;                    /* take reads it */
+    bool holds_top;                   /* its latest value is from row_top or row_argtop */
     struct value values[WIDTH_COUNT]; /* the latest assigned, as each width reads it */
     node_id stored;                   /* for an operand, that value before it is rounded */
 };
@@ -31,6 +35,7 @@ void scope_start(struct scope *scope, struct compiler *compiler, const struct ex
 
 struct symbol *find_symbol(struct scope *scope, const struct token *name); /* NULL if there is none */
 struct value read_name(struct scope *scope, const struct token *name);
+struct value read_table(struct scope *scope, const struct token *name, struct value ids);
 void set_temporary(struct scope *scope, const struct token *name, const struct value values[WIDTH_COUNT]);
 
 /* After the last statement. */

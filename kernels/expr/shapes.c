@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "proto/arithmetic.h"
 
 struct shaper {
     const jm_job *job;
@@ -22,10 +23,8 @@ static bool has_shape(const jm_operand *operand) {
 }
 
 static bool holds_top(const struct ir_program *ir, int slot) {
-    for (const struct ir_node *node = ir->nodes; node < ir->nodes + ir->node_count; node++)
-        if (node->op == IR_STORE && node->index == slot)
-            return ir_is_top(&ir->nodes[node->arguments[0]]);
-    return false;
+    const struct ir_node *store = ir_store_of(ir, slot);
+    return store && ir_is_top(&ir->nodes[store->arguments[0]]);
 }
 
 /* A table's rows and a top's columns say nothing of the job's. */
@@ -59,6 +58,7 @@ static jm_status find_whole(struct shaper *shaper) {
 static void take_sizes(struct value_shape *shape, const jm_operand *operand) {
     for (int axis = 0; axis < JM_MAX_RANK; axis++)
         shape->sizes[axis] = has_shape(operand) ? tensor_size(&operand->tensor, axis) : 1;
+    shape->rank = has_shape(operand) ? operand->tensor.rank : 0;
 }
 
 /* What a node varies along by itself, before it meets its arguments. */
@@ -71,8 +71,8 @@ static void start_shape(const struct shaper *shaper, const struct ir_node *node,
         shape->sizes[JOB_ROWS] = 1;
     if (node->op == IR_ROW || node->op == IR_COL)
         shape->sizes[node->op == IR_ROW ? JOB_ROWS : JOB_COLUMNS] = ANY_SIZE;
-    if (node->op == IR_ACC)
-        job_product_shape(shaper->job, shape->sizes);
+    if (node->op == IR_ACC || (node->op == IR_CONSTANT && node->index == IR_EMPTY_SUM))
+        shape->rank = job_product_shape(shaper->job, shape->sizes);
 }
 
 /* The name of an operand, or acc, from which a node has its size along the axis. */
@@ -90,16 +90,19 @@ static const char *source_name(const struct shaper *shaper, uint32_t id, int axi
 
 /* Batch sizes are already known to agree. */
 static jm_status broadcast(const struct shaper *shaper, uint32_t id, uint32_t argument) {
+    bool takes = shaper->ir->nodes[id].op == IR_TAKE;
+    shaper->shapes[id].rank = MAX(shaper->shapes[id].rank, shaper->shapes[argument].rank);
     for (int axis = 0; axis < JM_MAX_RANK; axis++) {
         int64_t *size = &shaper->shapes[id].sizes[axis], other = shaper->shapes[argument].sizes[axis];
         if (*size == 1 || (*size == ANY_SIZE && other != 1))
             *size = other;
         else if (other != 1 && other != ANY_SIZE && other != *size)
             return FAIL(shaper->failure, JM_ERROR_INVALID,
-                        "'%s' has %" PRId64 " %s and '%s' has %" PRId64
-                        ", but where values meet each size must be the same in both, or 1 to broadcast",
+                        "'%s' has %" PRId64 " %s and '%s' has %" PRId64 ", but %s",
                         source_name(shaper, id, axis), *size, axis_name(axis),
-                        source_name(shaper, argument, axis), other);
+                        source_name(shaper, argument, axis), other,
+                        takes ? "to take whole rows the indices must be one column"
+                              : "where values meet each size must be the same in both, or 1 to broadcast");
     }
     return JM_OK;
 }
@@ -114,6 +117,9 @@ static jm_status settle_coordinates(const struct shaper *shaper, struct value_sh
         if (shape->sizes[axis] == ANY_SIZE)
             shape->sizes[axis] = shaper->whole[axis];
     }
+    for (int axis = 0; axis < JM_MAX_RANK; axis++)
+        if (shape->sizes[axis] != 1)
+            shape->rank = MAX(shape->rank, (uint32_t)(JM_MAX_RANK - axis));
     return JM_OK;
 }
 

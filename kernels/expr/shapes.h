@@ -12,6 +12,7 @@ enum { ANY_SIZE = -1 };
 struct value_shape {
     int64_t sizes[JM_MAX_RANK]; /* as tensor_size counts axes */
     int64_t length;             /* of a reduction: how many values go into a result, which may be 0 */
+    uint32_t rank;              /* of a store: how many dimensions NumPy would give it */
 };
 
 /* The axis of a shape along which a reduction runs. */

@@ -98,6 +98,85 @@ static void products(void **state) {
     assert_contains(PRODUCT(NULL, halves, vector, {"c", deep}, IMPLIED), "'c' has more than 6 batch");
 }
 
+/* The new outputs' types and NumPy shapes, such as "s:f32:4x1", or else the error. */
+static const char *new_outputs(const jm_job *job, uint32_t flags) {
+    static char text[2048];
+    char sizes[SHAPE_TEXT], *end = text;
+    if (jm_job_describe(job, flags, &found))
+        return jm_error();
+    for (size_t i = job->operand_count - 1; i < found.operand_count; i++)
+        end += sprintf(end, "%s%s:%s:%s", end == text ? "" : " ", found.operands[i].name,
+                       type_name(found.operands[i].tensor.type),
+                       sizes_text(found.shapes[i].rank, found.shapes[i].sizes, sizes));
+    return text;
+}
+
+#define NEW(text, ...) new_outputs(APPLY(text, OPERANDS(__VA_ARGS__, IMPLIED)), JM_LIKE_INPUTS)
+#define NEW_OF_PRODUCT(text, ...) new_outputs(GEMM(.program = text, OPERANDS(__VA_ARGS__, IMPLIED)), 0)
+
+static void each_reduction_has_its_own_shape(void **state) {
+    (void)state;
+    jm_operand x = {"x", TENSOR(JM_F16, 5, 4, 3)}, w = {"w", TENSOR(JM_F16, 4, 7)},
+               v = {"v", TENSOR(JM_U8, 3)};
+    static const char *const cases[][2] = {
+        {"s = row_sum(x); t = col_argmin(x); y = x", "s:f16:5x4x1 t:s64:5x1x3 y:f16:5x4x3"},
+        {"s = col_sum(row_sum(x))", "s:f16:5x1x1"},
+        {"e = exp(x - row_max(x)); y = e / row_sum(e)", "y:f16:5x4x3"},
+        {"s = row_top(x, 2); i = row_argtop(x, 3)", "s:f16:5x4x2 i:s64:5x4x3"},
+        {"s = row_sum(imag(x))", "s:f16:5x4x1"},
+        {"s = row_max(x) + col", "s:f16:5x4x3"}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_string_equal(NEW(cases[i][0], x), cases[i][1]);
+    assert_string_equal(NEW("s = row_sum(w); y = x * s + row_sum(w * col); t = s", x, w),
+                        "y:f16:5x4x3 t:f16:4x1");
+    assert_string_equal(NEW("s = row_sum(v); m = col_mean(v)", v), "s:s64:1 m:f64:3");
+    assert_memory_equal(found.operands[2].tensor.sizes, ((int64_t[]){1, 3}), 2 * sizeof(int64_t));
+    assert_string_equal(NEW("s = row_sum(z); m = col_max(z)", {"z", TENSOR(JM_F32, 4, 0)}),
+                        "s:f32:4x1 m:f32:1x0");
+}
+
+static void products_are_reduced(void **state) {
+    (void)state;
+    jm_operand a = {"a", TENSOR(JM_BF16, 4, 8)}, b = {"b", TENSOR(JM_BF16, 8, 100)};
+    jm_operand query = {"a", TENSOR(JM_BF16, 8)}, table = {"t", TENSOR(JM_F16, 100, 6)};
+    const char *search = "s = row_top(acc, 10); i = row_argtop(acc, 10)";
+    assert_string_equal(NEW_OF_PRODUCT(search, a, b), "s:f32:4x10 i:s64:4x10");
+    assert_string_equal(NEW_OF_PRODUCT(search, query, b), "s:f32:10 i:s64:10");
+    assert_string_equal(NEW_OF_PRODUCT(search, {"a", TENSOR(JM_S8, 4, 0)}, {"b", TENSOR(JM_S8, 0, 20)}),
+                        "s:s32:4x10 i:s64:4x10");
+    assert_string_equal(NEW_OF_PRODUCT("i = row_argmax(acc); y = take(t, i)", a, b, table), "y:f16:4x6");
+    assert_string_equal(NEW_OF_PRODUCT("y = take(t, row_argmax(acc))", query, b, table), "y:f16:6");
+    assert_string_equal(NEW_OF_PRODUCT("s = col_sum(acc * (1 + 2i) + 1)", {"a", TENSOR(JM_F32, 4, 0)},
+                                       {"b", TENSOR(JM_F32, 0, 20)}),
+                        "s:c64:1x20");
+}
+
+static void a_lookup_has_the_columns_and_type_of_its_table(void **state) {
+    (void)state;
+    jm_operand table = {"t", TENSOR(JM_F16, 100, 6)}, ids = {"i", TENSOR(JM_S64, 2, 4, 1)};
+    assert_string_equal(NEW("y = take(t, i) + p", table, ids, {"p", TENSOR(JM_F16, 4, 6)}), "y:f16:2x4x6");
+    assert_string_equal(NEW("y = take(t, s32(i)) * 2", table, ids), "y:f16:2x4x6");
+    assert_string_equal(NEW("y = take(t, -1)", table), "y:f16:1x6");
+    assert_contains(NEW("y = take(t, i)", table, {"i", TENSOR(JM_U8, 4)}),
+                    "'t' has 6 columns and 'i' has 4, but to take whole rows the indices must be one column");
+}
+
+static void shapes_that_disagree_are_named(void **state) {
+    (void)state;
+    jm_operand x = {"x", TENSOR(JM_F32, 4, 3)}, w = {"w", TENSOR(JM_F32, 4, 7)};
+    assert_contains(NEW("s = row_sum(2*x + w)", x, w), "'x' has 3 columns and 'w' has 7");
+    assert_contains(NEW("s = row_top(x, 4)", x), "k is 4, but the rows have only 3 elements");
+    assert_contains(NEW("s = row_argmax(x)", {"x", TENSOR(JM_F32, 4, 0)}), "'x' has no columns");
+    assert_contains(NEW("s = col_min(x)", {"x", TENSOR(JM_F32, 0, 4)}), "'x' has no rows");
+    assert_contains(NEW("s = row_sum(x) + row_sum(w) + row_sum(col)", x, w), "'col' must meet one of them");
+    assert_contains(NEW("w = row_top(x, 1)", x, w), "operand 'w' is 4x7, but what is stored to it is 4x1");
+    assert_contains(NEW("w = col_sum(x)", x, w), "operand 'w' is 4x7, but what is stored to it is 1x3");
+    assert_contains(
+        NEW("s = row_sum(x) + row_sum(w)", {"x", TENSOR(JM_F32, 2, 4, 3)}, {"w", TENSOR(JM_F32, 3, 4, 3)}),
+        "'w' is 3x4x3 and operand 'x' is 2x4x3");
+    assert_ok(jm_job_describe(APPLY("w = row_sum(x)", OPERANDS(x, w)), 0, &found));
+}
+
 static void bad_jobs_are_named(void **state) {
     (void)state;
     static char program[100000];
@@ -186,6 +265,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(implied_outputs_in_their_order),
                                        cmocka_unit_test(types_of_new_outputs),
                                        cmocka_unit_test(products),
+                                       cmocka_unit_test(each_reduction_has_its_own_shape),
+                                       cmocka_unit_test(products_are_reduced),
+                                       cmocka_unit_test(a_lookup_has_the_columns_and_type_of_its_table),
+                                       cmocka_unit_test(shapes_that_disagree_are_named),
                                        cmocka_unit_test(bad_jobs_are_named),
                                        cmocka_unit_test(the_description_may_grow),
                                        cmocka_unit_test(the_default_program_is_built_in_when_written_out)};

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/selftest/dice.h"
-#include "kernels/expr/job.h"
+#include "kernels/expr/shapes.h"
 #include "tests/unit/cmocka.h"
 
 static struct failure failure;
@@ -102,6 +102,33 @@ static void types_follow_the_contract(__attribute__((unused)) void **state) {
                  {"x_u64 & ~15", JM_U64},
                  {"x_u64 >> x_s32", JM_U64},
                  {"x_u64 * (x_f32 > 0)", JM_U64},
+                 {"rsqrt(x_f16)", JM_F32},
+                 {"rsqrt(x_s32)", JM_F64},
+                 {"sign(x_f16)", JM_F32},
+                 {"sign(x_s8)", JM_S32},
+                 {"sign(x_u64)", JM_U64},
+                 {"where(x_f64, x_f32, 0) # not f64", JM_F32},
+                 {"row_sum(x_bf16)", JM_F32},
+                 {"col_sum(x_f64)", JM_F64},
+                 {"row_sum(x_c32)", JM_C64},
+                 {"row_sum(x_u8)", JM_S64},
+                 {"row_sum(x_u32)", JM_U64},
+                 {"row_sum(x_f32 > 0)", JM_S64},
+                 {"row_sum(x_f32 > 0 ? 1 : 0)", JM_S64},
+                 {"row_sum(x_s32 * x_f32)", JM_F32},
+                 {"row_mean(x_s8)", JM_F64},
+                 {"col_mean(x_bool)", JM_F64},
+                 {"row_mean(x_c128)", JM_C128},
+                 {"row_logsumexp(x_f16)", JM_F32},
+                 {"row_logsumexp(x_u8)", JM_F64},
+                 {"row_max(x_f16)", JM_F16},
+                 {"col_min(x_bool)", JM_BOOL},
+                 {"~row_max(x_u8)", JM_U8},
+                 {"row_top(x_bf16, 4096)", JM_BF16},
+                 {"row_argmax(x_f32)", JM_S64},
+                 {"row_argtop(x_u8, 1)", JM_S64},
+                 {"take(x_e4m3, x_u64)", JM_E4M3},
+                 {"take(x_bool, row)", JM_BOOL},
                  {"1", JM_S32},
                  {"1 / 2", JM_F64},
                  {"18446744073709551615", JM_U64}};
@@ -162,6 +189,36 @@ static void errors_name_the_cause_and_the_place(__attribute__((unused)) void **s
         {"y = acc", "only a product has one"},
         {"k_real = 1; y = 2", "scalar 'k_real' cannot be assigned"},
         {"y = 1; z = 2", "never read\n  y = 1; z = 2\n         ^"},
+        {"y = 1 # one\n# two\ny = z # three", "line 3: unknown name 'z'"},
+        {"# y = 1", "the program is empty"},
+        {"y = sign(x_c64)", "function 'sign' is not defined for complex"},
+        {"y = row_max(x_c64)", "function 'row_max' is not defined for complex"},
+        {"y = col_logsumexp(x_c64)", "function 'col_logsumexp' is not defined for complex"},
+        {"y = row_sum(x_f32, 1)", "takes 1 argument, not 2"},
+        {"y = row_sum", "needs arguments"},
+        {"y = col_top(x_f32, 1)", "unknown function 'col_top'"},
+        {"y = row_top(x_f32)", "takes 2 arguments, not 1"},
+        {"y = row_top(x_f32, 0)", "a literal from 1 to 4096"},
+        {"y = row_top(x_f32, 4097)", "a literal from 1 to 4096"},
+        {"y = row_top(x_f32, 2.0)", "a literal from 1 to 4096"},
+        {"y = row_argtop(x_f32, k_natural)", "a literal from 1 to 4096"},
+        {"y = row_top(x_f32, 2) + 1", "'row_top' can only be stored"},
+        {"y = -row_top(x_f32, 2)", "'row_top' can only be stored"},
+        {"out_f32 += row_top(x_f32, 2)", "'row_top' can only be stored"},
+        {"t = row_argtop(x_f32, 2); y = t", "'row_argtop' can only be stored"},
+        {"out_f16 = row_top(x_f32, 2); y = out_f16", "'out_f16' is from row_top or row_argtop"},
+        {"out_c64 = row_top(x_f32, 2)", "cannot be stored to 'out_c64', which is c64"},
+        {"out_bool = row_top(x_f32, 2)", "cannot be stored to 'out_bool', which is bool"},
+        {"y = take(x_f32, x_f16)", "must be integers, not f16"},
+        {"y = take(x_f32, x_bool)", "must be integers, not bool"},
+        {"y = take(x_f32)", "expected ',' after the name of the table"},
+        {"y = take(2 * x_f32, 0)", "expected the name of a table"},
+        {"y = take(z, 0)", "unknown name 'z'"},
+        {"t = x_f32; y = take(t, 0)", "the table of 'take' must be an operand"},
+        {"y = take(x_f32, 0) + x_f32", "cannot also be read directly"},
+        {"y = take(x_s32, x_s32)", "cannot also be read directly"},
+        {"x_f32 = take(x_f32, 0)", "is a table of 'take', and cannot be written"},
+        {"x_f32 = 1; y = take(x_f32, 0)", "is a table of 'take', and cannot be written"},
         {"1 = x_f32", "expected a name to assign to"},
         {" \n", "the program is empty"},
         {";", "writes no operand"}};
@@ -260,6 +317,48 @@ static void lowered_programs_are_short(__attribute__((unused)) void **state) {
     }
 }
 
+static void new_functions_are_shadowed_too(__attribute__((unused)) void **state) {
+    struct ir_program *program = compile("take = row; row_sum = col; sign = 1; where = 2\n"
+                                         "y = take + row_sum + sign * where",
+                                         0);
+    assert_true(ir_is_elementwise(program));
+    free(program);
+}
+
+/* Or else an index could name another element than the value beside it. */
+static void a_value_and_its_index_share_their_argument(__attribute__((unused)) void **state) {
+    struct ir_program *program = lower(compile("t = x_s32 * x_s8 * x_f32; out_f16 = row_top(t, 3)\n"
+                                               "out_s64 = row_argtop(t, 3)",
+                                               0));
+    const struct ir_node *first = &program->nodes[program->nodes[program->node_count - 2].arguments[0]];
+    const struct ir_node *second = &program->nodes[program->nodes[program->node_count - 1].arguments[0]];
+    assert_int_equal(program->reduction_count, 2);
+    assert_int_equal(first->arguments[0], second->arguments[0]);
+    assert_int_equal(program->nodes[first->arguments[0]].type, JM_F32);
+    free(program);
+}
+
+static void both_halves_of_a_complex_sum_have_its_length(__attribute__((unused)) void **state) {
+    static const char *const texts[] = {"y = row_sum(x + 1i)", "y = row_mean(c64(x))",
+                                        "y = row_sum(imag(x + 2i))", "y = row_sum(real(complex(1, x)))",
+                                        "y = row_sum(pow(c64(x), 0))"};
+    jm_operand operands[] = {{"x", {.type = JM_F32, .rank = 2, .sizes = {4, 7}}},
+                             {"y", {.rank = UINT32_MAX}}};
+    for (int i = 0; i < COUNT_OF(texts); i++) {
+        jm_job job = {.kind = JM_APPLY, .program = texts[i], .operands = operands, .operand_count = 2};
+        struct job_program program;
+        struct value_shape *shapes;
+        assert_int_equal(job_compile(&job, JM_TYPE_NONE, &program, &failure), JM_OK);
+        program.ir = lower(program.ir);
+        assert_int_equal(job_value_shapes(&job, &program, &shapes, &failure), JM_OK);
+        assert_true(program.ir->reduction_count > 0);
+        for (uint32_t node = 0; node < program.ir->node_count; node++)
+            assert_int_equal(shapes[node].length, program.ir->nodes[node].op == IR_REDUCE ? 7 : 0);
+        free(shapes);
+        free(program.ir);
+    }
+}
+
 static void check_node(const struct ir_program *program, uint32_t index) {
     const struct ir_node *node = &program->nodes[index];
     assert_in_range(node->op, 0, IR_LOWERED_END - 1);
@@ -268,10 +367,16 @@ static void check_node(const struct ir_program *program, uint32_t index) {
         assert_true(type_is_integer(node->type));
     if (node->op > IR_SELECT)
         assert_true(type_is_real(node->type));
-    bool compares = node->op >= IR_EQUAL && node->op <= IR_LESS_EQUAL;
+    if (node->reduction == REDUCE_SUM)
+        assert_true(type_is_real(node->type) || type_size(node->type) == 8);
+    if (node->reduction == REDUCE_MEAN || node->reduction == REDUCE_LOGSUMEXP)
+        assert_true(type_is_real(node->type));
+    bool compares = (node->op >= IR_EQUAL && node->op <= IR_LESS_EQUAL) || ir_gives_index(node);
     for (int i = 0; i < node->argument_count; i++) {
         assert_true(node->arguments[i] < index);
         jm_type wanted = compares ? program->nodes[node->arguments[0]].type : node->type;
+        if (node->op == IR_TAKE)
+            wanted = JM_S64;
         if (node->op != IR_CONVERT)
             assert_int_equal(program->nodes[node->arguments[i]].type,
                              node->op == IR_SELECT && i == 0 ? JM_S32 : wanted);
@@ -285,13 +390,15 @@ static char *write_anything(char *text, struct dice *dice, int depth) {
                                          "k_u64", "k_real", "k_complex",  "x_bool",    "x_u16",
                                          "0",     "3",      "5000000000", "0.5",       "2i"};
     static const char *const forms[] = {
-        "(# + #)",   "(# * #)",    "(# / #)",        "(# % #)",      "(# & #)",
-        "(# >> #)",  "(# < #)",    "(# != #)",       "(# || #)",     "(-#)",
-        "(~#)",      "(!#)",       "(# ? # : #)",    "div(#, #)",    "abs(#)",
-        "pow(#, #)", "fmax(#, #)", "fdim(#, #)",     "polar(#, #)",  "arg(#)",
-        "imag(#)",   "proj(#)",    "floor(#)",       "sqrt(#)",      "bool(#)",
-        "(# - #)",   "(# << #)",   "signbit(#)",     "u16(#)",       "e5m2(#)",
-        "c32(#)",    "c128(#)",    "clamp(#, #, #)", "fma(#, #, #)", "round_to_tf32(#)"};
+        "(# + #)",    "(# * #)",       "(# / #)",          "(# % #)",       "(# & #)",
+        "(# >> #)",   "(# < #)",       "(# != #)",         "(# || #)",      "(-#)",
+        "(~#)",       "(!#)",          "(# ? # : #)",      "div(#, #)",     "abs(#)",
+        "pow(#, #)",  "fmax(#, #)",    "fdim(#, #)",       "polar(#, #)",   "arg(#)",
+        "imag(#)",    "proj(#)",       "floor(#)",         "sqrt(#)",       "bool(#)",
+        "(# - #)",    "(# << #)",      "signbit(#)",       "u16(#)",        "e5m2(#)",
+        "c32(#)",     "c128(#)",       "clamp(#, #, #)",   "fma(#, #, #)",  "round_to_tf32(#)",
+        "sign(#)",    "rsqrt(#)",      "where(#, #, #)",   "row_sum(#)",    "col_mean(#)",
+        "row_min(#)", "col_argmax(#)", "row_logsumexp(#)", "take(x_c64, #)"};
     if (depth == 0 || one_in(dice, 5))
         return stpcpy(text, ANY_OF(dice, leaves));
     for (const char *c = ANY_OF(dice, forms); *c; c++)
@@ -328,6 +435,9 @@ int main(void) {
                                        cmocka_unit_test(size_and_depth_are_bounded),
                                        cmocka_unit_test(a_scalar_beside_a_float_compiles_once),
                                        cmocka_unit_test(lowered_programs_are_short),
+                                       cmocka_unit_test(new_functions_are_shadowed_too),
+                                       cmocka_unit_test(a_value_and_its_index_share_their_argument),
+                                       cmocka_unit_test(both_halves_of_a_complex_sum_have_its_length),
                                        cmocka_unit_test(whatever_compiles_is_well_typed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

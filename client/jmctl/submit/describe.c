@@ -94,14 +94,19 @@ static jm_status check_result(const struct task *task, struct failure *failure) 
     return INVALID("apply needs an input, as NAME=FILE, to give the result its shape");
 }
 
+static struct shape shape_of_output(const jm_description *description, size_t operand) {
+    struct shape shape = {.rank = description->shapes[operand].rank};
+    memcpy(shape.sizes, description->shapes[operand].sizes, sizeof shape.sizes);
+    return shape;
+}
+
 jm_status describe_task(struct task *task, struct failure *failure) {
     jm_description description = {.struct_size = sizeof description};
     /* Where -o names a program's outputs, it has no others. */
     jm_status status = ask_libjm(task, !task->job.program || !saves_outputs(task), &description, failure);
     if (status)
         return explain(task, status, failure);
-    task->result.rank = description.rank;
-    memcpy(task->result.sizes, description.sizes, sizeof description.sizes);
+    task->result = shape_of_output(&description, description.outputs[0]);
     for (size_t i = 0; !status && i < description.operand_count; i++) {
         const char *name = description.operands[i].name;
         struct matrix *matrix;
@@ -111,7 +116,7 @@ jm_status describe_task(struct task *task, struct failure *failure) {
         matrix->is_read = description.read >> i & 1;
         matrix->is_written = description.written >> i & 1;
         if (!is_input(matrix))
-            matrix->shape = task->result;
+            matrix->shape = shape_of_output(&description, i);
         if (matrix->destination && !matrix->is_written)
             return INVALID("-o %s=%s: the job does not write %s%s", name, ESCAPED(matrix->destination), name,
                            task->job.program ? "" : "; its result is d");

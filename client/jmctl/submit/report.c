@@ -21,8 +21,10 @@ static double gflops(const struct task *task) {
         return 0;
     const jm_tensor *a = &task->matrices[MATRIX_A].tensor;
     double operations = (type_is_complex(a->type) ? 8.0 : 2.0) * (double)a->sizes[a->rank - 1];
-    for (uint32_t i = 0; i < task->result.rank; i++)
-        operations *= (double)task->result.sizes[i];
+    int64_t sizes[JM_MAX_RANK];
+    job_product_shape(&task->job, sizes);
+    for (int axis = 0; axis < JM_MAX_RANK; axis++)
+        operations *= (double)sizes[axis];
     return operations / task->median.seconds / 1e9;
 }
 

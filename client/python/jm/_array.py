@@ -209,7 +209,7 @@ def _call(
     location = _job.device_among(views)
     for name, code in description.types.items():
         if name not in views:
-            shape, element = description.shape, dtype_of(code) if dtype is None else dtype
+            shape, element = description.shapes[name], dtype_of(code) if dtype is None else dtype
             values[name] = zeros(shape, element, location) if location else np.empty(shape, element)
             views[name] = values[name]._view if location else values[name]
         elif name in description.written and not isinstance(values[name], (np.ndarray, Array)):
@@ -224,7 +224,7 @@ def _call(
     results = tuple([values[name] for name in description.written])
     if len(results) > 1:
         return results
-    is_number = kind == GEMM and description.new and out is None and not location and not description.shape
+    is_number = kind == GEMM and description.new and out is None and not location and not results[0].shape
     return results[0][()] if is_number else results[0]
 
 
@@ -260,10 +260,11 @@ def apply(
     device: str | None = None,
     **values: ArrayLike | None,
 ) -> Any:
-    """Runs `program` on every element, and returns the array that it writes, or a tuple if it writes several.
+    """Runs `program`, and returns the array that it writes, or a tuple if it writes several.
 
     `values` are its arrays and scalars. A given array is written in place. Any other name whose last value
-    goes unread is a new output, with the operands' broadcast shape, and `dtype` or its expression's type.
+    goes unread is a new output, with `dtype` or its expression's type. It has the operands' broadcast shape,
+    or its own value's if the program has a reduction or a `take`.
     """
     return _call(APPLY, program, values, out, dtype, device)
 

@@ -12,7 +12,7 @@ from ._types import type_code
 
 
 class Description(NamedTuple):
-    shape: tuple[int, ...]  # the result's
+    shapes: dict[str, tuple[int, ...]]  # of the outputs
     types: dict[str, int]  # in which the job takes each operand
     matrices: dict[str, list[int]]  # their shapes, if a 1-D factor changes them
     new: tuple[str, ...]
@@ -44,12 +44,13 @@ def _describe(kind: int, program: str | None, operands: Any, *scalars: Any) -> D
     c.check(c.lib.jm_job_describe(ctypes.byref(job), c.LIKE_INPUTS, ctypes.byref(answer)), c.Refusal)
     found = answer.operands[: answer.operand_count]
     names = tuple([operand.name.decode() for operand in found])
+    outputs = answer.outputs[: answer.output_count]
     has_vector = kind == c.GEMM and any(len(shape) == 1 for _, _, shape in operands[:2])
     return Description(
-        tuple(answer.sizes[: answer.rank]),
+        {names[i]: tuple(answer.shapes[i].sizes[: answer.shapes[i].rank]) for i in outputs},
         {name: x.type for name, x in zip(names, found)},
         {name: x.sizes[: x.rank] for name, x in zip(names, found)} if has_vector else {},
         names[len(operands) - 1 :],
         tuple([name for index, name in enumerate(names) if answer.read >> index & 1]),
-        tuple([names[index] for index in answer.outputs[: answer.output_count]]),
+        tuple([names[index] for index in outputs]),
     )

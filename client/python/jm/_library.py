@@ -160,6 +160,10 @@ class Job(Structure):
         self.operands, self.operand_count = operands, len(packed)
 
 
+class Shape(Structure):
+    _fields_ = [("rank", c_uint32), ("sizes", c_int64 * MAX_RANK)]
+
+
 class Description(Structure):
     _fields_ = [
         *_fields(c_size_t, "struct_size operand_count output_count"),
@@ -168,6 +172,7 @@ class Description(Structure):
         *_fields(c_uint32, "read written rank"),
         ("sizes", c_int64 * MAX_RANK),
         ("names", c_char * 64 * (MAX_OPERANDS + 2)),
+        ("shapes", Shape * (MAX_OPERANDS + 2)),
     ]
 
 

@@ -149,7 +149,7 @@ static enum shortcut find_shortcut(const jm_job *job, const struct job_program *
 static jm_status compile(struct description *description, const jm_job *job, struct failure *failure) {
     struct problem *problem = &description->problem;
     struct job_program program;
-    struct ir_program *lowered;
+    struct ir_program *lowered = NULL;
     jm_type sum = type_of_sum(description->a, description->b);
     jm_status status = job_compile(job, sum, &program, failure);
     if (status)
@@ -157,7 +157,9 @@ static jm_status compile(struct description *description, const jm_job *job, str
     problem->is_product = program.multiplies;
     problem->sum_type = program.multiplies ? expr_sum_type(program.ir, sum) : JM_TYPE_NONE;
     problem->shortcut = find_shortcut(job, &program, problem->sum_type);
-    status = ir_lower(program.ir, &lowered, failure);
+    status = ir_is_elementwise(program.ir)
+                 ? ir_lower(program.ir, &lowered, failure)
+                 : FAIL(failure, JM_ERROR_UNSUPPORTED, "this daemon has no reductions and no take");
     free(program.ir);
     if (status)
         return status;
