@@ -6,7 +6,7 @@
 
 #include "kernels/cpu/amx.h"
 
-enum feature {
+enum cpu_feature {
     AVX2 = 1 << 0,
     AVX_VNNI = 1 << 1,
     AVX512 = 1 << 2,
