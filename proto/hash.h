@@ -1,4 +1,5 @@
-/* A hash for the names and checksums of files. It guards against accidents only. */
+/* A hash for the names and checksums of files, and for finding constants. It guards against accidents only.
+ */
 #pragma once
 
 #define XXH_INLINE_ALL

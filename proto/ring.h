@@ -23,6 +23,7 @@ enum {
 };
 
 #define MAX_BUFFER_BYTES (UINT64_C(1) << 46)
+#define CONSTANT_PART_BYTES (UINT64_C(2) << 20) /* the most that a worker takes at once */
 
 struct ring_entry {
     _Alignas(64) _Atomic uint64_t ticket; /* written last */

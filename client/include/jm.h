@@ -15,6 +15,18 @@ typedef struct jm_connection jm_connection;
 typedef struct jm_inventory jm_inventory;
 typedef struct jm_queue jm_queue;
 
+/* The release of this header, and that of the library in use, such as "0.1.0". */
+#define JM_VERSION_MAJOR 0
+#define JM_VERSION_MINOR 1
+#define JM_VERSION_PATCH 0
+const char *jm_version(void);
+
+/* A lower-case word, such as "device_lost"; "unknown" for a code that this release lacks. */
+const char *jm_status_name(jm_status status);
+
+/* An element's bytes; 0 for a type that this release lacks. */
+size_t jm_type_size(jm_type type);
+
 /* The sentence for this thread's last call that did not return JM_OK. */
 const char *jm_error(void);
 
@@ -97,8 +109,18 @@ jm_status jm_queue_descriptor(jm_queue *queue, int *descriptor);
 /* Shared memory, for any queue of the connection. A child of fork does not inherit the mapping. */
 jm_status jm_buffer_host(jm_connection *connection, uint64_t size, jm_buffer **buffer);
 
-/* Memory on the queue's device, for any of the connection's queues there. Fill it with `y = x`. */
+/* Memory on the queue's device, for any of the connection's queues there. */
 jm_status jm_buffer_device(jm_queue *queue, uint64_t size, jm_buffer **buffer);
+
+/* A read-only device buffer that holds these bytes. The device stores equal bytes from one user once,
+ * whichever processes bring them, until the last has freed its buffer. */
+jm_status jm_buffer_constant(jm_queue *queue, const void *bytes, uint64_t size, jm_buffer **buffer);
+
+/* Copy between the program's own memory and a buffer. They run as jobs, behind the queue's others, and
+ * return as a wait for the last would. */
+jm_status jm_buffer_write(jm_queue *queue, jm_buffer *buffer, uint64_t offset, const void *bytes,
+                          uint64_t size);
+jm_status jm_buffer_read(jm_queue *queue, jm_buffer *buffer, uint64_t offset, void *bytes, uint64_t size);
 
 /* Gives a descriptor, which the caller closes, for other processes to import. A device buffer becomes
  * read-only for everyone, and must have no unfinished job that writes it. A host buffer stays writable. */
@@ -175,6 +197,43 @@ static inline jm_tensor jm_matrix(jm_buffer *buffer, uint64_t offset, jm_type ty
                                   int64_t columns) {
     jm_tensor tensor = {buffer, offset, type, JM_PLAIN, 2, {rows, columns}, {columns, 1}};
     return tensor;
+}
+
+/* A dense vector, which a job takes as a row. */
+static inline jm_tensor jm_vector(jm_buffer *buffer, uint64_t offset, jm_type type, int64_t size) {
+    return jm_matrix(buffer, offset, type, 1, size);
+}
+
+/* The same elements with rows and columns exchanged. Not for VNNI. */
+static inline jm_tensor jm_transposed(jm_tensor tensor) {
+    jm_tensor turned = tensor;
+    if (tensor.rank == 1) {
+        turned.rank = 2;
+        turned.sizes[1] = turned.strides[1] = 1;
+    } else if (tensor.rank >= 2 && tensor.rank <= JM_MAX_RANK) {
+        uint32_t rows = tensor.rank - 2, columns = tensor.rank - 1;
+        turned.sizes[rows] = tensor.sizes[columns];
+        turned.sizes[columns] = tensor.sizes[rows];
+        turned.strides[rows] = tensor.strides[columns];
+        turned.strides[columns] = tensor.strides[rows];
+    }
+    return turned;
+}
+
+static inline jm_scalar jm_real(const char *name, double value) {
+    jm_scalar scalar = {name, {JM_REAL, {value}, 0}};
+    return scalar;
+}
+
+static inline jm_scalar jm_integer(const char *name, int64_t value) {
+    jm_scalar scalar = {name, {JM_INTEGER, {0}, 0}};
+    scalar.value.as.integer = value;
+    return scalar;
+}
+
+static inline jm_scalar jm_complex(const char *name, double real, double imag) {
+    jm_scalar scalar = {name, {JM_COMPLEX, {real}, imag}};
+    return scalar;
 }
 
 #ifdef __cplusplus

@@ -53,7 +53,7 @@ static jm_status check_call(jm_buffer **place, const jm_connection *connection, 
     return connection_check(connection, handle_name);
 }
 
-static jm_status hand_over(jm_status status, jm_buffer *buffer, jm_buffer **place) {
+jm_status buffer_hand_over(jm_status status, jm_buffer *buffer, jm_buffer **place) {
     if (status)
         buffer_destroy(buffer);
     else
@@ -86,15 +86,19 @@ static jm_status post(struct device_link *device, const jm_buffer *buffer, Jm__R
     return rpc_post(&device->rpc, &request, descriptor, thread_failure());
 }
 
-static bool worker_answers(void *queue) {
-    return queue_ping(queue) == JM_OK;
+void buffer_note_creation(struct device_link *device, const jm_buffer *buffer, jm_status outcome) {
+    if (outcome == JM_OK)
+        device->known_ids[buffer->id / 64] |= UINT64_C(1) << buffer->id % 64;
+    /* A silent worker will still make the buffer, under an id that is free for the next. */
+    if (outcome == JM_PENDING && post(device, buffer, JM__REQUEST__BODY_FREE_BUFFER, -1))
+        rpc_break(&device->rpc);
 }
 
 /* Each request about a buffer, but for freeing. The caller holds the device link's lock. Zeroing or pinning
  * much memory takes long, and meanwhile a queue, if one is given, shows that the worker lives. */
 static jm_status ask(struct device_link *device, jm_queue *queue, jm_buffer *buffer,
                      Jm__Request__BodyCase body, int descriptor) {
-    const struct witness *witness = queue ? &(struct witness){PING_NS, worker_answers, queue} : NULL;
+    const struct witness pings = queue_witness(queue), *witness = queue ? &pings : NULL;
     jm_status status = rpc_settle(&device->rpc, witness, thread_failure());
     if (status || (body == JM__REQUEST__BODY_MAP_BUFFER && (status = check_memfd(buffer))) ||
         (status = post(device, buffer, body, descriptor)))
@@ -103,15 +107,12 @@ static jm_status ask(struct device_link *device, jm_queue *queue, jm_buffer *buf
     Jm__Reply *reply;
     status = rpc_await(&device->rpc, witness, creates ? JM__REPLY__BODY_BUFFER : JM__REPLY__BODY__NOT_SET,
                        &reply, thread_failure());
-    /* A silent worker will still make the buffer, under an id that is free for the next. */
-    if (status == JM_PENDING && creates && post(device, buffer, JM__REQUEST__BODY_FREE_BUFFER, -1))
-        rpc_break(&device->rpc);
-    if (!creates && status <= JM_PENDING)
+    if (creates)
+        buffer_note_creation(device, buffer, status);
+    else if (status <= JM_PENDING)
         buffer->read_only = true;
     if (status)
         return status;
-    if (creates)
-        device->known_ids[buffer->id / 64] |= UINT64_C(1) << buffer->id % 64;
     if (body == JM__REQUEST__BODY_IMPORT_BUFFER)
         buffer->size = reply->buffer->size;
     message_free(reply);
@@ -158,18 +159,25 @@ jm_status jm_buffer_host(jm_connection *connection, uint64_t size, jm_buffer **p
         return status;
     if (!(status = memfd_make("jm-buffer", size, &buffer->memfd)))
         status = map_host(buffer);
-    return hand_over(status, buffer, place);
+    return buffer_hand_over(status, buffer, place);
+}
+
+jm_status buffer_create_on(jm_queue *queue, uint64_t size, jm_buffer **place, jm_buffer **buffer) {
+    jm_status status = check_call(place, queue ? queue->connection : NULL, "queue");
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a NULL queue has been refused
+    if (status || (status = buffer_create(queue->connection, size, buffer)))
+        return status;
+    (*buffer)->device = queue->device;
+    return JM_OK;
 }
 
 jm_status jm_buffer_device(jm_queue *queue, uint64_t size, jm_buffer **place) {
     jm_buffer *buffer;
-    jm_status status = check_call(place, queue ? queue->connection : NULL, "queue");
-    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a NULL queue has been refused
-    if (status || (status = buffer_create(queue->connection, size, &buffer)))
+    jm_status status = buffer_create_on(queue, size, place, &buffer);
+    if (status)
         return status;
-    buffer->device = queue->device;
-    return hand_over(ask_locked(buffer->device, queue, buffer, JM__REQUEST__BODY_ALLOCATE_BUFFER, -1), buffer,
-                     place);
+    return buffer_hand_over(ask_locked(buffer->device, queue, buffer, JM__REQUEST__BODY_ALLOCATE_BUFFER, -1),
+                            buffer, place);
 }
 
 jm_status jm_buffer_share(jm_buffer *buffer, int *descriptor) {
@@ -236,7 +244,7 @@ jm_status jm_buffer_import(jm_connection *connection, int descriptor, jm_buffer 
     if ((status = buffer_create(connection, 0, &buffer)))
         return status;
     status = seals < 0 ? import_shared(buffer, descriptor) : import_memfd(buffer, descriptor, seals);
-    return hand_over(status, buffer, place);
+    return buffer_hand_over(status, buffer, place);
 }
 
 void *jm_buffer_data(const jm_buffer *buffer) {

@@ -107,6 +107,9 @@ void queue_wake_worker(jm_queue *queue);
 /* JM_OK if the queue's worker answers. It takes the queue's lock, and leaves jm_error alone. */
 jm_status queue_ping(jm_queue *queue);
 
+/* Pings, which show that the worker lives during a long request on another socket. */
+struct witness queue_witness(jm_queue *queue);
+
 /* completion.c. JM_OK once the job has ended, however it went; else JM_PENDING or JM_ERROR_DEVICE_LOST. */
 jm_status completion_await(jm_queue *queue, jm_ticket ticket, uint64_t timeout_ns);
 
@@ -120,6 +123,15 @@ void completions_free(jm_queue *queue);
 
 /* buffer.c. Checks that an operand's buffer can be used on the queue, and makes it known to its worker. */
 jm_status buffer_introduce(jm_buffer *buffer, const char *operand_name, jm_queue *queue);
+
+/* A handle on the queue's device, of which the worker knows nothing yet. It checks and clears `place`. */
+jm_status buffer_create_on(jm_queue *queue, uint64_t size, jm_buffer **place, jm_buffer **buffer);
+
+/* With the device link's lock held, once the worker was asked to make the buffer. */
+void buffer_note_creation(struct device_link *device, const jm_buffer *buffer, jm_status outcome);
+
+/* Puts a new buffer in its place, or destroys it after a failure. Returns the status. */
+jm_status buffer_hand_over(jm_status status, jm_buffer *buffer, jm_buffer **place);
 
 /* Frees the handle without telling any worker. */
 void buffer_destroy(jm_buffer *buffer);

@@ -44,3 +44,11 @@ void queue_wake_worker(jm_queue *queue) {
     if (rpc_post(&queue->rpc, &request, -1, &failure) || rpc_settle(&queue->rpc, NULL, &failure))
         rpc_break(&queue->rpc);
 }
+
+static bool worker_answers(void *queue) {
+    return queue_ping(queue) == JM_OK;
+}
+
+struct witness queue_witness(jm_queue *queue) {
+    return (struct witness){PING_NS, worker_answers, queue};
+}

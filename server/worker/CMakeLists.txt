@@ -9,7 +9,7 @@ add_library(jm_worker STATIC
   backend.c event_loop.c main.c
   accounts/account.c accounts/background.c accounts/claim.c
   ipc/control.c ipc/queue.c ipc/requests.c ipc/ring_server.c ipc/server.c
-  memory/buffer.c memory/sharing.c
+  memory/buffer.c memory/constant.c memory/sharing.c
   plan/kernel_table.c plan/plan.c plan/plan_cache.c
   schedule/run.c schedule/scheduler.c
   startup/known_answer.c startup/own_queue.c startup/rates.c)

@@ -137,6 +137,11 @@ struct backend {
     jm_status (*acquire)(struct memory *memory, struct failure *failure);
     void (*release)(struct memory *memory); /* background */
 
+    /* Background. Copies a few megabytes between device memory that no task writes and the worker's own.
+     * NULL if the worker can simply use a device address. */
+    jm_status (*transfer)(char *on_device, char *on_host, uint64_t size, bool uploads,
+                          struct failure *failure);
+
     /* Starts the task's next slice, which may wait for flush(). Tasks are offered in fair order, so a back
      * end keeps only enough in flight to keep the device busy. A cancelled task is not offered again. */
     enum start_result (*start)(struct task *task, struct failure *failure);

@@ -12,8 +12,10 @@ def symbols(which):
 
 
 def test_exports_are_the_header_and_are_versioned():
-    declared = set(re.findall(r"\b(jm_\w+)\(", (SOURCE / "client/include/jm.h").read_text()))
-    assert symbols("--defined-only") == {f"{name}@@JM_1" for name in declared - {"jm_matrix"}} | {"JM_1"}
+    header = (SOURCE / "client/include/jm.h").read_text()
+    declared = set(re.findall(r"\b(jm_\w+)\(", header))
+    inline = set(re.findall(r"static inline \w+ (jm_\w+)\(", header))
+    assert symbols("--defined-only") == {f"{name}@@JM_1" for name in declared - inline} | {"JM_1"}
 
 
 def test_it_cannot_abort_print_or_start_a_thread():

@@ -63,6 +63,8 @@ add_simulated_test(newer_gpu routes ONLY zeroes_* JM_SIMULATED_GPUS=arch=990)
 add_simulated_test(failures failures JM_SIMULATED_FOLDER=${CMAKE_CURRENT_BINARY_DIR}/failures)
 add_simulated_test(fault fault ${faulty}-simulated)
 set_tests_properties(cuda_fault_simulated PROPERTIES LABELS plain)
+add_test(NAME cuda_constants_simulated COMMAND env -u CUDA_VISIBLE_DEVICES LD_LIBRARY_PATH=${simulated_folder}
+  $<TARGET_FILE:jmd> --devices cuda -- $<TARGET_FILE:test_api_constants>)
 jm_add_pytest(cuda_installations test_installations.py)
 jm_add_pytest(cuda_opening test_opening.py)
 

@@ -36,6 +36,7 @@ REQUESTS = [
     {"hello": {"version": 1, "release": "0.1.0"}},
     {"query": {"devices": ["auto", "cpu:0"]}},
     {"map_buffer": {"id": 1}},
+    {"constant_part": {"id": 1, "size": 64, "hash": 7, "offset": 0}},
     {
         "submit": {
             "job": {**copy(1, 2), "scalars": [{"name": "s", "real": 1}], "tile": [8, 16, 16]},

@@ -22,6 +22,23 @@ def test_shared_memory_is_used_where_it_lies(jm, monkeypatch):
     assert_array_equal(view, SQUARE @ SQUARE.T)
 
 
+def test_a_constant_is_stored_once_and_read_only(jm, daemon):
+    def device_memory():
+        return json.loads(daemon.jmctl("status", "--json").stdout)["total"]["device_memory"]
+
+    first = jm.constant(SQUARE.T, np.float32)
+    held = device_memory()
+    second = jm.constant(SQUARE.T.astype(">f4"), device="cpu:0")
+    assert 0 < device_memory() <= held
+    assert (first.device, first.dtype) == ("cpu:0", np.float32)
+    assert_array_equal(np.asarray(first @ second), SQUARE.T @ SQUARE.T)
+    with pytest.raises(jm.Error, match="read-only"):
+        first[0] = 1
+    with pytest.raises(ValueError, match="lies on a device"):
+        jm.constant(SQUARE, device="host")
+    assert jm.constant(np.zeros((0, 3))).shape == (0, 3)
+
+
 def test_results_stay_on_the_device(jm):
     a = jm.array(SQUARE, device="auto")
     d = jm.apply("y = x + 1", x=SQUARE @ (a @ a.T) @ SQUARE)

@@ -8,7 +8,7 @@ add_custom_command(
   DEPENDS ${schema_files})
 add_custom_target(service_schema ALL DEPENDS schema.pb)
 
-foreach(topic bad_input devices faults install lifecycle memory protocol_page rates starting sweep users)
+foreach(topic bad_input constants devices faults install lifecycle memory protocol_page rates starting sweep users)
   jm_add_pytest(service_${topic} test_${topic}.py)
 endforeach()
 set_tests_properties(service_install service_protocol_page PROPERTIES LABELS plain)

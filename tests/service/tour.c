@@ -1,5 +1,6 @@
 /* Takes every kind of request through libjm once, for test_sweep.py to inject failures into. */
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tests/service/product.h"
@@ -49,12 +50,25 @@ static jm_status share(jm_connection *connection, jm_buffer *buffer) {
     return status;
 }
 
+/* The second time, it is found. */
+static jm_status bring_constant(jm_queue *queue) {
+    static const char given[] = "constant";
+    char seen[sizeof given] = "";
+    jm_buffer *buffer;
+    jm_status status;
+    if (!(status = jm_buffer_constant(queue, given, sizeof given, &buffer)) &&
+        !(status = jm_buffer_constant(queue, given, sizeof given, &buffer)) &&
+        !(status = jm_buffer_read(queue, buffer, 0, seen, sizeof seen)))
+        any_was_wrong |= strcmp(seen, given) != 0;
+    return status;
+}
+
 int main(void) {
     struct product product = {0};
     jm_status status;
     if (!(status = product_open(&product, NULL)) && !(status = query(product.connection)) &&
         !(status = multiply(&product)) && !(status = cancel(&product)) &&
-        !(status = share(product.connection, product.host)))
+        !(status = bring_constant(product.queue)) && !(status = share(product.connection, product.host)))
         status = share(product.connection, product.staging);
     bool is_explained = status > JM_PENDING && *jm_error();
     if (status)

@@ -21,7 +21,7 @@ from ._description import describe
 from ._descriptor import standard_filled
 from ._interrupted import check_usable
 from ._library import APPLY, GEMM, PRECISIONS
-from ._memory import HOST, Memory, allocate, device_of, memory_of
+from ._memory import HOST, Memory, allocate, device_of, memory_of, store_constant
 from ._types import dtype_of, native, type_code
 
 
@@ -158,6 +158,17 @@ def array(values: ArrayLike, dtype: DTypeLike | None = None, device: str = HOST)
     result = zeros(source.shape, source.dtype if dtype is None else dtype, device)
     result[...] = values if isinstance(values, Array) else source
     return result
+
+
+def constant(values: ArrayLike, dtype: DTypeLike | None = None, device: str = "auto") -> Array:
+    """A read-only copy of `values` on a device, which stores equal bytes from a user's processes once."""
+    if device == HOST:
+        raise ValueError('a constant lies on a device, such as "auto" or "cpu:0"')
+    source = np.asarray(values) if isinstance(values, Array) else view_of(values)
+    element = native(np.dtype(source.dtype if dtype is None else dtype))
+    type_code(element)
+    dense = np.asarray(source, element, order="C")
+    return Array(store_constant(dense if dense.size else np.zeros(1), device).view(dense.shape, element))
 
 
 def _sorted_values(

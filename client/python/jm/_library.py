@@ -190,6 +190,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "jm_queue_close": [None, c_void_p],
     "jm_queue_device": [c_char_p, c_void_p],
     "jm_buffer_device": [c_int, c_void_p, c_uint64, c_void_p],
+    "jm_buffer_constant": [c_int, c_void_p, c_void_p, c_uint64, c_void_p],
     "jm_buffer_share": [c_int, c_void_p, c_void_p],
     "jm_buffer_import": [c_int, c_void_p, c_int, c_void_p],
     "jm_buffer_free": [None, c_void_p],

@@ -112,6 +112,14 @@ def allocate(size: int, location: str) -> Memory:
     return memory
 
 
+def store_constant(values: NDArray[Any], device: str) -> Memory:
+    """`values` is contiguous and not empty."""
+    with borrow_lane(device) as lane:
+        arguments = (lane.queue, values.ctypes.data, values.nbytes)
+        buffer = Handle(lane.connection, lib.jm_buffer_free, lib.jm_buffer_constant, *arguments)
+    return Memory(values.nbytes, lane.device, None, buffer)
+
+
 def memory_of(view: NDArray[Any]) -> Memory | None:
     owner: object = view
     while owner is not None and not isinstance(owner, Memory):

@@ -55,7 +55,7 @@ static jm_status open_backend(const struct device_settings *settings, struct dev
     modules_open(settings->cache_folder);
     bool gathers = device.gpu.arch >= SMALL_OLDEST_ARCH;
     if (pool_open(failure) || direct_open(failure) || (gathers && gather_open(failure)) ||
-        feeder_open(failure))
+        memory_open(failure) || feeder_open(failure))
         return failure->code;
     list_kernels(facts);
     facts->note = gathers ? NULL : "small jobs are not gathered: that needs sm_80 or later";
@@ -250,6 +250,7 @@ const struct backend backend = {
     .scratch_bytes = scratch_bytes,
     .acquire = memory_acquire,
     .release = memory_release,
+    .transfer = memory_transfer,
     .start = start,
     .flush = flush,
     .poll = poll_routes,

@@ -1,14 +1,17 @@
 #include "server/backends/cuda/memory.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "server/backends/cuda/pool.h"
 
-#define ZEROING_BYTES (1024 * MIB)       /* under a millisecond's worth */
-#define WORTH_PINNING_BYTES (2 * MIB)    /* copying this much takes about as long as pinning */
+#define ZEROING_BYTES (1024 * MIB)    /* under a millisecond's worth */
+#define WORTH_PINNING_BYTES (2 * MIB) /* copying this much takes about as long as pinning */
+#define WINDOW_BYTES MIB
 #define UNPINNING_NS (200 * MICROSECOND) /* of one pause */
 
 enum { PAGE_BYTES = 4096, WIDEST_ACCESS = 16 };
@@ -51,6 +54,39 @@ jm_status memory_allocate_zeroed(uint64_t size, const char *purpose, char **addr
     if (result)
         pool_free(*address, size, STREAM_MEMORY);
     return device_check(result, "zeroing device memory", failure);
+}
+
+/* Pinned, since a copy of pageable memory may wait for other streams' work. */
+static char *window;
+static pthread_mutex_t window_lock = PTHREAD_MUTEX_INITIALIZER;
+
+jm_status memory_open(struct failure *failure) {
+    return device_check(cudaHostAlloc((void **)&window, WINDOW_BYTES, 0), "pinning memory", failure);
+}
+
+static cudaError_t transfer_through_window(char *on_device, char *on_host, uint64_t size, bool uploads) {
+    pthread_mutex_lock(&window_lock);
+    if (uploads)
+        memcpy(window, on_host, size);
+    device_await_resume();
+    cudaError_t result = cudaMemcpyAsync(uploads ? on_device : window, uploads ? window : on_device, size,
+                                         uploads ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost,
+                                         device.streams[STREAM_MEMORY]);
+    stream_drain(STREAM_MEMORY);
+    if (!uploads)
+        memcpy(on_host, window, size);
+    pthread_mutex_unlock(&window_lock);
+    return result;
+}
+
+jm_status memory_transfer(char *on_device, char *on_host, uint64_t size, bool uploads,
+                          struct failure *failure) {
+    device_enter();
+    cudaError_t result = cudaSuccess;
+    for (uint64_t done = 0; done < size && !result; done += WINDOW_BYTES)
+        result = transfer_through_window(on_device + done, on_host + done, MIN(size - done, WINDOW_BYTES),
+                                         uploads);
+    return device_check(result, "copying a constant", failure);
 }
 
 /* A host buffer's detail. */

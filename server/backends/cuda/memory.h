@@ -17,6 +17,11 @@ jm_status memory_allocate_zeroed(uint64_t size, const char *purpose, char **addr
 jm_status memory_acquire(struct memory *memory, struct failure *failure);
 void memory_release(struct memory *memory);
 
+/* The back end's transfer(), after memory_open. */
+jm_status memory_open(struct failure *failure);
+jm_status memory_transfer(char *on_device, char *on_host, uint64_t size, bool uploads,
+                          struct failure *failure);
+
 /* Changes whenever a buffer is allocated or pinned. CUDA does not promise a running kernel such memory, and
  * compute-sanitizer refuses it. */
 uint64_t memory_generation(void);

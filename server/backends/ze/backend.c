@@ -1,17 +1,18 @@
 /* Intel GPUs, through Level Zero. */
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "server/backends/ze/inventory.h"
 #include "server/backends/ze/pipeline.h"
 #include "server/backends/ze/table.h"
 
-static pthread_mutex_t zeroing_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct stream zeroing;
+static pthread_mutex_t memory_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct stream memory_stream; /* for zeroing and for constants */
 
 static void close_device(void) {
     pipeline_close();
-    stream_close(&zeroing);
+    stream_close(&memory_stream);
     modules_close();
     zeContextDestroy(device.context);
 }
@@ -22,7 +23,7 @@ static jm_status open_device(const struct device_settings *settings, struct devi
     if (inventory_read(settings->index, facts, failure) ||
         DRIVER(failure, zeContextCreate, device.driver, &description, &device.context))
         return failure->code;
-    if (stream_open(&zeroing, failure) || pipeline_open(failure)) {
+    if (stream_open(&memory_stream, failure) || pipeline_open(failure)) {
         close_device();
         return failure->code;
     }
@@ -91,9 +92,9 @@ static jm_status acquire(struct memory *memory, struct failure *failure) {
     jm_status status = device_allocate(memory->size, &address, failure);
     if (status)
         return status;
-    pthread_mutex_lock(&zeroing_lock);
-    status = stream_zero(&zeroing, address, memory->size, failure);
-    pthread_mutex_unlock(&zeroing_lock);
+    pthread_mutex_lock(&memory_lock);
+    status = stream_zero(&memory_stream, address, memory->size, failure);
+    pthread_mutex_unlock(&memory_lock);
     if (status)
         device_free(address);
     else
@@ -104,6 +105,24 @@ static jm_status acquire(struct memory *memory, struct failure *failure) {
 static void release(struct memory *memory) {
     if (memory->on_device)
         device_free(memory->address);
+}
+
+static jm_status transfer(char *on_device, char *on_host, uint64_t size, bool uploads,
+                          struct failure *failure) {
+    char *pinned;
+    jm_status status = device_allocate_pinned(size, &pinned, failure);
+    if (status)
+        return status;
+    if (uploads)
+        memcpy(pinned, on_host, size);
+    pthread_mutex_lock(&memory_lock);
+    status = stream_copy(&memory_stream, uploads ? on_device : pinned, uploads ? pinned : on_device, size,
+                         failure);
+    pthread_mutex_unlock(&memory_lock);
+    if (!uploads)
+        memcpy(on_host, pinned, size);
+    device_free(pinned);
+    return status;
 }
 
 /* Lanes announce their slices. */
@@ -123,6 +142,7 @@ const struct backend backend = {.kind = "ze",
                                 .scratch_bytes = scratch_bytes,
                                 .acquire = acquire,
                                 .release = release,
+                                .transfer = transfer,
                                 .start = pipeline_start,
                                 .poll = pipeline_poll,
                                 .retire = pipeline_retire,

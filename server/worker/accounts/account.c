@@ -31,6 +31,8 @@ static struct user *user_join(struct accounts *accounts, uint32_t uid) {
     user->uid = uid;
     user->client_count = 1;
     list_init(&user->ready_plans);
+    list_init(&user->constants);
+    list_init(&user->uploads);
     share_init(&user->share, &accounts->share);
     list_append(&accounts->users, &user->link);
     return user;

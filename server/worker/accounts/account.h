@@ -23,7 +23,8 @@ struct user {
     uint32_t uid;
     int client_count;
     uint64_t held[RESOURCE_END];
-    struct link ready_plans; /* kept ones that could be evicted, the next victim first */
+    struct link ready_plans;        /* kept ones that could be evicted, the next victim first */
+    struct link constants, uploads; /* see memory/constant.h */
     struct share share;
 };
 

@@ -3,6 +3,7 @@
 
 #include <uv.h>
 
+#include "server/worker/memory/constant.h"
 #include "server/worker/plan/plan_cache.h"
 #include "server/worker/schedule/scheduler.h"
 
@@ -38,6 +39,7 @@ struct queue {
     struct channel channel;
     uv_poll_t poll;
     struct claim *ring_claim;
+    struct upload upload;
 
     /* Of the request that it is serving. */
     struct buffer_waiter waiter;

@@ -75,6 +75,25 @@ static void on_buffer(struct buffer_waiter *waiter, struct buffer *buffer, const
     queue_answer(OWNER(waiter, struct queue, waiter), buffer, failure);
 }
 
+static void on_constant_part(struct buffer_waiter *waiter, struct buffer *buffer,
+                             const struct failure *failure) {
+    struct queue *queue = OWNER(waiter, struct queue, waiter);
+    Jm__Buffer unfinished = JM__BUFFER__INIT;
+    SET_FIELD(unfinished, next_part, queue->upload.offset);
+    if (buffer || failure)
+        queue_answer(queue, buffer, failure);
+    else
+        queue_reply(queue, &REPLY(BUFFER, buffer, &unfinished));
+}
+
+static jm_status free_buffer(struct queue *queue, uint32_t id, struct failure *failure) {
+    if (id && id == queue->upload.id) {
+        upload_abandon(&queue->upload);
+        return JM_OK;
+    }
+    return buffer_free(queue->runs.client, id, &queue->waiter, failure);
+}
+
 static jm_status import_buffer(struct queue *queue, uint32_t id, int read_end, struct failure *failure) {
     jm_status status =
         sharing_import(queue->server->planner->buffers, queue->runs.client, id, read_end, failure);
@@ -94,7 +113,7 @@ static jm_status watch(struct queue *queue, int socket, struct failure *failure)
 static bool takes_descriptor(Jm__Request__BodyCase body) {
     return body == JM__REQUEST__BODY_MAP_BUFFER || body == JM__REQUEST__BODY_SHARE_BUFFER ||
            body == JM__REQUEST__BODY_IMPORT_BUFFER || body == JM__REQUEST__BODY_ATTACH_RING ||
-           body == JM__REQUEST__BODY_WATCH;
+           body == JM__REQUEST__BODY_WATCH || body == JM__REQUEST__BODY_CONSTANT_PART;
 }
 
 /* A handler that keeps the descriptor sets it to -1. */
@@ -119,8 +138,14 @@ static jm_status handle(struct queue *queue, const Jm__Request *request, int *de
             buffer_create(buffers, client, request->map_buffer->id, *descriptor, 0, &queue->waiter, failure);
         *descriptor = status == JM_PENDING ? -1 : *descriptor;
         return status;
+    case JM__REQUEST__BODY_CONSTANT_PART:
+        queue->waiter.done = on_constant_part;
+        status = upload_part(&queue->upload, buffers, client, request->constant_part, *descriptor,
+                             &queue->waiter, failure);
+        *descriptor = status == JM_PENDING ? -1 : *descriptor;
+        return status;
     case JM__REQUEST__BODY_FREE_BUFFER:
-        return buffer_free(client, request->free_buffer->id, &queue->waiter, failure);
+        return free_buffer(queue, request->free_buffer->id, failure);
     case JM__REQUEST__BODY_SHARE_BUFFER:
         status = sharing_offer(buffers, client, request->share_buffer->id, *descriptor, failure);
         *descriptor = status ? *descriptor : -1;
@@ -145,6 +170,8 @@ static void name_buffer(const Jm__Request *request, struct failure *failure) {
         failure_set(failure, failure->code, "buffer %u: %s", request->map_buffer->id, failure->text);
     else if (request->body_case == JM__REQUEST__BODY_ALLOCATE_BUFFER)
         failure_set(failure, failure->code, "buffer %u: %s", request->allocate_buffer->id, failure->text);
+    else if (request->body_case == JM__REQUEST__BODY_CONSTANT_PART)
+        failure_set(failure, failure->code, "buffer %u: %s", request->constant_part->id, failure->text);
 }
 
 static bool is_due(struct queue *queue, const Jm__Request *request) {

@@ -18,6 +18,7 @@ static void on_released(struct run_queue *runs) {
         claim_release(queue->server->accounts->claims, queue->ring_claim);
     }
     message_free(queue->request);
+    upload_abandon(&queue->upload);
     discard_descriptor(queue->watcher);
     /* Only now, since a hang-up tells the client that its operands are no longer touched. */
     channel_close(&queue->channel);

@@ -47,7 +47,7 @@ static void charge(struct client *client, const struct memory *memory, int64_t c
     account_charge(client, resource_of(memory), count * (int64_t)memory->size);
 }
 
-static jm_status make_room_for_id(struct client *client, uint32_t id, struct failure *failure) {
+jm_status buffer_make_room_for_id(struct client *client, uint32_t id, struct failure *failure) {
     if (id == 0 || id > MAX_BUFFER_ID)
         return FAIL(failure, JM_ERROR_INVALID, "the id %u is outside 1 to %d", id, MAX_BUFFER_ID);
     if (buffer_find(client, id))
@@ -69,7 +69,7 @@ static jm_status make_room_for_id(struct client *client, uint32_t id, struct fai
 }
 
 jm_status buffer_name(struct client *client, uint32_t id, struct buffer *buffer, struct failure *failure) {
-    jm_status status = make_room_for_id(client, id, failure);
+    jm_status status = buffer_make_room_for_id(client, id, failure);
     if (status)
         return status;
     client->buffers[id] = buffer;
@@ -117,6 +117,7 @@ static void on_released(struct background_work *work) {
 }
 
 static void start_release(struct buffer *buffer) {
+    list_remove(&buffer->constant);
     background_start(buffer->background, &buffer->work, buffer->payer, RESOURCE_ALLOCATIONS, release_memory,
                      on_released);
 }
@@ -213,7 +214,7 @@ jm_status buffer_create(struct buffers *buffers, struct client *client, uint32_t
     struct buffer draft = {
         {.size = size, .on_device = memfd < 0}, .payer = client, .waiter = waiter, .id = id, .memfd = memfd};
     jm_status status = memfd < 0 ? JM_OK : memfd_inspect(memfd, &draft.memory, failure);
-    if (status || (status = make_room_for_id(client, id, failure)))
+    if (status || (status = buffer_make_room_for_id(client, id, failure)))
         return status;
     return create(buffers, &draft, failure);
 }

@@ -24,6 +24,10 @@ struct buffer {
     struct client *payer; /* who made it, even after that connection ends */
     struct claim *claim;
 
+    /* Of a constant. */
+    struct link constant; /* among its user's */
+    uint64_t hash, filled;
+
     /* While its memory is acquired or released. */
     struct background *background;
     struct background_work work;
@@ -47,6 +51,9 @@ jm_status buffer_create_private(struct buffers *buffers, struct client *client, 
 
 jm_status buffer_free(struct client *client, uint32_t id, struct buffer_waiter *waiter,
                       struct failure *failure);
+
+/* Refuses an id that is not free. */
+jm_status buffer_make_room_for_id(struct client *client, uint32_t id, struct failure *failure);
 
 /* Gives one more id to a buffer. */
 jm_status buffer_name(struct client *client, uint32_t id, struct buffer *buffer, struct failure *failure);
