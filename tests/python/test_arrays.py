@@ -24,7 +24,7 @@ def test_shared_memory_is_used_where_it_lies(jm, monkeypatch):
 
 def test_a_constant_is_stored_once_and_read_only(jm, daemon):
     def device_memory():
-        return json.loads(daemon.jmctl("status", "--json").stdout)["total"]["device_memory"]
+        return json.loads(daemon.jmctl("status", "--json").stdout)["memory_used"]
 
     first = jm.constant(SQUARE.T, np.float32)
     held = device_memory()
