@@ -1,4 +1,5 @@
 /* Constants, and copies to and from the program's own memory. It runs on any device. */
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -4,4 +4,16 @@ from ._array import Array, apply, array, constant, matmul, zeros
 from ._devices import Combination, Device, Rate, devices
 from ._library import Error
 
-__all__ = ["Array", "Combination", "Device", "Error", "Rate", "apply", "array", "constant", "devices", "matmul", "zeros"]
+__all__ = [
+    "Array",
+    "Combination",
+    "Device",
+    "Error",
+    "Rate",
+    "apply",
+    "array",
+    "constant",
+    "devices",
+    "matmul",
+    "zeros",
+]
