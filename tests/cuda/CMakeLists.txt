@@ -8,10 +8,12 @@ add_library(cuda_trial STATIC trial.c)
 target_link_libraries(cuda_trial PUBLIC jm jm_reference PkgConfig::CMOCKA)
 
 # simulated/simulated.h lists its settings.
-add_library(simulated_driver SHARED simulated/devices.c simulated/kernels.c simulated/modules.c simulated/streams.c)
+add_library(simulated_driver SHARED
+  simulated/devices.c simulated/emulated.c simulated/kernels.c simulated/modules.c simulated/streams.c
+  emulator/copies.c emulator/matrices.c emulator/threads.c)
 target_include_directories(simulated_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(simulated_driver PRIVATE -Wno-unused-parameter)
-target_link_libraries(simulated_driver PRIVATE jm_reference)
+target_link_libraries(simulated_driver PRIVATE jm_reference ${CMAKE_DL_LIBS})
 target_link_options(simulated_driver PRIVATE -Wl,--default-symver) # as the real runtime's symbols are marked
 set(simulated_folder ${CMAKE_CURRENT_BINARY_DIR}/simulated)
 set_target_properties(simulated_driver PROPERTIES
@@ -67,6 +69,8 @@ add_test(NAME cuda_constants_simulated COMMAND env -u CUDA_VISIBLE_DEVICES LD_LI
   $<TARGET_FILE:jmd> --devices cuda -- $<TARGET_FILE:test_api_constants>)
 jm_add_pytest(cuda_installations test_installations.py)
 jm_add_pytest(cuda_opening test_opening.py)
+
+add_subdirectory(emulator)
 
 if(NOT JM_CUDA_DEVICE_CODE)
   return()

@@ -5,6 +5,8 @@
  *                         "arch=90,slow_f64=30;arch=86,exclusive=1". The default is one like an A100.
  *   JM_SIMULATED_DRIVER   the CUDA version that the driver supports, such as 12040; 0 if there is none
  *   JM_SIMULATED_FOLDER   holds gpuN, which a context locks with flock() in exclusive mode, and `countdown`
+ *   JM_EMULATED_KERNELS   under with-emulator, how the names start of the built-in kernels that are emulated,
+ *                         as those with a generated program always are; such as "repack,Mma_f32"
  *   CUDA_VISIBLE_DEVICES  numbers only
  *
  * A positive int in the file `countdown` counts down the calls that queue work, and the one that ends it
@@ -49,11 +51,13 @@ bool countdown_ends(void);
 /* Whether a kernel may use the address: it is on the device, or pinned. */
 bool is_reachable(const char *address);
 
-enum kernel_kind { UNKNOWN_KERNEL, PRODUCT, COPY, DOUBLE, SMALL_JOBS, TRAP };
+enum kernel_kind { UNKNOWN_KERNEL, PRODUCT, COPY, DOUBLE, SMALL_JOBS, TRAP, EMULATED };
 
 struct CUfunc_st {
     const char *prefix;
     enum kernel_kind kind;
+    const struct emulated_kernel *emulated;
+    int most_shared_bytes;
 };
 
 /* Defines a call that only has to succeed. */

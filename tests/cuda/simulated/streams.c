@@ -2,12 +2,14 @@
  * early or as late as their order allows, which exposes a missing dependency. */
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/cuda/abi/apply.h"
 #include "kernels/reference/random.h"
 #include "proto/clock.h"
+#include "tests/cuda/simulated/emulated.h"
 #include "tests/cuda/simulated/kernels.h"
 #include "tests/cuda/simulated/simulated.h"
 
@@ -35,6 +37,7 @@ struct operation {
     struct CUevent_st awaited;
     uint32_t target;
     struct device_job job;
+    struct emulated_launch *emulated;
 };
 
 struct CUstream_st {
@@ -96,6 +99,15 @@ static void multiply(const struct device_job *job) {
     }
 }
 
+static void run_emulated(struct emulated_launch *launch) {
+    const char *complaint = sticky_error ? NULL : emulate(launch);
+    if (complaint) {
+        fprintf(stderr, "an emulated kernel failed: %s\n", complaint);
+        sticky_error = cudaErrorLaunchFailure;
+    }
+    free(launch);
+}
+
 static void perform(const struct operation *operation) {
     const struct copy *copy = &operation->copy;
     if (operation->kernel == PRODUCT)
@@ -104,6 +116,8 @@ static void perform(const struct operation *operation) {
         simulate_copy(&operation->job, operation->target);
     if (operation->kernel == DOUBLE)
         double_floats(&operation->job);
+    if (operation->kernel == EMULATED)
+        run_emulated(operation->emulated);
     if (operation->kind == FILL)
         memset(copy->to, (int)operation->target, copy->width);
     for (size_t i = 0; operation->kind == TRANSFER && i < copy->height; i++)
@@ -283,10 +297,14 @@ bool is_reachable(const char *address) {
     return is_known;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
-                        unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared,
-                        CUstream stream, void **parameters, void **extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
+                          void **extra) {
     struct operation operation = {.kind = KERNEL, .kernel = function->kind};
+    CUstream stream = config->hStream;
+    if (operation.kernel == EMULATED) {
+        operation.emulated = emulated_launch_of(config, function, parameters);
+        return operation.emulated ? (CUresult)enqueue(stream, &operation) : CUDA_ERROR_INVALID_VALUE;
+    }
     if (operation.kernel == TRAP)
         sticky_error = cudaErrorIllegalAddress;
     if (operation.kernel == SMALL_JOBS && !sticky_error)
@@ -297,6 +315,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
         return (CUresult)sticky_error;
     operation.job = *(const struct device_job *)parameters[0];
     return (CUresult)enqueue(stream, &operation);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
+                        unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared,
+                        CUstream stream, void **parameters, void **extra) {
+    CUlaunchConfig config = {blocks,    blocks_y,  blocks_z, threads,
+                             threads_y, threads_z, shared,   .hStream = stream};
+    return cuLaunchKernelEx(&config, function, parameters, extra);
 }
 
 /* clang-format off */
