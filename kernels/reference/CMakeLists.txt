@@ -1,2 +1,3 @@
-add_library(jm_reference STATIC check.c compile.c elements.c evaluate.c random.c range.c real.c sums.c)
+add_library(jm_reference STATIC check.c checker.c compile.c elements.c elementwise.c evaluate.c lazy.c random.c
+  range.c ranking.c real.c reduced.c sums.c total.c)
 target_link_libraries(jm_reference PUBLIC jm_expr)

@@ -8,6 +8,7 @@
 
 enum {
     DEPTH = 256, /* elements of each line that are read at a time */
+    SMALL = 256, /* every engine takes integers up to this exactly */
     RUN = 8      /* terms between two looks at the running sum */
 };
 
@@ -18,7 +19,8 @@ struct line {
         uint64_t integers[DEPTH];
     };
     long double magnitude; /* of the whole line so far */
-    bool has_denormal;     /* of f32, which an engine may flush */
+    bool is_small_integers;
+    bool has_denormal; /* of f32, which an engine may flush */
 };
 
 struct tally {
@@ -43,6 +45,7 @@ static void read_line(struct line *line, const struct factor *factor, bool is_ro
     if (first == 0) {
         line->magnitude = 0;
         line->has_denormal = false;
+        line->is_small_integers = true;
     }
     int reals = 0;
     for (int i = 0; i < count; i++) {
@@ -58,6 +61,7 @@ static void read_line(struct line *line, const struct factor *factor, bool is_ro
     for (int i = 0; i < reals; i++) {
         line->magnitude += fabs(line->reals[i]);
         line->has_denormal |= line->reals[i] != 0 && fabs(line->reals[i]) < FLT_MIN;
+        line->is_small_integers &= fabs(line->reals[i]) <= SMALL && line->reals[i] == (int)line->reals[i];
     }
 }
 
@@ -102,6 +106,7 @@ static void add_column(struct sum_space *space, jm_type type, int row_count, int
 /* The error allowed is per_magnitude * the sum of |terms| + per_swing * the span of the running sum. */
 struct allowance {
     long double per_magnitude, per_swing, underflow, largest;
+    long double exact_up_to; /* the sum of |terms| within which small integers add up exactly */
     bool may_flush, may_lose_infinity;
 };
 
@@ -115,6 +120,7 @@ static struct allowance allowance_for(const struct product *product) {
     struct allowance allowance = {.per_magnitude = unit * (sqrtl(terms) + fminl(terms, RUN)),
                                   .per_swing = unit * terms,
                                   .largest = format.largest,
+                                  .exact_up_to = type_size(part) == 1 ? 0x1p12L : 0x1p22L,
                                   .may_flush = part == JM_BF16 || precision != JM_PRECISION_FULL,
                                   .may_lose_infinity = precision == JM_PRECISION_SPLIT};
     allowance.underflow = 2 * terms * format.smallest_normal * (allowance.may_flush ? 1 : format.ulp);
@@ -138,6 +144,8 @@ static struct range allowed_sum(const struct allowance *allowance, long double s
     }
     if (!(both->magnitude <= allowance->largest))
         return ANY_RANGE;
+    if (x->is_small_integers && y->is_small_integers && both->magnitude <= allowance->exact_up_to)
+        return sum == 0 ? ZERO_RANGE : range;
     long double error = allowance->per_magnitude * both->magnitude +
                         allowance->per_swing * (both->highest - both->lowest) + allowance->underflow +
                         (flushes ? FLT_MIN * (x->magnitude + y->magnitude) : 0);
