@@ -53,10 +53,10 @@ static double roll_special(struct dice *dice) {
     return one_in(dice, 2) ? special : -special;
 }
 
-/* A factor gets few, and none that overflow: one would leave a whole row of sums unchecked. */
-static void sprinkle(jm_type type, char *dense, uint64_t count, struct dice *dice, bool is_factor) {
+/* What is summed gets few, and none that overflow: one would leave a whole row of sums unchecked. */
+static void sprinkle(jm_type type, char *dense, uint64_t count, struct dice *dice, bool is_summed) {
     static const double for_sums[] = {NAN, INFINITY, -INFINITY, 0, 200, 0x1p-130, 0x1p-20};
-    bool is_summed = is_factor && type_is_real(type);
+    is_summed &= type_is_real(type);
     for (int64_t left = is_summed ? roll_between(dice, 1, 3) : (int64_t)count / 6 + 1; left > 0; left--) {
         char *address = dense + roll(dice, (int64_t)count) * type_size(type);
         write_real(type, address, is_summed ? ANY_OF(dice, for_sums) : roll_special(dice));
@@ -64,9 +64,9 @@ static void sprinkle(jm_type type, char *dense, uint64_t count, struct dice *dic
 }
 
 /* Integers take any bits. Reals span a few binades in a sum, and otherwise often all of them. */
-static void widen(jm_type type, char *dense, uint64_t count, struct dice *dice, bool is_factor) {
+static void widen(jm_type type, char *dense, uint64_t count, struct dice *dice, bool is_summed) {
     int size = type_size(type);
-    bool takes_any_bits = type_is_integer(type) || (!is_factor && one_in(dice, 2));
+    bool takes_any_bits = type_is_integer(type) || (!is_summed && one_in(dice, 2));
     for (char *address = dense; address < dense + count * size; address += size) {
         uint64_t bits = roll_bits(dice);
         if (takes_any_bits)
@@ -95,23 +95,63 @@ static void make_large(jm_type type, char *dense, uint64_t count, struct dice *d
         dense[i] = (char)((dense[i] & 0xf) | top);
 }
 
+/* Any row that the type can name, from either end. */
+static void make_indices(jm_type type, char *dense, uint64_t count, struct dice *dice, int64_t rows) {
+    for (uint64_t i = 0; i < count; i++)
+        write_real(type, dense + i * type_size(type),
+                   (double)roll_between(dice, type_is_unsigned(type) ? 0 : -rows, rows - 1));
+}
+
+/* What is hard for a reduction. Padding of zeros would win among negatives; small integers tie, even after a
+ * product; every element of a sorted line displaces the best so far; and a masked line may be all -inf. */
+static double hard_value(const struct trial *trial, int view, int64_t row, int64_t col, double value) {
+    bool is_a = trial->job.kind == JM_GEMM && view == 0, is_b = trial->job.kind == JM_GEMM && view == 1;
+    bool is_integer = type_is_integer(trial->views[view].tensor.type);
+    uint64_t seed = trial->data_seed;
+    if (trial->flavour == TIED)
+        return is_integer ? fmod(value, 3) : rint(2 * value);
+    if (is_a)
+        return fabs(value);
+    if (trial->flavour == NEGATIVE)
+        return -fabs(value) - 1;
+    if (trial->flavour == SORTED)
+        return (double)(col + (is_b ? 0 : row) - 100) * (seed % 4 ? 1 : -1) / (is_integer ? 1 : 64);
+    bool is_masked = random_bits(seed, col) % 8 < seed % 8 || (!is_b && random_bits(~seed, row) % 4 == 0);
+    return is_masked ? -INFINITY : value;
+}
+
+static void make_hard(const struct trial *trial, int view, char *dense, uint64_t count) {
+    const jm_tensor *tensor = &trial->views[view].tensor;
+    jm_type part = type_part(tensor->type);
+    int64_t length = tensor_size(tensor, JOB_COLUMNS) * (type_is_complex(tensor->type) ? 2 : 1);
+    for (int64_t i = 0; i < (int64_t)count; i++, dense += type_size(part))
+        write_real(part, dense,
+                   hard_value(trial, view, i / length, i % length, (double)element_value(part, dense)));
+}
+
 void roll_values(const struct trial *trial, int view, char *dense) {
     const jm_tensor *tensor = &trial->views[view].tensor;
     struct dice dice = {random_bits(trial->data_seed, view), 0};
     jm_type part = type_part(tensor->type);
     uint64_t count = tensor_count(tensor) * (type_is_complex(tensor->type) ? 2 : 1);
-    bool is_factor = trial->job.kind == JM_GEMM && view < 2;
+    bool is_factor = trial->job.kind == JM_GEMM && view < 2, is_summed = is_factor || trial->reduces;
     elements_random(part, dense, count, roll_bits(&dice));
     if (part == JM_BOOL) {
         vary_truths(dense, count, &dice);
         return;
     }
+    if (trial->views[view].is_index) {
+        make_indices(part, dense, count, &dice, trial->table_rows);
+        return;
+    }
+    if (trial->flavour >= NEGATIVE)
+        make_hard(trial, view, dense, count);
     if (trial->flavour == LARGE && is_factor)
         make_large(part, dense, count, &dice);
     if (trial->flavour == POSITIVE)
         make_positive(part, dense, count);
     if (trial->flavour == EXTREME)
-        widen(part, dense, count, &dice, is_factor);
+        widen(part, dense, count, &dice, is_summed);
     if (count > 0 && (trial->flavour == SPRINKLED || (trial->flavour == EXTREME && !is_factor)))
-        sprinkle(part, dense, count, &dice, is_factor);
+        sprinkle(part, dense, count, &dice, is_summed);
 }

@@ -10,14 +10,8 @@ enum {
     PLAIN_TRIALS = 2      /* a kernel's first trials need no compiling */
 };
 
-struct shape {
-    int64_t m, n, k;
-    int batch_rank;
-    int64_t batch_sizes[JM_MAX_RANK - 2];
-};
-
 /* New values of one kind, which should need no new code. */
-static void roll_scalars(struct trial *trial, struct dice *dice) {
+void roll_scalars(struct trial *trial, struct dice *dice) {
     for (jm_number *scalar = trial->scalars; scalar < trial->scalars + trial->scalar_count; scalar++) {
         if (scalar->kind == JM_INTEGER)
             scalar->as.integer = one_in(dice, 8) ? INT32_MAX : roll_between(dice, 1, 40);
@@ -91,7 +85,7 @@ static void choose_program(struct trial *trial, struct dice *dice, uint64_t kern
 }
 
 /* Tiles end at multiples of 8 and at powers of two, so those sizes and their neighbours come often. */
-static int64_t roll_size(struct dice *dice, int64_t most, bool is_round) {
+int64_t roll_size(struct dice *dice, int64_t most, bool is_round) {
     int64_t size = roll_between(dice, 1, one_in(dice, 3) && most > 20 ? 20 : most);
     if (is_round || one_in(dice, 3)) {
         size = round_up(size, INT64_C(8) << roll(dice, 5));
@@ -100,7 +94,7 @@ static int64_t roll_size(struct dice *dice, int64_t most, bool is_round) {
     return size <= most ? size : is_round && most >= 16 ? most / 16 * 16 : most;
 }
 
-static void roll_batches(struct shape *shape, struct dice *dice) {
+void roll_batches(struct shape *shape, struct dice *dice) {
     shape->batch_rank = one_in(dice, 2)   ? 0
                         : one_in(dice, 6) ? (int)roll_between(dice, 3, 6)
                                           : (int)roll_between(dice, 1, 2);
@@ -144,7 +138,7 @@ static void make_empty(struct shape *shape, struct dice *dice) {
     *ANY_OF(dice, sizes) = 0;
 }
 
-static void give_sizes(struct trial *trial, int index, const struct shape *shape, struct dice *dice) {
+void give_sizes(struct trial *trial, int index, const struct shape *shape, struct dice *dice) {
     struct view *view = &trial->views[index];
     jm_tensor *tensor = &view->tensor;
     bool is_factor = trial->job.kind == JM_GEMM && index < 2;
@@ -221,12 +215,12 @@ static uint64_t seed_of(const char *label, uint64_t seed) {
     return seed;
 }
 
-void trial_make(struct trial *trial, const struct target *target, const struct trial_settings *settings,
-                uint64_t index, int attempt) {
+static void make_elementwise(struct trial *trial, const struct target *target,
+                             const struct trial_settings *settings, uint64_t index, int attempt) {
     uint64_t kernel_seed = seed_of(target->label, settings->seed);
-    struct dice dice = {random_bits(kernel_seed, index * MAX_ATTEMPTS + attempt), 0};
-    bool is_easy = attempt >= 2, is_easiest = attempt >= MAX_ATTEMPTS / 2, is_first = index < PLAIN_TRIALS;
-    memset(trial, 0, sizeof *trial);
+    struct dice dice = {random_bits(kernel_seed, index * ELEMENTWISE_ATTEMPTS + attempt), 0};
+    bool is_easy = attempt >= 2, is_easiest = attempt >= ELEMENTWISE_ATTEMPTS / 2,
+         is_first = index < PLAIN_TRIALS;
     choose_options(trial, target, &dice, is_first || attempt > 0);
     bool is_product = trial->job.kind == JM_GEMM;
     if (type_of_sum(target->kernel->a, target->kernel->b) == JM_S32 &&
@@ -236,8 +230,8 @@ void trial_make(struct trial *trial, const struct target *target, const struct t
         make_long_sum(trial, &dice, target->device);
         return;
     }
-    bool is_plain =
-        is_first || attempt >= MAX_ATTEMPTS - 2 || (is_product ? roll(&dice, 5) < 3 : one_in(&dice, 8));
+    bool is_plain = is_first || attempt >= ELEMENTWISE_ATTEMPTS - 2 ||
+                    (is_product ? roll(&dice, 5) < 3 : one_in(&dice, 8));
     choose_program(trial, &dice, kernel_seed, settings->programs, is_plain, index);
     roll_scalars(trial, &dice);
     bool may_compile = !is_first && !is_easy && one_in(&dice, 3);
@@ -257,4 +251,19 @@ void trial_make(struct trial *trial, const struct target *target, const struct t
     for (int i = 0; i < trial->view_count; i++)
         give_sizes(trial, i, &shape, &dice);
     lay_out(trial, &dice, target->device, is_easiest);
+}
+
+void trial_make(struct trial *trial, const struct target *target, const struct trial_settings *settings,
+                uint64_t index, int attempt) {
+    memset(trial, 0, sizeof *trial);
+    if (!target->reduces && attempt < ELEMENTWISE_ATTEMPTS) {
+        make_elementwise(trial, target, settings, index, attempt);
+        return;
+    }
+    struct dice dice = {random_bits(seed_of(target->label, ~settings->seed), index * MAX_ATTEMPTS + attempt),
+                        0};
+    choose_options(trial, target, &dice, true);
+    trial->job.kernel = target->reduces ? NULL : trial->job.kernel;
+    make_reducing(trial, &dice, target->device, settings,
+                  (attempt > ELEMENTWISE_ATTEMPTS + 2) | one_in(&dice, 2));
 }

@@ -90,7 +90,8 @@ static struct view *find_partner(struct trial *trial, const struct view *output)
     for (int i = trial->job.kind == JM_GEMM ? 2 : 0; i < trial->view_count; i++) {
         const jm_tensor *tensor = &trial->views[i].tensor;
         if (trial->views[i].storage < 0 && !trial->views[i].is_written && trial->views[i].is_read &&
-            tensor->type == output->tensor.type && tensor->rank == output->tensor.rank &&
+            !trial->views[i].is_table && tensor->type == output->tensor.type &&
+            tensor->rank == output->tensor.rank &&
             memcmp(tensor->sizes, output->tensor.sizes, sizeof tensor->sizes) == 0)
             return &trial->views[i];
     }

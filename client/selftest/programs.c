@@ -1,5 +1,4 @@
 /* Random programs, and sweeps that between them use every operator, function and conversion. */
-#include <stdarg.h>
 #include <string.h>
 
 #include "client/selftest/trial.h"
@@ -36,12 +35,25 @@ static const char *const complex_forms[] = {
     "tan(Z)",   "asin(Z)",  "acos(Z)",  "atan(Z)",    "sinh(Z)",     "cosh(Z)",        "tanh(Z)",
     "asinh(Z)", "acosh(Z)", "atanh(Z)", "c32(Z)",     "(I ? Z : `Z)"};
 
+/* T stands for a table of reals, which has RANDOM_TABLE_ROWS. */
+static const char *const integer_reductions[] = {"row_sum(I)",    "col_sum(I)",    "row_max(I)",
+                                                 "col_min(I)",    "row_argmax(R)", "col_argmax(I)",
+                                                 "row_argmin(I)", "col_argmin(R)"};
+static const char *const real_reductions[] = {"row_sum(R)",       "col_sum(R)",  "row_mean(R)",
+                                              "col_mean(R)",      "row_max(R)",  "col_max(R)",
+                                              "row_min(R)",       "col_min(R)",  "row_logsumexp(R)",
+                                              "col_logsumexp(R)", "row_mean(I)", "take(T, row_min(I) % 5)"};
+static const char *const complex_reductions[] = {"row_sum(Z)", "col_sum(Z)", "row_mean(Z)", "col_mean(Z)"};
+
 static const struct {
     const char *const *forms;
     int count;
 } forms_of[] = {[INTEGER] = {integer_forms, COUNT_OF(integer_forms)},
                 [REAL] = {real_forms, COUNT_OF(real_forms)},
-                [COMPLEX] = {complex_forms, COUNT_OF(complex_forms)}};
+                [COMPLEX] = {complex_forms, COUNT_OF(complex_forms)}},
+  reductions_of[] = {[INTEGER] = {integer_reductions, COUNT_OF(integer_reductions)},
+                     [REAL] = {real_reductions, COUNT_OF(real_reductions)},
+                     [COMPLEX] = {complex_reductions, COUNT_OF(complex_reductions)}};
 
 enum { ARITHMETIC_FORMS = 4, MAX_SWEEP_OUTPUTS = 10 };
 
@@ -70,15 +82,6 @@ jm_type roll_type(struct dice *dice, enum kind lowest, enum kind highest) {
     }
 }
 
-__attribute__((format(printf, 2, 3))) static void put(struct trial *trial, const char *format, ...) {
-    size_t used = strlen(trial->program);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(trial->program + used, sizeof trial->program - used, format, arguments);
-    va_end(arguments);
-    trial->job.program = trial->program;
-}
-
 static struct view *add_numbered(struct trial *trial, char letter, jm_type type, bool is_written) {
     char name[NAME_TEXT];
     snprintf(name, sizeof name, "%c%d", letter, (uint8_t)trial->view_count);
@@ -89,9 +92,9 @@ static void put_as(struct trial *trial, const char *name, enum kind has, enum ki
     static const char *const casts[3][3] = {{"", "f32", "c64"}, {"s32", "", "c64"}, {"s32", "", ""}};
     const char *part = has == COMPLEX && wanted != COMPLEX ? "real" : "";
     if (has == wanted)
-        put(trial, "%s", name);
+        put_text(trial, "%s", name);
     else
-        put(trial, "%s(%s(%s))", casts[has][wanted], part, name);
+        put_text(trial, "%s(%s(%s))", casts[has][wanted], part, name);
 }
 
 static void put_weak(struct writer *writer, enum kind kind) {
@@ -100,19 +103,20 @@ static void put_weak(struct writer *writer, enum kind kind) {
                                               {"2i", "(1+2i)", "(0.5-0.25i)", "3"}};
     struct trial *trial = writer->trial;
     if (trial->scalar_count == JM_MAX_SCALARS || one_in(writer->dice, 2)) {
-        put(trial, "%s", ANY_OF(writer->dice, literals[kind]));
+        put_text(trial, "%s", ANY_OF(writer->dice, literals[kind]));
         return;
     }
     char name[NAME_TEXT];
     snprintf(name, sizeof name, "k%d", (uint8_t)trial->scalar_count);
     add_scalar(trial, name, number_kinds[kind]);
-    put(trial, "%s", name);
+    put_text(trial, "%s", name);
 }
 
 static void put_operand(struct writer *writer, enum kind kind) {
     struct trial *trial = writer->trial;
     int first = writer->sum ? 2 : 0;
     struct view *view = &trial->views[roll_between(writer->dice, first, trial->view_count - 1)];
+    view = view->is_table ? &trial->views[first] : view;
     if (writer->spare_views > 0 && (kind_of(view->tensor.type) != kind || !one_in(writer->dice, 3))) {
         bool shares = kind_of(writer->favourite) == kind && one_in(writer->dice, 2);
         view =
@@ -143,22 +147,56 @@ static int placeholder(char c) {
     return c == 'I' ? INTEGER : c == 'R' ? REAL : c == 'Z' ? COMPLEX : -1;
 }
 
-static void put_expression(struct writer *writer, enum kind kind, int depth) {
-    if (depth == 0) {
-        put_leaf(writer, kind);
-        return;
-    }
+static void put_table(struct writer *writer) {
+    struct view *view = add_numbered(writer->trial, 't', roll_type(writer->dice, REAL, REAL), false);
+    memcpy(view->extent, "tn", sizeof view->extent);
+    view->is_table = true;
+    writer->spare_views--;
+    put_text(writer->trial, "%s", view->name);
+}
+
+static const char *roll_form(struct writer *writer, enum kind kind, bool reduces) {
+    if (reduces) /* the last of the reals needs room for a table */
+        return reductions_of[kind]
+            .forms[roll(writer->dice, reductions_of[kind].count - (writer->spare_views == 0))];
     int choices = one_in(writer->dice, 2) ? ARITHMETIC_FORMS : forms_of[kind].count;
-    for (const char *c = forms_of[kind].forms[roll(writer->dice, choices)]; *c; c++) {
+    return forms_of[kind].forms[roll(writer->dice, choices)];
+}
+
+static void put_expression(struct writer *writer, enum kind kind, int depth);
+
+static void put_form(struct writer *writer, const char *form, int depth) {
+    for (const char *c = form; *c; c++) {
         bool may_be_weak = *c == '`';
         int inner = placeholder(*(c += may_be_weak));
-        if (inner < 0)
-            put(writer->trial, "%c", *c);
+        if (*c == 'T')
+            put_table(writer);
+        else if (inner < 0)
+            put_text(writer->trial, "%c", *c);
         else if (may_be_weak && one_in(writer->dice, 2))
             put_weak(writer, inner);
         else
             put_expression(writer, inner, one_in(writer->dice, 3) ? 0 : depth - 1);
     }
+}
+
+static void put_expression(struct writer *writer, enum kind kind, int depth) {
+    if (depth == 0)
+        put_leaf(writer, kind);
+    else
+        put_form(writer, roll_form(writer, kind, writer->trial->reduces && one_in(writer->dice, 3)), depth);
+}
+
+/* Often a reduction, into an output of just that shape. */
+static void put_result(struct writer *writer, struct view *output, enum kind kind, int depth) {
+    if (!writer->trial->reduces || one_in(writer->dice, 3)) {
+        put_expression(writer, kind, depth);
+        return;
+    }
+    const char *form = roll_form(writer, kind, true);
+    if (*form != 't')
+        memcpy(output->extent, *form == 'r' ? "m1" : "1n", sizeof output->extent);
+    put_form(writer, form, depth + 1);
 }
 
 static enum kind roll_kind(struct dice *dice, jm_type sum) {
@@ -182,15 +220,16 @@ void write_random_program(struct trial *trial, struct dice *dice, jm_type sum) {
                             .spare_views = JM_MAX_OPERANDS - output_count,
                             .favourite = trial->views[first].tensor.type};
     if (one_in(dice, 4)) {
-        put(trial, "t = ");
+        put_text(trial, "t = ");
         writer.temporary_kind = roll_kind(dice, sum);
         put_expression(&writer, writer.temporary_kind, 1);
-        put(trial, "; ");
+        put_text(trial, "; ");
         writer.temporary = "t";
     }
     for (int i = 0; i < output_count; i++) {
-        put(trial, "%s%s = ", i ? "; " : "", trial->views[first + i].name);
-        put_expression(&writer, kinds[i], (int)roll_between(dice, 1, output_count > 1 ? 2 : 3));
+        put_text(trial, "%s%s = ", i ? "; " : "", trial->views[first + i].name);
+        put_result(&writer, &trial->views[first + i], kinds[i],
+                   (int)roll_between(dice, 1, output_count > 1 ? 2 : 3));
     }
 }
 
@@ -198,18 +237,18 @@ void write_random_program(struct trial *trial, struct dice *dice, jm_type sum) {
 static void sweep_forms(struct trial *trial, enum kind kind, int first, const jm_type types[3]) {
     const struct view *inputs[3][2] = {{NULL}};
     for (int i = first; i < first + MAX_SWEEP_OUTPUTS && i < forms_of[kind].count; i++) {
-        put(trial, "%s%s = ", i > first ? "; " : "", add_numbered(trial, 'y', types[kind], true)->name);
+        put_text(trial, "%s%s = ", i > first ? "; " : "", add_numbered(trial, 'y', types[kind], true)->name);
         int uses = 0;
         for (const char *c = forms_of[kind].forms[i]; *c; c++) {
             int inner = placeholder(*(c += *c == '`'));
             if (inner < 0) {
-                put(trial, "%c", *c);
+                put_text(trial, "%c", *c);
                 continue;
             }
             const struct view **input = &inputs[inner][uses++ % 2];
             if (!*input)
                 *input = add_numbered(trial, 'x', types[inner], false);
-            put(trial, "%s", (*input)->name);
+            put_text(trial, "%s", (*input)->name);
         }
     }
 }
@@ -223,8 +262,8 @@ static void sweep_conversions(struct trial *trial, jm_type from, int job) {
     for (jm_type to = JM_F64; type_is_valid(to); to++)
         if (to != from && to != (from == JM_C128 ? JM_C64 : JM_C128) &&
             to != (from == JM_C32 ? JM_C64 : JM_C32) && count++ / MAX_CONVERSIONS == job)
-            put(trial, "%s = %s; ", add_numbered(trial, 'y', to, true)->name,
-                type_is_complex(from) && !type_is_complex(to) ? "imag(x)" : "x");
+            put_text(trial, "%s = %s; ", add_numbered(trial, 'y', to, true)->name,
+                     type_is_complex(from) && !type_is_complex(to) ? "imag(x)" : "x");
 }
 
 /* Cases that chance would seldom make. Each word of `names` is NAME:TYPE, or for a scalar NAME:
@@ -244,7 +283,7 @@ static const struct {
      "y0:c64 y1:c64 y2:f64 y3:f64 y4:f64 z:c64 f:f64 g:f64 p:1"}};
 
 static void write_chosen(struct trial *trial, int index) {
-    put(trial, "%s", chosen_programs[index].program);
+    put_text(trial, "%s", chosen_programs[index].program);
     char name[NAME_TEXT], type[NAME_TEXT];
     int length = 0;
     for (const char *word = chosen_programs[index].names;

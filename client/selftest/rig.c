@@ -196,7 +196,7 @@ static jm_status run_once(struct mount *mount, int poison, jm_report *report) {
 
 /* The job that ran, with its operands as they lie in the images. */
 static jm_status check_values(struct mount *mount, struct check_result *result) {
-    struct check_job checked = {mount->job, .effort = CHECK_EFFORT};
+    struct check_job checked = {mount->job, .effort = CHECK_EFFORT << (mount->trial->reduces ? 2 : 0)};
     for (int i = 0; i < mount->trial->view_count; i++) {
         const struct view *view = &mount->trial->views[i];
         mount->operands[i].tensor = view->tensor;

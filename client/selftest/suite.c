@@ -12,6 +12,7 @@
 enum {
     MAX_THREADS = 16,
     APPLY_CASES = 16, /* in a round */
+    FAVOURITE_CASES = 4,
     MAX_FAILURES = 3, /* then a kernel is left alone, to leave time for the others */
     GPU_PROGRAMS = 2,
     CPU_PROGRAMS = 1000000
@@ -47,25 +48,33 @@ bool label_matches(const char *label, const char *wanted) {
     return !wanted || (strncmp(label, wanted, length) == 0 && (label[length] == ':' || !label[length]));
 }
 
-static void add_target(struct campaign *campaign, const jm_kernel_info *kernel) {
-    struct target target = {.device = campaign->device, .kernel = kernel};
+static void add_target(struct campaign *campaign, const jm_kernel_info *kernel, bool reduces) {
+    struct target target = {.device = campaign->device, .kernel = kernel, .reduces = reduces};
+    const char *name = reduces ? "reductions" : kernel->name;
     if (kernel->a)
-        snprintf(target.label, LABEL_TEXT, "%s:%s:%s:%s", kernel->name, type_name(kernel->a),
-                 type_name(kernel->b), precision_name(kernel->precision));
+        snprintf(target.label, LABEL_TEXT, "%s:%s:%s:%s", name, type_name(kernel->a), type_name(kernel->b),
+                 precision_name(kernel->precision));
     else
-        snprintf(target.label, LABEL_TEXT, "%s:apply", kernel->name);
+        snprintf(target.label, LABEL_TEXT, "%s:apply", name);
     campaign->is_complete |= kernel->a == JM_F64;
-    if (!label_matches(target.label, campaign->suite->kernel))
+    if (!label_matches(target.label, campaign->suite->kernel) || (reduces && !campaign->suite->kernel))
         return;
-    if (kernel->withdrawn) {
+    if (kernel->withdrawn && !reduces) {
         printf("FAIL %s %s is withdrawn: %s\n", campaign->device->name, target.label, kernel->withdrawn);
         campaign->other_failures++;
-        return;
     }
     for (int i = 0; i < campaign->tally_count; i++)
         if (strcmp(campaign->tallies[i].target.label, target.label) == 0)
             return;
-    campaign->tallies[campaign->tally_count++].target = target;
+    if (!kernel->withdrawn)
+        campaign->tallies[campaign->tally_count++].target = target;
+}
+
+/* Reductions get more after the products that back ends fuse them with. */
+static int cases_in_round(const struct target *target) {
+    jm_type a = target->kernel->a;
+    bool is_favourite = (a == JM_BF16 || a == JM_F16 || a == JM_F32) && !target->kernel->precision;
+    return !a ? APPLY_CASES : target->reduces && is_favourite ? FAVOURITE_CASES : 1;
 }
 
 /* The first round always runs to its end, so that every kernel is tried. */
@@ -78,7 +87,7 @@ static struct tally *take_case(struct campaign *campaign, uint64_t *index) {
             (campaign->round > 0 && now_ns() > campaign->deadline))
             break;
         struct tally *tally = &campaign->tallies[campaign->next_tally];
-        int cases = tally->target.kernel->a || suite->only_case >= 0 ? 1 : APPLY_CASES;
+        int cases = suite->only_case >= 0 ? 1 : cases_in_round(&tally->target);
         *index = suite->only_case >= 0 ? (uint64_t)suite->only_case
                                        : campaign->round * cases + campaign->next_case;
         taken = tally->failed < MAX_FAILURES ? tally : NULL;
@@ -127,7 +136,8 @@ static bool record(struct campaign *campaign, struct tally *tally, uint64_t inde
         tally->passed++;
         campaign->passed++;
         tally->forced +=
-            outcome->check.checked > 0 && strcmp(outcome->report.kernel, tally->target.kernel->name) == 0;
+            outcome->check.checked > 0 &&
+            (tally->target.reduces || strcmp(outcome->report.kernel, tally->target.kernel->name) == 0);
         campaign->checked += outcome->check.checked;
         campaign->undecided += outcome->check.undecided;
         tally->worst = MAX(tally->worst, outcome->check.worst);
@@ -242,14 +252,14 @@ int suite_run(const struct suite *suite, const jm_device_info *device, struct fa
                                 .settings = suite->trials,
                                 .device = device,
                                 .silence = silence,
-                                .tallies = calloc(device->kernel_count + 1, sizeof(struct tally)),
+                                .tallies = calloc(2 * device->kernel_count + 1, sizeof(struct tally)),
                                 .deadline = start + (uint64_t)(suite->seconds * SECOND),
                                 .far_lock = PTHREAD_MUTEX_INITIALIZER,
                                 .lock = PTHREAD_MUTEX_INITIALIZER};
     if (campaign.settings.programs == 0)
         campaign.settings.programs = strncmp(device->name, "cpu", 3) == 0 ? CPU_PROGRAMS : GPU_PROGRAMS;
-    for (size_t i = 0; campaign.tallies && i < device->kernel_count; i++)
-        add_target(&campaign, &device->kernels[i]);
+    for (size_t i = 0; campaign.tallies && i < 2 * device->kernel_count; i++)
+        add_target(&campaign, &device->kernels[i % device->kernel_count], i >= device->kernel_count);
     if (campaign.tally_count == 0)
         report(&campaign, JM_ERROR_SYSTEM,
                campaign.tallies ? "there is no such kernel to test" : "out of host memory");

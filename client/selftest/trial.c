@@ -1,6 +1,8 @@
 #include "client/selftest/trial.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
+#include <string.h>
 
 struct view *add_view(struct trial *trial, const char *name, jm_type type, bool is_read, bool is_written) {
     struct view *view = &trial->views[trial->view_count++];
@@ -12,6 +14,15 @@ struct view *add_view(struct trial *trial, const char *name, jm_type type, bool 
 void add_scalar(struct trial *trial, const char *name, jm_number_kind kind) {
     snprintf(trial->scalar_names[trial->scalar_count], NAME_TEXT, "%s", name);
     trial->scalars[trial->scalar_count++].kind = kind;
+}
+
+void put_text(struct trial *trial, const char *format, ...) {
+    size_t used = strlen(trial->program);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(trial->program + used, sizeof trial->program - used, format, arguments);
+    va_end(arguments);
+    trial->job.program = trial->program;
 }
 
 static void print_list(FILE *stream, const int64_t *values, uint32_t count, char separator) {
@@ -31,7 +42,8 @@ static void print_view(const struct trial *trial, const struct view *view, FILE 
 }
 
 void trial_print(const struct trial *trial, FILE *stream) {
-    static const char *const flavours[] = {"even", "positive", "sprinkled", "extreme", "large"};
+    static const char *const flavours[] = {"even",     "positive", "sprinkled", "extreme", "large",
+                                           "negative", "tied",     "sorted",    "masked"};
     const jm_job *job = &trial->job;
     fprintf(stream, "%s '%s'", job->kind == JM_GEMM ? "gemm" : "apply", job->program ? job->program : "");
     for (int i = 0; i < trial->view_count; i++)

@@ -8,13 +8,18 @@
 #include "kernels/expr/job.h"
 #include "proto/arithmetic.h"
 
-enum { MAX_VIEWS = JM_MAX_OPERANDS + 2, NAME_TEXT = 8, LABEL_TEXT = 96, MAX_ATTEMPTS = 8 };
+enum { MAX_VIEWS = JM_MAX_OPERANDS + 2, NAME_TEXT = 8, LABEL_TEXT = 96, RANDOM_TABLE_ROWS = 5 };
 
-/* One kernel for one pair of types, or for apply jobs. */
+/* A kernel that declines every element-wise attempt may be one that only reduces, so it is offered that next.
+ */
+enum { ELEMENTWISE_ATTEMPTS = 8, MAX_ATTEMPTS = 24 };
+
+/* One kernel for one pair of types, or for apply jobs. Or, if it `reduces`, any kernels for those types. */
 struct target {
     const jm_device_info *device;
     const jm_kernel_info *kernel;
     char label[LABEL_TEXT]; /* such as amx:bf16:bf16 */
+    bool reduces;
 };
 
 struct trial_settings {
@@ -29,6 +34,10 @@ struct view {
     char name[NAME_TEXT];
     jm_tensor tensor;
     bool is_read, is_written;
+    bool is_table, is_index;
+    /* Its rows and its columns, in a trial that reduces: m, n, 1, k for a top's, t for a table's rows, or w
+     * for some other width. Zeros mean m x n, or anything that broadcasts to that. */
+    char extent[2];
     int storage;
 };
 
@@ -43,7 +52,13 @@ struct storage {
 };
 
 enum style { ALIGNED, PADDED, WILD };
-enum flavour { EVEN, POSITIVE, SPRINKLED, EXTREME, LARGE };
+enum flavour { EVEN, POSITIVE, SPRINKLED, EXTREME, LARGE, NEGATIVE, TIED, SORTED, MASKED };
+
+struct shape {
+    int64_t m, n, k;
+    int batch_rank;
+    int64_t batch_sizes[JM_MAX_RANK - 2];
+};
 
 struct trial {
     jm_job job; /* without its operands and scalars */
@@ -58,11 +73,15 @@ struct trial {
     bool is_tight; /* each buffer ends where its operands do */
     bool is_far;
     uint64_t data_seed;
+    bool reduces; /* or takes */
+    int top;
+    int64_t table_rows;
 };
 
 void trial_print(const struct trial *trial, FILE *stream);
 struct view *add_view(struct trial *trial, const char *name, jm_type type, bool is_read, bool is_written);
 void add_scalar(struct trial *trial, const char *name, jm_number_kind kind);
+__attribute__((format(printf, 2, 3))) void put_text(struct trial *trial, const char *format, ...);
 
 /* programs.c. These add operands with types alone, and scalars with kinds alone. */
 enum kind { INTEGER, REAL, COMPLEX };
@@ -72,12 +91,24 @@ jm_type roll_type(struct dice *dice, enum kind lowest, enum kind highest);
 void write_random_program(struct trial *trial, struct dice *dice, jm_type sum);
 bool write_sweep(struct trial *trial, int index); /* false past the last one */
 
+/* idioms.c. Likewise; returns whether the program can reduce an empty line. */
+bool write_idiom(struct trial *trial, struct dice *dice, jm_type sum, bool is_favourite);
+
+/* reducing.c. Completes a trial that has its options and factors. A plain one is like those that get fused.
+ */
+void make_reducing(struct trial *trial, struct dice *dice, const jm_device_info *device,
+                   const struct trial_settings *settings, bool is_plain);
+
 /* layout.c. Gives the views strides and storage. */
 void lay_out(struct trial *trial, struct dice *dice, const jm_device_info *device, bool is_plain);
 
 /* generate.c. A kernel may decline a job, so each later attempt is closer to what every fast kernel takes. */
 void trial_make(struct trial *trial, const struct target *target, const struct trial_settings *settings,
                 uint64_t index, int attempt);
+void roll_scalars(struct trial *trial, struct dice *dice);
+int64_t roll_size(struct dice *dice, int64_t most, bool is_round);
+void roll_batches(struct shape *shape, struct dice *dice);
+void give_sizes(struct trial *trial, int index, const struct shape *shape, struct dice *dice);
 
 /* data.c. Each image has its storage's size. */
 void gather(const jm_tensor *tensor, const char *image, char *dense);
