@@ -11,7 +11,8 @@ struct extents {
 static int64_t roll_line(struct dice *dice, int64_t most, bool is_round) {
     int64_t size = INT64_C(16) << roll(dice, 64 - __builtin_clzll(most / 16 + 1));
     size = one_in(dice, 2) ? size : size / 2 + roll_size(dice, size / 2, is_round);
-    return MIN(is_round ? size : size + roll_between(dice, -1, 1), most);
+    size += is_round ? 0 : roll_between(dice, -1, 1);
+    return MIN(size, most);
 }
 
 /* A few long rows, as in a search or a softmax; many short ones, as in k-means; or neither. Rows are ragged
@@ -24,7 +25,8 @@ static struct shape roll_reduced_shape(struct dice *dice, int64_t size, bool is_
     shape.k = is_round || one_in(dice, 2) ? ANY_OF(dice, depths) : roll_size(dice, size, false);
     int64_t room = is_product ? size * size * size / 16 / shape.k : size * size;
     room = MAX(MIN(room, size * size) >> 2 * MIN(shape.batch_rank, 3), 2);
-    int64_t few = one_in(dice, 3) ? 1 : roll_size(dice, MIN(room, one_in(dice, 2) ? 20 : 300), false);
+    int64_t most = one_in(dice, 2) ? 20 : 300;
+    int64_t few = one_in(dice, 3) ? 1 : roll_size(dice, MIN(room, most), false);
     int64_t many = roll_line(dice, room / few, is_round && !is_product);
     bool is_tall = one_in(dice, 4);
     shape.m = is_tall ? many : few;

@@ -152,7 +152,8 @@ static void describe_time(FILE *stream, const struct task *task) {
         fprintf(stream, "speed    %.1f GFLOP/s\n", gflops(task));
 }
 
-static void describe_check(FILE *stream, const struct check_result *check) {
+static void describe_check(FILE *stream, const struct task *task) {
+    const struct check_result *check = &task->checked;
     if (check->wrong) {
         fprintf(stream, "check    FAILED: %" PRIu64 " of %" PRIu64 " elements are wrong\n", check->wrong,
                 check->checked);
@@ -165,6 +166,9 @@ static void describe_check(FILE *stream, const struct check_result *check) {
             check->worst);
     if (check->undecided)
         fprintf(stream, "; rounding leaves %" PRIu64 " undecided", check->undecided);
+    for (int i = 0; i < task->matrix_count; i++)
+        if (check->left_out >> i & 1)
+            fprintf(stream, "; %s is too costly to check", task->job.operands[i].name);
     fputc('\n', stream);
 }
 
@@ -178,7 +182,7 @@ static void describe(FILE *stream, const struct task *task) {
     describe_operands(stream, task);
     describe_time(stream, task);
     if (task->check)
-        describe_check(stream, &task->checked);
+        describe_check(stream, task);
 }
 
 jm_status print_report(const struct task *task, struct failure *failure) {

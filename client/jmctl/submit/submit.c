@@ -27,7 +27,10 @@ static jm_status check(struct task *task, struct failure *failure) {
         job.before[i] = jm_buffer_data(matrix->original ? matrix->original : matrix->tensor.buffer);
         job.after[i] = jm_buffer_data(matrix->tensor.buffer);
     }
-    if (check_job(&job, &task->checked, failure) == JM_OK)
+    jm_status status = check_job(&job, &task->checked, failure);
+    if (!status && task->checked.left_out && !task->checked.checked)
+        failure_set(failure, JM_ERROR_SYSTEM, "even one element of the result would take too long to check");
+    else if (!status)
         return JM_OK;
     return FAIL(failure, JM_ERROR_SYSTEM, "the check failed: %s%s", failure->text,
                 saves_outputs(task) ? "; no file was written" : "");
