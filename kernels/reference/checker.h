@@ -1,7 +1,7 @@
 /* What the parts of a check share: the job's operands, one batch at a time, and the verdict. */
 #pragma once
 
-#include "kernels/reference/check.h"
+#include "kernels/reference/check_types.h"
 #include "kernels/reference/compile.h"
 #include "kernels/reference/sums.h"
 
