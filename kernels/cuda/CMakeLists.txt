@@ -4,6 +4,7 @@ include(Embed.cmake)
 add_library(jm_cuda_families STATIC
   host/apply.c
   host/blocking.c
+  host/chain.c
   host/codegen.c
   host/driver.c
   host/families.c
@@ -11,10 +12,16 @@ add_library(jm_cuda_families STATIC
   host/shallow.c
   host/speeds.c
   host/operand_layout.c
+  host/reduce.c
+  host/row_codegen.c
+  host/row_kernel.c
+  host/take.c
   host/tiled.c
   host/tiled_launch.c
   host/tiny.c
+  host/top.c
   host/unaligned.c
+  host/writer.c
 )
 target_include_directories(jm_cuda_families SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(jm_cuda_families PUBLIC jm_types CUDA::cudart m)

@@ -10,6 +10,7 @@
 #include "kernels/cuda/host/speeds.h"
 #include "server/backends/cuda/jit/compiler.h"
 #include "server/worker/plan/description.h"
+#include "tests/nvrtc/row_problems.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
@@ -82,12 +83,12 @@ static bool is_listed(const struct test_case *candidate) {
 static void add_entry(const struct entry *entry, int arch, const struct problem *problem, const char *text) {
     bool is_fused = entry->fused && problem->shortcut == SHORTCUT_NONE;
     struct test_case added = {.entry = *entry, .source = is_fused ? text : NULL, .arch = arch};
-    if (is_fused && !problem->is_product)
+    if (is_fused && !problem->is_product && !problem->features)
         snprintf(added.group, sizeof added.group, "apply %s", type_name(problem->operands[0].type));
     else
         snprintf(added.group, sizeof added.group, "%s %.*s%s", entry->file, (int)strcspn(entry->name, "_"),
                  entry->name, is_fused ? " fused" : "");
-    if (is_listed(&added))
+    if (!(is_fused && problem->features && !problem->is_product) && is_listed(&added))
         return;
     struct generated generated = {0};
     struct failure failure;
@@ -100,6 +101,11 @@ static void add_entry(const struct entry *entry, int arch, const struct problem 
     cases[case_count++] = added;
 }
 
+static struct gpu gpu_at(int index) {
+    return (struct gpu){gpus[index].arch, 100, gpus[index].shared_kib << 10, 40 << 20, 2, 1.5e9, 2e12, 1,
+                        FULL_LINK};
+}
+
 /* Returns false if the kernel does not take the job on some GPU that has it. */
 static bool add_job(const struct family *family, const struct gpu_kernel *row, const struct job *job) {
     struct description *description;
@@ -108,8 +114,7 @@ static bool add_job(const struct family *family, const struct gpu_kernel *row, c
         errx(1, "%s: %s", row->name, failure.text);
     bool is_taken = true;
     for (int i = 0; i < COUNT(gpus); i++) {
-        struct gpu gpu = {gpus[i].arch, 100, gpus[i].shared_kib << 10, 40 << 20, 2, 1.5e9, 2e12, 1,
-                          FULL_LINK};
+        struct gpu gpu = gpu_at(i);
         if (!kernel_suits(row, gpu.arch, oldest_toolkit()))
             continue;
         struct choice choice = {0};
@@ -157,6 +162,31 @@ static void add_applies(const struct family *family, const struct gpu_kernel *ro
     }
 }
 
+/* The longest rows are for sm_90 alone. */
+static void add_row_problem(const struct family *family, const struct gpu_kernel *row,
+                            const struct row_problem *given) {
+    struct problem problem;
+    build_row_problem(given, &problem);
+    for (int i = 0; i < COUNT(gpus); i++) {
+        struct gpu gpu = gpu_at(i);
+        struct choice choice = {0};
+        char reason[CHOICE_REASON];
+        if (problem.features & FEATURE_REDUCE)
+            problem.part_width = family->part_width(row, &gpu, &problem);
+        if (family->choose(row, &gpu, &problem, &choice, reason))
+            add_entry(&choice.entries[0], gpu.arch, &problem, given->text);
+        else if (gpu.arch == 90)
+            errx(1, "%s does not take %s: %s", row->name, given->text, reason);
+    }
+    free((void *)problem.program);
+}
+
+static void add_row_problems(const struct family *family, const struct gpu_kernel *row) {
+    for (int i = 0; i < row_problem_count; i++)
+        if (strcmp(row_problems[i].kernel, row->name) == 0)
+            add_row_problem(family, row, &row_problems[i]);
+}
+
 static int compare_cases(const void *left, const void *right) {
     const struct test_case *x = left, *y = right;
     int order = strcmp(x->group, y->group);
@@ -169,7 +199,10 @@ const struct test_case *list_cases(int *count) {
     for (const struct family *const *family = families; *family; family++) {
         for (int i = 0; i < (*family)->kernel_count; i++) {
             const struct gpu_kernel *row = &(*family)->kernels[i];
-            row->a ? add_products(*family, row, i) : add_applies(*family, row);
+            if (row->features)
+                add_row_problems(*family, row);
+            else
+                row->a ? add_products(*family, row, i) : add_applies(*family, row);
         }
     }
     for (int i = 0; i < COUNT(gpus); i++)

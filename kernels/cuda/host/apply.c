@@ -97,4 +97,4 @@ static CUresult launch(const struct launch *launch) {
 
 static const struct gpu_kernel kernels[] = {{.name = "cuda_apply"}};
 
-const struct family apply_family = {kernels, 1, choose, launch};
+const struct family apply_family = {kernels, 1, choose, launch, NULL};

@@ -1,126 +1,6 @@
 #include "kernels/cuda/host/codegen.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-
-/* A longer program is a function of its own, not a copy for each element of a run. */
-enum { MOST_INLINED_NODES = 96 };
-
-#define ARGUMENTS_1 "(v%d)"
-#define ARGUMENTS_2 "(v%d, v%d)"
-#define ARGUMENTS_3 "(v%d, v%d, v%d)"
-#define OWN_PATTERN(OP, name, count, domain) [IR_##OP] = "op_" #name ARGUMENTS_##count,
-#define MATH_PATTERN(OP, name, count, domain) [IR_##OP] = #name ARGUMENTS_##count,
-
-/* Formats for the numbers of a node's arguments. */
-static const char *const patterns[IR_LOWERED_END] = {[IR_NEGATE] = "op_negate(v%d)",
-                                                     [IR_ABS] = "op_abs(v%d)",
-                                                     [IR_ADD] = "op_add(v%d, v%d)",
-                                                     [IR_SUBTRACT] = "op_subtract(v%d, v%d)",
-                                                     [IR_MULTIPLY] = "multiply(v%d, v%d)",
-                                                     [IR_DIVIDE] = "op_divide(v%d, v%d)",
-                                                     [IR_MIN] = "op_min(v%d, v%d)",
-                                                     [IR_MAX] = "op_max(v%d, v%d)",
-                                                     [IR_MODULO] = "op_modulo(v%d, v%d)",
-                                                     [IR_NOT] = "~v%d",
-                                                     [IR_AND] = "v%d & v%d",
-                                                     [IR_OR] = "v%d | v%d",
-                                                     [IR_XOR] = "v%d ^ v%d",
-                                                     [IR_SHIFT_LEFT] = "op_shift_left(v%d, v%d)",
-                                                     [IR_SHIFT_RIGHT] = "op_shift_right(v%d, v%d)",
-                                                     [IR_EQUAL] = "v%d == v%d",
-                                                     [IR_NOT_EQUAL] = "v%d != v%d",
-                                                     [IR_LESS] = "v%d < v%d",
-                                                     [IR_LESS_EQUAL] = "v%d <= v%d",
-                                                     [IR_SELECT] = "v%d ? v%d : v%d",
-                                                     [IR_ROUND_TO_TF32] = "op_round_to_tf32(v%d)",
-                                                     OWN_FUNCTIONS(OWN_PATTERN) MATH_FUNCTIONS(MATH_PATTERN)};
-
-struct writer {
-    FILE *out;
-    const struct problem *problem;
-    bool transposed;
-    struct generated *generated;
-};
-
-/* The node's place among the job's scalars, or -1 if they are all taken. */
-static int scalar_place(const struct writer *writer, const struct ir_node *node) {
-    const struct ir_node *nodes = writer->problem->program->nodes;
-    struct generated *generated = writer->generated;
-    for (int i = 0; i < generated->scalar_count; i++) {
-        const struct ir_node *known = &nodes[generated->scalar_nodes[i]];
-        if (known->index == node->index && known->part == node->part && known->type == node->type &&
-            known->value.u32 == node->value.u32)
-            return i;
-    }
-    if (generated->scalar_count == JOB_SCALARS)
-        return -1;
-    generated->scalar_nodes[generated->scalar_count] = (uint16_t)(node - nodes);
-    return generated->scalar_count++;
-}
-
-static const char *member(jm_type type, int part) {
-    return !type_is_complex(type) ? "" : part ? ".im" : ".re";
-}
-
-static void write_value(const struct writer *writer, const struct ir_node *node) {
-    FILE *out = writer->out;
-    const struct problem *problem = writer->problem;
-    switch (node->op) {
-    case IR_CONSTANT:
-        fprintf(out, "bit_cast<%s>(u64(0x%" PRIx64 "u))", type_name(node->type), node->value.u64);
-        break;
-    case IR_SCALAR:
-        fprintf(out, "bit_cast<%s>(job.scalars[%d])", type_name(node->type), scalar_place(writer, node));
-        break;
-    case IR_LOAD:
-        fprintf(out, "widen(in%d%s)", node->index, member(problem->operands[node->index].type, node->part));
-        break;
-    case IR_ACC:
-        fprintf(out, "acc%s", member(problem->sum_type, node->part));
-        break;
-    case IR_ROW:
-    case IR_COL:
-        fputs((node->op == IR_ROW) != writer->transposed ? "job.first_row + row" : "job.first_col + col",
-              out);
-        break;
-    case IR_BATCH:
-        fputs("job.first_batch + batch", out);
-        break;
-    case IR_CONVERT:
-        fprintf(out, "widen(convert<%s>(v%d))", type_name(node->index), node->arguments[0]);
-        break;
-    default:
-        fprintf(out, patterns[node->op], node->arguments[0], node->arguments[1], node->arguments[2]);
-    }
-}
-
-static void write_node(const struct writer *writer, const struct ir_node *node) {
-    if (node->op == IR_STORE) {
-        jm_type type = writer->problem->operands[node->index].type;
-        fprintf(writer->out, "        result.out%d%s = convert<%s>(v%d);\n", node->index,
-                member(type, node->part), type_name(type_part(type)), node->arguments[0]);
-        return;
-    }
-    fprintf(writer->out, "        const %s v%td = ", type_name(node->type),
-            node - writer->problem->program->nodes);
-    write_value(writer, node);
-    fputs(";\n", writer->out);
-}
-
-/* Writes `pattern` for each operand of the mask, with its index for # and its type for @. */
-static void write_each(const struct writer *writer, uint32_t mask, const char *pattern) {
-    for (int i = 0; i < writer->problem->operand_count; i++)
-        for (const char *c = pattern; *c && mask >> i & 1; c++) {
-            if (*c == '#')
-                fprintf(writer->out, "%d", i);
-            else if (*c == '@')
-                fputs(type_name(writer->problem->operands[i].type), writer->out);
-            else
-                fputc(*c, writer->out);
-        }
-}
+#include "kernels/cuda/host/row_codegen.h"
 
 static void write_element(const struct writer *writer) {
     const struct ir_program *program = writer->problem->program;
@@ -130,7 +10,7 @@ static void write_element(const struct writer *writer) {
             "    };\n"
             "    template <class Sum>\n"
             "    static %s Result element(const device_job &job, s64 batch, s64 row, s64 col, Sum acc",
-            program->node_count <= MOST_INLINED_NODES ? "INLINE" : "__device__ __noinline__");
+            inlining(program));
     write_each(writer, program->read, ", @ in#");
     fputs(") {\n        Result result = {};\n", writer->out);
     for (uint32_t i = 0; i < program->node_count; i++)
@@ -169,42 +49,36 @@ static void write_store(const struct writer *writer) {
     fputs("    }\n", writer->out);
 }
 
-jm_status generate_program(const struct problem *problem, bool transposed, struct generated *generated,
-                           struct failure *failure) {
-    const struct ir_program *program = problem->program;
-    struct writer writer = {NULL, problem, transposed, generated};
-    *generated = (struct generated){0};
-    for (uint32_t i = 0; i < program->node_count; i++)
-        if (program->nodes[i].op == IR_SCALAR && scalar_place(&writer, &program->nodes[i]) < 0)
-            return FAIL(failure, JM_ERROR_UNSUPPORTED,
-                        "the program uses its scalars in more than %d ways, counting each type apart",
-                        JOB_SCALARS);
-
-    size_t length;
-    writer.out = open_memstream(&generated->text, &length);
-    if (!writer.out)
-        return FAIL_NO_MEMORY(failure);
-    fprintf(writer.out,
+static void write_program(const struct writer *writer) {
+    const struct ir_program *program = writer->problem->program;
+    fprintf(writer->out,
             "struct Program {\n"
             "    static constexpr bool IS_BUILT_IN = false;\n"
             "    static constexpr u32 VIEWS_USED = 0x%x;\n",
             program->read | program->written);
-    write_element(&writer);
-    write_load(&writer);
-    write_store(&writer);
-    fputs("};\n", writer.out);
+    write_element(writer);
+    write_load(writer);
+    write_store(writer);
+    fputs("};\n", writer->out);
+}
 
-    bool failed = ferror(writer.out);
-    if (fclose(writer.out) == 0 && !failed && generated->text)
-        return JM_OK;
-    free(generated->text);
-    generated->text = NULL;
-    return FAIL_NO_MEMORY(failure);
+jm_status generate_program(const struct problem *problem, bool transposed, struct generated *generated,
+                           struct failure *failure) {
+    struct writer writer = {.problem = problem, .transposed = transposed, .generated = generated};
+    if (writer_open(&writer, failure))
+        return failure->code;
+    if (ir_is_elementwise(problem->program))
+        write_program(&writer);
+    else
+        write_row_program(&writer);
+    return writer_close(&writer, failure);
 }
 
 /* A remainder takes a step for each bit between its arguments' exponents, and a slice must stay short anyway.
  */
 static int node_cycles(const struct ir_node *node) {
+    if (node->op == IR_REDUCE)
+        return node->reduction == REDUCE_LOGSUMEXP ? 25 : ir_gives_index(node) || ir_is_top(node) ? 10 : 2;
     if (node->op == IR_FMOD || node->op == IR_REMAINDER)
         return node->type == JM_F64 ? 1500 : 300;
     if (node->op == IR_TGAMMA || node->op == IR_LGAMMA || node->op == IR_POW)
@@ -220,4 +94,11 @@ double program_cycles(const struct ir_program *program, const struct gpu *gpu) {
         cycles += weight * node_cycles(node);
     }
     return cycles;
+}
+
+int program_size(const struct ir_program *program) {
+    int size = 0;
+    for (uint32_t i = 0; i < program->node_count; i++)
+        size += node_cycles(&program->nodes[i]) * (type_size(program->nodes[i].type) < 8 ? 1 : 2);
+    return size;
 }

@@ -3,10 +3,11 @@
  * A family sees only whole problems in device memory. The back end divides a long job into slices, each a
  * problem of its own, and stages host operands. Where it can, it transposes a product so that the output's
  * columns have its smallest stride; that swaps a and b, so take their types from the problem, not from the
- * row. */
+ * row. It never transposes a problem that has features. */
 #pragma once
 
 #include "kernels/cuda/abi/job.h"
+#include "kernels/cuda/abi/rows.h"
 #include "kernels/cuda/host/driver.h"
 #include "kernels/problem.h"
 
@@ -34,7 +35,7 @@ struct gpu {
 struct entry {
     const char *file; /* such as "general" */
     char name[64];
-    char arguments[96];
+    char arguments[128];
     int shared_bytes; /* dynamic; the same wherever this name is used */
     bool fused;       /* it uses Epilogue */
 };
@@ -58,6 +59,7 @@ struct launch {
     char *workspace;               /* aligned to 1024; holds other clients' data, so write before reading */
     uint32_t *counters;            /* LAUNCH_COUNTERS zeros, to be left zero */
     CUstream stream;
+    struct index_alarm alarm; /* for a problem that takes */
 };
 
 /* A row of the kernel table. Rows may share a name. */
@@ -69,6 +71,7 @@ struct gpu_kernel {
     int min_arch, max_arch; /* max_arch 0: no limit */
     int variant;            /* the family's own */
     int min_toolkit;        /* as CUDA_VERSION counts */
+    unsigned features;      /* as in the worker's struct kernel */
 };
 
 static inline bool kernel_suits(const struct gpu_kernel *kernel, int arch, int toolkit) {
@@ -87,6 +90,10 @@ struct family {
 
     /* Queues all the launches of one slice, without waiting for anything. */
     CUresult (*launch)(const struct launch *launch);
+
+    /* As the worker's backend.part_width. Only for a family that has FEATURE_REDUCE. */
+    int64_t (*part_width)(const struct gpu_kernel *kernel, const struct gpu *gpu,
+                          const struct problem *problem);
 };
 
 /* The preferred first, ending with NULL. */

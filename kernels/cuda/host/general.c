@@ -44,7 +44,7 @@ static CUresult launch(const struct launch *launch) {
 }
 
 static struct gpu_kernel kernels[TYPE_END * TYPE_END];
-struct family general_family = {kernels, 0, choose, launch};
+struct family general_family = {kernels, 0, choose, launch, NULL};
 
 /* It takes every pair of types that can be multiplied. */
 __attribute__((constructor)) static void list_pairs(void) {

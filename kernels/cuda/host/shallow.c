@@ -80,4 +80,4 @@ static CUresult launch(const struct launch *launch) {
 
 static const struct gpu_kernel kernels[] = {{.name = "cuda_shallow", .a = JM_F32, .b = JM_F32}};
 
-const struct family shallow_family = {kernels, sizeof kernels / sizeof *kernels, choose, launch};
+const struct family shallow_family = {kernels, sizeof kernels / sizeof *kernels, choose, launch, NULL};

@@ -33,7 +33,7 @@ static const struct engine engines[] = {
 #define SPLIT JM_PRECISION_SPLIT
 #define ROW(name, a, b, precision, m, n, k, min_arch, max_arch, engine) \
     {name, JM_##a, JM_##b, precision, {m, n, k, 0, 0, 0}, min_arch, max_arch, ENGINE_##engine, \
-     ENGINE_##engine == ENGINE_DIRECT && JM_##a != JM_##b ? MIXED_SIGNS_TOOLKIT : 0}
+     ENGINE_##engine == ENGINE_DIRECT && JM_##a != JM_##b ? MIXED_SIGNS_TOOLKIT : 0, 0}
 #define WGMMA(a, b, precision, n, k, engine) ROW("cuda_wgmma", a, b, precision, 64, n, k, 90, 90, engine)
 #define WGMMA_WIDTHS(type, precision, k)                                                        \
     WGMMA(type, type, precision, 256, k, DIRECT), WGMMA(type, type, precision, 192, k, DIRECT), \
@@ -303,4 +303,4 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     return true;
 }
 
-const struct family tiled_family = {kernels, sizeof kernels / sizeof *kernels, choose, tiled_launch};
+const struct family tiled_family = {kernels, sizeof kernels / sizeof *kernels, choose, tiled_launch, NULL};

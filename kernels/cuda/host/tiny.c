@@ -44,4 +44,4 @@ static CUresult launch(const struct launch *launch) {
 
 static const struct gpu_kernel kernels[] = {ROW(F64), ROW(F32), ROW(F16), ROW(BF16)};
 
-const struct family tiny_family = {kernels, sizeof kernels / sizeof *kernels, choose, launch};
+const struct family tiny_family = {kernels, sizeof kernels / sizeof *kernels, choose, launch, NULL};

@@ -78,4 +78,4 @@ static CUresult launch(const struct launch *launch) {
 
 static const struct gpu_kernel kernels[] = {ROW(BF16), ROW(F16)};
 
-const struct family unaligned_family = {kernels, sizeof kernels / sizeof *kernels, choose, launch};
+const struct family unaligned_family = {kernels, sizeof kernels / sizeof *kernels, choose, launch, NULL};

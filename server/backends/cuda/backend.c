@@ -34,7 +34,7 @@ static void add_rows(const struct family *family, const struct gpu_kernel *rows,
             continue;
         origins[kernel_count] = (struct origin){family, row};
         kernels[kernel_count] = (struct kernel){
-            row->name, row->a, row->b, row->precision, row->shapes, .detail = &origins[kernel_count]};
+            row->name, row->a, row->b, row->precision, row->shapes, &origins[kernel_count], row->features};
         kernel_count++;
     }
 }
@@ -135,6 +135,11 @@ static double draft(const struct kernel *kernel, const struct problem *problem, 
 static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
     struct plan plan;
     return draft(kernel, problem, &plan, reason);
+}
+
+static int64_t part_width(const struct kernel *kernel, const struct problem *problem) {
+    const struct origin *origin = kernel->detail;
+    return origin->family->part_width(origin->kernel, &device.gpu, problem);
 }
 
 static void forget(void *prepared) {
@@ -244,6 +249,7 @@ const struct backend backend = {
     .close = close_backend,
     .learn = learn,
     .estimate = estimate,
+    .part_width = part_width,
     .prepare = prepare,
     .forget = forget,
     .prepared_bytes = prepared_bytes,

@@ -19,6 +19,8 @@
 enum { CARRY_PITCH_MULTIPLE = 16 };
 
 static bool should_transpose(const struct problem *problem) {
+    if (problem->features)
+        return false;
     for (int i = 0; i < problem->operand_count; i++)
         if (problem->operands[i].packed_rows > 1)
             return false;
@@ -59,6 +61,26 @@ struct judging {
     char *reason;
 };
 
+/* A kernel is chosen for a full slice. If the last has an odd number of rows, it must not count on loading
+ * several at once down a column. */
+static const struct problem *as_judged(const struct slicing *slicing, struct problem *room) {
+    const struct problem *whole = &slicing->whole;
+    if (!whole->features || whole->is_product || slicing->parts[AXIS_ROW] == 1 ||
+        whole->m % MOST_GROUP_ROWS == 0)
+        return &slicing->full;
+    *room = slicing->full;
+    for (struct operand *operand = room->operands; operand < room->operands + room->operand_count; operand++)
+        if (operand->row_stride == 1)
+            operand->alignment = (uint8_t)type_size(operand->type);
+    return room;
+}
+
+/* The primitive must run whatever its program costs, and has made its parts narrow for that. */
+static bool is_least_primitive(const struct problem *slice) {
+    return slice->features == FEATURE_REDUCE && !slice->is_product && slice->batch_count == 1 &&
+           slice->m <= FEWEST_REDUCED_ROWS && slice->n <= slice->part_width;
+}
+
 static enum verdict judge(void *context, const struct slicing *slicing, struct slice_cost *cost) {
     const struct judging *judging = context;
     struct plan *plan = judging->plan;
@@ -69,13 +91,16 @@ static enum verdict judge(void *context, const struct slicing *slicing, struct s
         return SLICE_TOO_LARGE;
     struct choice *choice = &plan->choice;
     *choice = (struct choice){0};
-    if (!plan->family->choose(judging->kernel, &device.gpu, full, choice, judging->reason))
+    struct problem room_for_copy;
+    if (!plan->family->choose(judging->kernel, &device.gpu, as_judged(slicing, &room_for_copy), choice,
+                              judging->reason))
         return SLICE_REFUSED;
     *cost = (struct slice_cost){choice->seconds, choice->granule_m, choice->granule_n, choice->workspace > 0};
     double limit = choice->entry_count > 1 ? REPACKING_SLICE_SECONDS : SLICE_SECONDS;
     /* Dividing a batch repeats no work, so it is worth staying within the standing workspace. */
     uint64_t room = full->batch_count > 1 ? direct_workspace_bytes() : MOST_WORKSPACE;
-    return choice->seconds <= limit && choice->workspace <= room ? SLICE_FITS : SLICE_TOO_LARGE;
+    bool is_short = choice->seconds <= limit || is_least_primitive(full);
+    return is_short && choice->workspace <= room ? SLICE_FITS : SLICE_TOO_LARGE;
 }
 
 bool plan_slices(struct plan *plan, const struct gpu_kernel *kernel, char reason[CHOICE_REASON]) {
@@ -138,7 +163,7 @@ static struct view view_of(const struct operand *operand, char *data) {
 }
 
 cudaError_t launch_slice(const struct task *task, const struct slice *slice, char *const *copies,
-                         const struct lane *lane) {
+                         const struct lane *lane, struct index_alarm alarm) {
     const struct plan *plan = task->prepared;
     const struct slicing *slicing = &plan->slicing;
     struct problem problem;
@@ -170,7 +195,8 @@ cudaError_t launch_slice(const struct task *task, const struct slice *slice, cha
     set_scalars(plan, task->arguments.scalars, &job);
 
     struct launch launch = {&device.gpu, &plan->choice,   plan->functions, &problem,
-                            &job,        lane->workspace, lane->counters,  device.streams[lane->role]};
+                            &job,        lane->workspace, lane->counters,  device.streams[lane->role],
+                            alarm};
     return from_driver(plan->family->launch(&launch));
 }
 

@@ -31,7 +31,8 @@ _Static_assert(offsetof(struct plan, slicing.whole.sizes) <= PREPARED_HOT_BYTES,
 
 enum { WORKSPACE_ALIGNMENT = 1024 };
 
-/* Sets slicing.whole and `transposed`, so that the first output's columns have its smallest stride. */
+/* Sets slicing.whole and `transposed`, so that the first output's columns have its smallest stride, unless
+ * the problem has features. */
 void plan_orient(struct plan *plan, const struct problem *problem);
 
 /* After plan_orient, with `family` set. Returns false if the kernel cannot run the job. */
@@ -60,7 +61,7 @@ void shortcut_scalars(const struct problem *problem, const jm_number *scalars, u
 
 /* `copies` has the address of each staged operand. It may be NULL if there is none. */
 cudaError_t launch_slice(const struct task *task, const struct slice *slice, char *const *copies,
-                         const struct lane *lane);
+                         const struct lane *lane, struct index_alarm alarm);
 
 /* Sets the task's progress and slice_ns for the slice that is now started. */
 enum start_result slice_started(struct task *task, int64_t index, double copy_seconds);

@@ -1,6 +1,7 @@
 #include "server/backends/cuda/routes/direct.h"
 
 #include "server/backends/cuda/memory.h"
+#include "server/backends/cuda/routes/alarm.h"
 
 /* An event between two kernels keeps the second from starting early, so a stretch of short slices shares one.
  */
@@ -15,6 +16,7 @@ struct queued {
     struct task *task;
     uint64_t expected_ns, launched_ns;
     cudaError_t result;
+    struct index_alarm alarm;
     cudaEvent_t event;
     bool is_marked; /* its event was recorded after it */
 };
@@ -22,6 +24,7 @@ struct queued {
 static struct {
     struct lane lane;
     struct queued queue[SLICES];
+    uint64_t *alarm_words;              /* one for each place in the queue */
     uint64_t finished, marked, started; /* counts of slices */
     uint64_t queued_ns, unmarked_ns;    /* expected device time */
     uint64_t last_finish_ns;
@@ -37,6 +40,8 @@ jm_status direct_open(struct failure *failure) {
         if (device_check(cudaEventCreateWithFlags(&direct.queue[i].event, cudaEventDisableTiming),
                          "creating an event", failure))
             return failure->code;
+    if (alarms_open(SLICES, &direct.alarm_words, failure))
+        return failure->code;
     return lane_open(&direct.lane, direct_workspace_bytes(), failure);
 }
 
@@ -63,8 +68,10 @@ enum start_result direct_start(struct task *task) {
     struct slice slice = slice_at(&plan->slicing, index);
     struct queued *queued = queued_at(direct.started++);
     *queued = (struct queued){.task = task, .expected_ns = task->slice_ns + 1, .event = queued->event};
+    queued->alarm = alarm_set(task->problem, &direct.alarm_words[queued - direct.queue]);
     if (!task->scratch[FAILED_LAUNCH]) /* the worker hears of it only once the slice has ended */
-        task->scratch[FAILED_LAUNCH] = queued->result = launch_slice(task, &slice, NULL, &direct.lane);
+        task->scratch[FAILED_LAUNCH] = queued->result =
+            launch_slice(task, &slice, NULL, &direct.lane, queued->alarm);
     queued->launched_ns = now_ns();
     direct.queued_ns += queued->expected_ns;
     direct.unmarked_ns += queued->expected_ns;
@@ -101,7 +108,8 @@ static void finish_stretch(const struct stretch *stretch) {
         if (direct.finished == direct.started)
             device_contend(-1);
         struct failure failure;
-        bool failed = device_check(queued->result, "launching a kernel", &failure);
+        bool failed = device_check(queued->result, "launching a kernel", &failure) ||
+                      alarm_check(queued->alarm, &failure);
         slice_finished(queued->task, 0, (uint64_t)(scale * (double)queued->expected_ns),
                        failed ? &failure : NULL);
     }

@@ -8,6 +8,7 @@
 #include "kernels/slicer/stager.h"
 #include "server/backends/cuda/memory.h"
 #include "server/backends/cuda/pool.h"
+#include "server/backends/cuda/routes/alarm.h"
 #include "server/backends/cuda/routes/scratch.h"
 #include "server/backends/cuda/routes/transfer.h"
 
@@ -28,6 +29,7 @@ struct request {
     } stages[STAGE_COUNT];
     cudaEvent_t last; /* ends the slice; NULL if nothing is queued */
     uint64_t copy_ns, compute_ns;
+    struct index_alarm alarm;
     struct failure failure;
 };
 
@@ -37,6 +39,7 @@ static struct {
     atomic_bool stops;
     struct lane lane;
     struct request requests[SLICES_IN_FLIGHT];
+    uint64_t *alarm_words; /* one for each request */
 
     /* Counts of slices. The event loop writes the first two, and the feeder the others. */
     atomic_uint_fast64_t requested;
@@ -98,7 +101,8 @@ static jm_status queue_launch(void *lane, struct failure *failure) {
     cudaError_t result = request->index == 0 ? begin_stage(request, STAGE_UPLOAD) : cudaSuccess;
     result = result ? result : end_stage(request, STAGE_UPLOAD);
     result = result ? result : begin_stage(request, STAGE_COMPUTE);
-    result = result ? result : launch_slice(request->task, &issuing->slice, issuing->copies, &compute);
+    result = result ? result
+                    : launch_slice(request->task, &issuing->slice, issuing->copies, &compute, request->alarm);
     return device_check(result ? result : end_stage(request, STAGE_COMPUTE), queueing, failure);
 }
 
@@ -138,6 +142,7 @@ static void issue(struct request *request) {
         return;
     }
     device_contend(1);
+    request->alarm = alarm_set(request->task->problem, &feeder.alarm_words[request - feeder.requests]);
     atomic_bool *has_failed = (atomic_bool *)request->task->scratch;
     request->failure.code = issue_slice(request, has_failed);
     if (request->failure.code)
@@ -158,6 +163,7 @@ static bool end_oldest(void) {
             return false;
         request->copy_ns = stage_ns(request, STAGE_UPLOAD) + stage_ns(request, STAGE_DOWNLOAD);
         request->compute_ns = stage_ns(request, STAGE_COMPUTE);
+        alarm_check(request->alarm, &request->failure);
     }
     if (!request->host_work)
         device_contend(-1);
@@ -211,7 +217,8 @@ jm_status feeder_open(struct failure *failure) {
             if (device_check(result, "creating an event", failure))
                 return failure->code;
         }
-    if (lane_open(&feeder.lane, 0, failure) || transfer_open(failure))
+    if (lane_open(&feeder.lane, 0, failure) || transfer_open(failure) ||
+        alarms_open(SLICES_IN_FLIGHT, &feeder.alarm_words, failure))
         return failure->code;
     sem_init(&feeder.asked, 0, 0);
     errno = pthread_create(&feeder.thread, NULL, feed, NULL);

@@ -1,0 +1,22 @@
+/* What the kernels that reduce or take are told, besides the job. Shared by C and NVRTC. */
+#pragma once
+
+#include "kernels/cuda/abi/divisor.h"
+#include "proto/jm_types.h"
+
+enum { MOST_GROUP_ROWS = 8 };
+
+/* A launch that meets an index outside its table writes its ticket to the word, which is in host memory. */
+struct index_alarm {
+    uint64_t *word;
+    uint64_t ticket; /* not 0, and no other launch's */
+};
+
+/* A unit is one part of a group of neighbouring rows. Units are numbered by matrix, part and then group. */
+struct row_grid {
+    uint32_t units;
+    struct divisor groups, parts;
+    uint32_t part_width, part_results;
+    struct index_alarm alarm;
+    int64_t table_rows[JM_MAX_OPERANDS + 2];
+};

@@ -1,0 +1,73 @@
+/* cuda_chain: reductions that feed one another and element-wise stores, with the row held in registers. */
+#include <stdlib.h>
+
+#include "kernels/cuda/host/row_kernel.h"
+
+/* All but the first two settle a sum's order. */
+enum {
+    LEAST_THREADS = 128,
+    THREAD_CYCLES = 200,
+    MOST_THREADS = 512,
+    MOST_CLUSTER = 8,
+    USUAL_HELD_BYTES = 128, /* by a thread, counting each value as at least an f32 */
+    MOST_HELD_BYTES = 256
+};
+
+/* A thread that holds only the usual bytes of a short program needs no more registers. */
+enum { USUAL_REGISTERS = 64, MULTIPROCESSOR_REGISTERS = 65536, SHORT_PROGRAM = 96 };
+
+enum { MOST_REDUCTIONS = 16, SECTOR_BYTES = 32 };
+
+static int held_bytes(const struct problem *problem, const struct row_analysis *analysis) {
+    const struct ir_program *program = problem->program;
+    int bytes = MAX(column_bytes(problem, analysis->early_views), 4);
+    for (uint32_t i = 0; i < program->node_count; i++)
+        if (program->nodes[i].type == JM_F64 && analysis->nodes[i].varies)
+            bytes = MAX(bytes, 8);
+    return (int)power_of_two_above(bytes);
+}
+
+static bool scatters_a_row(const struct problem *problem) {
+    for (int i = 0; i < problem->operand_count; i++)
+        if (llabs(problem->operands[i].col_stride) * column_bytes(problem, 1u << i) >= SECTOR_BYTES)
+            return true;
+    return false;
+}
+
+static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const struct problem *problem,
+                   struct choice *choice, char reason[CHOICE_REASON]) {
+    (void)kernel;
+    struct row_analysis analysis;
+    analyse_rows(problem, &analysis);
+    if (!analysis.stages || analysis.has_late_take)
+        return refuse_rows(reason, "it needs a reduction, and no index that depends on one");
+    if (problem->program->node_count > MOST_INLINED_NODES ||
+        problem->program->reduction_count > MOST_REDUCTIONS)
+        return refuse_rows(reason, "the program is too long to hold a row in registers");
+
+    int bytes = held_bytes(problem, &analysis);
+    int usual = affordable_elements(problem, MAX(USUAL_HELD_BYTES / bytes, 1));
+    int most = affordable_elements(problem, MAX(MOST_HELD_BYTES / bytes, 1));
+    struct row_shape shape = {.resident = 1, .width = MIN(row_run_width(problem), usual), .group_rows = 1};
+    while (problem->n % shape.width)
+        shape.width /= 2;
+    int64_t runs = problem->n / shape.width;
+    shape.lanes = lanes_for(runs, usual / shape.width, MOST_THREADS * (gpu->arch == 90 ? MOST_CLUSTER : 1));
+    if (divide_up(runs, shape.lanes) * shape.width > most)
+        return refuse_rows(reason, "a row is too long to hold in registers");
+    /* With few lanes, a warp takes neighbouring rows, and so still uses whole sectors. */
+    if (shape.lanes > FEWEST_LANES && scatters_a_row(problem))
+        return refuse_rows(reason, "a row's elements lie far apart");
+
+    shape.rounds = (int)divide_up(runs, shape.lanes);
+    shape.threads = MIN(MAX(shape.lanes, LEAST_THREADS), MOST_THREADS);
+    if (shape.rounds * shape.width <= usual && program_size(problem->program) <= SHORT_PROGRAM)
+        shape.resident = MULTIPROCESSOR_REGISTERS / USUAL_REGISTERS / shape.threads;
+    choose_rows(gpu, problem, "chain", &shape, THREAD_CYCLES * analysis.stages, choice);
+    snprintf(reason, CHOICE_REASON, "each row stays in the registers of %d threads", shape.lanes);
+    return true;
+}
+
+static const struct gpu_kernel kernels[] = {{.name = "cuda_chain", .features = FEATURE_CHAIN | FEATURE_TAKE}};
+
+const struct family chain_family = {kernels, 1, choose, launch_rows, NULL};

@@ -1,0 +1,73 @@
+/* cuda_reduce: the primitive for every reduction but top. */
+#include <stdlib.h>
+
+#include "kernels/cuda/host/row_kernel.h"
+
+/* These two settle a sum's order. Parts are narrow, so that a single long row fills the GPU, and that a lane
+ * adds few runs in turn. */
+enum { LONGEST_WHOLE_ROW = 8192, PART_COLUMNS = 4096 };
+
+/* These change only the speed. */
+enum {
+    THREADS = 256,
+    UNITS_ACROSS = 16, /* at least, in a block that loads down the columns */
+    BYTES_IN_FLIGHT = 128,
+    MOST_GROUP_FOLDS = 16,
+    THREAD_CYCLES = 150
+};
+
+static int64_t part_width(const struct gpu_kernel *kernel, const struct gpu *gpu,
+                          const struct problem *problem) {
+    (void)kernel;
+    if (problem->n <= affordable_part(problem, gpu, LONGEST_WHOLE_ROW, PART_GRANULE))
+        return problem->n;
+    return affordable_part(problem, gpu, PART_COLUMNS, PART_GRANULE);
+}
+
+/* The widest of the inputs that vary both ways, or -1. */
+static int main_input(const struct problem *problem, uint32_t views) {
+    int main = -1;
+    for (int i = 0; i < problem->operand_count; i++)
+        if (problem->operands[i].row_stride &&
+            column_bytes(problem, views & 1u << i) > (main < 0 ? 0 : column_bytes(problem, 1u << main)))
+            main = i;
+    return main;
+}
+
+static int group_rows(const struct problem *problem, int slot, int width, int bytes) {
+    int rows = MIN(WIDEST_ACCESS / type_size(problem->operands[slot].type), MOST_GROUP_ROWS);
+    while (rows > 1 && (problem->m % rows || !runs_are_aligned(problem, slot, true, rows) ||
+                        rows * width * bytes > BYTES_IN_FLIGHT ||
+                        rows * problem->program->reduction_count > MOST_GROUP_FOLDS ||
+                        affordable_elements(problem, rows * width) < rows * width))
+        rows /= 2;
+    return rows;
+}
+
+static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const struct problem *problem,
+                   struct choice *choice, char reason[CHOICE_REASON]) {
+    (void)kernel;
+    struct row_analysis analysis;
+    analyse_rows(problem, &analysis);
+    if (find_top(problem->program) || !problem->program->reduction_count || analysis.has_late_take)
+        return refuse_rows(reason, "it runs only plain reductions, other than top");
+
+    struct row_shape shape = walking_shape(problem, THREADS);
+    int bytes = column_bytes(problem, analysis.early_views), main = main_input(problem, analysis.early_views);
+    shape.down = main >= 0 && !problem->program->tables &&
+                 llabs(problem->operands[main].row_stride) < llabs(problem->operands[main].col_stride);
+    if (shape.down) {
+        shape.threads = MAX(THREADS, UNITS_ACROSS * shape.lanes);
+        shape.group_rows = group_rows(problem, main, shape.width, bytes);
+    }
+    shape.rounds = walking_rounds(problem, &shape, BYTES_IN_FLIGHT / MAX(bytes, 1));
+    choose_rows(gpu, problem, "reduce", &shape, THREAD_CYCLES, choice);
+    snprintf(reason, CHOICE_REASON, "%d threads for each part of a row, loading %s", shape.lanes,
+             shape.down ? "across rows" : "along it");
+    return true;
+}
+
+static const struct gpu_kernel kernels[] = {
+    {.name = "cuda_reduce", .features = FEATURE_REDUCE | FEATURE_TAKE}};
+
+const struct family reduce_family = {kernels, 1, choose, launch_rows, part_width};

@@ -1,0 +1,25 @@
+/* Writes the RowProgram that device/row_program.cuh describes. */
+#pragma once
+
+#include "kernels/cuda/host/writer.h"
+
+/* How a program's nodes stand to its reductions. */
+struct row_analysis {
+    struct {
+        uint16_t stage; /* how many stages must be folded before its value is known */
+        bool varies;    /* from column to column */
+        bool is_early;  /* a reduction or a take needs it */
+        bool is_index;  /* a take does */
+    } nodes[IR_MAX_NODES];
+    int stages;
+    uint32_t early_views;
+    uint32_t gathered_views; /* tables with an index that varies */
+    bool has_late_take;      /* an index needs a reduction or the product, which no kernel can serve */
+};
+
+void analyse_rows(const struct problem *problem, struct row_analysis *analysis);
+
+/* The program's first top or argtop, or NULL. */
+const struct ir_node *find_top(const struct ir_program *program);
+
+void write_row_program(const struct writer *writer);

@@ -1,0 +1,61 @@
+/* cuda_top: the primitive for top and argtop. Its results are exact, so no number here changes a bit. */
+#include <math.h>
+
+#include "kernels/cuda/host/row_kernel.h"
+
+enum {
+    PART_COLUMNS = 32768,
+    COLUMNS_PER_RESULT = 64, /* a part is wider for a large k, to repay its sort */
+    MOST_THREADS = 256,
+    KEY_BYTES_PER_THREAD = 64,
+    ROOM_PER_RESULT = 4,
+    ROOM_PER_THREAD = 4,
+    MOST_LIST_BYTES = 62 << 10, /* which every GPU allows a block, with the rest */
+    OTHER_SHARED_BYTES = 257 * 4 + 4
+};
+
+static int64_t part_width(const struct gpu_kernel *kernel, const struct gpu *gpu,
+                          const struct problem *problem) {
+    (void)kernel;
+    int64_t k = problem->part_results;
+    return affordable_part(problem, gpu, MAX(PART_COLUMNS, COLUMNS_PER_RESULT * k), 2 * k);
+}
+
+/* For each thread: a few selections from the list, and the sort. */
+static double selecting_cycles(const struct row_shape *shape, int64_t k) {
+    static const double SELECTIONS = 4, SELECTION_CYCLES = 600, TERM_CYCLES = 80, COMPARISON_CYCLES = 20;
+    double sorted = (double)power_of_two_above(k), depth = log2(sorted);
+    double comparisons = depth * (depth + 1) / 2 * fmax(sorted / 2 / shape->threads, 1);
+    return SELECTIONS * (SELECTION_CYCLES + TERM_CYCLES * shape->capacity / shape->threads) +
+           COMPARISON_CYCLES * comparisons;
+}
+
+static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const struct problem *problem,
+                   struct choice *choice, char reason[CHOICE_REASON]) {
+    (void)kernel;
+    const struct ir_node *top = find_top(problem->program);
+    if (!top)
+        return refuse_rows(reason, "it runs only top and argtop");
+
+    int key_bytes = type_size(problem->program->nodes[top->arguments[0]].type), term_bytes = key_bytes + 4;
+    int terms = affordable_elements(problem, KEY_BYTES_PER_THREAD / key_bytes);
+    int64_t columns = part_columns(problem), k = problem->part_results;
+    struct row_shape shape = {.resident = 1, .width = MIN(row_run_width(problem), terms), .group_rows = 1};
+    int64_t threads = power_of_two_above(MAX(divide_up(columns, terms), k / 2));
+    shape.threads = shape.lanes = (int)MIN(MAX(threads, WARP_LANES), MOST_THREADS);
+    shape.rounds = (int)MIN(terms / shape.width, divide_up(columns, (int64_t)shape.threads * shape.width));
+    int64_t room = MAX(ROOM_PER_RESULT * power_of_two_above(k), ROOM_PER_THREAD * shape.threads);
+    shape.capacity = (int)MIN(room, MOST_LIST_BYTES / term_bytes / 2 * 2);
+
+    choose_rows(gpu, problem, "top", &shape, selecting_cycles(&shape, k), choice);
+    choice->entries[0].shared_bytes = shape.capacity * term_bytes + OTHER_SHARED_BYTES;
+    snprintf(reason, CHOICE_REASON, "%d threads for each part of a row, with a list of %d", shape.threads,
+             shape.capacity);
+    return true;
+}
+
+_Static_assert(MOST_LIST_BYTES / 12 > IR_MAX_TOP, "the list must have room for more than k terms");
+
+static const struct gpu_kernel kernels[] = {{.name = "cuda_top", .features = FEATURE_REDUCE | FEATURE_TAKE}};
+
+const struct family top_family = {kernels, 1, choose, launch_rows, part_width};
