@@ -40,12 +40,16 @@ struct Unit {
         batch = divide(&part, &grid.parts);
         first_col = part * grid.part_width;
         columns = u32(job.n) - first_col < grid.part_width ? u32(job.n) - first_col : grid.part_width;
-        if (job.batch_count == 1)
-            return;
+        u32 outer = batch;
+#pragma unroll 1
+        for (int axis = job.batch_rank - 1; axis >= 0; axis--) {
+            u32 index = outer;
+            outer = divide(&index, &grid.batch_sizes[axis]);
 #pragma unroll
-        for (int i = 0; i < JOB_VIEWS; i++)
-            if (RowProgram::VIEWS_USED >> i & 1)
-                matrices[i] = batch_offset(job, job.views[i], batch);
+            for (int i = 0; i < JOB_VIEWS; i++)
+                if (RowProgram::VIEWS_USED >> i & 1)
+                    matrices[i] += index * job.views[i].batch_strides[axis];
+        }
     }
 
     // After the thread's last take.

@@ -10,11 +10,9 @@ enum {
     MOST_THREADS = 512,
     MOST_CLUSTER = 8,
     USUAL_HELD_BYTES = 128, /* by a thread, counting each value as at least an f32 */
-    MOST_HELD_BYTES = 256
+    MOST_HELD_BYTES = 256,
+    MOST_USUAL_RUNS = 16 /* each needs registers for its address, too */
 };
-
-/* A thread that holds only the usual bytes of a short program needs no more registers. */
-enum { USUAL_REGISTERS = 64, MULTIPROCESSOR_REGISTERS = 65536, SHORT_PROGRAM = 96 };
 
 enum { MOST_REDUCTIONS = 16, SECTOR_BYTES = 32 };
 
@@ -48,11 +46,12 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     int bytes = held_bytes(problem, &analysis);
     int usual = affordable_elements(problem, MAX(USUAL_HELD_BYTES / bytes, 1));
     int most = affordable_elements(problem, MAX(MOST_HELD_BYTES / bytes, 1));
-    struct row_shape shape = {.resident = 1, .width = MIN(row_run_width(problem), usual), .group_rows = 1};
+    struct row_shape shape = {.width = MIN(row_run_width(problem), usual), .group_rows = 1};
     while (problem->n % shape.width)
         shape.width /= 2;
     int64_t runs = problem->n / shape.width;
-    shape.lanes = lanes_for(runs, usual / shape.width, MOST_THREADS * (gpu->arch == 90 ? MOST_CLUSTER : 1));
+    shape.lanes = lanes_for(runs, MIN(usual / shape.width, MOST_USUAL_RUNS),
+                            MOST_THREADS * (gpu->arch == 90 ? MOST_CLUSTER : 1));
     if (divide_up(runs, shape.lanes) * shape.width > most)
         return refuse_rows(reason, "a row is too long to hold in registers");
     /* With few lanes, a warp takes neighbouring rows, and so still uses whole sectors. */
@@ -61,8 +60,7 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
 
     shape.rounds = (int)divide_up(runs, shape.lanes);
     shape.threads = MIN(MAX(shape.lanes, LEAST_THREADS), MOST_THREADS);
-    if (shape.rounds * shape.width <= usual && program_size(problem->program) <= SHORT_PROGRAM)
-        shape.resident = MULTIPROCESSOR_REGISTERS / USUAL_REGISTERS / shape.threads;
+    shape.resident = resident_blocks(problem, shape.threads, shape.rounds * shape.width * bytes);
     choose_rows(gpu, problem, "chain", &shape, THREAD_CYCLES * analysis.stages, choice);
     snprintf(reason, CHOICE_REASON, "each row stays in the registers of %d threads", shape.lanes);
     return true;

@@ -12,7 +12,7 @@ enum {
     THREADS = 256,
     UNITS_ACROSS = 16, /* at least, in a block that loads down the columns */
     BYTES_IN_FLIGHT = 128,
-    MOST_GROUP_FOLDS = 16,
+    MOST_GROUP_WORDS = 8, /* of a thread's folds */
     THREAD_CYCLES = 150
 };
 
@@ -34,11 +34,21 @@ static int main_input(const struct problem *problem, uint32_t views) {
     return main;
 }
 
+static int fold_words(const struct ir_program *program) {
+    int words = 0;
+    for (const struct ir_node *node = program->nodes; node < program->nodes + program->node_count; node++) {
+        bool is_pair = ir_gives_index(node) || node->reduction == REDUCE_LOGSUMEXP;
+        if (node->op == IR_REDUCE)
+            words += type_size(program->nodes[node->arguments[0]].type) / 4 * (is_pair ? 2 : 1);
+    }
+    return words;
+}
+
 static int group_rows(const struct problem *problem, int slot, int width, int bytes) {
     int rows = MIN(WIDEST_ACCESS / type_size(problem->operands[slot].type), MOST_GROUP_ROWS);
     while (rows > 1 && (problem->m % rows || !runs_are_aligned(problem, slot, true, rows) ||
                         rows * width * bytes > BYTES_IN_FLIGHT ||
-                        rows * problem->program->reduction_count > MOST_GROUP_FOLDS ||
+                        rows * fold_words(problem->program) > MOST_GROUP_WORDS ||
                         affordable_elements(problem, rows * width) < rows * width))
         rows /= 2;
     return rows;
@@ -61,6 +71,8 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
         shape.group_rows = group_rows(problem, main, shape.width, bytes);
     }
     shape.rounds = walking_rounds(problem, &shape, BYTES_IN_FLIGHT / MAX(bytes, 1));
+    int held = shape.rounds * shape.width * shape.group_rows * bytes;
+    shape.resident = resident_blocks(problem, shape.threads, held);
     choose_rows(gpu, problem, "reduce", &shape, THREAD_CYCLES, choice);
     snprintf(reason, CHOICE_REASON, "%d threads for each part of a row, loading %s", shape.lanes,
              shape.down ? "across rows" : "along it");

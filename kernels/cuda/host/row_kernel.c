@@ -70,6 +70,19 @@ int64_t affordable_part(const struct problem *problem, const struct gpu *gpu, in
     return round_up(MAX(width, least), PART_GRANULE);
 }
 
+int resident_blocks(const struct problem *problem, int threads, int held_bytes) {
+    enum {
+        RESIDENT_THREADS = 1024,
+        SHORT_PROGRAM = 128,
+        FEW_BYTES = 128,
+        FEW_OPERANDS = 4,
+        MOST_BLOCKS = 16
+    };
+    bool is_light = program_size(problem->program) <= SHORT_PROGRAM && held_bytes <= FEW_BYTES &&
+                    problem->operand_count <= FEW_OPERANDS;
+    return is_light ? MIN(RESIDENT_THREADS / threads, MOST_BLOCKS) : 1;
+}
+
 int lanes_for(int64_t runs, int each, int most) {
     int64_t lanes =
         MAX(power_of_two_above(divide_up(runs, each)), MIN(power_of_two_above(runs), FEWEST_LANES));
@@ -182,6 +195,8 @@ CUresult launch_rows(const struct launch *launch) {
                             .part_width = (uint32_t)part_columns(problem),
                             .part_results = (uint32_t)problem->part_results,
                             .alarm = launch->alarm};
+    for (int axis = 0; axis < problem->batch_rank; axis++)
+        grid.batch_sizes[axis] = divisor_of((uint32_t)problem->batch_sizes[axis]);
     memcpy(grid.table_rows, problem->table_rows, sizeof grid.table_rows);
 
     unsigned threads = detail[DETAIL_THREADS], cluster = detail[DETAIL_LANES] / threads;

@@ -40,6 +40,10 @@ int affordable_elements(const struct problem *problem, int wanted);
 /* `wanted` columns, or fewer for a costly program, but no fewer than `least`. */
 int64_t affordable_part(const struct problem *problem, const struct gpu *gpu, int64_t wanted, int64_t least);
 
+/* How many blocks should fit on a multiprocessor: half its threads' worth, unless that would make the
+ * program spill its registers. `held_bytes` is what a thread holds of the operands at once. */
+int resident_blocks(const struct problem *problem, int threads, int held_bytes);
+
 /* The threads that share `runs`, when each should have about `each`: a power of two up to `most`. */
 int lanes_for(int64_t runs, int each, int most);
 

@@ -40,12 +40,13 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     int key_bytes = type_size(problem->program->nodes[top->arguments[0]].type), term_bytes = key_bytes + 4;
     int terms = affordable_elements(problem, KEY_BYTES_PER_THREAD / key_bytes);
     int64_t columns = part_columns(problem), k = problem->part_results;
-    struct row_shape shape = {.resident = 1, .width = MIN(row_run_width(problem), terms), .group_rows = 1};
+    struct row_shape shape = {.width = MIN(row_run_width(problem), terms), .group_rows = 1};
     int64_t threads = power_of_two_above(MAX(divide_up(columns, terms), k / 2));
     shape.threads = shape.lanes = (int)MIN(MAX(threads, WARP_LANES), MOST_THREADS);
     shape.rounds = (int)MIN(terms / shape.width, divide_up(columns, (int64_t)shape.threads * shape.width));
     int64_t room = MAX(ROOM_PER_RESULT * power_of_two_above(k), ROOM_PER_THREAD * shape.threads);
     shape.capacity = (int)MIN(room, MOST_LIST_BYTES / term_bytes / 2 * 2);
+    shape.resident = resident_blocks(problem, shape.threads, terms * term_bytes);
 
     choose_rows(gpu, problem, "top", &shape, selecting_cycles(&shape, k), choice);
     choice->entries[0].shared_bytes = shape.capacity * term_bytes + OTHER_SHARED_BYTES;

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/abi/rows.h"
-#include "kernels/problem.h"
-#include "proto/failure.h"
+#include "server/worker/backend.h"
 
 /* Pinned words for `count` alarms, for as long as the device is open. */
 jm_status alarms_open(int count, uint64_t **words, struct failure *failure);
