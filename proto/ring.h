@@ -39,6 +39,7 @@ struct ring_completion {
     uint64_t queue_ns, copy_ns, compute_ns;
     uint32_t status;
     _Atomic uint32_t progress; /* of the job that will complete here next */
+    uint32_t merged;           /* as in Done */
 };
 
 /* The worker's advice on how to wait for a short job. */

@@ -9,7 +9,14 @@
 enum { LEDGER_SLOTS = 16384, CONTROL_DESCRIPTOR = 3 };
 
 /* What is counted. The counts below STATUS_END are of jobs by their outcome, refusals included. */
-enum { COUNT_IN_FLIGHT = STATUS_END, COUNT_DEVICE_MEMORY, COUNT_HOST_MEMORY, COUNT_DEVICE_NS, COUNT_END };
+enum {
+    COUNT_IN_FLIGHT = STATUS_END,
+    COUNT_DEVICE_MEMORY,
+    COUNT_HOST_MEMORY,
+    COUNT_DEVICE_NS,
+    COUNT_MERGED,
+    COUNT_END
+};
 
 struct usage {
     _Atomic uint64_t connection; /* whose slot this is; another value means nothing is used */

@@ -178,6 +178,7 @@ typedef struct jm_report {
     double queue_seconds, copy_seconds, compute_seconds;
     char kernel[64];
     char reason[256]; /* why that kernel */
+    size_t merged;    /* how many jobs ran as one with it, itself included; 0 if it ran alone */
 } jm_report;
 
 /* Returns once the job is queued, waiting first if 64 are unfinished. A refused job changes nothing.

@@ -5,7 +5,7 @@
 
 #include "proto/types.h"
 
-enum measure { DONE, FAILED, IN_FLIGHT, MEMORY, HOST_MEMORY, BUSY_TIME, UP, RESTARTS };
+enum measure { DONE, MERGED, FAILED, IN_FLIGHT, MEMORY, HOST_MEMORY, BUSY_TIME, UP, RESTARTS };
 
 struct metric {
     const char *name, *type, *help;
@@ -13,6 +13,7 @@ struct metric {
 
 static const struct metric metrics[] = {
     [DONE] = {"jobs_done_total", "counter", "Jobs finished"},
+    [MERGED] = {"jobs_merged_total", "counter", "Jobs that ran as one with others"},
     [FAILED] = {"jobs_failed_total", "counter", "Jobs refused, failed, cancelled or aborted"},
     [IN_FLIGHT] = {"jobs_in_flight", "gauge", "Jobs queued or running"},
     [MEMORY] = {"memory_bytes", "gauge", "Memory in device buffers"},
@@ -76,6 +77,7 @@ static void print_samples(const struct subject *subject, enum measure measure) {
     }
     const Jm__Usage *usage = subject->usage;
     const uint64_t values[] = {[DONE] = usage->jobs_done,
+                               [MERGED] = usage->jobs_merged,
                                [IN_FLIGHT] = usage->jobs_in_flight,
                                [MEMORY] = usage->device_memory,
                                [HOST_MEMORY] = usage->host_memory,

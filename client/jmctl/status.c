@@ -82,10 +82,10 @@ static json_t *with_usage(json_t *object, const Jm__Usage *usage) {
     for (size_t i = 0; i < usage->n_failures; i++)
         causes = json_with(causes, status_name((jm_status)usage->failures[i]->code),
                            json_integer((json_int_t)usage->failures[i]->count));
-    object =
-        json_with(object, "jobs",
-                  json_pack("{sI sI sI}", "done", (json_int_t)usage->jobs_done, "failed",
-                            (json_int_t)jobs_failed(usage), "in_flight", (json_int_t)usage->jobs_in_flight));
+    object = json_with(object, "jobs",
+                       json_pack("{sI sI sI sI}", "done", (json_int_t)usage->jobs_done, "merged",
+                                 (json_int_t)usage->jobs_merged, "failed", (json_int_t)jobs_failed(usage),
+                                 "in_flight", (json_int_t)usage->jobs_in_flight));
     object = json_with(object, "failures", causes);
     object = json_with(object, "memory_used", json_integer((json_int_t)usage->device_memory));
     object = json_with(object, "host_memory_used", json_integer((json_int_t)usage->host_memory));

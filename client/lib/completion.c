@@ -186,6 +186,7 @@ static void fill_report(const jm_queue *queue, jm_ticket ticket, bool has_ended,
     report->queue_seconds = (double)completion->queue_ns / SECOND;
     report->copy_seconds = (double)completion->copy_ns / SECOND;
     report->compute_seconds = (double)completion->compute_ns / SECOND;
+    report->merged = completion->merged;
 }
 
 static jm_status check_ticket(const jm_queue *queue, jm_ticket ticket) {

@@ -361,6 +361,14 @@ static void set_needs(struct blocking *blocking, const struct microkernel *kerne
     }
 }
 
+/* Most kernels carry each sum along K from first to last, whatever the chunks. Transposing changes only which
+ * of two NaNs survives. */
+static uint32_t sum_order_of(const struct blocking *blocking, const struct microkernel *kernel) {
+    bool chunks_matter = kernel->style == STYLE_DOT || kernel->style == STYLE_SPLIT;
+    return blocking->k_parts > 1 ? 0
+                                 : 1 + blocking->transposed + 2 * (chunks_matter ? blocking->chunk_depth : 0);
+}
+
 void block_product(struct blocking *blocking, const struct engine *engine, const struct machine *machine,
                    const struct problem *problem) {
     struct search search = {.problem = problem, .kernel = engine->microkernel, .machine = machine};
@@ -370,6 +378,7 @@ void block_product(struct blocking *blocking, const struct engine *engine, const
         try_orientation(&search, engine, true);
     *blocking = search.best;
     set_needs(blocking, search.kernel, problem);
+    blocking->schedule.sum_order = sum_order_of(blocking, search.kernel);
 }
 
 /* Blocks run down the rows first, so that neighbours share their part of b. */

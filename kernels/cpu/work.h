@@ -47,6 +47,7 @@ struct schedule {
     int64_t counters;
     int kept_slot; /* the operand whose packing could be kept, in this many chunks of this size */
     int64_t kept_chunks, kept_chunk_bytes;
+    uint32_t sum_order; /* see struct backend */
 };
 
 /* The packed form of an operand, filled in by whichever thread first needs each chunk. */

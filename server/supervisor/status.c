@@ -29,6 +29,7 @@ static Jm__Usage *fill_usage(struct usage_message *message, struct tally tally) 
     SET_FIELD(*usage, device_memory, tally.counts[COUNT_DEVICE_MEMORY]);
     SET_FIELD(*usage, host_memory, tally.counts[COUNT_HOST_MEMORY]);
     SET_FIELD(*usage, device_ns, tally.counts[COUNT_DEVICE_NS]);
+    SET_FIELD(*usage, jobs_merged, tally.counts[COUNT_MERGED]);
     usage->failures = message->pointers;
     for (int code = JM_OK + 1; code < STATUS_END; code++) {
         if (!tally.counts[code])

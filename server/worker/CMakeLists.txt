@@ -11,6 +11,8 @@ add_library(jm_worker STATIC
   ipc/control.c ipc/queue.c ipc/requests.c ipc/ring_server.c ipc/server.c
   memory/buffer.c memory/constant.c memory/sharing.c
   plan/kernel_table.c plan/plan.c plan/plan_cache.c
+  schedule/merge/company.c schedule/merge/merge.c schedule/merge/rows.c schedule/merge/stack.c
+  schedule/merge/stackable.c
   schedule/run.c schedule/scheduler.c
   startup/known_answer.c startup/own_queue.c startup/rates.c)
 target_link_libraries(jm_worker PUBLIC jm_server jm_validation jm_fair_share jm_limits)

@@ -39,10 +39,11 @@ struct device_facts {
     const char *uuid, *model, *arch, *engine;
     const char *note; /* what the device cannot do and why, or NULL */
     uint64_t memory;
-    int threads;         /* the CPU's; rates that were measured with another number are stale */
-    bool is_exclusive;   /* no other process can use the device while this one has it open */
-    bool works_in_place; /* on host buffers as on its own, so there is no link to measure */
-    bool shares_memory;  /* its own buffers lie in the machine's memory */
+    int threads;                 /* the CPU's; rates that were measured with another number are stale */
+    bool is_exclusive;           /* no other process can use the device while this one has it open */
+    bool works_in_place;         /* on host buffers as on its own, so there is no link to measure */
+    bool shares_memory;          /* its own buffers lie in the machine's memory */
+    uint64_t least_merged_bytes; /* reading a smaller b again costs less than stacking a job's rows */
     jm_block_io block_io;
     const struct kernel *kernels; /* those that this device can run, the preferred first */
     int kernel_count;
@@ -126,6 +127,11 @@ struct backend {
                          void **prepared, struct failure *failure);
     void (*forget)(void *prepared);
     uint64_t (*prepared_bytes)(const void *prepared); /* the memory that it holds; NULL if next to none */
+
+    /* For a product. Two steps of one kernel with the same non-zero answer give a row the same bits, if they
+     * differ only in their number of rows, and in the row strides and alignment of operands other than b.
+     * Jobs are merged only then. 0 promises nothing. May be NULL. */
+    uint64_t (*sum_order)(const void *prepared);
 
     /* The most memory that a task of this step holds from its first slice until it is retired. The worker
      * bounds each user's total. NULL if the back end bounds it over all tasks itself. */

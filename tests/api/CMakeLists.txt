@@ -4,13 +4,14 @@ target_link_libraries(api_test_client PUBLIC jm jm_client_core PkgConfig::CMOCKA
 foreach(test refusals jobs buffers constants bad_ring descriptors silence)
   jm_add_test(api_${test} DAEMON SOURCES test_${test}.c LIBRARIES api_test_client)
 endforeach()
+jm_add_test(api_merging SOURCES test_merging.c LIBRARIES api_test_client DAEMON DAEMON_FLAGS --threads 2)
 jm_add_test(api_queue_limit SOURCES test_queue_limit.c LIBRARIES api_test_client
   DAEMON DAEMON_FLAGS --max-queues 3)
 jm_add_test(api_describe SOURCES test_describe.c LIBRARIES api_test_client jm_validation)
 jm_add_pytest(api_library test_library.py)
 
-set_tests_properties(api_jobs PROPERTIES LABELS threads)
-add_dependencies(thread_tests test_api_jobs jmd jm-worker-cpu)
+set_tests_properties(api_constants api_jobs api_merging PROPERTIES LABELS threads)
+add_dependencies(thread_tests test_api_constants test_api_jobs test_api_merging jmd jm-worker-cpu)
 
 # The common worker over a back end whose kernels misbehave on purpose.
 add_executable(flawed_worker flawed_backend.c)

@@ -71,8 +71,8 @@ struct totals daemon_totals(void) {
     const Jm__Usage *usage = reply->status->total;
     struct ucred peer = {0};
     getsockopt(session.rpc.socket.number, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
-    struct totals totals = {usage->device_memory, usage->host_memory, usage->jobs_in_flight, peer.pid,
-                            (pid_t)reply->status->devices[0]->pid};
+    struct totals totals = {usage->device_memory, usage->host_memory, usage->jobs_in_flight,
+                            usage->jobs_merged,   peer.pid,           (pid_t)reply->status->devices[0]->pid};
     message_free(reply);
     session_close(&session);
     return totals;

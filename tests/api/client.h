@@ -49,7 +49,7 @@ jm_ticket submit_endless(jm_queue *on);
 
 /* From the daemon's status. */
 struct totals {
-    uint64_t device_memory, host_memory, jobs_in_flight;
+    uint64_t device_memory, host_memory, jobs_in_flight, jobs_merged;
     pid_t supervisor, worker;
 };
 struct totals daemon_totals(void);

@@ -62,7 +62,7 @@ def test_status_counts_jobs(alone):
     alone.submit(*SMALL, "--repeat", 3)
     alone.refusal(*SMALL, "--tile", "99x99x99")
     status = alone.json("status")
-    assert status["jobs"] == {"done": 3, "failed": 1, "in_flight": 0} and status["failures"] == {
+    assert status["jobs"] == {"done": 3, "merged": 0, "failed": 1, "in_flight": 0} and status["failures"] == {
         "unsupported": 1
     }
     [device] = status["devices"]

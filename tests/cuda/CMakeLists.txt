@@ -65,8 +65,13 @@ add_simulated_test(newer_gpu routes ONLY zeroes_* JM_SIMULATED_GPUS=arch=990)
 add_simulated_test(failures failures JM_SIMULATED_FOLDER=${CMAKE_CURRENT_BINARY_DIR}/failures)
 add_simulated_test(fault fault ${faulty}-simulated)
 set_tests_properties(cuda_fault_simulated PROPERTIES LABELS plain)
-add_test(NAME cuda_constants_simulated COMMAND env -u CUDA_VISIBLE_DEVICES LD_LIBRARY_PATH=${simulated_folder}
-  $<TARGET_FILE:jmd> --devices cuda -- $<TARGET_FILE:test_api_constants>)
+# Its memory is so slow that a small b is worth merging for.
+foreach(program constants merging)
+  add_test(NAME cuda_${program}_simulated
+    COMMAND env -u CUDA_VISIBLE_DEVICES LD_LIBRARY_PATH=${simulated_folder} JM_SIMULATED_GPUS=bus_bits=256
+      $<TARGET_FILE:jmd> --devices cuda -- $<TARGET_FILE:test_api_${program}> plain_*)
+  set_tests_properties(cuda_${program}_simulated PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION "Sanitizer|runtime error")
+endforeach()
 jm_add_pytest(cuda_installations test_installations.py)
 jm_add_pytest(cuda_opening test_opening.py)
 

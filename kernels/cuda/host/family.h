@@ -45,6 +45,7 @@ struct choice {
     double seconds;               /* on the device, not counting the first launch; slices are sized by it */
     uint64_t workspace;           /* bytes */
     int64_t granule_m, granule_n; /* slices start at multiples of these, and of 64 */
+    uint32_t sum_order;           /* see struct backend */
     int entry_count;
     struct entry entries[MAX_ENTRIES];
     int64_t detail[16]; /* the family's own */

@@ -30,6 +30,7 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     double finish_cycles = 500 + TILE * TILE / 128.0 * program_cycles(problem->program, gpu);
     double tile_cycles = finish_cycles + ceil((double)problem->k / DEPTH) * k_block_cycles;
     double busy = ceil(tiles / gpu->multiprocessors) * tile_cycles / gpu->clock;
+    choice->sum_order = 1;
     choice->seconds = 4e-6 + fmax(busy, traffic_seconds(gpu, problem));
     snprintf(reason, CHOICE_REASON, "takes any type and layout, on the ordinary cores");
     return true;

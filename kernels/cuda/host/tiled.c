@@ -295,6 +295,10 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     choice->workspace = blocking_workspace(&plan.blocking, plan.sum_size);
     choice->granule_m = cluster_height(&plan.blocking);
     choice->granule_n = cluster_width(&plan.blocking) / reals_of(problem);
+    /* A whole tile takes K in order. These are all that choose the code and the instruction's shape. */
+    if (!plan.blocking.split_tiles)
+        choice->sum_order = (access_of(problem) & ACCESS_ACROSS) | plan.operation << 1 |
+                            plan.blocking.width << 8 | plan.blocking.height << 20;
     choice->entry_count = 1;
     name_entry(kernel, problem, &plan, &choice->entries[TILED_PRODUCT]);
     add_repacking(gpu, problem, &plan, choice);

@@ -41,6 +41,7 @@ static jm_status cpu_open(const struct device_settings *settings, struct device_
     describe_kernels(facts);
     facts->threads = machine.threads;
     facts->works_in_place = true;
+    facts->least_merged_bytes = 4 * MIB; /* one job over this much has work for every thread */
     packings_open(MIN(facts->memory / 16, MAX_KEPT_BYTES));
     jobs_open(facts->memory / 64);
     inline_memory = pages_map(sizeof *inline_memory, false);
@@ -76,6 +77,10 @@ static void cpu_forget(void *prepared) {
 
 static uint64_t cpu_prepared_bytes(const void *prepared) {
     return nest_bytes(prepared);
+}
+
+static uint64_t cpu_sum_order(const void *prepared) {
+    return nest_schedule(prepared)->sum_order;
 }
 
 static uint64_t cpu_scratch_bytes(const void *prepared) {
@@ -183,6 +188,7 @@ const struct backend backend = {
     .prepare = cpu_prepare,
     .forget = cpu_forget,
     .prepared_bytes = cpu_prepared_bytes,
+    .sum_order = cpu_sum_order,
     .scratch_bytes = cpu_scratch_bytes,
     .acquire = cpu_acquire,
     .release = cpu_release,

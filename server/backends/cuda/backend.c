@@ -14,7 +14,8 @@
 #define LAUNCH_SECONDS 3e-6
 #define STREAMING_SECONDS 150e-6
 
-#define QUEUEING_SECONDS 4e-6 /* for the host to queue one launch */
+#define QUEUEING_SECONDS 4e-6  /* for the host to queue one launch */
+#define STACKING_SECONDS 20e-6 /* for a merged job's copies, and the pauses around them */
 
 enum { MOST_KERNELS = 256, QUICK_NODES = 64 };
 
@@ -58,6 +59,7 @@ static jm_status open_backend(const struct device_settings *settings, struct dev
         memory_open(failure) || feeder_open(failure))
         return failure->code;
     list_kernels(facts);
+    facts->least_merged_bytes = (uint64_t)(STACKING_SECONDS * device.gpu.bandwidth);
     facts->note = gathers ? NULL : "small jobs are not gathered: that needs sm_80 or later";
     return JM_OK;
 }
@@ -195,6 +197,12 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
     return status;
 }
 
+static uint64_t sum_order(const void *prepared) {
+    const struct plan *plan = prepared;
+    bool is_promised = plan->route != ROUTE_GATHERED && !plan->carry_bytes && plan->choice.sum_order;
+    return is_promised ? (uint64_t)plan->choice.sum_order << 1 | plan->transposed : 0;
+}
+
 static uint64_t scratch_bytes(const void *prepared) {
     const struct plan *plan = prepared;
     return plan->route == ROUTE_STREAMED ? scratch_most_bytes(plan) : 0;
@@ -253,6 +261,7 @@ const struct backend backend = {
     .prepare = prepare,
     .forget = forget,
     .prepared_bytes = prepared_bytes,
+    .sum_order = sum_order,
     .scratch_bytes = scratch_bytes,
     .acquire = memory_acquire,
     .release = memory_release,

@@ -33,6 +33,7 @@ static struct user *user_join(struct accounts *accounts, uint32_t uid) {
     list_init(&user->ready_plans);
     list_init(&user->constants);
     list_init(&user->uploads);
+    list_init(&user->stacks);
     share_init(&user->share, &accounts->share);
     list_append(&accounts->users, &user->link);
     return user;
@@ -177,4 +178,8 @@ void account_charge(struct client *client, enum resource resource, int64_t amoun
 void account_job(struct client *client, jm_status outcome, uint64_t device_ns) {
     record(client, outcome, 1);
     record(client, COUNT_DEVICE_NS, device_ns);
+}
+
+void account_merged_job(struct client *client) {
+    record(client, COUNT_MERGED, 1);
 }

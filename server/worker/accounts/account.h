@@ -25,6 +25,7 @@ struct user {
     uint64_t held[RESOURCE_END];
     struct link ready_plans;        /* kept ones that could be evicted, the next victim first */
     struct link constants, uploads; /* see memory/constant.h */
+    struct link stacks;             /* see schedule/merge/stack.h */
     struct share share;
 };
 
@@ -64,3 +65,4 @@ struct user *account_crowder(const struct client *client, enum resource resource
 void account_charge(struct client *client, enum resource resource, int64_t amount);
 
 void account_job(struct client *client, jm_status outcome, uint64_t device_ns);
+void account_merged_job(struct client *client);

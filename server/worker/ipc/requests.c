@@ -5,6 +5,7 @@
 #include "server/discard.h"
 #include "server/worker/ipc/ring_server.h"
 #include "server/worker/memory/sharing.h"
+#include "server/worker/schedule/merge/merge.h"
 
 static void send_accepted(struct queue *queue, const struct step *step, const char *reason, bool kept) {
     Jm__Accepted accepted = JM__ACCEPTED__INIT;
@@ -32,6 +33,14 @@ static jm_status check_room(const struct queue *queue, struct failure *failure) 
     return account_check(queue->runs.client, RESOURCE_JOBS, 1, failure);
 }
 
+static void accept_job(struct queue *queue, struct plan *plan, const Jm__Submit *request) {
+    merge_examine(plan, request->job, &queue->binding);
+    if (plan->attachment)
+        merge_enlist(run_queue_last(&queue->runs), &queue->binding);
+    send_accepted(queue, plan->steps, queue->planning.reason,
+                  request->has_plan && plan_cache_keep(&queue->plans, request->plan, plan, request->job));
+}
+
 /* Since the job was read, its buffers may have been freed and other jobs may have taken its room. */
 static void on_planned(struct plan_request *planning, const struct failure *refusal) {
     struct queue *queue = OWNER(planning, struct queue, planning);
@@ -45,8 +54,7 @@ static void on_planned(struct plan_request *planning, const struct failure *refu
         run_add(&queue->runs, plan, &queue->binding, failures_seen, &failure))
         refuse_job(queue, refusal ? refusal : &failure);
     else
-        send_accepted(queue, plan->steps, planning->reason,
-                      request->has_plan && plan_cache_keep(&queue->plans, request->plan, plan, request->job));
+        accept_job(queue, plan, request);
     plan_release(plan);
 }
 

@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "server/worker/schedule/merge/merge.h"
+
 enum { MAX_RING_FILE_BYTES = 1 << 20, ENTRIES_PER_TURN = 8, NAPPING_CROWD = 24 };
 
 #define POLL_UNUSED_NS (2 * MILLISECOND)
@@ -107,8 +109,11 @@ static bool take_entry(struct queue *queue, bool *may_restore) {
         struct binding binding;
         read_binding(description, entry, &binding);
         binding_look_up(&binding, description->operand_count, queue->runs.client);
-        if (run_add(&queue->runs, plan, &binding, read_once(&entry->failures_seen), &failure) == JM_OK)
+        if (run_add(&queue->runs, plan, &binding, read_once(&entry->failures_seen), &failure) == JM_OK) {
+            if (plan->attachment)
+                merge_enlist(run_queue_last(&queue->runs), &binding);
             return true;
+        }
     }
     if (!run_add_failed(&queue->runs, &failure))
         queue_break(queue);
@@ -198,6 +203,7 @@ static void send_done(struct queue *queue, const struct run *run) {
     SET_FIELD(done, queue_ns, queue_ns_of(run));
     SET_FIELD(done, copy_ns, run->copy_ns);
     SET_FIELD(done, compute_ns, run->compute_ns);
+    SET_FIELD(done, merged, run->merged);
     done.error = run->status ? &error : NULL;
     queue_send(queue, &REPLY(DONE, done, &done));
 }
@@ -224,6 +230,7 @@ static void write_completion(struct queue *queue, const struct run *run) {
     completion->queue_ns = queue_ns_of(run);
     completion->copy_ns = run->copy_ns;
     completion->compute_ns = run->compute_ns;
+    completion->merged = run->merged;
     atomic_store_explicit(&completion->progress, 0, memory_order_relaxed);
     ring_complete(queue->ring, queue->last_announced = run->ticket);
     queue->runs.references += !is_listed(&queue->announced);

@@ -201,6 +201,7 @@ static jm_status create(struct buffers *buffers, struct buffer *draft, struct fa
         return FAIL_NO_MEMORY(failure);
     }
     *buffer = *draft;
+    list_init(&buffer->waiting);
     buffer->background = buffers->background;
     buffer->failure = outcome;
     charge(client_hold(client), memory, 1);

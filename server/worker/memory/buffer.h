@@ -23,6 +23,7 @@ struct buffer {
     int writers;          /* steps in flight */
     struct client *payer; /* who made it, even after that connection ends */
     struct claim *claim;
+    struct link waiting; /* jobs that have it as b, and might be merged */
 
     /* Of a constant. */
     struct link constant; /* among its user's */

@@ -56,6 +56,8 @@ static jm_status make_room(const struct client *client, uint64_t bytes, struct f
 
 static void destroy(struct plan *plan) {
     evict(plan);
+    if (plan->attachment)
+        plan->attachment->release(plan->attachment);
     client_release(plan->client);
     free(plan);
 }

@@ -21,6 +21,11 @@ struct step {
     bool is_prepared;
 };
 
+/* What the scheduler keeps for as long as a plan lives. */
+struct plan_attachment {
+    void (*release)(struct plan_attachment *attachment);
+};
+
 struct plan {
     const struct planner *planner;
     struct client *client;
@@ -36,9 +41,10 @@ struct plan {
     bool is_uncharged;  /* the message is within its queue's allowance */
 
     /* All that a run reads. */
-    struct failure *failure; /* set while it is being prepared, and afterwards if that failed */
-    int references;          /* its request, the queue's cache and the runs in flight */
-    uint32_t successor;      /* an id */
+    struct failure *failure;            /* set while it is being prepared, and afterwards if that failed */
+    struct plan_attachment *attachment; /* NULL unless its runs may be merged */
+    int references;                     /* its request, the queue's cache and the runs in flight */
+    uint32_t successor;                 /* an id */
     int step_count;
     bool is_preparing; /* in the background */
     bool was_used;     /* since eviction last passed it over */

@@ -6,7 +6,8 @@
 #include <string.h>
 
 void run_queue_open(struct run_queue *queue, struct runs *runs, struct client *client) {
-    *queue = (struct run_queue){runs, client_hold(client), .references = 1, .steps = LIST_OF(queue->steps)};
+    *queue = (struct run_queue){runs, runs->listener, client_hold(client), .references = 1,
+                                .steps = LIST_OF(queue->steps)};
     share_init(&queue->share, &client->user->share);
 }
 
@@ -15,9 +16,20 @@ void run_queue_release(struct run_queue *queue) {
         return;
     struct client *client = queue->client;
     buffer_release(queue->temporaries);
-    if (queue->runs->listener->released)
-        queue->runs->listener->released(queue);
+    if (queue->listener->released)
+        queue->listener->released(queue);
     client_release(client);
+}
+
+static void exhaust(struct run *run) {
+    for (int i = 0; i < run->step_count; i++)
+        run->steps[i].is_exhausted = true;
+}
+
+void run_skip(struct run *run) {
+    exhaust(run);
+    list_remove(&run->queue->blocked);
+    run_queue_note_change(run->queue);
 }
 
 static void stop(struct run *run, jm_status status, const char *cause) {
@@ -25,8 +37,7 @@ static void stop(struct run *run, jm_status status, const char *cause) {
         return;
     run->status = status;
     run->cause = strdup(cause);
-    for (int i = 0; i < run->step_count; i++)
-        run->steps[i].is_exhausted = true;
+    exhaust(run);
 }
 
 static void abort_run(struct run *run, uint64_t culprit) {
@@ -48,7 +59,7 @@ static struct run *next_run(const struct run *run) {
 
 void run_fail(struct run *run, jm_status status, const char *cause) {
     struct run_queue *queue = run->queue;
-    if (run->status)
+    if (run->status || run->is_committed)
         return;
     stop(run, status, cause);
     if (queue->failed_ticket < run->ticket)
@@ -100,7 +111,8 @@ static void enqueue(struct run_queue *queue, struct run *run) {
     queue->references++;
     queue->run_count++;
     queue->runs->count++;
-    account_charge(queue->client, RESOURCE_JOBS, 1);
+    if (!queue->is_private)
+        account_charge(queue->client, RESOURCE_JOBS, 1);
     run_queue_note_change(queue);
 }
 
@@ -146,12 +158,21 @@ bool run_add_failed(struct run_queue *queue, const struct failure *failure) {
     return true;
 }
 
+static void count_job(const struct run *run) {
+    struct client *client = run->queue->client;
+    account_charge(client, RESOURCE_JOBS, -1);
+    account_job(client, run->status, run->copy_ns + run->compute_ns);
+    if (run->merged)
+        account_merged_job(client);
+}
+
 static void end_run(struct run *run) {
     struct run_queue *queue = run->queue;
-    /* Before the client hears, so that a status it then asks for counts this job. */
-    account_charge(queue->client, RESOURCE_JOBS, -1);
-    account_job(queue->client, run->status, run->copy_ns + run->compute_ns);
-    queue->runs->listener->ended(run);
+    if (!queue->is_private) /* before the client hears, so that a status it then asks for counts this job */
+        count_job(run);
+    queue->listener->ended(run);
+    if (run->attachment)
+        run->attachment->release(run->attachment);
     for (struct run_step *step = run->steps; step < run->steps + run->step_count; step++) {
         const struct task *task = &step->task;
         for (int slot = slot_count(task); slot--;) {

@@ -14,6 +14,11 @@ struct run_step {
     struct task task;
 };
 
+/* What merging keeps for as long as a run lives. */
+struct run_attachment {
+    void (*release)(struct run_attachment *attachment);
+};
+
 struct run {
     struct run_queue *queue;
     struct plan *plan; /* NULL if it was refused in the ring */
@@ -22,6 +27,9 @@ struct run {
     int step_count;
     char *cause; /* NULL on success, or without memory */
     uint64_t arrived, started, copy_ns, compute_ns;
+    struct run_attachment *attachment; /* NULL unless it may be merged */
+    int merged;                        /* how many jobs ran as one with it, itself included; or 0 */
+    bool is_committed;                 /* it is too late to cancel it */
     struct run_step steps[];
 };
 
@@ -44,8 +52,10 @@ struct runs {
 
 struct run_queue {
     struct runs *runs;
+    const struct run_listener *listener; /* that of all runs, unless its owner sets another */
     struct client *client;
-    int references; /* its runs' and its owner's */
+    bool is_private; /* its runs are no client's jobs, and it has no turns of its own */
+    int references;  /* its runs' and its owner's */
     int run_count;
     struct link steps;     /* unfinished, in order */
     struct run_step *next; /* the first with slices still to start */
@@ -74,6 +84,14 @@ jm_status run_add(struct run_queue *queue, struct plan *plan, const struct bindi
 
 /* Spends the next ticket on a job that has already failed. False without memory. */
 bool run_add_failed(struct run_queue *queue, const struct failure *failure);
+
+/* The latest, of a queue that has some. */
+static inline struct run *run_queue_last(const struct run_queue *queue) {
+    return OWNER(queue->steps.previous, struct run_step, link)->run;
+}
+
+/* Lets a run end that has not started, since its work has been done elsewhere. */
+void run_skip(struct run *run);
 
 /* The first failure stops the run, and aborts those behind it. */
 void run_fail(struct run *run, jm_status status, const char *cause);

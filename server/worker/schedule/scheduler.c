@@ -1,6 +1,7 @@
 #include "server/worker/schedule/scheduler.h"
 
 #include "proto/arithmetic.h"
+#include "server/worker/schedule/merge/merge.h"
 
 /* Offering stops after this long, so that new jobs and requests get their turn. */
 #define TURN_NS (50 * MICROSECOND)
@@ -23,7 +24,11 @@ void scheduler_note_plans(struct scheduler *scheduler) {
 static void charge(struct run_step *step) {
     int running = step->task.slices_running;
     uint64_t due = step->spent_ns + (running > 0 ? running * step->task.slice_ns : 0);
-    share_charge(&step->run->queue->share, (int64_t)(due - step->charged_ns));
+    struct run_queue *queue = step->run->queue;
+    if (queue->is_private)
+        merge_charge(queue, (int64_t)(due - step->charged_ns));
+    else
+        share_charge(&queue->share, (int64_t)(due - step->charged_ns));
     step->charged_ns = due;
 }
 
@@ -42,16 +47,16 @@ void slice_finished(struct task *task, uint64_t copy_ns, uint64_t compute_ns, co
     runs->has_room = true;
     run_queue_note_change(run->queue);
     bool goes_on = !run->steps[run->step_count - 1].is_exhausted || task->slices_running > 0;
-    if (goes_on && runs->listener->progressed)
-        runs->listener->progressed(run,
-                                   ((float)(step - run->steps) + task->progress) / (float)run->step_count);
+    if (goes_on && run->queue->listener->progressed)
+        run->queue->listener->progressed(run, ((float)(step - run->steps) + task->progress) /
+                                                  (float)run->step_count);
 }
 
 static void review(struct scheduler *scheduler, struct run_queue *queue) {
     run_queue_tidy(queue);
     if (queue->next && queue->next->run->plan->is_preparing)
         list_append(&scheduler->preparing, &queue->blocked);
-    if (queue->next && !is_listed(&queue->blocked))
+    if (queue->next && !is_listed(&queue->blocked) && !queue->is_private)
         share_wait(&queue->share);
     else
         share_leave(&queue->share);
@@ -114,6 +119,22 @@ static bool offer(struct scheduler *scheduler, struct run_queue *queue) {
     return true;
 }
 
+/* A job that may be merged may give its turn to the merge, or wait for one. */
+static bool take_turn(struct scheduler *scheduler, struct run_queue *queue) {
+    struct run *run = queue->next->run;
+    if (!run->attachment)
+        return offer(scheduler, queue);
+    struct run_queue *offered;
+    enum merge_turn turn = merge_take_turn(run, &offered);
+    if (turn != MERGE_OFFER)
+        return turn == MERGE_ENDED;
+    share_served(&queue->share);
+    bool was_taken = offer(scheduler, offered);
+    if (was_taken && offered == queue)
+        merge_note_start(run);
+    return was_taken;
+}
+
 static bool offer_in_turn(struct scheduler *scheduler) {
     struct runs *runs = &scheduler->runs;
     if (runs->has_room) {
@@ -125,7 +146,7 @@ static bool offer_in_turn(struct scheduler *scheduler) {
     uint64_t deadline = runs->now + TURN_NS;
     for (struct share *share; runs->now < deadline && (share = share_next(scheduler->users));) {
         struct run_queue *queue = OWNER(share, struct run_queue, share);
-        if (offer(scheduler, queue)) {
+        if (take_turn(scheduler, queue)) {
             started = true;
             review_all(scheduler);
             runs->now = now_ns();

@@ -133,7 +133,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int dev
         [cudaDevAttrSingleToDoublePrecisionPerfRatio] = gpu->f64_ratio,
         [cudaDevAttrClockRate] = 1400000,
         [cudaDevAttrMemoryClockRate] = 1200000,
-        [cudaDevAttrGlobalMemoryBusWidth] = 5120,
+        [cudaDevAttrGlobalMemoryBusWidth] = gpu->bus_bits,
         [cudaDevAttrMemoryPoolsSupported] = gpu->pools,
         [cudaDevAttrHostRegisterReadOnlySupported] = gpu->pins_read_only,
         [cudaDevAttrCanUseHostPointerForRegisteredMem] = gpu->reaches_host,

@@ -23,6 +23,7 @@
     X(arch, 80)                                                                                   \
     X(multiprocessors, 108)                                                                       \
     X(memory_mib, 2048)                                                                           \
+    X(bus_bits, 5120) \
     X(f64_ratio, 2)      /* how many times faster it says that f32 is */                          \
     X(slow_f64, 1)       /* how many times as long its f64 products really take */                \
     X(start_ms, 0)       /* that making a context takes */                                        \

@@ -1,0 +1,259 @@
+#include "server/worker/schedule/merge/stack.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/arithmetic.h"
+
+enum { MOST_STACKS_WITH_MEMORY = 16 /* for a user */ };
+
+/* Memory or a plan on its way. It holds a reference to its stack. */
+struct making {
+    struct stack *stack;
+    struct buffer_waiter waiter;
+    struct stack_task task;
+    struct plan_request request;
+    struct step_request step;
+    struct binding binding;
+    Jm__Job *whole_job;
+    struct copy_job {
+        Jm__Job job;
+        Jm__Operand operands[2], *list[2];
+        int64_t sizes[2], strides[2][2];
+    } copy;
+};
+
+static struct summing summing_of(const struct plan *plan) {
+    struct summing found = {0};
+    for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        if (!step->kernel || !step->description->problem.is_product)
+            continue;
+        uint64_t order = backend.sum_order ? backend.sum_order(step->prepared) : 0;
+        if (found.kernel && (found.kernel != step->kernel || found.order != order))
+            return (struct summing){0};
+        found = (struct summing){step->kernel, order};
+    }
+    return found;
+}
+
+static bool sum_alike(struct summing one, struct summing other) {
+    return one.kernel == other.kernel && one.order == other.order;
+}
+
+static void on_ended(const struct run *run) {
+    struct stack *stack = OWNER(run->queue, struct stack, queue);
+    if (run->status && !stack->failure.code)
+        failure_set(&stack->failure, run->status, "%s", run_cause(run));
+    stack->copy_ns += run->copy_ns;
+    stack->compute_ns += run->compute_ns;
+}
+
+static void on_released(struct run_queue *queue) {
+    struct stack *stack = OWNER(queue, struct stack, queue);
+    list_remove(&stack->link);
+    stack_drop_memory(stack);
+    for (int i = 0; i < stack->plan_count; i++)
+        plan_release(stack->plans[i].plan);
+    free(stack);
+}
+
+struct stack *stack_for(struct runs *runs, const struct plan *plan, const struct stack_shape *shape) {
+    static const struct run_listener listener = {.ended = on_ended, .released = on_released};
+    struct summing summing = summing_of(plan);
+    if (!summing.order)
+        return NULL;
+    struct link *stacks = &plan->client->user->stacks;
+    FOR_EACH (stack, struct stack, link, stacks) {
+        if (sum_alike(stack->summing, summing) && shapes_are_equal(stack->shape, shape)) {
+            stack->queue.references++;
+            return stack;
+        }
+    }
+    struct stack *stack = calloc(1, sizeof *stack + shape->bytes);
+    if (!stack)
+        return NULL;
+    run_queue_open(&stack->queue, runs, plan->client);
+    stack->queue.listener = &listener;
+    stack->queue.is_private = true;
+    stack->planner = plan->planner;
+    stack->shape = memcpy(stack + 1, shape, shape->bytes);
+    stack->summing = summing;
+    stack->most_rows = shape->most_rows;
+    list_init(&stack->members);
+    list_append(stacks, &stack->link);
+    return stack;
+}
+
+bool stacks_are_alike(const struct stack *one, const struct stack *other) {
+    return one == other ||
+           (sum_alike(one->summing, other->summing) && shapes_are_equal(one->shape, other->shape));
+}
+
+/* 2, 3, 4, 6, 8, 12...: few plans, and at most a third of the rows idle. */
+static int next_height(int height) {
+    return height & (height - 1) ? height / 3 * 4 : MAX(height / 2 * 3, height + 1);
+}
+
+int stack_height(const struct stack *stack, int rows) {
+    int height = 1;
+    while (height < rows)
+        height = next_height(height);
+    return MIN(height, stack->most_rows);
+}
+
+/* Later merges stay below the height that could not be had. */
+static void give_up(struct stack *stack, struct stack_task task) {
+    int lower = 1;
+    while (task.operand == WHOLE_JOB && next_height(lower) < task.rows)
+        lower = next_height(lower);
+    stack->most_rows = MIN(stack->most_rows, lower);
+}
+
+static struct making *begin_making(struct stack *stack) {
+    if (stack->making || !(stack->making = calloc(1, sizeof *stack->making)))
+        return NULL;
+    stack->queue.references++;
+    stack->making->stack = stack;
+    return stack->making;
+}
+
+static void end_making(struct making *making) {
+    struct stack *stack = making->stack;
+    message_free(making->whole_job);
+    free(making);
+    stack->making = NULL;
+    run_queue_release(&stack->queue);
+}
+
+/* Without memory now, a later merge tries again. */
+static void on_memory(struct buffer_waiter *waiter, struct buffer *buffer, const struct failure *failure) {
+    struct making *making = OWNER(waiter, struct making, waiter);
+    if (!failure)
+        making->stack->memory[buffer->memory.on_device] = buffer;
+    end_making(making);
+}
+
+static bool may_have_memory(const struct stack *asking) {
+    int others = 0;
+    FOR_EACH (stack, struct stack, link, &asking->queue.client->user->stacks)
+        others += stack != asking && (stack->memory[false] || stack->memory[true] || stack->making);
+    return others < MOST_STACKS_WITH_MEMORY;
+}
+
+void stack_charge_to(struct stack *stack, struct client *client) {
+    client_hold(client);
+    client_release(stack->queue.client);
+    stack->queue.client = client;
+}
+
+bool stack_has_memory(struct stack *stack) {
+    for (int on_device = 0; on_device < 2; on_device++) {
+        uint64_t bytes = stack->shape->memory_bytes[on_device];
+        if (!bytes || stack->memory[on_device])
+            continue;
+        struct making *making = may_have_memory(stack) ? begin_making(stack) : NULL;
+        if (!making)
+            return false;
+        struct failure failure;
+        making->waiter.done = on_memory;
+        if (buffer_create_private(stack->planner->buffers, stack->queue.client, on_device, bytes,
+                                  &making->waiter, &failure) != JM_PENDING)
+            end_making(making);
+        return false;
+    }
+    return true;
+}
+
+void stack_drop_memory(struct stack *stack) {
+    for (int on_device = 0; on_device < 2; on_device++) {
+        buffer_release(stack->memory[on_device]);
+        stack->memory[on_device] = NULL;
+    }
+}
+
+/* y = x, on bytes. */
+static Jm__Job *describe_copy(struct copy_job *copy, const struct stacked_operand *stacked,
+                              struct stack_task task, const struct binding *binding) {
+    copy->job = (Jm__Job)JM__JOB__INIT;
+    copy->job.kind = JM__JOB__KIND__APPLY;
+    copy->job.program = "y = x";
+    copy->job.operands = copy->list;
+    copy->job.n_operands = 2;
+    copy->sizes[0] = task.rows;
+    copy->sizes[1] = (int64_t)stacked->row_bytes;
+    for (int i = 0; i < 2; i++) {
+        Jm__Operand *operand = copy->list[i] = &copy->operands[i];
+        jm__operand__init(operand);
+        operand->name = i ? "y" : "x";
+        SET_FIELD(*operand, type, JM__TYPE__U8);
+        operand->offset = binding->offsets[i];
+        copy->strides[i][0] = i == task.is_outward ? task.row_stride : (int64_t)stacked->pitch;
+        copy->strides[i][1] = 1;
+        operand->n_sizes = operand->n_strides = 2;
+        operand->sizes = copy->sizes;
+        operand->strides = copy->strides[i];
+    }
+    return &copy->job;
+}
+
+static void on_planned(struct plan_request *request, const struct failure *failure) {
+    struct making *making = OWNER(request, struct making, request);
+    struct stack *stack = making->stack;
+    if (!failure) {
+        stack->plans[stack->plan_count].task = making->task;
+        stack->plans[stack->plan_count++].plan = request->plan;
+    } else if (failure->code == JM_ERROR_INVALID || failure->code == JM_ERROR_UNSUPPORTED) {
+        give_up(stack, making->task);
+    }
+    end_making(making);
+}
+
+static void make_plan(struct stack *stack, struct stack_task task, const struct binding *binding) {
+    struct making *making = stack->plan_count < MOST_STACK_PLANS ? begin_making(stack) : NULL;
+    if (!making)
+        return;
+    making->task = task;
+    making->binding = *binding;
+    making->step.job =
+        task.operand == WHOLE_JOB
+            ? (making->whole_job = shape_job(stack->shape, task.rows, stack->summing.kernel->name))
+            : describe_copy(&making->copy, &stack->shape->operands[task.operand], task, binding);
+    making->request = (struct plan_request){
+        stack->queue.client, &making->step, 1, .is_plain = true, .temporaries = &stack->queue.temporaries,
+        .done = on_planned};
+    if (making->step.job)
+        plan_create(stack->planner, &making->request, &making->binding);
+    else
+        end_making(making);
+}
+
+static struct plan *find_plan(const struct stack *stack, struct stack_task task) {
+    for (int i = 0; i < stack->plan_count; i++)
+        if (memcmp(&stack->plans[i].task, &task, sizeof task) == 0)
+            return stack->plans[i].plan;
+    return NULL;
+}
+
+struct plan *stack_plan(struct stack *stack, struct stack_task task, const struct binding *binding) {
+    struct plan *plan = find_plan(stack, task);
+    if (!plan) {
+        make_plan(stack, task, binding);
+        plan = find_plan(stack, task);
+    }
+    if (!plan || plan->is_preparing)
+        return NULL;
+    if (!plan->failure && (task.operand != WHOLE_JOB || sum_alike(summing_of(plan), stack->summing)))
+        return plan;
+    give_up(stack, task);
+    return NULL;
+}
+
+void stack_begin(struct stack *stack) {
+    stack->failure.code = JM_OK;
+    stack->copy_ns = stack->compute_ns = 0;
+}
+
+void stack_run(struct stack *stack, struct plan *plan, const struct binding *binding) {
+    if (!stack->failure.code)
+        stack->failure.code = run_add(&stack->queue, plan, binding, UINT64_MAX, &stack->failure);
+}
