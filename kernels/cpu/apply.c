@@ -5,7 +5,9 @@ void run_program(const struct work *work, struct pace *pace, int64_t batch, stru
                  const char *sums, struct scratch *scratch) {
     const struct nest *nest = work->nest;
     const struct pacing *pacing = &nest->pacing;
-    ptrdiff_t pitch = nest->blocking.sums_pitch;
+    ptrdiff_t pitch = nest->blocking.sums_pitch, size = sums ? type_size(nest->problem->sum_type) : 0;
+    const struct setting setting = {work->arguments, batch, scratch->registers,
+                                    .met_bad_index = work->met_bad_index};
     for (int r = 0; r < region.rows; r += pacing->program_rows) {
         for (int c = 0; c < region.columns; c += pacing->program_columns) {
             if (!pace_admits(pace, pacing->program_cycles))
@@ -13,9 +15,8 @@ void run_program(const struct work *work, struct pace *pace, int64_t batch, stru
             struct region part = {region.row + r, region.column + c,
                                   MIN(pacing->program_rows, region.rows - r),
                                   MIN(pacing->program_columns, region.columns - c)};
-            const char *its_sums = sums ? sums + r * pitch + c * type_size(nest->problem->sum_type) : NULL;
-            interpreter_run(nest->interpreter, work->arguments, batch, part, its_sums, pitch,
-                            scratch->registers);
+            char *its_sums = sums ? (char *)sums + r * pitch + c * size : NULL;
+            interpreter_run(nest->interpreter, &setting, part, (struct grid){its_sums, pitch, size});
         }
     }
 }

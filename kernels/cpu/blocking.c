@@ -3,21 +3,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "kernels/cpu/nest.h"
+#include "kernels/cpu/items.h"
 
 enum {
     PASS_CYCLES = 5000000, /* the longest that a thread goes without looking for more urgent work */
-    ITEM_CYCLES = 25000,   /* below this, claiming an item would show */
-    SHARED_CYCLES = 30000, /* a job shorter than this is not worth a second thread */
-    THREAD_CYCLES = 6000,  /* nor is a share shorter than this */
-    SHORT_CYCLES = 500000, /* a job this short ends before a sleeping event loop would have paid off */
     COMPLEX_DEPTH = 384,
     MAX_SHARED_BYTES = 16 * MIB,
     CROSSING_ROWS = 48 /* a strip that is transposed should take whole cache lines and whole vectors */
 };
-
-/* Threads do not keep pace: the last ends about this share of an item after the average. */
-#define STRAGGLING 0.45
 
 struct search {
     const struct problem *problem;
@@ -26,53 +19,10 @@ struct search {
     double output_cost; /* for each element */
     bool sums_are_d;    /* with alpha 1, the micro-kernel can store them there */
     int depth_grain;
+    int64_t most_held_rows;
+    bool needs_whole_parts; /* its reductions feed one another, so a strip must have all of a part */
     struct blocking best;
 };
-
-static int threads_for(const struct machine *machine, double cycles) {
-    bool has_spare_cores = machine->short_job_threads > 1;
-    if (cycles < (has_spare_cores ? SHARED_CYCLES : 4 * SHARED_CYCLES))
-        return 1;
-    bool is_short = has_spare_cores && cycles < (double)SHORT_CYCLES * machine->threads;
-    return (int)fmin(cycles / THREAD_CYCLES, is_short ? machine->short_job_threads : machine->threads);
-}
-
-/* Groups blocks into items, and times the job. Large items leave threads idle at the end. */
-static void schedule_items(struct blocking *blocking, double block_cycles, int threads) {
-    struct schedule *schedule = &blocking->schedule;
-    blocking->blocks_per_item = blocking->k_parts > 1 ? 1 : MAX(1, (int64_t)(ITEM_CYCLES / block_cycles));
-    blocking->blocks_per_item = MIN(blocking->blocks_per_item, MAX(1, blocking->blocks / threads));
-    schedule->items = divide_up(blocking->blocks, blocking->blocks_per_item) * blocking->k_parts;
-    schedule->threads = (int)MIN(threads, schedule->items);
-    double item_cycles = block_cycles * (double)blocking->blocks_per_item / blocking->k_parts;
-    double rounds = (double)divide_up(schedule->items, threads) + (schedule->threads > 1 ? STRAGGLING : 0);
-    schedule->seconds =
-        (rounds * item_cycles + (schedule->threads > 1 ? THREAD_CYCLES : 0)) / CYCLES_PER_SECOND;
-}
-
-static void count_blocks(struct blocking *blocking, const struct problem *problem) {
-    blocking->row_blocks = divide_up(blocking->m, blocking->block_rows);
-    blocking->column_blocks = divide_up(blocking->n, blocking->block_columns);
-    blocking->blocks = blocking->row_blocks * blocking->column_blocks * problem->batch_count;
-}
-
-void block_apply(struct blocking *blocking, const struct machine *machine, const struct problem *problem) {
-    bool transposed = problem->n < VECTOR_GRAIN && program_cost(problem, true) < program_cost(problem, false);
-    double cost = program_cost(problem, transposed);
-    *blocking = (struct blocking){.transposed = transposed, .k_parts = 1};
-    blocking->m = transposed ? problem->n : problem->m;
-    blocking->n = transposed ? problem->m : problem->n;
-    double cycles = cost * (double)(problem->m * problem->n * problem->batch_count);
-    int threads = threads_for(machine, cycles);
-    double block_cycles = fmin(threads == 1 ? cycles : cycles / (2 * threads), 8.0 * ITEM_CYCLES);
-    int64_t elements = round_up(MAX(1, (int64_t)(block_cycles / cost)), 4 * VECTOR_GRAIN);
-    /* An operand that lies the other way needs many rows at once. */
-    bool crosses = blocking->m >= VECTOR_GRAIN && program_crosses(problem, transposed);
-    blocking->block_columns = (int)MAX(1, MIN(blocking->n, crosses ? MIN(elements, 256) : elements));
-    blocking->block_rows = (int)MAX(1, MIN(blocking->m, divide_up(elements, blocking->block_columns)));
-    count_blocks(blocking, problem);
-    schedule_items(blocking, cost * blocking->block_rows * blocking->block_columns + 200, threads);
-}
 
 static struct packer packer_for(const struct engine *engine, const struct problem *problem, bool transposed,
                                 bool is_b) {
@@ -211,7 +161,7 @@ static int64_t even_share(int64_t size, int64_t count, int64_t grain) {
 static void shape_block(const struct search *search, struct blocking *blocking, int64_t rows) {
     const struct microkernel *kernel = search->kernel;
     int64_t row_bytes = (int64_t)blocking->block_columns * type_size(search->problem->sum_type);
-    blocking->block_rows = (int)MIN(rows, blocking->m);
+    blocking->block_rows = (int)MIN(rows, blocking->part_rows);
     blocking->sums_pitch =
         row_bytes <= PREFETCH_RUN ? row_bytes : round_up(row_bytes, CACHE_LINE) | CACHE_LINE;
 
@@ -225,6 +175,8 @@ static void shape_block(const struct search *search, struct blocking *blocking, 
 
     bool crosses = !blocking->a_in_place && !runs_along_lines(&blocking->a);
     int64_t strip = crosses ? CROSSING_ROWS : MIN(4 * KIB / row_bytes + 1, CROSSING_ROWS / 2);
+    if (blocking->reduces) /* which has more to do for each strip */
+        strip = MAX(strip, MIN(32 * KIB / row_bytes, 2 * CROSSING_ROWS));
     strip = MIN(round_up(strip, blocking->tile_rows),
                 MAX(1, STRIP_BYTES / blocking->sums_pitch / blocking->tile_rows) * blocking->tile_rows);
     /* A short last strip would have too little time to prefetch for the next. */
@@ -241,7 +193,8 @@ static void shape_block(const struct search *search, struct blocking *blocking, 
 }
 
 static double output_cycles(const struct search *search, const struct blocking *blocking) {
-    return blocking->block_rows * (blocking->block_columns * search->output_cost + 10);
+    return blocking->block_rows * (blocking->block_columns * search->output_cost +
+                                   (blocking->reduces && blocking->block_columns >= VECTOR_GRAIN ? 60 : 10));
 }
 
 static double block_cycles(const struct search *search, const struct blocking *blocking) {
@@ -250,14 +203,16 @@ static double block_cycles(const struct search *search, const struct blocking *b
 
 static void consider(struct search *search, struct blocking *blocking, int threads, int64_t k_parts) {
     double sums = (double)blocking->block_rows * (double)blocking->sums_pitch;
-    blocking->k_parts = (int)MIN(k_parts, blocking->chunks);
+    blocking->k_parts = blocking->reduces ? 1 : (int)MIN(k_parts, blocking->chunks);
+    if (blocking->transposed && blocking->block_columns > search->most_held_rows)
+        return;
     if (blocking->chunks > 1 && sums > SUMS_BYTES)
         return;
     if (blocking->k_parts > 1 && sums * (double)blocking->blocks * blocking->k_parts > MAX_SHARED_BYTES)
         return;
     /* Complex b doubles in packing, and is measurably better off in a narrow chunk than in a shallow one. */
     if (blocking->b.parts == 2 && blocking->chunks > 1 && blocking->chunk_depth < COMPLEX_DEPTH &&
-        blocking->block_columns > 2 * blocking->tile_columns)
+        blocking->block_columns > 2 * blocking->tile_columns && !search->needs_whole_parts)
         return;
     double adding = blocking->k_parts > 1 ? 0.3 * sums * blocking->k_parts * blocking->k_parts : 0;
     schedule_items(blocking, block_cycles(search, blocking) + adding, threads);
@@ -268,27 +223,32 @@ static void consider(struct search *search, struct blocking *blocking, int threa
 /* With the block's columns settled: the tallest block that fits, and the heights that even out the threads.
  */
 static void try_heights(struct search *search, struct blocking *blocking) {
-    int64_t tile = blocking->tile_rows, rows = MIN(blocking->m, MIB);
+    int64_t tile = blocking->tile_rows, m = blocking->part_rows, rows = MIN(m, MIB);
     shape_block(search, blocking, rows);
     double pass_cycles = chunk_cycles(search, blocking) + output_cycles(search, blocking);
     int64_t limit = (int64_t)((double)rows * fmin(1, PASS_CYCLES / pass_cycles));
     if (blocking->chunks > 1)
         limit = MIN(limit, SUMS_BYTES / blocking->sums_pitch);
-    int64_t fewest = limit >= blocking->m ? 1 : divide_up(blocking->m, MAX(limit / tile, 1) * tile);
-    shape_block(search, blocking, even_share(blocking->m, fewest, tile));
+    if (!blocking->transposed)
+        limit = MIN(limit, search->most_held_rows);
+    int64_t fewest = limit >= m ? 1 : divide_up(m, MAX(limit / tile, 1) * tile);
+    shape_block(search, blocking, even_share(m, fewest, tile));
 
     int threads = threads_for(search->machine, block_cycles(search, blocking) * (double)blocking->blocks);
     consider(search, blocking, threads, 1);
     if (blocking->blocks < threads)
         consider(search, blocking, threads, threads / blocking->blocks);
-    int64_t others = blocking->column_blocks * search->problem->batch_count, tried = fewest;
-    int64_t rounds = divide_up(MIN(blocking->blocks, MIB), threads);
+    if (blocking->reduces && blocking->transposed)
+        return; /* one thread has all of a part's blocks, however many */
+    int64_t others = blocking->column_blocks / blocking->blocks_per_part * search->problem->batch_count;
+    int64_t rounds = divide_up(MIN(blocking->blocks / blocking->blocks_per_part, MIB), threads),
+            tried = fewest;
     for (int extra = 0; extra < 5; extra++) {
         int64_t count = extra < 4 ? (rounds + extra) * threads / others : 2 * MIN(fewest, MIB);
         if (count <= tried)
             continue;
         tried = count;
-        shape_block(search, blocking, even_share(blocking->m, count, tile));
+        shape_block(search, blocking, even_share(m, count, tile));
         consider(search, blocking, threads, 1);
     }
 }
@@ -298,15 +258,25 @@ static bool stores_directly(const struct problem *problem, bool transposed) {
     return problem->shortcut == SHORTCUT_SCALE && rows_are_dense(&d);
 }
 
+/* In a block, where each is so many words wide. */
+static int64_t most_slivers(const struct microkernel *kernel, int words) {
+    int64_t sliver_row = round_up(words, kernel->lanes) * word_size(kernel);
+    return kernel->style == STYLE_DOT ? 4 : (uses_tiles(kernel) ? 4 * KIB : MAX_B_ROW) / MAX(1, sliver_row);
+}
+
+int64_t widest_block(const struct microkernel *kernel, const struct problem *problem) {
+    int64_t columns = most_slivers(kernel, kernel->columns) * kernel->columns;
+    int64_t affordable = (int64_t)(PASS_CYCLES / program_cost(problem, false) / kernel->rows);
+    return MIN(type_is_complex(problem->sum_type) ? columns / 2 : columns, affordable);
+}
+
 static void try_orientation(struct search *search, const struct engine *engine, bool transposed) {
     const struct problem *problem = search->problem;
     const struct microkernel *kernel = search->kernel;
-    struct blocking blocking = {.transposed = transposed,
-                                .m = transposed ? problem->n : problem->m,
-                                .n = transposed ? problem->m : problem->n,
-                                .k = problem->k,
-                                .a = packer_for(engine, problem, transposed, false),
-                                .b = packer_for(engine, problem, transposed, true)};
+    struct blocking blocking = oriented_blocking(problem, transposed);
+    blocking.k = problem->k;
+    blocking.a = packer_for(engine, problem, transposed, false);
+    blocking.b = packer_for(engine, problem, transposed, true);
     int tiles = uses_tiles(kernel) ? 2 : 1;
     blocking.tile_rows = problem->tile_m ? tiles * (int)problem->tile_m : kernel->rows;
     blocking.tile_columns =
@@ -316,16 +286,17 @@ static void try_orientation(struct search *search, const struct engine *engine, 
     search->sums_are_d =
         stores_directly(problem, transposed) && problem->operands[SLOT_D].type == problem->sum_type;
 
-    int64_t sliver_row =
-        round_up((int64_t)blocking.tile_columns * blocking.b.parts, kernel->lanes) * word_size(kernel);
-    int64_t widest =
-        kernel->style == STYLE_DOT ? 4 : (uses_tiles(kernel) ? 4 * KIB : MAX_B_ROW) / MAX(1, sliver_row);
+    int64_t widest = most_slivers(kernel, blocking.tile_columns * blocking.b.parts);
     /* With a costly program, even one row of tiles may be too long a pass. */
     double tile_cycles = search->output_cost * blocking.tile_rows * blocking.tile_columns;
     widest = MAX(1, (int64_t)fmin((double)widest, PASS_CYCLES / tile_cycles));
-    for (int64_t slivers = 1;; slivers = MIN(slivers + MAX(1, slivers / (slivers % 3 ? 2 : 3)), widest)) {
-        int64_t count = divide_up(blocking.n, slivers * blocking.tile_columns);
-        blocking.block_columns = (int)MIN(blocking.n, even_share(blocking.n, count, blocking.tile_columns));
+    const int64_t n = blocking.part_columns;
+    if (search->needs_whole_parts)
+        widest = divide_up(n, blocking.tile_columns);
+    for (int64_t slivers = search->needs_whole_parts ? widest : 1;;
+         slivers = MIN(slivers + MAX(1, slivers / (slivers % 3 ? 2 : 3)), widest)) {
+        int64_t count = divide_up(n, slivers * blocking.tile_columns);
+        blocking.block_columns = (int)MIN(n, even_share(n, count, blocking.tile_columns));
         try_heights(search, &blocking);
         if (count == 1 || slivers == widest)
             break;
@@ -373,22 +344,14 @@ void block_product(struct blocking *blocking, const struct engine *engine, const
                    const struct problem *problem) {
     struct search search = {.problem = problem, .kernel = engine->microkernel, .machine = machine};
     search.best.schedule.seconds = INFINITY;
+    search.most_held_rows = most_held_rows(machine, problem);
+    const bool reduces = problem->program->reduction_count;
+    search.needs_whole_parts = reduces && outline_of(problem).stage_count > 1;
     try_orientation(&search, engine, false);
-    if (!problem->tile_m)
+    /* Transposed, a complex product adds in another order, and a reduced row's bits must not depend on m. */
+    if (!problem->tile_m && !search.needs_whole_parts && !(reduces && type_is_complex(problem->sum_type)))
         try_orientation(&search, engine, true);
     *blocking = search.best;
     set_needs(blocking, search.kernel, problem);
     blocking->schedule.sum_order = sum_order_of(blocking, search.kernel);
-}
-
-/* Blocks run down the rows first, so that neighbours share their part of b. */
-struct block block_at(const struct blocking *blocking, int64_t index) {
-    if (blocking->row_blocks == 1 && blocking->column_blocks == 1) /* a tiny job would notice the divisions */
-        return (struct block){index, index, {0, 0, blocking->block_rows, blocking->block_columns}};
-    int64_t column_and_batch = index / blocking->row_blocks;
-    int64_t row = index % blocking->row_blocks * blocking->block_rows;
-    int64_t column = column_and_batch % blocking->column_blocks * blocking->block_columns;
-    struct region region = {row, column, (int)MIN(blocking->block_rows, blocking->m - row),
-                            (int)MIN(blocking->block_columns, blocking->n - column)};
-    return (struct block){index, column_and_batch / blocking->column_blocks, region};
 }

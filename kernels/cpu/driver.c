@@ -6,17 +6,34 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/nest.h"
+#include "kernels/cpu/parts.h"
 
 static void choose_blocking(struct blocking *blocking, const struct engine *engine,
                             const struct machine *machine, const struct problem *problem) {
     if (problem->is_product)
         block_product(blocking, engine, machine, problem);
+    else if (problem->program->reduction_count)
+        block_reduction(blocking, machine, problem);
     else
         block_apply(blocking, machine, problem);
 }
 
+/* Kernels differ in their order along K, so which of them is quickest must not depend on the rows. */
+static double seconds_at_full_speed(const struct microkernel *kernel, const struct blocking *blocking,
+                                    const struct problem *problem) {
+    double words = words_in(&blocking->a, MAX_DEPTH) / (double)MAX_DEPTH * (double)problem->k;
+    return (double)(problem->batch_count * problem->m * problem->n) * words / kernel->speed /
+           CYCLES_PER_SECOND;
+}
+
 double nest_estimate(const struct engine *engine, const struct machine *machine,
                      const struct problem *problem, char *reason, size_t reason_size) {
+    const bool reduces = problem->program->reduction_count;
+    const char *objection = reduces ? objection_to(engine, problem) : NULL;
+    if (objection) {
+        snprintf(reason, reason_size, "%s", objection);
+        return -1;
+    }
     struct blocking blocking;
     choose_blocking(&blocking, engine, machine, problem);
     const struct schedule *schedule = &blocking.schedule;
@@ -33,7 +50,25 @@ double nest_estimate(const struct engine *engine, const struct machine *machine,
              blocking.k_parts > 1 ? " sharing K" : "",
              (turned ? blocking.b_in_place : blocking.a_in_place) ? "read in place" : "packed",
              (turned ? blocking.a_in_place : blocking.b_in_place) ? "read in place" : "packed");
-    return schedule->seconds;
+    return reduces ? seconds_at_full_speed(engine->microkernel, &blocking, problem) : schedule->seconds;
+}
+
+/* A sweep runs the way that the sums lie, unless that makes its vectors too short. */
+static bool sweeps_across(const struct blocking *blocking, const struct problem *problem) {
+    if (problem->is_product && blocking->block_columns < VECTOR_GRAIN)
+        return !blocking->transposed && blocking->strip_rows >= VECTOR_GRAIN;
+    return blocking->transposed;
+}
+
+static bool compile_program(struct nest *nest) {
+    struct blocking *blocking = &nest->blocking;
+    if (!nest->problem->program->reduction_count)
+        return (nest->interpreter = interpreter_new(nest->engine.isa, nest->problem, blocking->transposed));
+    nest->stages = stages_new(nest->engine.isa, nest->problem,
+                              blocking->transposed ? blocking->block_columns : blocking->block_rows,
+                              sweeps_across(blocking, nest->problem));
+    blocking->schedule.state_bytes = nest->stages ? nest->stages->state_bytes : 0;
+    return nest->stages;
 }
 
 struct nest *nest_new(const struct engine *engine, const struct machine *machine,
@@ -47,8 +82,7 @@ struct nest *nest_new(const struct engine *engine, const struct machine *machine
     choose_pacing(nest);
     if (problem->is_product)
         product_prepare(nest);
-    nest->interpreter = interpreter_new(engine->isa, problem, nest->blocking.transposed);
-    if (nest->interpreter)
+    if (compile_program(nest))
         return nest;
     free(nest);
     return NULL;
@@ -56,11 +90,12 @@ struct nest *nest_new(const struct engine *engine, const struct machine *machine
 
 void nest_free(struct nest *nest) {
     free(nest->interpreter);
+    stages_free(nest->stages);
     free(nest);
 }
 
 size_t nest_bytes(const struct nest *nest) {
-    return sizeof *nest + malloc_usable_size(nest->interpreter);
+    return sizeof *nest + malloc_usable_size(nest->interpreter) + stages_bytes(nest->stages);
 }
 
 const struct schedule *nest_schedule(const struct nest *nest) {
@@ -71,6 +106,7 @@ double run_pass(const struct work *work, struct cursor *cursor, struct scratch *
                 uint64_t allowed_ns) {
     struct pace pace = pace_from(cursor->actions_done, allowed_ns);
     double share = work->nest->problem->is_product ? product_pass(work, cursor, &pace, scratch)
+                   : work->nest->stages            ? reduce_pass(work, cursor, &pace, scratch)
                                                    : apply_pass(work, cursor->item, &pace, scratch);
     cursor->actions_done = pace.is_paused ? pace.actions_done : 0;
     return share > 0 ? share : DBL_EPSILON;

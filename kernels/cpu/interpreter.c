@@ -1,14 +1,16 @@
 #include "kernels/cpu/interpreter.h"
+
+#include <string.h>
+
 #include "kernels/cpu/interpreter_code.h"
 
 struct frame {
     const struct interpreter *interpreter;
-    char *registers;
-    int64_t batch;
+    const struct setting *setting;
     struct region span;
-    int count;                     /* the span's elements, rounded up to whole grains */
-    char *matrices[MAX_SLOTS + 1]; /* acc's starts at the span */
-    ptrdiff_t sums_pitch;
+    int count;                    /* the span's elements, rounded up to whole grains */
+    char *matrices[SLOT_ACC + 1]; /* acc's starts at the span */
+    ptrdiff_t sums_pitch, sums_stride;
     const void *values[MAX_REGISTERS]; /* where each register's elements are: in it, or in an operand */
 };
 
@@ -20,7 +22,7 @@ void interpreter_load(const struct interpreter *interpreter, const struct argume
                       int64_t elements, char *registers) {
     int count = (int)round_up(MIN(elements, interpreter->span), VECTOR_GRAIN);
     for (int i = 0; i < interpreter->fill_count; i++) {
-        const struct ir_node *node = interpreter->code[i].node;
+        const struct ir_node *node = &interpreter->code[i].node;
         union ir_value value =
             node->op == IR_SCALAR ? ir_scalar_value(node, arguments->scalars) : node->value;
         struct grid to = {register_at(interpreter, registers, i), 0, type_size(node->type)};
@@ -39,16 +41,36 @@ static char *in_place(const struct frame *frame, const struct layout *layout, ch
     return matrix + span.row * layout->row_stride + span.column * layout->size;
 }
 
+/* Where the access would find the element at row 0 and column 0. */
+static char *matrix_for(const struct frame *frame, const struct instruction *access) {
+    if (access->slot != SLOT_HELD)
+        return frame->matrices[access->slot] + access->offset;
+    return frame->setting->state + access->offset;
+}
+
+/* The span, as the access counts rows and columns. */
+static struct region span_for(const struct frame *frame, int slot) {
+    struct region span = frame->span;
+    if (slot == SLOT_ACC) {
+        span.row = span.column = 0;
+    } else if (slot == SLOT_HELD) {
+        const struct setting *setting = frame->setting;
+        span.row -= frame->interpreter->transposed ? setting->first_column : setting->first_row;
+        span.column -= frame->interpreter->transposed ? setting->first_row : setting->first_column;
+    }
+    return span;
+}
+
 static const void *run_load(const struct frame *frame, const struct instruction *load, char *out) {
     struct layout layout = load->layout;
-    struct region span = frame->span;
-    char *matrix = frame->matrices[load->slot] + load->offset;
+    struct region span = span_for(frame, load->slot);
+    char *matrix = matrix_for(frame, load);
     if (load->slot == SLOT_ACC) {
         layout.row_stride = frame->sums_pitch;
-        span.row = span.column = 0;
+        layout.column_stride = frame->sums_stride;
     }
     const char *place = in_place(frame, &layout, matrix, span);
-    if (place && frame->interpreter->streams) {
+    if (place && frame->interpreter->streams && load->slot != SLOT_HELD) {
         int bytes = frame->count * layout.size;
         for (int offset = 0; offset < bytes; offset += PREFETCH_RUN)
             prefetch_run(place + 2 * bytes + offset);
@@ -59,10 +81,64 @@ static const void *run_load(const struct frame *frame, const struct instruction 
     return out;
 }
 
+/* The index may lie in a client's memory, so it is read once. Returns -1 if it is outside the table. */
+static int64_t checked_row(const struct frame *frame, const struct instruction *take, const int64_t *index) {
+    const int64_t rows = frame->interpreter->problem->table_rows[take->slot];
+    const int64_t row = *(const volatile int64_t *)index;
+    if (row >= -rows && row < rows)
+        return row < 0 ? row + rows : row;
+    atomic_store_explicit(frame->setting->met_bad_index, true, memory_order_relaxed);
+    return -1;
+}
+
+/* A row of the span mostly comes from one row of the table, and is then one copy. */
+static void run_take(const struct frame *frame, const struct instruction *take, char *out) {
+    const struct region span = frame->span;
+    const int64_t *indices = frame->values[take->in[0]];
+    const bool is_turned = frame->interpreter->transposed;
+    const char *table = matrix_for(frame, take);
+    const int size = take->layout.size;
+    for (int r = 0; r < span.rows; r++, indices += span.columns) {
+        bool is_one_run =
+            !is_turned && memcmp(indices, indices + 1, (span.columns - 1) * sizeof *indices) == 0;
+        const int run = is_one_run ? span.columns : 1;
+        for (int c = 0; c < span.columns; c += run, out += run * size) {
+            int64_t row = checked_row(frame, take, indices + c);
+            int64_t column = is_turned ? span.row + r : span.column + c;
+            if (row < 0)
+                memset(out, 0, (size_t)run * size);
+            else if (run == 1 || rows_are_dense(&take->layout))
+                memcpy(out, table + place_of(&take->layout, row, column), (size_t)run * size);
+            else
+                gather(frame->interpreter->isa, &take->layout, table, (struct region){row, column, 1, run},
+                       out, 0);
+        }
+    }
+}
+
+static void run_fold(const struct frame *frame, const struct instruction *feed) {
+    const struct setting *setting = frame->setting;
+    const struct region span = span_for(frame, SLOT_HELD);
+    const bool is_turned = frame->interpreter->transposed;
+    struct fold_span fed = {.state = setting->state,
+                            .held_rows = setting->held_rows,
+                            .row = (int)(is_turned ? span.column : span.row),
+                            .rows = is_turned ? span.columns : span.rows,
+                            .column = is_turned ? span.row : span.column,
+                            .columns = is_turned ? span.rows : span.columns,
+                            .origin = setting->first_column,
+                            .values = frame->values[feed->in[0]],
+                            .keys = frame->values[feed->in[1]],
+                            .indices = feed->has_indices ? frame->values[feed->in[2]] : NULL};
+    frame->interpreter->isa->folds[feed->fold->kind]->feed(feed->fold, &fed);
+}
+
 static void run_coordinate(const struct frame *frame, enum action action, int64_t *out) {
     struct region span = frame->span;
     for (int r = 0; r < span.rows; r++) {
-        int64_t first = action == DO_BATCH ? frame->batch : action == DO_ROW ? span.row + r : span.column;
+        int64_t first = action == DO_BATCH ? frame->setting->batch
+                        : action == DO_ROW ? span.row + r
+                                           : span.column;
         int64_t increment = action == DO_COLUMN;
         for (int c = 0; c < span.columns; c++)
             *out++ = first + increment * c;
@@ -74,11 +150,11 @@ static bool run_compute(struct frame *frame, const struct instruction *compute, 
     const struct instruction *next = compute + 1;
     char *place = NULL;
     if (next->action == DO_STORE && next->in[0] == compute->out && frame->interpreter->has_one_store)
-        place = in_place(frame, &next->layout, frame->matrices[next->slot] + next->offset, frame->span);
+        place = in_place(frame, &next->layout, matrix_for(frame, next), span_for(frame, next->slot));
     const void *in[] = {frame->values[compute->in[0]], frame->values[compute->in[1]],
                         frame->values[compute->in[2]]};
     compute->op(place ? place : out, in, frame->count);
-    frame->values[compute->out] = out;
+    frame->values[compute->out] = place ? place : out;
     return place;
 }
 
@@ -86,35 +162,40 @@ static void run_span(struct frame *frame) {
     const struct interpreter *interpreter = frame->interpreter;
     for (int i = interpreter->fill_count; i < interpreter->count; i++) {
         const struct instruction *instruction = &interpreter->code[i];
-        char *out = register_at(interpreter, frame->registers, instruction->out);
+        char *out = register_at(interpreter, frame->setting->registers, instruction->out);
         if (instruction->action == DO_COMPUTE) {
             i += run_compute(frame, instruction, out);
         } else if (instruction->action == DO_LOAD) {
             frame->values[instruction->out] = run_load(frame, instruction, out);
         } else if (instruction->action == DO_STORE) {
-            scatter(interpreter->isa, &instruction->layout,
-                    frame->matrices[instruction->slot] + instruction->offset, frame->span,
-                    frame->values[instruction->in[0]],
+            scatter(interpreter->isa, &instruction->layout, matrix_for(frame, instruction),
+                    span_for(frame, instruction->slot), frame->values[instruction->in[0]],
                     (ptrdiff_t)frame->span.columns * instruction->layout.size);
+        } else if (instruction->action == DO_FOLD) {
+            run_fold(frame, instruction);
         } else {
-            run_coordinate(frame, instruction->action, (int64_t *)out);
+            if (instruction->action == DO_TAKE)
+                run_take(frame, instruction, out);
+            else
+                run_coordinate(frame, instruction->action, (int64_t *)out);
             frame->values[instruction->out] = out;
         }
     }
 }
 
-void interpreter_run(const struct interpreter *interpreter, const struct arguments *arguments, int64_t batch,
-                     struct region region, const char *sums, ptrdiff_t pitch, char *registers) {
+void interpreter_run(const struct interpreter *interpreter, const struct setting *setting,
+                     struct region region, struct grid sums) {
     const struct problem *problem = interpreter->problem;
     struct frame frame; /* too large to clear */
     frame.interpreter = interpreter;
-    frame.registers = registers;
-    frame.batch = batch;
-    frame.sums_pitch = pitch;
+    frame.setting = setting;
+    frame.sums_pitch = sums.pitch;
+    frame.sums_stride = sums.stride;
     for (int i = 0; i <= interpreter->fill_count; i++)
-        frame.values[i] = register_at(interpreter, registers, i);
+        frame.values[i] = register_at(interpreter, setting->registers, i);
     for (uint32_t used = problem->program->read | problem->program->written; used; used &= used - 1)
-        frame.matrices[__builtin_ctz(used)] = matrix_of(problem, arguments, __builtin_ctz(used), batch);
+        frame.matrices[__builtin_ctz(used)] =
+            matrix_of(problem, setting->arguments, __builtin_ctz(used), setting->batch);
 
     int columns = MIN(region.columns, interpreter->span_columns);
     int rows = columns >= interpreter->span / 2 ? 1 : interpreter->span / columns;
@@ -123,8 +204,7 @@ void interpreter_run(const struct interpreter *interpreter, const struct argumen
             frame.span = (struct region){region.row + r, region.column + c, MIN(rows, region.rows - r),
                                          MIN(columns, region.columns - c)};
             frame.count = (frame.span.rows * frame.span.columns + VECTOR_GRAIN - 1) & -VECTOR_GRAIN;
-            frame.matrices[SLOT_ACC] =
-                sums ? (char *)sums + r * pitch + c * type_size(problem->sum_type) : NULL;
+            frame.matrices[SLOT_ACC] = sums.data ? sums.data + r * sums.pitch + c * sums.stride : NULL;
             run_span(&frame);
         }
     }

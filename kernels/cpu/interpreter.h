@@ -1,15 +1,63 @@
 /* Runs a lowered program over a region, a few hundred elements to each instruction. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "kernels/cpu/matrix.h"
 
 enum { REGISTER_FILE_BYTES = 512 * KIB };
 
+enum {
+    MAX_FOLDS = 128,         /* two for each reduction, which a logsumexp needs */
+    NODES_OF_LOGSUMEXP = 11, /* once it is written out */
+    MAX_LISTING_NODES = 2 * (IR_MAX_NODES + MAX_FOLDS / 2 * NODES_OF_LOGSUMEXP)
+};
+
+/* Beyond the problem's operands. */
+enum { SLOT_ACC = MAX_SLOTS, SLOT_HELD };
+
+/* An array in a lane's state. It has the problem's rows and columns, and strides that count bytes. */
+struct held {
+    ptrdiff_t offset, row_stride, column_stride;
+};
+
+/* A listing is a program that may also load and store held values. A reduction in it only feeds its fold. */
+struct line {
+    struct ir_node node;
+    struct held held;
+    const struct fold *fold;
+};
+
+struct listing {
+    int count;
+    struct line lines[];
+};
+
+/* What a region is run with. */
+struct setting {
+    const struct arguments *arguments;
+    int64_t batch;
+    char *registers;
+    atomic_bool *met_bad_index; /* set by a take */
+
+    /* Only with reductions: the lane's state, and the problem's row and column at which its arrays start. */
+    char *state;
+    int held_rows;
+    int64_t first_row, first_column;
+};
+
 struct interpreter;
+
+/* Empty. NULL if out of memory; use free(). */
+struct listing *listing_new(size_t room);
 
 /* With `transposed`, regions and sums have the problem's rows and columns exchanged. NULL if out of memory.
  * `problem` must outlive the result, which is released with free(). */
 struct interpreter *interpreter_new(const struct isa *isa, const struct problem *problem, bool transposed);
+
+/* Likewise, for a listing instead of the problem's program. Its folds too must outlive the result. */
+struct interpreter *interpreter_of_listing(const struct isa *isa, const struct problem *problem,
+                                           const struct listing *listing, bool transposed);
 
 /* Rough cycles for each element. */
 double program_cost(const struct problem *problem, bool transposed);
@@ -21,6 +69,6 @@ bool program_crosses(const struct problem *problem, bool transposed);
 void interpreter_load(const struct interpreter *interpreter, const struct arguments *arguments,
                       int64_t elements, char *registers);
 
-/* `sums` holds acc for the region, in rows that are `pitch` bytes apart. */
-void interpreter_run(const struct interpreter *interpreter, const struct arguments *arguments, int64_t batch,
-                     struct region region, const char *sums, ptrdiff_t pitch, char *registers);
+/* `sums` holds acc for the region. */
+void interpreter_run(const struct interpreter *interpreter, const struct setting *setting,
+                     struct region region, struct grid sums);

@@ -1,19 +1,28 @@
 /* The instructions that interpreter_compile.c writes and interpreter.c runs. */
 #pragma once
 
-#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/interpreter.h"
 
-enum { MAX_REGISTERS = IR_MAX_NODES + 8, SLOT_ACC = MAX_SLOTS };
+enum { MAX_REGISTERS = MAX_LISTING_NODES / 2 };
 
-enum action { DO_FILL, DO_COMPUTE, DO_LOAD, DO_STORE, DO_ROW, DO_COLUMN, DO_BATCH };
+enum action { DO_FILL, DO_COMPUTE, DO_LOAD, DO_STORE, DO_ROW, DO_COLUMN, DO_BATCH, DO_TAKE, DO_FOLD };
 
 struct instruction {
     enum action action;
-    uint16_t out, in[3];        /* registers */
-    vector_op *op;              /* compute */
-    const struct ir_node *node; /* fill */
-    int slot, offset;           /* load and store: the operand, and the bytes to its real or imaginary part */
-    struct layout layout;       /* likewise */
+    uint16_t out, in[3]; /* registers */
+    union {
+        vector_op *op;       /* compute */
+        struct ir_node node; /* fill */
+        struct {             /* load, store and take */
+            int slot;
+            ptrdiff_t offset; /* to the operand's real or imaginary part, or to the held array */
+            struct layout layout;
+        };
+        struct { /* fold: of values, their keys, and perhaps indices */
+            const struct fold *fold;
+            bool has_indices;
+        };
+    };
 };
 
 struct interpreter {
@@ -21,6 +30,7 @@ struct interpreter {
     const struct problem *problem;
     int span, span_columns; /* the elements in a register, and how many of them one row may supply */
     int register_bytes;
+    bool transposed;
     bool has_one_store; /* so nothing is read after memory changes, and registers may stand for memory */
     bool streams;       /* its operands are too large to be in cache */
     int fill_count, count;

@@ -8,10 +8,11 @@ enum { MAX_SPAN = 512, CROSSING_COLUMNS = 32, INSTRUCTIONS_PER_NODE = MAX_CAST_O
 
 struct compiler {
     struct interpreter *result;
+    const struct listing *listing;
     bool transposed;
     int register_count, free_count;
-    uint16_t register_of[IR_MAX_NODES], uses_left[MAX_REGISTERS], free_registers[MAX_REGISTERS];
-    uint16_t node_uses[IR_MAX_NODES];
+    uint16_t register_of[MAX_LISTING_NODES], uses_left[MAX_REGISTERS], free_registers[MAX_REGISTERS];
+    uint16_t node_uses[MAX_LISTING_NODES];
 };
 
 static bool is_uniform(const struct ir_node *node) {
@@ -20,7 +21,7 @@ static bool is_uniform(const struct ir_node *node) {
 
 /* A result never shares a register with an argument, whose elements may be narrower. */
 static uint16_t emit(struct compiler *compiler, struct instruction instruction, int argument_count) {
-    if (instruction.action != DO_STORE) {
+    if (instruction.action != DO_STORE && instruction.action != DO_FOLD) {
         instruction.out = compiler->free_count ? compiler->free_registers[--compiler->free_count]
                                                : compiler->register_count++;
         compiler->uses_left[instruction.out] = 1;
@@ -41,37 +42,64 @@ static uint16_t emit_cast(struct compiler *compiler, uint16_t value, jm_type fro
     return value;
 }
 
-/* Loads or stores the part of an operand, or of acc, that the node names. */
+/* Loads, takes or stores the part of an operand, or of acc, that the node names. */
 static uint16_t emit_access(struct compiler *compiler, const struct ir_node *node, uint16_t value) {
     const struct problem *problem = compiler->result->problem;
     const struct operand sums = {.type = problem->sum_type, .packed_rows = 1, .col_stride = 1};
     bool is_acc = node->op == IR_ACC;
     const struct operand *operand = is_acc ? &sums : &problem->operands[node->index];
     jm_type part = type_part(operand->type);
-    struct instruction access = {.slot = is_acc ? SLOT_ACC : node->index,
-                                 .offset = node->part * type_size(part),
-                                 .layout = layout_of(operand, compiler->transposed && !is_acc)};
+    struct instruction access = {
+        .in = {value},
+        .slot = is_acc ? SLOT_ACC : node->index,
+        .offset = node->part * type_size(part),
+        .layout = layout_of(operand, compiler->transposed && !is_acc && node->op != IR_TAKE)};
     access.layout.size = type_size(part);
-    access.action = node->op == IR_STORE ? DO_STORE : DO_LOAD;
-    if (access.action == DO_LOAD)
-        return emit_cast(compiler, emit(compiler, access, 0), part, node->type);
+    access.action = node->op == IR_STORE ? DO_STORE : node->op == IR_TAKE ? DO_TAKE : DO_LOAD;
+    if (access.action != DO_STORE)
+        return emit_cast(compiler, emit(compiler, access, node->argument_count), part, node->type);
     access.in[0] = emit_cast(compiler, value, node->type, part);
     return emit(compiler, access, 1);
 }
 
-static uint16_t emit_node(struct compiler *compiler, const struct ir_node *node) {
-    const struct ir_node *nodes = compiler->result->problem->program->nodes;
+static uint16_t emit_held(struct compiler *compiler, const struct line *line, uint16_t value) {
+    const struct held *held = &line->held;
+    struct instruction access = {line->node.op == IR_STORE ? DO_STORE : DO_LOAD, .in = {value},
+                                 .slot = SLOT_HELD, .offset = held->offset};
+    access.layout = (struct layout){compiler->transposed ? held->column_stride : held->row_stride,
+                                    compiler->transposed ? held->row_stride : held->column_stride,
+                                    .size = type_size(line->node.type)};
+    return emit(compiler, access, line->node.argument_count);
+}
+
+static uint16_t emit_fold(struct compiler *compiler, const struct line *line, const uint16_t *in) {
+    const struct fold *fold = line->fold;
+    struct instruction feed = {DO_FOLD, .in = {in[0], in[0], in[1]}, .fold = fold};
+    feed.has_indices = line->node.argument_count == 2;
+    if (fold->kind == FOLD_SUM)
+        return emit(compiler, feed, 1);
+    vector_op *to_keys = compiler->result->isa->keys->ops[fold->type][fold->seeks_least];
+    feed.in[1] = emit(compiler, (struct instruction){DO_COMPUTE, .in = {in[0]}, .op = to_keys}, 0);
+    return emit(compiler, feed, 2 + feed.has_indices);
+}
+
+static uint16_t emit_line(struct compiler *compiler, const struct line *line) {
+    const struct ir_node *node = &line->node;
     struct instruction instruction = {.action = DO_COMPUTE};
     jm_type type = node->type;
     for (int i = 0; i < node->argument_count; i++) {
         instruction.in[i] = compiler->register_of[node->arguments[i]];
-        type = nodes[node->arguments[i]].type;
+        type = compiler->listing->lines[node->arguments[i]].node.type;
     }
     switch (node->op) {
     case IR_LOAD:
     case IR_ACC:
+    case IR_TAKE:
     case IR_STORE:
-        return emit_access(compiler, node, instruction.in[0]);
+        return node->index == SLOT_HELD ? emit_held(compiler, line, instruction.in[0])
+                                        : emit_access(compiler, node, instruction.in[0]);
+    case IR_REDUCE:
+        return emit_fold(compiler, line, instruction.in);
     case IR_CONVERT:
         return emit_cast(compiler, emit_cast(compiler, instruction.in[0], type, node->index), node->index,
                          node->type);
@@ -88,36 +116,42 @@ static uint16_t emit_node(struct compiler *compiler, const struct ir_node *node)
     return emit(compiler, instruction, node->argument_count);
 }
 
-static void emit_program(struct compiler *compiler, const struct ir_program *program) {
+static void emit_listing(struct compiler *compiler, const struct listing *listing) {
     struct interpreter *result = compiler->result;
     int stores = 0;
-    for (uint32_t i = 0; i < program->node_count; i++) {
-        const struct ir_node *node = &program->nodes[i];
+    for (int i = 0; i < listing->count; i++) {
+        const struct ir_node *node = &listing->lines[i].node;
         for (int j = 0; j < node->argument_count; j++)
             compiler->node_uses[node->arguments[j]]++;
-        stores += node->op == IR_STORE;
+        stores += node->op == IR_STORE && node->index != SLOT_HELD;
         if (is_uniform(node))
-            compiler->register_of[i] = emit(compiler, (struct instruction){DO_FILL, .node = node}, 0);
+            compiler->register_of[i] = emit(compiler, (struct instruction){DO_FILL, .node = *node}, 0);
     }
     result->fill_count = result->count;
-    result->has_one_store = stores == 1;
-    for (uint32_t i = 0; i < program->node_count; i++) {
-        if (is_uniform(&program->nodes[i]))
+    result->has_one_store = stores <= 1;
+    for (int i = 0; i < listing->count; i++) {
+        const struct line *line = &listing->lines[i];
+        if (is_uniform(&line->node))
             continue;
-        compiler->register_of[i] = emit_node(compiler, &program->nodes[i]);
-        if (program->nodes[i].op != IR_STORE)
+        compiler->register_of[i] = emit_line(compiler, line);
+        if (line->node.op != IR_STORE && line->node.op != IR_REDUCE)
             compiler->uses_left[compiler->register_of[i]] += compiler->node_uses[i] - 1;
     }
 }
 
-struct interpreter *interpreter_new(const struct isa *isa, const struct problem *problem, bool transposed) {
-    size_t capacity = (size_t)problem->program->node_count * INSTRUCTIONS_PER_NODE;
+struct listing *listing_new(size_t room) {
+    return calloc(1, sizeof(struct listing) + room * sizeof(struct line));
+}
+
+struct interpreter *interpreter_of_listing(const struct isa *isa, const struct problem *problem,
+                                           const struct listing *listing, bool transposed) {
+    size_t capacity = (size_t)listing->count * INSTRUCTIONS_PER_NODE;
     struct interpreter *result = malloc(sizeof *result + capacity * sizeof *result->code);
     if (!result)
         return NULL;
-    *result = (struct interpreter){.isa = isa, .problem = problem};
-    struct compiler compiler = {.result = result, .transposed = transposed};
-    emit_program(&compiler, problem->program);
+    *result = (struct interpreter){.isa = isa, .problem = problem, .transposed = transposed};
+    struct compiler compiler = {.result = result, .listing = listing, .transposed = transposed};
+    emit_listing(&compiler, listing);
 
     /* The extra line keeps registers from falling in the same sets of the cache. */
     int64_t room = REGISTER_FILE_BYTES / MAX(compiler.register_count, 1) - CACHE_LINE;
@@ -130,6 +164,17 @@ struct interpreter *interpreter_new(const struct isa *isa, const struct problem 
     return trimmed ? trimmed : result;
 }
 
+struct interpreter *interpreter_new(const struct isa *isa, const struct problem *problem, bool transposed) {
+    struct listing *listing = listing_new(problem->program->node_count);
+    if (!listing)
+        return NULL;
+    for (; listing->count < (int)problem->program->node_count; listing->count++)
+        listing->lines[listing->count].node = problem->program->nodes[listing->count];
+    struct interpreter *result = interpreter_of_listing(isa, problem, listing, transposed);
+    free(listing);
+    return result;
+}
+
 static double access_cost(const struct operand *operand, bool transposed) {
     struct layout layout = layout_of(operand, transposed);
     bool is_vector = !type_is_complex(operand->type) && (rows_are_dense(&layout) || !layout.column_stride);
@@ -140,8 +185,14 @@ double program_cost(const struct problem *problem, bool transposed) {
     double cycles = 0;
     for (uint32_t i = 0; i < problem->program->node_count; i++) {
         const struct ir_node *node = &problem->program->nodes[i];
+        if (node->op == IR_STORE && slot_is_reduced(problem, node->index))
+            continue;
         if (node->op == IR_LOAD || node->op == IR_STORE)
             cycles += access_cost(&problem->operands[node->index], transposed);
+        else if (node->op == IR_TAKE)
+            cycles += transposed ? 3 : 0.3 + access_cost(&problem->operands[node->index], false);
+        else if (node->op == IR_REDUCE)
+            cycles += node->reduction == REDUCE_LOGSUMEXP ? 3 : 0.3;
         else if (node->op == IR_FMOD || node->op == IR_REMAINDER)
             cycles += 300; /* up to 6,000, as the quotient grows */
         else if (node->op > IR_EXP)
@@ -155,7 +206,7 @@ double program_cost(const struct problem *problem, bool transposed) {
 }
 
 bool program_crosses(const struct problem *problem, bool transposed) {
-    for (uint32_t used = problem->program->read | problem->program->written; used; used &= used - 1) {
+    for (uint32_t used = elementwise_slots(problem); used; used &= used - 1) {
         struct layout layout = layout_of(&problem->operands[__builtin_ctz(used)], transposed);
         if (llabs(layout.column_stride) >= CACHE_LINE && llabs(layout.row_stride) == layout.size)
             return true;

@@ -1,8 +1,8 @@
 /* The routines of kernels/cpu/vector, which is compiled once for each width of vector. */
 #pragma once
 
+#include "kernels/cpu/fold.h"
 #include "kernels/cpu/microkernel.h"
-#include "kernels/expr/ir.h"
 
 enum { VECTOR_GRAIN = 16 };
 
@@ -16,6 +16,11 @@ struct arithmetic {
 struct casts {
     vector_op *direct[TYPE_END][TYPE_END]; /* [from][to], as a store rounds; NULL if it takes several casts */
     vector_op *to_odd[TYPE_END]; /* f64 to f32, or 64-bit integers to f64, safe to round a second time */
+};
+
+/* From values to what maxima, minima and tops compare: see vector/keys.h. */
+struct keys {
+    vector_op *ops[TYPE_END][2]; /* by whether the fold seeks the least */
 };
 
 /* A grid of elements. Pitches and strides count bytes. */
@@ -45,12 +50,23 @@ struct isa {
     const struct arithmetic *arithmetic;
     const struct casts *casts;
     const struct moves *moves;
+    const struct keys *keys;
+    const struct fold_routines *folds[FOLD_KINDS];
 };
 
-#define DECLARE_ISA(name)                             \
-    extern const struct arithmetic name##_arithmetic; \
-    extern const struct casts name##_casts;           \
-    extern const struct moves name##_moves;           \
+#define ISA_NAMED(name)                                                   \
+    {                                                                     \
+        &name##_arithmetic, &name##_casts, &name##_moves, &name##_keys, { \
+            &name##_sums, &name##_bests, &name##_tops                     \
+        }                                                                 \
+    }
+
+#define DECLARE_ISA(name)                                                     \
+    extern const struct arithmetic name##_arithmetic;                         \
+    extern const struct casts name##_casts;                                   \
+    extern const struct moves name##_moves;                                   \
+    extern const struct keys name##_keys;                                     \
+    extern const struct fold_routines name##_sums, name##_bests, name##_tops; \
     extern const struct microkernels name##_microkernels
 DECLARE_ISA(portable);
 DECLARE_ISA(avx2);

@@ -49,6 +49,12 @@ static inline char *matrix_of(const struct problem *problem, const struct argume
            (batch ? batch_offset(problem, operand, batch) * type_size(operand->type) : 0);
 }
 
+/* The program's operands that have an element for each of the domain's. */
+static inline uint32_t elementwise_slots(const struct problem *problem) {
+    const struct ir_program *program = problem->program;
+    return (program->read | program->written) & ~program->tables & ~problem->reduced;
+}
+
 /* Between a region of a matrix and dense rows that are `pitch` bytes apart. */
 void gather(const struct isa *isa, const struct layout *layout, const char *matrix, struct region region,
             char *rows, ptrdiff_t pitch);

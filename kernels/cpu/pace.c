@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "kernels/cpu/values.h"
 #include "proto/clock.h"
 
 enum { PAGE = 4 * KIB, HUGE_PAGE = 2 * MIB, HUGE_PAGE_FAULTS = 32 };
@@ -33,10 +34,26 @@ static void repeat(struct spread *spread, int64_t count, int64_t stride_bytes) {
     spread->huge_pages = fmin(spread->huge_pages * (double)count, spread->bytes / HUGE_PAGE + 1);
 }
 
+/* The rows that are taken may lie anywhere. */
+static double table_faults(const struct problem *problem, int slot, double rows, int64_t columns) {
+    const struct operand *table = &problem->operands[slot];
+    int size = type_size(table->type);
+    struct spread row = {size, 1, 1};
+    repeat(&row, columns, table->col_stride * size);
+    struct spread all = row;
+    repeat(&all, problem->table_rows[slot], table->row_stride * size);
+    return fmin(rows * (takes_single_elements(problem, slot) ? (double)columns : row.pages),
+                all.pages * (double)problem->batch_count);
+}
+
 double faults_in(const struct problem *problem, int slot, int64_t rows, int64_t columns, int64_t batches) {
     const struct operand *operand = &problem->operands[slot];
     int size = type_size(operand->type);
     struct spread spread = {size, 1, 1};
+    if (slot_is_reduced(problem, slot))
+        columns = MIN(columns, problem->part_results);
+    if (slot_is_table(problem, slot))
+        return table_faults(problem, slot, (double)rows * (double)batches, columns);
     bool by_rows = llabs(operand->col_stride) <= llabs(operand->row_stride);
     repeat(&spread, by_rows ? columns : rows, (by_rows ? operand->col_stride : operand->row_stride) * size);
     repeat(&spread, by_rows ? rows : columns, (by_rows ? operand->row_stride : operand->col_stride) * size);

@@ -102,6 +102,10 @@ void choose_pacing(struct nest *nest) {
     struct blocking *blocking = &nest->blocking;
     bool is_product = nest->problem->is_product;
     size_program_action(nest, is_product ? blocking->strip_rows : blocking->block_rows, &nest->pacing);
+    if (nest->problem->program->reduction_count) {
+        nest->pacing.ending_cycles = (int)outline_of(nest->problem).ending_cycles;
+        nest->pacing.ending_rows = MAX(1, ACTION_CYCLES / nest->pacing.ending_cycles);
+    }
     if (is_product)
         weigh_product(nest, &nest->pacing);
     blocking->schedule.is_scattered = all_faults(nest, nest->problem->batch_count) > MAX_ACTION_FAULTS;

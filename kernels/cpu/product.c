@@ -80,7 +80,7 @@ static void use_b_in_place(struct pass *pass) {
 }
 
 static int64_t kept_index(const struct blocking *blocking, const struct block *block, int64_t chunk) {
-    return block->index / blocking->row_blocks * blocking->chunks + chunk;
+    return block->b_index * blocking->chunks + chunk;
 }
 
 /* A kept chunk is packed by the first thread to want it. Others that want it meanwhile pack their own. */
@@ -161,7 +161,7 @@ static const char **list_outputs(const struct pass *pass, struct region region, 
         struct stream d = stream_of_region(&pass->nest->d, pass->d, region);
         return stream_take(&d, d.runs, end, limit);
     }
-    for (uint32_t used = problem->program->read | problem->program->written; used; used &= used - 1) {
+    for (uint32_t used = elementwise_slots(problem); used; used &= used - 1) {
         int slot = __builtin_ctz(used);
         struct layout layout = layout_of(&problem->operands[slot], pass->blocking->transposed);
         const char *matrix = matrix_of(problem, pass->work->arguments, slot, pass->block.batch);
@@ -258,6 +258,10 @@ static void finish_rows(const struct pass *pass, int first_row, int rows, const 
     ptrdiff_t pitch = pass->blocking->sums_pitch;
     region.row += first_row;
     region.rows = rows;
+    if (nest->stages) {
+        reduce_sums(pass->work, pass->cursor, pass->pace, &pass->block, region, sums, pass->scratch);
+        return;
+    }
     if (!pass->d) {
         run_program(pass->work, pass->pace, pass->block.batch, region, sums, pass->scratch);
         return;
@@ -311,7 +315,8 @@ static void run_chunk(struct pass *pass, int64_t chunk, bool is_first) {
         pass->next_b = stream_of_b(pass, &pass->block, chunk + 1);
     } else if (blocking->prefetches && pass->block.index + 1 < blocking->blocks) {
         struct block next = block_at(blocking, pass->block.index + 1);
-        pass->next_b = stream_of_b(pass, &next, 0);
+        if (!block_is_empty(&next))
+            pass->next_b = stream_of_b(pass, &next, 0);
     }
     for (int row = 0; row < pass->block.region.rows && !pass->pace->is_paused; row += blocking->strip_rows)
         run_strip(pass, row, MIN(blocking->strip_rows, pass->block.region.rows - row));
@@ -359,6 +364,20 @@ static double run_item(struct pass *pass, bool skips) {
     return cursor->pass < passes ? fmin((double)cursor->pass / (double)passes, 1 - DBL_EPSILON) : 1;
 }
 
+/* A step is one chunk of one block. */
+static double run_steps(struct pass *pass) {
+    const struct blocking *blocking = pass->blocking;
+    const struct steps steps = steps_of_pass(blocking, pass->cursor, blocking->chunks);
+    pass->sums = blocking->chunks > 1 ? pass->cursor->sums : NULL;
+    for (int64_t step = steps.first; step < steps.end && !pass->pace->is_paused; step++) {
+        int64_t chunk = step % blocking->chunks;
+        enter_block(pass, steps.first_block + step / blocking->chunks, false);
+        if (!block_is_empty(&pass->block))
+            run_chunk(pass, chunk, chunk == 0);
+    }
+    return end_of_pass(&steps, pass->cursor, pass->pace);
+}
+
 double product_pass(const struct work *work, struct cursor *cursor, struct pace *pace,
                     struct scratch *scratch) {
     const struct blocking *blocking = &work->nest->blocking;
@@ -374,6 +393,8 @@ double product_pass(const struct work *work, struct cursor *cursor, struct pace 
                         .scratch = scratch,
                         .cursor = cursor,
                         .pace = pace};
+    if (work->nest->stages)
+        return run_steps(&pass);
     if (!skips)
         interpreter_load(work->nest->interpreter, work->arguments,
                          (int64_t)blocking->block_rows * blocking->block_columns, scratch->registers);

@@ -3,8 +3,6 @@
  * The result's bits depend only on the nest. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "kernels/cpu/interpreter.h"
 
 /* One way to run jobs: a row of the kernel table. */
@@ -43,6 +41,7 @@ struct schedule {
     int64_t items;
     bool is_scattered;   /* over so many pages that faults could take far longer than the estimate */
     bool needs_sums;     /* items take several passes, and keep SUMS_BYTES between them */
+    size_t state_bytes;  /* what reductions keep between the passes of an item */
     size_t shared_bytes; /* see struct work */
     int64_t counters;
     int kept_slot; /* the operand whose packing could be kept, in this many chunks of this size */
@@ -63,13 +62,14 @@ struct work {
     char *shared;
     atomic_int *counters;            /* zero at first */
     const struct kept_packing *kept; /* or NULL */
+    atomic_bool *met_bad_index;      /* set if a take does */
 };
 
 /* An item in progress. Any thread may continue it. */
 struct cursor {
     int64_t item;
     int64_t pass; /* zero at first */
-    char *sums;
+    char *sums, *state;
 
     /* Of a paused pass, which must be resumed with the same scratch. */
     int64_t actions_done; /* zero unless it is paused */

@@ -5,7 +5,7 @@
 #include "kernels/cpu/nest.h"
 #include "tests/unit/cmocka.h"
 
-static const struct isa isa = {&portable_arithmetic, &portable_casts, &portable_moves};
+static const struct isa isa = ISA_NAMED(portable);
 
 static const struct {
     const struct microkernel *kernel;

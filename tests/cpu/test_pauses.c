@@ -13,7 +13,7 @@
 
 enum { PAGE = 4096 };
 
-static const struct isa isa = {&portable_arithmetic, &portable_casts, &portable_moves};
+static const struct isa isa = ISA_NAMED(portable);
 
 struct trial {
     const struct microkernel *kernel; /* NULL: an apply job on d */
@@ -78,7 +78,8 @@ static void run_nest(const struct nest *nest, const struct arguments *arguments,
     static _Alignas(CACHE_LINE) struct scratch scratch;
     static _Alignas(CACHE_LINE) char sums[SUMS_BYTES], shared[32 * MIB];
     const struct schedule *schedule = nest_schedule(nest);
-    struct work work = {nest, arguments, shared, calloc(schedule->counters + 1, sizeof(atomic_int)), NULL};
+    struct work work = {nest, arguments, shared,
+                        .counters = calloc(schedule->counters + 1, sizeof(atomic_int))};
     for (int64_t item = 0; item < schedule->items; item++) {
         struct cursor cursor = {.item = item, .sums = sums};
         for (double share = 0; share < 1; outcome->calls++) {

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "kernels/cpu/amx.h"
+#include "kernels/cpu/parts.h"
 #include "proto/cgroup.h"
 #include "server/backends/cpu/host.h"
 #include "server/backends/cpu/packings.h"
@@ -10,6 +11,7 @@
 #include "server/backends/cpu/table.h"
 
 enum { POLLING_CORES = 2 }; /* a client's and the event loop's */
+enum { INLINE_STATE_BYTES = 2 * MIB };
 #define MAX_KEPT_BYTES (UINT64_C(1) << 30)
 #define POLL_AHEAD_NS (300 * MICROSECOND)
 
@@ -18,7 +20,7 @@ static int cores;
 static double inline_seconds;
 static struct inline_memory {
     struct scratch scratch;
-    _Alignas(CACHE_LINE) char sums[SUMS_BYTES];
+    _Alignas(CACHE_LINE) char sums[SUMS_BYTES], state[INLINE_STATE_BYTES];
 } * inline_memory; /* in small pages, of which tiny jobs touch few */
 
 static int cpu_count(struct failure *failure) {
@@ -63,6 +65,11 @@ static double cpu_estimate(const struct kernel *kernel, const struct problem *pr
     return nest_estimate(engine, &machine, problem, reason, REASON_TEXT);
 }
 
+static int64_t cpu_part_width(const struct kernel *kernel, const struct problem *problem) {
+    (void)kernel;
+    return choose_part_width(problem);
+}
+
 static jm_status cpu_prepare(const struct kernel *kernel, const struct problem *problem, bool may_block,
                              void **prepared, struct failure *failure) {
     (void)may_block;
@@ -85,7 +92,8 @@ static uint64_t cpu_sum_order(const void *prepared) {
 
 static uint64_t cpu_scratch_bytes(const void *prepared) {
     const struct schedule *schedule = nest_schedule(prepared);
-    return schedule->shared_bytes + (schedule->needs_sums ? (uint64_t)schedule->threads * SUMS_BYTES : 0);
+    return schedule->shared_bytes +
+           schedule->threads * (schedule->state_bytes + (schedule->needs_sums ? SUMS_BYTES : 0));
 }
 
 static jm_status cpu_acquire(struct memory *memory, struct failure *failure) {
@@ -101,19 +109,26 @@ static void cpu_release(struct memory *memory) {
     pages_unmap(memory->address, memory->size);
 }
 
+static enum start_result finish(struct task *task, uint64_t slice_ns, bool met_bad_index) {
+    static const struct failure bad_index = {JM_ERROR_INVALID, BAD_INDEX};
+    task->progress = 1;
+    task->slice_ns = slice_ns;
+    slice_finished(task, 0, slice_ns, met_bad_index ? &bad_index : NULL);
+    return START_LAST;
+}
+
 static enum start_result run_inline(struct task *task, const struct schedule *schedule) {
     uint64_t began = now_ns();
-    struct work work = {task->prepared, &task->arguments, .kept = packings_borrow(task, task->prepared)};
+    atomic_bool met_bad_index = false;
+    struct work work = {task->prepared, &task->arguments, .kept = packings_borrow(task, task->prepared),
+                        .met_bad_index = &met_bad_index};
     for (int64_t item = 0; item < schedule->items; item++) {
-        struct cursor cursor = {.item = item, .sums = inline_memory->sums};
+        struct cursor cursor = {.item = item, .sums = inline_memory->sums, .state = inline_memory->state};
         while (run_pass(&work, &cursor, &inline_memory->scratch, SLICE_NS) < 1) {
         }
     }
     packings_return(work.kept);
-    task->progress = 1;
-    task->slice_ns = now_ns() - began;
-    slice_finished(task, 0, task->slice_ns, NULL);
-    return START_LAST;
+    return finish(task, now_ns() - began, met_bad_index);
 }
 
 static struct job *open_job(const struct task *task) {
@@ -129,16 +144,13 @@ static enum start_result cpu_start(struct task *task, struct failure *failure) {
     const struct schedule *schedule = nest_schedule(task->prepared);
     if (task->previous)
         return START_BUSY;
-    if (schedule->threads == 1 && schedule->seconds < inline_seconds && !schedule->is_scattered)
+    if (schedule->threads == 1 && schedule->seconds < inline_seconds && !schedule->is_scattered &&
+        schedule->state_bytes <= INLINE_STATE_BYTES)
         return run_inline(task, schedule);
 
     struct job *job = task->state;
-    if (job && !task->slices_running && !job->out_of_memory && job_has_ended(job)) {
-        task->progress = 1;
-        task->slice_ns = 0;
-        slice_finished(task, 0, 0, NULL);
-        return START_LAST;
-    }
+    if (job && !task->slices_running && !job->out_of_memory && job_has_ended(job))
+        return finish(task, 0, job->met_bad_index);
     if (!pool_has_room(task, schedule))
         return START_BUSY;
     if (!job)
@@ -185,6 +197,7 @@ const struct backend backend = {
     .open = cpu_open,
     .close = cpu_close,
     .estimate = cpu_estimate,
+    .part_width = cpu_part_width,
     .prepare = cpu_prepare,
     .forget = cpu_forget,
     .prepared_bytes = cpu_prepared_bytes,

@@ -30,13 +30,15 @@ struct job *job_new(const struct work *work) {
     const struct schedule *schedule = nest_schedule(work->nest);
     size_t lanes_end = sizeof(struct job) + schedule->threads * sizeof(struct lane);
     size_t header = round_up((int64_t)(lanes_end + schedule->counters * sizeof(atomic_int)), CACHE_LINE);
-    struct job *job = aligned_alloc(CACHE_LINE, header + schedule->shared_bytes);
+    size_t states = header + schedule->shared_bytes;
+    struct job *job = aligned_alloc(CACHE_LINE, states + schedule->threads * schedule->state_bytes);
     if (!job)
         return NULL;
     memset(job, 0, header);
     job->work = *work;
     job->work.counters = (atomic_int *)((char *)job + lanes_end);
     job->work.shared = (char *)job + header;
+    job->work.met_bad_index = &job->met_bad_index;
     job->schedule = schedule;
     int64_t share = schedule->items / schedule->threads, longer = schedule->items % schedule->threads;
     for (int i = 0; i < schedule->threads; i++) {
@@ -44,6 +46,7 @@ struct job *job_new(const struct work *work) {
         atomic_init(&job->lanes[i].next_item, first);
         job->lanes[i].end_item = first + share + (i < longer);
         job->lanes[i].range = i;
+        job->lanes[i].cursor.state = (char *)job + states + i * schedule->state_bytes;
     }
     return job;
 }
@@ -84,7 +87,8 @@ static bool provide_memory(const struct job *job, struct lane *lane, struct work
 bool job_pass(struct job *job, struct lane *lane, struct workspace *workspace) {
     if (!provide_memory(job, lane, workspace))
         atomic_store(&job->out_of_memory, true);
-    lane->has_ended = atomic_load(&job->out_of_memory) || (lane->item_share == 0 && !claim_item(job, lane));
+    lane->has_ended = atomic_load(&job->out_of_memory) || atomic_load(&job->met_bad_index) ||
+                      (lane->item_share == 0 && !claim_item(job, lane));
     if (lane->has_ended)
         return false;
     double share = run_pass(&job->work, &lane->cursor, lane->scratch ? lane->scratch : workspace->scratch,

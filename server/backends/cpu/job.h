@@ -19,7 +19,7 @@ struct lane {
 struct job {
     struct work work;
     const struct schedule *schedule;
-    atomic_bool out_of_memory;
+    atomic_bool out_of_memory, met_bad_index;
     struct lane lanes[];
 };
 

@@ -36,9 +36,7 @@ struct family {
     struct engine engine;  /* with no isa, it has the widest that the CPU runs */
 };
 
-#define ISA(name) \
-    { &name##_arithmetic, &name##_casts, &name##_moves }
-static const struct isa portable = ISA(portable), avx2 = ISA(avx2), avx512 = ISA(avx512);
+static const struct isa portable = ISA_NAMED(portable), avx2 = ISA_NAMED(avx2), avx512 = ISA_NAMED(avx512);
 
 // clang-format off
 #define VECTOR_FAMILIES(isa, needs) \
@@ -65,7 +63,7 @@ static const struct family families[] = {
 
 enum {
     FAMILY_COUNT = sizeof families / sizeof *families,
-    MAX_KERNELS = FAMILY_COUNT * TYPE_END * TYPE_END,
+    MAX_KERNELS = 2 * FAMILY_COUNT * TYPE_END * TYPE_END,
     VECTOR_TILE_DEPTH = 64
 };
 
@@ -126,6 +124,17 @@ static void add_kernels(const struct family *family, const struct engine *engine
     }
 }
 
+/* A second row for each kernel whose order along K is the same in every blocking. */
+static void add_reducing_kernels(void) {
+    for (int i = 0, count = kernel_count; i < count; i++) {
+        const struct microkernel *microkernel = ((const struct engine *)kernels[i].detail)->microkernel;
+        if (microkernel && (microkernel->style == STYLE_DOT || microkernel->style == STYLE_SPLIT))
+            continue;
+        kernels[kernel_count] = kernels[i];
+        kernels[kernel_count++].features = FEATURE_REDUCE | FEATURE_CHAIN | FEATURE_TAKE;
+    }
+}
+
 const struct engine *engine_for(const struct kernel *kernel, const struct problem *problem) {
     if (!sums_bytes_widely(problem))
         return kernel->detail;
@@ -152,6 +161,7 @@ void describe_kernels(struct device_facts *facts) {
         if ((features & families[i].needs) == families[i].needs)
             add_kernels(&families[i], &engines[i], features & AMX);
     }
+    add_reducing_kernels();
     facts->kernels = kernels;
     facts->kernel_count = kernel_count;
     facts->engine = features & AMX ? "amx" : features & AVX512 ? "avx512" : features & AVX2 ? "avx2" : "sse2";
