@@ -1,5 +1,5 @@
 # These need no back end, so tests and fuzzers can link them alone.
-add_library(jm_validation STATIC plan/description.c plan/bind.c plan/shapes.c plan/overlap.c)
+add_library(jm_validation STATIC plan/description.c plan/bind.c plan/domain.c plan/shapes.c plan/overlap.c)
 target_link_libraries(jm_validation PUBLIC jm_proto jm_expr)
 add_library(jm_fair_share STATIC accounts/fair_share.c)
 add_library(jm_limits STATIC accounts/limits.c)
@@ -11,8 +11,11 @@ add_library(jm_worker STATIC
   ipc/control.c ipc/queue.c ipc/requests.c ipc/ring_server.c ipc/server.c
   memory/buffer.c memory/constant.c memory/sharing.c
   plan/kernel_table.c plan/plan.c plan/plan_cache.c
+  plan/passes/choice.c plan/passes/cursor.c plan/passes/divisions.c plan/passes/draft.c plan/passes/fusion.c
+  plan/passes/loops.c plan/passes/places.c plan/passes/reductions.c plan/passes/sources.c
+  plan/passes/split.c plan/passes/values.c
+  schedule/arena.c schedule/host_take.c schedule/run.c schedule/scheduler.c schedule/unfold.c
   schedule/merge/company.c schedule/merge/merge.c schedule/merge/rows.c schedule/merge/stack.c
   schedule/merge/stackable.c
-  schedule/run.c schedule/scheduler.c
   startup/known_answer.c startup/own_queue.c startup/rates.c)
 target_link_libraries(jm_worker PUBLIC jm_server jm_validation jm_fair_share jm_limits)

@@ -95,7 +95,7 @@ int main(void) {
     if (!status && !(status = loop_open(&worker.loop, &failure))) {
         background_open(&worker.background, cores);
         buffers_open(&worker.buffers, &worker.background);
-        worker.planner = (struct planner){&worker.table, &worker.buffers, &worker.background};
+        worker.planner = (struct planner){&worker.table, &worker.buffers, .background = &worker.background};
         status = open_device(&worker, start, &ready, &failure);
     }
     ready.error = status ? failure.text : NULL;

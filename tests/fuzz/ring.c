@@ -115,7 +115,7 @@ static void set_up_worker(void) {
     REQUIRE(!table_open(&table, &facts, "fuzz:0", &failure));
     background_open(&background, 1);
     buffers_open(&buffers, &background);
-    planner = (struct planner){&table, &buffers, &background};
+    planner = (struct planner){&table, &buffers, .background = &background};
     server_open(&server, &accounts, &planner, 1);
     int our_end;
     struct queue *queue = open_queue(&our_end);

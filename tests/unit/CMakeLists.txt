@@ -1,6 +1,7 @@
 jm_add_test(overlap SOURCES test_overlap.c LIBRARIES jm_validation)
 jm_add_test(fair_share SOURCES test_fair_share.c LIBRARIES jm_fair_share)
 jm_add_test(steps SOURCES test_steps.c LIBRARIES jm_worker)
+jm_add_test(passes SOURCES test_passes.c model_backend.c LIBRARIES jm_worker jm_reference)
 jm_add_test(limits SOURCES test_limits.c LIBRARIES jm_limits)
 jm_add_test(slicer SOURCES test_slicer.c LIBRARIES jm_slicer)
 jm_add_test(ring SOURCES test_ring.c LIBRARIES Threads::Threads)

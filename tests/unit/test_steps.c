@@ -105,7 +105,7 @@ void device_lost(const char *format, ...) {
 static struct kernel_table table;
 static struct background background;
 static struct buffers buffers;
-static const struct planner planner = {&table, &buffers, &background};
+static const struct planner planner = {&table, &buffers, .background = &background};
 static struct own_queue own;
 static struct own_step steps[3];
 static struct plan *plan;

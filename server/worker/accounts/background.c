@@ -5,7 +5,7 @@
 
 #include "proto/arithmetic.h"
 
-enum { FEWEST_COMPILES = 4, MOST_COMPILES = 16, SEARCHES = 2, ALLOCATIONS = 4 };
+enum { FEWEST_COMPILES = 4, MOST_COMPILES = 16, SEARCHES = 2, ALLOCATIONS = 4, TAKES = 2 };
 
 static struct thread_group *group_of(const struct background_work *work) {
     return &work->background->groups[work->kind - RESOURCE_COMPILES];
@@ -19,9 +19,10 @@ void background_open(struct background *background, int cores) {
     int compiles = MAX(FEWEST_COMPILES, MIN(cores / 2, MOST_COMPILES));
     *background = (struct background){.groups = {{compiles, 0, LIST_OF(background->groups[0].waiting)},
                                                  {SEARCHES, 0, LIST_OF(background->groups[1].waiting)},
-                                                 {ALLOCATIONS, 0, LIST_OF(background->groups[2].waiting)}}};
+                                                 {ALLOCATIONS, 0, LIST_OF(background->groups[2].waiting)},
+                                                 {TAKES, 0, LIST_OF(background->groups[3].waiting)}}};
     char threads[16];
-    snprintf(threads, sizeof threads, "%d", compiles + SEARCHES + ALLOCATIONS);
+    snprintf(threads, sizeof threads, "%d", compiles + SEARCHES + ALLOCATIONS + TAKES);
     setenv("UV_THREADPOOL_SIZE", threads, 1);
     /* libuv starts its threads on first use, and aborts if it cannot: better now than under load. */
     uv_queue_work(uv_default_loop(), &background->first, do_nothing, NULL);
@@ -74,5 +75,8 @@ bool background_withdraw(struct background_work *work) {
 }
 
 bool background_is_idle(const struct background *background) {
-    return !background->groups[0].running && !background->groups[1].running && !background->groups[2].running;
+    for (int kind = RESOURCE_COMPILES; kind < RESOURCE_END; kind++)
+        if (background->groups[kind - RESOURCE_COMPILES].running)
+            return false;
+    return true;
 }

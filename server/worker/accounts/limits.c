@@ -12,7 +12,8 @@ enum {
     QUEUE_BYTES = 320 << 10, /* at worst: its ring, its plans' table and allowance, its runs and messages */
     BUFFER_OVERHEAD_BYTES = 8 << 10, /* its records, and the rest of its last page */
     SEARCHES = 1,
-    ALLOCATIONS = 2
+    ALLOCATIONS = 2,
+    TAKES = 1
 };
 
 /* What one user may have of a whole that is for everyone. */
@@ -45,7 +46,8 @@ struct limits limits_choose(const Control__Start *flags, const struct device_fac
                [RESOURCE_JOBS] = {flags->jobs, UNLIMITED},
                [RESOURCE_COMPILES] = {flags->compiles, UNLIMITED},
                [RESOURCE_SEARCHES] = {SEARCHES, UNLIMITED},
-               [RESOURCE_ALLOCATIONS] = {ALLOCATIONS, UNLIMITED}},
+               [RESOURCE_ALLOCATIONS] = {ALLOCATIONS, UNLIMITED},
+               [RESOURCE_TAKES] = {TAKES, UNLIMITED}},
         .machine_memory = {MAX(granted, share_of(flags, buffers)), buffers},
         .counts_device_buffers = facts->shares_memory,
         .counts_host_buffers = counts_host_buffers};

@@ -18,6 +18,7 @@ enum resource {
     RESOURCE_COMPILES, /* this and those after it: background threads */
     RESOURCE_SEARCHES,
     RESOURCE_ALLOCATIONS,
+    RESOURCE_TAKES,
     RESOURCE_END
 };
 

@@ -11,7 +11,19 @@ static void add_dimension(struct footprint *view, int64_t size, int64_t stride) 
     view->strides[view->rank++] = stride;
 }
 
-static struct footprint footprint_of(const struct problem *problem, int slot, uint64_t offset) {
+static struct footprint footprint_of_view(const struct view *given, uint64_t offset) {
+    struct footprint view = {.start = (int64_t)offset, .element_size = type_size(given->type)};
+    for (int axis = 0; axis < JM_MAX_RANK; axis++)
+        add_dimension(&view, divide_up(given->sizes[axis], axis == AXIS_ROW ? given->packed_rows : 1),
+                      given->strides[axis]);
+    add_dimension(&view, given->packed_rows, 1);
+    return view;
+}
+
+static struct footprint footprint_of(const struct description *description, int slot, uint64_t offset) {
+    if (description->values)
+        return footprint_of_view(&description->values->views[slot], offset);
+    const struct problem *problem = &description->problem;
     const struct operand *operand = &problem->operands[slot];
     struct footprint view = {.start = (int64_t)offset, .element_size = type_size(operand->type)};
     for (int i = 0; i < problem->batch_rank; i++)
@@ -27,9 +39,9 @@ jm_status description_check_outputs(const struct description *description, struc
     int budget = OVERLAP_BUDGET;
     for (int i = 0; i < description->operand_count && !description->is_empty; i++) {
         const struct operand_rule *rule = &description->operands[i];
-        if (!rule->written)
+        if (!rule->written || !rule->extent.high)
             continue;
-        struct footprint view = footprint_of(&description->problem, rule->slot, 0);
+        struct footprint view = footprint_of(description, rule->slot, 0);
         enum overlap found = overlap_within(&view, &budget);
         if (found != DISJOINT)
             return INVALID("operand '%s' is written, but %s itself", rule->name,
@@ -73,17 +85,27 @@ static bool is_same_view(const struct footprint *one, const struct footprint *ot
            memcmp(one->strides, other->strides, sizeof one->strides) == 0;
 }
 
+/* Footprints hide the rows that a last VNNI group lacks, and only outputs of one domain must agree in those.
+ */
+static bool may_share(const struct description *description, int output, const struct operand_rule *other) {
+    const struct problem *problem = &description->problem;
+    const struct job_values *values = description->values;
+    return !other->written && !slot_is_factor(problem, other->slot) &&
+           !(problem->program->tables >> other->slot & 1) &&
+           (!values || values->views[output].sizes[AXIS_ROW] == values->views[other->slot].sizes[AXIS_ROW]);
+}
+
 static jm_status check_pair(const struct description *description, const struct binding *binding, int written,
                             int other, int *budget, struct failure *failure) {
     const struct operand_rule *output = &description->operands[written],
                               *rule = &description->operands[other];
-    if (other == written || rule->slot == UNUSED_SLOT ||
+    if (other == written || rule->slot == UNUSED_SLOT || !output->extent.high || !rule->extent.high ||
         binding->memory[written]->identity != binding->memory[other]->identity ||
         !extents_meet(output->extent, binding->offsets[written], rule->extent, binding->offsets[other]))
         return JM_OK;
-    struct footprint target = footprint_of(&description->problem, output->slot, binding->offsets[written]);
-    struct footprint view = footprint_of(&description->problem, rule->slot, binding->offsets[other]);
-    if (!slot_is_factor(&description->problem, rule->slot) && !rule->written && is_same_view(&target, &view))
+    struct footprint target = footprint_of(description, output->slot, binding->offsets[written]);
+    struct footprint view = footprint_of(description, rule->slot, binding->offsets[other]);
+    if (may_share(description, output->slot, rule) && is_same_view(&target, &view))
         return JM_OK;
     enum overlap found = overlap_between(&target, &view, budget);
     if (found == DISJOINT)

@@ -149,7 +149,7 @@ static enum shortcut find_shortcut(const jm_job *job, const struct job_program *
 static jm_status compile(struct description *description, const jm_job *job, struct failure *failure) {
     struct problem *problem = &description->problem;
     struct job_program program;
-    struct ir_program *lowered = NULL;
+    struct ir_program *lowered;
     jm_type sum = type_of_sum(description->a, description->b);
     jm_status status = job_compile(job, sum, &program, failure);
     if (status)
@@ -157,13 +157,11 @@ static jm_status compile(struct description *description, const jm_job *job, str
     problem->is_product = program.multiplies;
     problem->sum_type = program.multiplies ? expr_sum_type(program.ir, sum) : JM_TYPE_NONE;
     problem->shortcut = find_shortcut(job, &program, problem->sum_type);
-    status = ir_is_elementwise(program.ir)
-                 ? ir_lower(program.ir, &lowered, failure)
-                 : FAIL(failure, JM_ERROR_UNSUPPORTED, "this daemon has no reductions and no take");
+    status = ir_lower(program.ir, &lowered, failure);
     free(program.ir);
     if (status)
         return status;
-    problem->program = lowered;
+    problem->program = program.ir = lowered;
     problem->operand_count = program.source.operand_count;
     problem->scalar_count = program.source.scalar_count;
     for (size_t i = 0; i < job->operand_count; i++) {
@@ -176,7 +174,7 @@ static jm_status compile(struct description *description, const jm_job *job, str
             (struct scalar_rule){program.scalar_slots[i], number_class_of(value), number_is_zero(value)};
     }
     description->skips_zero_terms = !job->program;
-    return description_lay_out(description, job, program.written, failure);
+    return description_lay_out(description, job, &program, failure);
 }
 
 static jm_status fill_in(struct description *description, const Jm__Job *message,
@@ -205,6 +203,9 @@ static jm_status fill_in(struct description *description, const Jm__Job *message
     if (status || (status = compile(description, &job, failure)))
         return status;
     struct problem *problem = &description->problem;
+    if (description->values && message->kernel &&
+        !(description->values->kernel = strndup(message->kernel, REASON_TEXT)))
+        return FAIL_NO_MEMORY(failure);
     if (problem->is_product) {
         problem->conjugate_a = message->conjugate_a && type_is_complex(description->a);
         problem->conjugate_b = message->conjugate_b && type_is_complex(description->b);
@@ -231,11 +232,20 @@ jm_status description_build(const Jm__Job *job, const struct binding *binding,
 }
 
 void description_free(struct description *description) {
-    if (description)
-        free((void *)description->problem.program);
+    if (!description)
+        return;
+    if (description->values) {
+        free(description->values->shapes);
+        free(description->values->kernel);
+    }
+    free(description->values);
+    free((void *)description->problem.program);
     free(description);
 }
 
 size_t description_bytes(const struct description *description) {
-    return malloc_usable_size((void *)description) + malloc_usable_size((void *)description->problem.program);
+    struct job_values *values = description->values;
+    return malloc_usable_size((void *)description) +
+           malloc_usable_size((void *)description->problem.program) +
+           (values ? malloc_usable_size(values) + malloc_usable_size(values->shapes) : 0);
 }

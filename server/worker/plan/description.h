@@ -2,10 +2,11 @@
  * run's buffers, offsets and scalars are then checked against that description. */
 #pragma once
 
-#include "kernels/expr/job.h"
+#include "kernels/expr/shapes.h"
 #include "proto/extent.h"
 #include "proto/jm.pb-c.h"
 #include "server/worker/backend.h"
+#include "server/worker/plan/shapes.h"
 
 struct operand_rule {
     char name[EXPR_MAX_NAME + 1];
@@ -21,6 +22,13 @@ struct scalar_rule {
     bool is_zero;
 };
 
+/* Of a job that reduces or takes, and so has no one domain. */
+struct job_values {
+    struct view views[MAX_SLOTS];
+    struct value_shape *shapes; /* for each node of the program */
+    char *kernel;               /* the name that it asks for, or NULL: an evicted plan is split afresh */
+};
+
 /* The rules are in the job's order. */
 struct description {
     struct problem problem;
@@ -30,6 +38,8 @@ struct description {
     jm_precision precision;
     uint32_t tile[3];
     int operand_count, scalar_count;
+    struct job_values
+        *values; /* if not NULL, the problem has no sizes or operands: it is split into passes */
     struct scalar_rule scalars[JM_MAX_SCALARS];
     struct operand_rule operands[];
 };
@@ -60,8 +70,8 @@ jm_status description_bind(const struct description *description, const struct b
 jm_status binding_check_buffer(const struct binding *binding, int index, const char *name,
                                struct failure *failure);
 
-/* Sets the problem's sizes and strides from operands whose slots are settled. */
-jm_status description_lay_out(struct description *description, const jm_job *job, uint32_t written,
-                              struct failure *failure);
+/* Sets the sizes and strides, from a lowered program whose slots are settled. */
+jm_status description_lay_out(struct description *description, const jm_job *job,
+                              const struct job_program *program, struct failure *failure);
 
 jm_status description_check_outputs(const struct description *description, struct failure *failure);

@@ -50,21 +50,24 @@ static void list_add(char list[LIST_TEXT], const char *item) {
 struct need {
     jm_type a, b;
     jm_precision precision;
-    const uint32_t *tile; /* or NULL */
-    const char *name;     /* or NULL */
-    unsigned features;
+    const uint32_t *tile;     /* or NULL */
+    const char *name;         /* or NULL */
+    unsigned features;        /* or ANY_FEATURES */
+    const struct kernel *row; /* or NULL */
 };
+
+#define ANY_FEATURES (~0U)
 
 static bool takes_types(const struct kernel *kernel, const struct need *need) {
     bool has_features = need->features ? !(need->features & ~kernel->features) : !kernel->features;
-    return has_features && kernel->a == need->a && kernel->b == need->b &&
+    return (has_features || need->features == ANY_FEATURES) && kernel->a == need->a && kernel->b == need->b &&
            (!kernel->precision || kernel->precision == need->precision);
 }
 
 static bool meets(const struct kernel_table *table, int index, const struct need *need) {
     const struct kernel *kernel = &table->device->kernels[index];
     return takes_types(kernel, need) && !table->rows[index].withdrawn &&
-           (!need->name || strcmp(kernel->name, need->name) == 0) &&
+           (!need->row || need->row == kernel) && (!need->name || strcmp(kernel->name, need->name) == 0) &&
            (!need->tile || shapes_allow(&kernel->shapes, need->tile[0], need->tile[1], need->tile[2]));
 }
 
@@ -100,6 +103,8 @@ static jm_status explain_unmet(struct kernel_table *table, const struct need *ne
         snprintf(job, sizeof job, "%s x %s%s%s", type_name(need->a), type_name(need->b),
                  need->precision ? " at precision " : "",
                  need->precision ? precision_name(need->precision) : "");
+    if (need->features && need->features != ANY_FEATURES)
+        snprintf(job, sizeof job, "%s", need->features == FEATURE_TAKE ? "take()" : "reductions");
     const char *withdrawn = NULL;
     for (int i = 0; i < table->device->kernel_count; i++) {
         const struct kernel *kernel = &table->device->kernels[i];
@@ -114,7 +119,7 @@ static jm_status explain_unmet(struct kernel_table *table, const struct need *ne
         if (is_named && has_tile(kernel))
             list_add(tiles, shapes_text(&kernel->shapes, tile));
     }
-    struct need untiled = {need->a, need->b, need->precision, NULL, need->name, need->features};
+    struct need untiled = {need->a, need->b, need->precision, NULL, need->name, need->features, need->row};
     if (need->tile && is_met(table, &untiled))
         return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s has no %ux%ux%u tile for %s%s%s; it has %s",
                     table->device_name, need->tile[0], need->tile[1], need->tile[2], job,
@@ -122,10 +127,35 @@ static jm_status explain_unmet(struct kernel_table *table, const struct need *ne
                     *tiles ? tiles : "none");
     if (*names && !withdrawn)
         return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s has no kernel '%.63s' for %s; it has %s",
-                    table->device_name, need->name, job, names);
+                    table->device_name, need->name ? need->name : need->row->name, job, names);
     failure_set(failure, JM_ERROR_UNSUPPORTED, "%s cannot run %s%s%s", table->device_name, job,
                 withdrawn ? ": the kernel is withdrawn, as " : "", withdrawn ? withdrawn : "");
     return name_other_devices(table, need, failure);
+}
+
+/* Until the width is known, there is nowhere for the results to go. Here they lie densely. */
+static void divide_into_parts(const struct kernel *kernel, struct problem *problem) {
+    int64_t wanted = backend.part_width(kernel, problem), width = MAX(wanted, 2 * problem->part_results);
+    problem->part_width = width >= problem->n ? problem->n : MIN(round_up(width, PART_GRANULE), problem->n);
+    for (int slot = 0; slot < problem->operand_count; slot++) {
+        if (!slot_is_reduced(problem, slot))
+            continue;
+        struct operand *operand = &problem->operands[slot];
+        int64_t elements = operand_columns(problem, slot, problem->n);
+        operand->col_stride = elements > 1;
+        operand->row_stride = problem->m > 1 ? elements : 0;
+        elements *= problem->m;
+        for (int axis = problem->batch_rank - 1; axis >= 0; elements *= problem->batch_sizes[axis--])
+            operand->batch_strides[axis] = elements;
+    }
+}
+
+static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
+    if (!(problem->features & FEATURE_REDUCE))
+        return backend.estimate(kernel, problem, reason);
+    struct problem divided = *problem;
+    divide_into_parts(kernel, &divided);
+    return backend.estimate(kernel, &divided, reason);
 }
 
 /* A kernel that would have been preferred says why it was passed over: that is why the job takes this path.
@@ -140,7 +170,7 @@ static jm_status choose_quickest(struct kernel_table *table, const struct need *
         if (!meets(table, i, need))
             continue;
         *phrase = '\0';
-        double seconds = backend.estimate(&table->device->kernels[i], problem, phrase);
+        double seconds = estimate(&table->device->kernels[i], problem, phrase);
         if (seconds < 0 && !passed_over) {
             passed_over = &table->device->kernels[i];
             memcpy(objection, phrase, REASON_TEXT);
@@ -163,17 +193,45 @@ static jm_status choose_quickest(struct kernel_table *table, const struct need *
     return JM_OK;
 }
 
+static struct need need_of(const struct description *description, const char *name, unsigned features) {
+    return (struct need){description->a,
+                         description->b,
+                         description->precision,
+                         description->tile[0] ? description->tile : NULL,
+                         name,
+                         .features = features};
+}
+
+jm_status table_check(struct kernel_table *table, const struct description *description, const char *name,
+                      struct failure *failure) {
+    struct need need = need_of(description, name, description->values ? ANY_FEATURES : 0);
+    return is_met(table, &need) ? JM_OK : explain_unmet(table, &need, failure);
+}
+
+jm_status table_choose_pass(struct kernel_table *table, const struct description *description,
+                            struct wish wish, struct problem *problem, const struct kernel **kernel,
+                            char reason[REASON_TEXT], struct failure *failure) {
+    *kernel = NULL;
+    struct need need = {.name = wish.name, .features = problem->features};
+    if (problem->is_product) {
+        need = need_of(description, wish.name, problem->features);
+        need.a = problem->operands[SLOT_A].type; /* a transposed product swaps them */
+        need.b = problem->operands[SLOT_B].type;
+    }
+    need.row = wish.kernel;
+    jm_status status = is_met(table, &need) ? choose_quickest(table, &need, problem, kernel, reason, failure)
+                                            : explain_unmet(table, &need, failure);
+    if (*kernel && problem->features & FEATURE_REDUCE)
+        divide_into_parts(*kernel, problem);
+    return status;
+}
+
 jm_status table_choose(struct kernel_table *table, const struct description *description, const char *name,
                        const struct kernel **kernel, char reason[REASON_TEXT], struct failure *failure) {
     *kernel = NULL;
-    struct need need = {description->a,
-                        description->b,
-                        description->precision,
-                        description->tile[0] ? description->tile : NULL,
-                        name,
-                        0};
-    if (!is_met(table, &need))
-        return explain_unmet(table, &need, failure);
+    if (table_check(table, description, name, failure))
+        return JM_ERROR_UNSUPPORTED;
+    struct need need = need_of(description, name, 0);
     if (description->is_empty) {
         snprintf(reason, REASON_TEXT, "the output is empty");
         return JM_OK;
@@ -206,8 +264,8 @@ static bool is_listed_earlier(const struct kernel_table *table, int index) {
     const struct kernel *kernel = &table->device->kernels[index];
     for (int i = 0; i < index; i++) {
         const struct kernel *earlier = &table->device->kernels[i];
-        if (!table->rows[i].withdrawn && earlier->a == kernel->a && earlier->b == kernel->b &&
-            earlier->precision == kernel->precision &&
+        if (!table->rows[i].withdrawn && !earlier->features && earlier->a == kernel->a &&
+            earlier->b == kernel->b && earlier->precision == kernel->precision &&
             memcmp(&earlier->shapes, &kernel->shapes, sizeof kernel->shapes) == 0)
             return true;
     }
@@ -261,6 +319,7 @@ Jm__Device *table_describe(struct kernel_table *table) {
     if (!described->kernels || !described->combinations)
         return NULL;
     for (int i = 0; i < device->kernel_count; i++)
-        describe_kernel(table, described, i);
+        if (!device->kernels[i].features || table->rows[i].withdrawn) /* any job may name those listed */
+            describe_kernel(table, described, i);
     return described;
 }

@@ -30,5 +30,21 @@ void table_set_inventory(struct kernel_table *table, const Jm__Inventory *invent
 jm_status table_choose(struct kernel_table *table, const struct description *description, const char *name,
                        const struct kernel **kernel, char reason[REASON_TEXT], struct failure *failure);
 
+/* For a job that is split into passes: whether some kernel has the types, tile and name that it asks for. */
+jm_status table_check(struct kernel_table *table, const struct description *description, const char *name,
+                      struct failure *failure);
+
+/* Either may be NULL. */
+struct wish {
+    const char *name;
+    const struct kernel *kernel;
+};
+
+/* From any thread, for one such pass. With FEATURE_REDUCE, it sets the width of part that the kernel wants.
+ */
+jm_status table_choose_pass(struct kernel_table *table, const struct description *description,
+                            struct wish wish, struct problem *problem, const struct kernel **kernel,
+                            char reason[REASON_TEXT], struct failure *failure);
+
 /* Call it once, after any withdrawals. NULL without memory. */
 Jm__Device *table_describe(struct kernel_table *table);

@@ -14,10 +14,21 @@ static void charge(struct plan *plan, int64_t bytes) {
     account_charge(plan->client, RESOURCE_PLANS, bytes);
 }
 
+/* What the back end runs for a step: its passes, or else the step itself. */
+static int piece_count(const struct step *step) {
+    return step->passes ? step->passes->count : step->kernel != NULL;
+}
+
+static struct step *piece_of(struct step *step, int index) {
+    return step->passes ? &step->passes->list[index]->step : step;
+}
+
 static void evict(struct plan *plan) {
     for (struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (step->prepared)
-            backend.forget(step->prepared);
+        for (int i = 0; i < piece_count(step); i++)
+            if (piece_of(step, i)->prepared)
+                backend.forget(piece_of(step, i)->prepared);
+        passes_free(step->passes);
         description_free(step->description);
         free(step->places);
         *step = (struct step){.kernel = step->kernel};
@@ -105,10 +116,35 @@ static void provide_temporaries(struct plan_request *request) {
         refuse(request, failure);
 }
 
+static bool needs_passes(const struct step *step) {
+    return step->description->values && !step->description->is_empty;
+}
+
+/* A restored plan has no request. Its runs may be reading `kernel`, which stays as it was. */
+static jm_status split_steps(struct plan *plan, struct plan_request *request) {
+    for (int i = 0; i < plan->step_count; i++) {
+        struct step *step = &plan->steps[i];
+        if (!needs_passes(step))
+            continue;
+        struct pass_limits limits = {
+            {step->description->values->kernel, request ? request->steps[i].kernel : NULL},
+            plan->planner->arena_bytes ? plan->planner->arena_bytes : ARENA_BYTES};
+        char reason[REASON_TEXT];
+        if (passes_make(plan->planner->table, step->description, limits, &step->passes,
+                        request ? request->reason : reason, plan->failure))
+            return plan->failure->code;
+        if (request)
+            step->kernel = step->passes->main;
+    }
+    return JM_OK;
+}
+
 static jm_status choose_kernels(struct plan *plan, struct plan_request *request) {
     for (int i = 0; i < plan->step_count; i++) {
         struct step *step = &plan->steps[i];
         const struct step_request *wanted = &request->steps[i];
+        if (needs_passes(step))
+            continue;
         step->kernel = step->description->is_empty ? NULL : wanted->kernel;
         if (step->kernel && backend.estimate(step->kernel, &step->description->problem, request->reason) < 0)
             return FAIL(plan->failure, JM_ERROR_UNSUPPORTED, "%s: %s", step->kernel->name, request->reason);
@@ -119,24 +155,32 @@ static jm_status choose_kernels(struct plan *plan, struct plan_request *request)
     return JM_OK;
 }
 
+static jm_status prepare(struct step *step, const struct problem *problem, bool may_block,
+                         struct failure *failure) {
+    if (step->is_prepared || step->kernel == &host_take)
+        return JM_OK;
+    jm_status status = backend.prepare(step->kernel, problem, may_block, &step->prepared, failure);
+    step->is_prepared = status == JM_OK;
+    return status;
+}
+
 /* JM_PENDING if some step needs to block. */
 static jm_status prepare_steps(struct plan *plan, bool may_block) {
     jm_status worst = JM_OK;
-    for (int i = 0; i < plan->step_count && worst <= JM_PENDING; i++) {
-        struct step *step = &plan->steps[i];
-        if (!step->kernel || step->is_prepared)
-            continue;
-        jm_status status = backend.prepare(step->kernel, &step->description->problem, may_block,
-                                           &step->prepared, plan->failure);
-        step->is_prepared = status == JM_OK;
-        worst = MAX(worst, status);
-    }
+    for (struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        for (int i = 0; i < piece_count(step) && worst <= JM_PENDING; i++) {
+            const struct problem *problem =
+                step->passes ? &step->passes->list[i]->problem : &step->description->problem;
+            jm_status status = prepare(piece_of(step, i), problem, may_block, plan->failure);
+            worst = MAX(worst, status);
+        }
     return worst;
 }
 
 static void search(struct background_work *work) {
     struct plan *plan = OWNER(work, struct plan, work);
     jm_status status = plan->request ? choose_kernels(plan, plan->request) : JM_OK;
+    status = status ? status : split_steps(plan, plan->request);
     plan->failure->code = status ? status : prepare_steps(plan, false);
 }
 
@@ -146,6 +190,14 @@ static void compile(struct background_work *work) {
 }
 
 static void on_background_done(struct background_work *work);
+
+static void charge_prepared(struct plan *plan, struct step *step) {
+    if (step->passes)
+        charge(plan, (int64_t)passes_bytes(step->passes));
+    for (int i = 0; i < piece_count(step) && backend.prepared_bytes; i++)
+        if (piece_of(step, i)->is_prepared)
+            charge(plan, (int64_t)backend.prepared_bytes(piece_of(step, i)->prepared));
+}
 
 /* After the search, and again after any compile. */
 static void settle(struct plan *plan) {
@@ -159,9 +211,8 @@ static void settle(struct plan *plan) {
     if (status == JM_OK) {
         free(plan->failure);
         plan->failure = NULL;
-        for (int i = 0; i < plan->step_count && backend.prepared_bytes; i++)
-            if (plan->steps[i].is_prepared)
-                charge(plan, (int64_t)backend.prepared_bytes(plan->steps[i].prepared));
+        for (int i = 0; i < plan->step_count; i++)
+            charge_prepared(plan, &plan->steps[i]);
     }
     if (request && status > JM_PENDING)
         refuse(request, *plan->failure);
@@ -205,8 +256,8 @@ static jm_status start_search(struct plan *plan, struct failure *failure) {
     if (!(plan->failure = malloc(sizeof *plan->failure)))
         return FAIL_NO_MEMORY(failure);
     const struct description *first = plan->steps[0].description;
-    plan->is_preparing =
-        plan->step_count > 1 || !(first->is_empty || is_small(&first->problem, plan->planner->table->device));
+    plan->is_preparing = plan->step_count > 1 || needs_passes(plan->steps) ||
+                         !(first->is_empty || is_small(&first->problem, plan->planner->table->device));
     if (plan->is_preparing) {
         background_start(plan->planner->background, &plan->work, plan->client, RESOURCE_SEARCHES, search,
                          on_background_done);

@@ -3,22 +3,13 @@
 #pragma once
 
 #include "server/worker/memory/buffer.h"
-#include "server/worker/plan/kernel_table.h"
+#include "server/worker/plan/passes/passes.h"
 
 struct planner {
     struct kernel_table *table;
     struct buffers *buffers;
     struct background *background;
-};
-
-/* One problem, with its kernel. */
-struct step {
-    struct description *description; /* NULL while the plan is evicted */
-    const struct kernel *kernel;     /* NULL if there is nothing to compute */
-    void *prepared;
-    struct binding *places; /* as its job gives them; NULL in a plain plan */
-    uint32_t written;       /* the program's, kept at hand */
-    bool is_prepared;
+    uint64_t arena_bytes; /* the most for one job's temporaries; 0 means ARENA_BYTES */
 };
 
 /* What the scheduler keeps for as long as a plan lives. */

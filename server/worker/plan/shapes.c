@@ -1,7 +1,6 @@
-/* Lays a job's operands along its axes, and merges what axes it can. */
-#include <stdlib.h>
+#include "server/worker/plan/shapes.h"
 
-#include "server/worker/plan/description.h"
+#include <stdlib.h>
 
 /* One dimension of the whole job, with each slot's stride along it. */
 struct axis {
@@ -41,20 +40,35 @@ static void sort_by_stride(struct axis *axes, int slot) {
     }
 }
 
-static bool has_free_order(const struct problem *problem) {
+static bool has_plain_rows(const struct problem *problem) {
     for (int slot = 0; slot < problem->operand_count; slot++)
         if (problem->operands[slot].packed_rows > 1)
             return false;
-    return !problem->is_product && !problem->program->uses_coordinates;
+    return !problem->is_product;
+}
+
+/* Rows that are reduced each by itself are only more batches, unless the program counts them. */
+static bool rows_are_batches(const struct problem *problem) {
+    const struct ir_program *program = problem->program;
+    if (!problem->features || program->tables || !has_plain_rows(problem))
+        return false;
+    for (uint32_t i = 0; i < program->node_count; i++)
+        if (program->nodes[i].op == IR_ROW || program->nodes[i].op == IR_BATCH)
+            return false;
+    return true;
 }
 
 static void set_dimensions(struct problem *problem, struct axis *axes) {
     static const struct axis unit = {.size = 1};
     const struct axis *rows = &axes[AXIS_ROW], *columns = &axes[AXIS_COLUMN];
-    if (has_free_order(problem)) {
+    if (!problem->features && !problem->program->uses_coordinates && has_plain_rows(problem)) {
         sort_by_stride(axes, __builtin_ctz(problem->program->written));
         int count = merge(axes, JM_MAX_RANK, problem->operand_count);
         columns = count ? &axes[--count] : &unit;
+        rows = count ? &axes[--count] : &unit;
+        problem->batch_rank = count;
+    } else if (rows_are_batches(problem)) {
+        int count = merge(axes, AXIS_COLUMN, problem->operand_count);
         rows = count ? &axes[--count] : &unit;
         problem->batch_rank = count;
     } else {
@@ -75,46 +89,29 @@ static void set_dimensions(struct problem *problem, struct axis *axes) {
     }
 }
 
-static void place_operand(const jm_tensor *given, const struct operand_rule *rule, struct operand *operand,
-                          struct axis *axes) {
-    operand->type = given->type == JM_BOOL ? JM_U8 : given->type;
-    operand->alignment = rule->alignment;
-    operand->on_device = rule->on_device;
-    int group = packing_rows(given->packing, operand->type);
-    for (uint32_t i = 0; i < given->rank; i++)
-        axes[JM_MAX_RANK - given->rank + i].strides[rule->slot] =
-            given->sizes[i] == 1 ? 0 : given->strides[i];
+void view_tidy(struct view *view) {
     /* Rows that fill no more than one group are simply adjacent, and their stride was never checked. */
-    int64_t rows = tensor_size(given, JOB_ROWS);
-    operand->packed_rows = rows > group ? group : 1;
-    if (rows > 1 && rows <= group)
-        axes[AXIS_ROW].strides[rule->slot] = 1;
+    if (view->packed_rows > 1 && view->sizes[AXIS_ROW] <= view->packed_rows) {
+        view->packed_rows = 1;
+        view->strides[AXIS_ROW] = 1;
+    }
+    for (int axis = 0; axis < JM_MAX_RANK; axis++)
+        if (view->sizes[axis] == 1)
+            view->strides[axis] = 0;
 }
 
-jm_status description_lay_out(struct description *description, const jm_job *job, uint32_t written,
-                              struct failure *failure) {
-    int64_t shape[JM_MAX_RANK];
-    if (job_shape(job, written, shape, failure))
-        return JM_ERROR_INVALID;
-    const struct operand_rule *output = &description->operands[__builtin_ctz(written)];
-    description->is_empty = output->extent.high == 0;
-    if (description->is_empty)
-        return JM_OK;
-
+void problem_lay_out(struct problem *problem, const int64_t domain[JM_MAX_RANK], const struct view *views) {
     struct axis axes[JM_MAX_RANK] = {0};
-    int64_t elements = 1;
-    for (int axis = 0; axis < JM_MAX_RANK; axis++) {
-        axes[axis].size = shape[axis];
-        if (__builtin_mul_overflow(elements, axes[axis].size, &elements))
-            return INVALID("operand '%s' is written, but overlaps itself", output->name);
+    for (int axis = 0; axis < JM_MAX_RANK; axis++)
+        axes[axis].size = domain[axis];
+    for (int slot = 0; slot < problem->operand_count; slot++) {
+        const struct view *view = &views[slot];
+        problem->operands[slot] =
+            (struct operand){view->type, view->packed_rows, view->alignment, .on_device = view->on_device};
+        for (int axis = 0; axis < JM_MAX_RANK; axis++)
+            axes[axis].strides[slot] = view->strides[axis];
+        problem->table_rows[slot] = problem->program->tables >> slot & 1 ? view->sizes[AXIS_ROW] : 0;
     }
-    struct problem *problem = &description->problem;
-    for (int i = 0; i < description->operand_count; i++)
-        if (description->operands[i].slot != UNUSED_SLOT)
-            place_operand(&job->operands[i].tensor, &description->operands[i],
-                          &problem->operands[description->operands[i].slot], axes);
-    problem->k =
-        problem->is_product ? tensor_size(&job->operands[job_operand(job, "a")].tensor, JOB_COLUMNS) : 0;
+    problem->k = problem->is_product ? views[SLOT_A].sizes[AXIS_COLUMN] : 0;
     set_dimensions(problem, axes);
-    return JM_OK;
 }

@@ -16,6 +16,7 @@ void run_queue_release(struct run_queue *queue) {
         return;
     struct client *client = queue->client;
     buffer_release(queue->temporaries);
+    arena_empty(&queue->arena);
     if (queue->listener->released)
         queue->listener->released(queue);
     client_release(client);
@@ -24,6 +25,8 @@ void run_queue_release(struct run_queue *queue) {
 static void exhaust(struct run *run) {
     for (int i = 0; i < run->step_count; i++)
         run->steps[i].is_exhausted = true;
+    if (run->queue->next && run->queue->next->run == run) /* it may be a pass */
+        run->queue->next->is_exhausted = true;
 }
 
 void run_skip(struct run *run) {
@@ -194,12 +197,19 @@ static void end_step(struct run_step *step) {
     struct run *run = step->run;
     if (is_listed(&step->offered)) {
         list_remove(&step->offered);
-        backend.retire(&step->task);
+        if (step->task.kernel != &host_take)
+            backend.retire(&step->task);
         account_charge(run->queue->client, RESOURCE_SCRATCH, -step_scratch(step->step));
         run->queue->runs->has_room = true;
     }
-    if (step == &run->steps[run->step_count - 1])
+    run->queue->arena.users -= step->uses_arena;
+    if (step->whole) {
+        for (int slot = slot_count(&step->task); slot--;)
+            buffer_release(buffer_in(&step->task, slot));
+        free(step);
+    } else if (step == &run->steps[run->step_count - 1]) {
         end_run(run);
+    }
 }
 
 static bool is_over(const struct run_step *step) {

@@ -2,14 +2,19 @@
 #pragma once
 
 #include "server/worker/plan/plan.h"
+#include "server/worker/schedule/arena.h"
 
-/* One step of one run. */
+/* One step of one run. A step that has passes starts nothing itself. It lists each ahead of itself, as a
+ * run_step of its own, once the one before is exhausted, and counts them in task.slices_started. */
 struct run_step {
     struct link link;    /* in its queue, until it ends */
     struct link offered; /* listed once the back end may hold state for it */
     struct run *run;
     const struct step *step;
     bool is_exhausted; /* no more slices will start */
+    bool uses_arena;
+    struct run_step *whole; /* of a pass; otherwise NULL */
+    uint64_t passes_before;
     uint64_t last_advance, spent_ns, charged_ns;
     struct task task;
 };
@@ -63,6 +68,8 @@ struct run_queue {
     struct share share;
     struct link blocked, unreviewed;
     struct buffer *temporaries; /* or NULL */
+    struct arena arena;
+    struct pass_cursor cursor; /* of `next`, or of its whole */
 };
 
 /* The owner has the first reference. */
@@ -108,5 +115,7 @@ static inline struct run_step *run_step_at(const struct run_queue *queue, struct
 }
 
 static inline int64_t step_scratch(const struct step *step) {
-    return backend.scratch_bytes ? (int64_t)backend.scratch_bytes(step->prepared) : 0;
+    return backend.scratch_bytes && step->kernel != &host_take
+               ? (int64_t)backend.scratch_bytes(step->prepared)
+               : 0;
 }

@@ -1,7 +1,9 @@
 #include "server/worker/schedule/scheduler.h"
 
 #include "proto/arithmetic.h"
+#include "server/worker/schedule/host_take.h"
 #include "server/worker/schedule/merge/merge.h"
+#include "server/worker/schedule/unfold.h"
 
 /* Offering stops after this long, so that new jobs and requests get their turn. */
 #define TURN_NS (50 * MICROSECOND)
@@ -46,10 +48,10 @@ void slice_finished(struct task *task, uint64_t copy_ns, uint64_t compute_ns, co
     charge(step);
     runs->has_room = true;
     run_queue_note_change(run->queue);
-    bool goes_on = !run->steps[run->step_count - 1].is_exhausted || task->slices_running > 0;
+    bool goes_on = !run->steps[run->step_count - 1].is_exhausted || task->slices_running > 0 ||
+                   (step->whole && step->link.next != &step->whole->link);
     if (goes_on && run->queue->listener->progressed)
-        run->queue->listener->progressed(run, ((float)(step - run->steps) + task->progress) /
-                                                  (float)run->step_count);
+        run->queue->listener->progressed(run, run_step_progress(step));
 }
 
 static void review(struct scheduler *scheduler, struct run_queue *queue) {
@@ -75,6 +77,13 @@ static const struct task *running_before(const struct run_queue *queue, const st
     return NULL;
 }
 
+static enum start_result start(struct scheduler *scheduler, struct client *client, struct task *task,
+                               struct failure *failure) {
+    if (task->kernel == &host_take)
+        return host_take_start(task, scheduler->buffers->background, client, failure);
+    return task->previous && task->previous->kernel == &host_take ? START_BUSY : backend.start(task, failure);
+}
+
 /* Returns whether the back end took the queue's next step. */
 static bool offer(struct scheduler *scheduler, struct run_queue *queue) {
     struct run_step *step = queue->next;
@@ -84,6 +93,8 @@ static bool offer(struct scheduler *scheduler, struct run_queue *queue) {
         run_fail(run, run->plan->failure->code, run->plan->failure->text);
         return true;
     }
+    if (step->step->passes)
+        return run_queue_unfold(queue, scheduler->buffers) && (run->status || offer(scheduler, queue));
     /* The step that reaches the limit may pass it, so that one of any size can run. Other users' jobs may
      * never end, so they do not hold up a user's first. */
     struct client *client = queue->client;
@@ -102,7 +113,7 @@ static bool offer(struct scheduler *scheduler, struct run_queue *queue) {
     share_served(&queue->share);
 
     struct failure failure;
-    enum start_result result = backend.start(task, &failure);
+    enum start_result result = start(scheduler, client, task, &failure);
     if (result == START_BUSY)
         return false;
     list_append(&scheduler->offered, &step->offered);

@@ -7,7 +7,7 @@
 #include "server/log.h"
 #include "server/worker/startup/own_queue.h"
 
-enum { MAX_SIDE = 128, REGION_BYTES = MAX_SIDE * MAX_SIDE * 16, ARENA_BYTES = 3 * REGION_BYTES };
+enum { MAX_SIDE = 128, REGION_BYTES = MAX_SIDE * MAX_SIDE * 16, HOST_BYTES = 3 * REGION_BYTES };
 
 /* A kernel is tried on the first of these that it accepts. */
 static const struct trial {
@@ -95,8 +95,8 @@ static jm_status compare(struct prover *prover, const struct trial *trial, jm_ty
 static jm_status attempt(struct prover *prover, const struct kernel *kernel, const struct trial *trial,
                          bool on_device, struct failure *failure) {
     struct own_step steps[3] = {[1] = {.job = JM__JOB__INIT, .kernel = kernel}}, *step = &steps[1];
-    own_step_copy(&steps[0], TEMPORARIES, OWN_HOST, ARENA_BYTES);
-    own_step_copy(&steps[2], OWN_HOST, TEMPORARIES, ARENA_BYTES);
+    own_step_copy(&steps[0], TEMPORARIES, OWN_HOST, HOST_BYTES);
+    own_step_copy(&steps[2], OWN_HOST, TEMPORARIES, HOST_BYTES);
     step->job.kind = kernel->a ? JM__JOB__KIND__GEMM : JM__JOB__KIND__APPLY;
     step->job.program = (char *)trial->program;
     step->job.precision = (Jm__Precision)kernel->precision;
@@ -113,7 +113,7 @@ static jm_status attempt(struct prover *prover, const struct kernel *kernel, con
     memset(place_of(prover, d, 2, 0, 0), 0x7f, trial->m * trial->n * type_size(d));
 
     struct plan *plan;
-    jm_status status = on_device ? own_queue_plan(&prover->queue, steps, 3, ARENA_BYTES, &plan, failure)
+    jm_status status = on_device ? own_queue_plan(&prover->queue, steps, 3, HOST_BYTES, &plan, failure)
                                  : own_queue_plan(&prover->queue, step, 1, 0, &plan, failure);
     if (status)
         return status == JM_ERROR_UNSUPPORTED ? JM_PENDING : status;
@@ -137,7 +137,7 @@ static jm_status prove(struct prover *prover, const struct kernel *kernel, struc
 jm_status prove_kernels(const struct planner *planner, struct failure *failure) {
     const struct device_facts *device = planner->table->device;
     struct prover prover;
-    if (own_queue_open(&prover.queue, planner, ARENA_BYTES, failure))
+    if (own_queue_open(&prover.queue, planner, HOST_BYTES, failure))
         return failure->code;
     int proven = 0;
     failure_set(failure, JM_ERROR_UNSUPPORTED, "there is no kernel for it");

@@ -107,6 +107,8 @@ jm_status own_queue_run(struct own_queue *own, struct plan *plan, struct failure
         if (runs->now - began > TIME_LIMIT_NS)
             device_lost("kernel %s did not finish a test job",
                         run_step_at(&own->runs, own->runs.steps.next)->task.kernel->name);
+        if (!background_is_idle(own->planner->background))
+            uv_run(uv_default_loop(), UV_RUN_NOWAIT);
         if (scheduler_advance(&own->scheduler) == TURN_IDLE && backend.rest())
             nanosleep(&(struct timespec){.tv_nsec = 10 * MICROSECOND}, NULL);
     }

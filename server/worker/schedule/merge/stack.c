@@ -28,7 +28,7 @@ static struct summing summing_of(const struct plan *plan) {
     for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         if (!step->kernel || !step->description->problem.is_product)
             continue;
-        uint64_t order = backend.sum_order ? backend.sum_order(step->prepared) : 0;
+        uint64_t order = backend.sum_order && !step->passes ? backend.sum_order(step->prepared) : 0;
         if (found.kernel && (found.kernel != step->kernel || found.order != order))
             return (struct summing){0};
         found = (struct summing){step->kernel, order};

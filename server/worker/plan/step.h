@@ -1,0 +1,14 @@
+/* One problem, with its kernel. */
+#pragma once
+
+#include "server/worker/plan/description.h"
+
+struct step {
+    struct description *description; /* NULL while the plan is evicted, and in a pass */
+    const struct kernel *kernel;     /* NULL if there is nothing to compute */
+    void *prepared;
+    struct binding *places; /* as its job gives them; NULL in a plain plan */
+    struct passes *passes;  /* if it reduces or takes. Then `kernel` is only for the report. */
+    uint32_t written;       /* the program's, kept at hand */
+    bool is_prepared;
+};

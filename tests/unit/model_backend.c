@@ -1,0 +1,269 @@
+#include "tests/unit/model_backend.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "tests/unit/cmocka.h"
+
+enum { MOST_NODES = 128 };
+
+struct model model;
+
+static struct task *running;
+static bool met_bad_index;
+
+/* One row of every node. A reduction's results fill it from the start, or all of it if there is one. */
+struct row {
+    const struct task *task;
+    int64_t batch, row, first, count;
+    double *values[MOST_NODES];
+};
+
+static char *address(const struct row *at, int slot, int64_t row, int64_t column) {
+    const struct problem *problem = at->task->problem;
+    const struct operand *operand = &problem->operands[slot];
+    const struct memory *memory = at->task->memory[slot];
+    char *element = at->task->arguments.data[slot] +
+                    (batch_offset(problem, operand, at->batch) + element_offset(operand, row, column)) *
+                        type_size(operand->type);
+    assert_true(element >= memory->address &&
+                element + type_size(operand->type) <= memory->address + memory->size);
+    return element;
+}
+
+static double load(const struct row *at, int slot, int64_t row, int64_t column, int part) {
+    const void *element = address(at, slot, row, column);
+    jm_type type = type_part(at->task->problem->operands[slot].type);
+    assert_true(type == JM_F32 || type == JM_F64 || type == JM_S64 || type == JM_S32 || type == JM_S8);
+    return type == JM_F32   ? ((const float *)element)[part]
+           : type == JM_F64 ? ((const double *)element)[part]
+           : type == JM_S64 ? (double)*(const int64_t *)element
+           : type == JM_S32 ? *(const int32_t *)element
+                            : *(const int8_t *)element;
+}
+
+static void store(const struct row *at, const struct ir_node *node, int64_t column, double value) {
+    void *element = address(at, node->index, at->row, column);
+    jm_type type = type_part(at->task->problem->operands[node->index].type);
+    if (type == JM_F32)
+        ((float *)element)[node->part] = (float)value;
+    else if (type == JM_F64)
+        ((double *)element)[node->part] = value;
+    else if (type == JM_S64)
+        *(int64_t *)element = (int64_t)value;
+    else
+        *(int32_t *)element = (int32_t)value;
+}
+
+static double number(jm_type type, union ir_value value) {
+    return type == JM_F32   ? value.f32
+           : type == JM_F64 ? value.f64
+           : type == JM_S32 ? value.s32
+                            : (double)value.s64;
+}
+
+static double sum_of_products(const struct row *at, int64_t column) {
+    double sum = 0;
+    for (int64_t i = 0; i < at->task->problem->k; i++)
+        sum += load(at, SLOT_A, at->row, i, 0) * load(at, SLOT_B, i, column, 0);
+    return sum;
+}
+
+static double take(const struct row *at, const struct ir_node *node, int64_t index, int64_t column) {
+    int64_t rows = at->task->problem->table_rows[node->index];
+    bool is_bad = index < -rows || index >= rows;
+    met_bad_index |= is_bad;
+    return is_bad ? 0 : load(at, node->index, index < 0 ? index + rows : index, column, node->part);
+}
+
+static double compute(const struct row *at, const struct ir_node *node, int64_t i) {
+    double x[3] = {0};
+    for (int j = 0; j < node->argument_count; j++)
+        x[j] = at->values[node->arguments[j]][i];
+    switch (node->op) {
+    case IR_CONSTANT:
+        return number(node->type, node->value);
+    case IR_SCALAR:
+        return number(node->type, ir_scalar_value(node, at->task->arguments.scalars));
+    case IR_LOAD:
+        return load(at, node->index, at->row, at->first + i, node->part);
+    case IR_TAKE:
+        return take(at, node, (int64_t)x[0], at->first + i);
+    case IR_ACC:
+        return sum_of_products(at, at->first + i);
+    case IR_ROW:
+    case IR_COL:
+    case IR_BATCH:
+        return (double)(node->op == IR_ROW ? at->row : node->op == IR_COL ? at->first + i : at->batch);
+    case IR_STORE:
+    case IR_CONVERT:
+        return x[0];
+    case IR_ADD:
+    case IR_SUBTRACT:
+        return node->op == IR_ADD ? x[0] + x[1] : x[0] - x[1];
+    case IR_MULTIPLY:
+    case IR_DIVIDE:
+        return node->op == IR_MULTIPLY ? x[0] * x[1] : x[0] / x[1];
+    default:
+        assert_int_equal(node->op, IR_EXP);
+        return exp(x[0]);
+    }
+}
+
+/* The position of the value that ranks next after the one at `last`, which is -1 at first. */
+static int64_t next_best(const double *x, int64_t count, double sign, int64_t last) {
+    int64_t best = -1;
+    for (int64_t i = 0; i < count; i++) {
+        bool is_later = last < 0 || sign * x[i] < sign * x[last] || (x[i] == x[last] && i > last);
+        if (is_later && (best < 0 || sign * x[i] > sign * x[best]))
+            best = i;
+    }
+    return best;
+}
+
+static void reduce(const struct row *at, const struct ir_node *node, double *results) {
+    assert_true(node->axis == ALONG_ROW && node->reduction != REDUCE_MEAN);
+    const double *x = at->values[node->arguments[0]];
+    double sign = node->reduction == REDUCE_MIN || node->reduction == REDUCE_ARGMIN ? -1 : 1, sum = 0;
+    for (int64_t i = 0; i < at->count; i++)
+        sum += node->reduction == REDUCE_SUM ? x[i] : exp(x[i]);
+    for (int64_t i = 0, best = -1; i < at->count; i++) {
+        best = i < node->k ? next_best(x, at->count, sign, best) : best;
+        results[i] = node->reduction == REDUCE_SUM         ? sum
+                     : node->reduction == REDUCE_LOGSUMEXP ? log(sum)
+                     : !ir_gives_index(node)               ? x[best]
+                     : node->argument_count == 2           ? at->values[node->arguments[1]][best]
+                                                           : (double)(at->first + best);
+    }
+}
+
+static void run_part(struct row *at) {
+    const struct problem *problem = at->task->problem;
+    for (uint32_t id = 0; id < problem->program->node_count; id++) {
+        const struct ir_node *node = &problem->program->nodes[id];
+        for (int64_t i = 0; i < at->count && node->op != IR_REDUCE; i++)
+            at->values[id][i] = compute(at, node, i);
+        if (node->op == IR_REDUCE)
+            reduce(at, node, at->values[id]);
+        if (node->op != IR_STORE)
+            continue;
+        int64_t first = operand_columns(problem, node->index, at->first);
+        for (int64_t i = first; i < operand_columns(problem, node->index, at->first + at->count); i++)
+            store(at, node, i, at->values[id][i - first]);
+    }
+}
+
+static void run(const struct task *task) {
+    const struct problem *problem = task->problem;
+    int64_t width = problem->part_width ? problem->part_width : problem->n;
+    assert_true(problem->program->node_count <= MOST_NODES);
+    struct row at = {task, .values = {calloc(MOST_NODES * width, sizeof(double))}};
+    for (int id = 1; id < MOST_NODES; id++)
+        at.values[id] = at.values[id - 1] + width;
+    for (at.batch = 0; at.batch < problem->batch_count; at.batch++)
+        for (at.row = 0; at.row < problem->m; at.row++)
+            for (at.first = 0; at.first < problem->n; at.first += width) {
+                at.count = MIN(width, problem->n - at.first);
+                run_part(&at);
+            }
+    free(at.values[0]);
+}
+
+static void assert_promises(const struct task *task) {
+    const struct problem *problem = task->problem;
+    const struct ir_node *nodes = problem->program->nodes;
+    assert_int_equal(problem->features & ~task->kernel->features, 0);
+    assert_int_equal(!problem->features, ir_is_elementwise(problem->program));
+    for (int slot = 0; slot < problem->operand_count; slot++) {
+        assert_int_equal((uintptr_t)task->arguments.data[slot] % problem->operands[slot].alignment, 0);
+        assert_int_equal(task->memory[slot]->on_device, problem->operands[slot].on_device);
+        assert_true(!slot_is_reduced(problem, slot) || problem->operands[slot].packed_rows == 1);
+    }
+    for (uint32_t id = 0; id < problem->program->node_count && problem->features & FEATURE_REDUCE; id++)
+        for (int i = 0; i < nodes[id].argument_count; i++)
+            assert_int_equal(nodes[id].op == IR_STORE, nodes[nodes[id].arguments[i]].op == IR_REDUCE);
+}
+
+static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
+    (void)kernel;
+    *reason = '\0';
+    return problem->features & FEATURE_CHAIN && problem->n > model.longest_chain ? -1 : 1;
+}
+
+static int64_t part_width(const struct kernel *kernel, const struct problem *problem) {
+    (void)kernel, (void)problem;
+    return model.part_width;
+}
+
+static jm_status prepare(const struct kernel *kernel, const struct problem *problem, bool may_block,
+                         void **prepared, struct failure *failure) {
+    (void)kernel, (void)problem, (void)may_block, (void)failure;
+    model.steps_prepared++;
+    *prepared = &model;
+    return JM_OK;
+}
+
+static void forget(void *prepared) {
+    ((struct model *)prepared)->steps_prepared--;
+}
+
+static jm_status acquire(struct memory *memory, struct failure *failure) {
+    if (memory->on_device && !(memory->address = aligned_alloc(256, memory->size)))
+        return FAIL_NO_MEMORY(failure);
+    return JM_OK;
+}
+
+static void release(struct memory *memory) {
+    if (memory->on_device)
+        free(memory->address);
+}
+
+/* A task is one slice, which runs at the next poll. */
+static enum start_result start(struct task *task, struct failure *failure) {
+    (void)failure;
+    if (running)
+        return START_BUSY;
+    assert_null(task->previous);
+    assert_promises(running = task);
+    model.tasks_started++;
+    model.tasks_held++;
+    model.products_started += task->problem->is_product;
+    task->progress = 1;
+    return START_LAST;
+}
+
+static void finish_slice(void) {
+    static const struct failure bad_index = {JM_ERROR_INVALID, BAD_INDEX};
+    struct task *task = running;
+    running = NULL;
+    if (!task)
+        return;
+    met_bad_index = false;
+    run(task);
+    slice_finished(task, 0, 1, met_bad_index ? &bad_index : NULL);
+}
+
+static void retire(struct task *task) {
+    assert_ptr_not_equal(task, running);
+    model.tasks_held--;
+}
+
+static uint64_t rest(void) {
+    return 0;
+}
+
+const struct backend backend = {.estimate = estimate,
+                                .part_width = part_width,
+                                .prepare = prepare,
+                                .forget = forget,
+                                .acquire = acquire,
+                                .release = release,
+                                .start = start,
+                                .poll = finish_slice,
+                                .retire = retire,
+                                .rest = rest};
+
+void device_lost(const char *format, ...) {
+    (void)format;
+    abort();
+}
