@@ -121,6 +121,8 @@ static double chunk_cycles(const struct search *search, const struct blocking *b
                             source_run(&blocking->a, blocking->strip_rows, blocking->chunk_depth));
     double b = reading_cost(&blocking->b, blocking->b_in_place, is_dot,
                             source_run(&blocking->b, blocking->block_columns, blocking->chunk_depth));
+    if (blocking->reduces && !blocking->b_in_place) /* a search waits for memory while it packs */
+        b += 0.3;
     double sums = rows * (double)blocking->sums_pitch;
     double spilling = blocking->sums_leave_cache ? sums * 0.06 : 0;
     return multiplying + depth * (rows * a + columns * b) + spilling + (blocking->is_direct ? 50 : 400);
@@ -158,6 +160,13 @@ static int64_t even_share(int64_t size, int64_t count, int64_t grain) {
     return round_up(divide_up(size, MAX(1, count)), grain);
 }
 
+/* Folds have more to do for each strip, and for each run of a row that a transposed one holds. */
+static int64_t reducing_strip(const struct blocking *blocking, int64_t row_bytes) {
+    if (blocking->transposed)
+        return blocking->block_columns < VECTOR_GRAIN ? CROSSING_ROWS : 4 * CROSSING_ROWS;
+    return MIN(32 * KIB / row_bytes, 2 * CROSSING_ROWS);
+}
+
 static void shape_block(const struct search *search, struct blocking *blocking, int64_t rows) {
     const struct microkernel *kernel = search->kernel;
     int64_t row_bytes = (int64_t)blocking->block_columns * type_size(search->problem->sum_type);
@@ -175,8 +184,8 @@ static void shape_block(const struct search *search, struct blocking *blocking, 
 
     bool crosses = !blocking->a_in_place && !runs_along_lines(&blocking->a);
     int64_t strip = crosses ? CROSSING_ROWS : MIN(4 * KIB / row_bytes + 1, CROSSING_ROWS / 2);
-    if (blocking->reduces) /* which has more to do for each strip */
-        strip = MAX(strip, MIN(32 * KIB / row_bytes, 2 * CROSSING_ROWS));
+    if (blocking->reduces)
+        strip = MAX(strip, reducing_strip(blocking, row_bytes));
     strip = MIN(round_up(strip, blocking->tile_rows),
                 MAX(1, STRIP_BYTES / blocking->sums_pitch / blocking->tile_rows) * blocking->tile_rows);
     /* A short last strip would have too little time to prefetch for the next. */
@@ -283,6 +292,8 @@ static void try_orientation(struct search *search, const struct engine *engine, 
         problem->tile_n ? tiles * (int)problem->tile_n : kernel->columns / blocking.b.parts;
     search->depth_grain = uses_tiles(kernel) ? blocking.a.word_grain << blocking.a.group_shift : VECTOR_GRAIN;
     search->output_cost = stores_directly(problem, transposed) ? 0.2 : program_cost(problem, transposed);
+    if (transposed && blocking.reduces && outline_of(problem).has_top)
+        search->output_cost += 1.5; /* to turn the sums back */
     search->sums_are_d =
         stores_directly(problem, transposed) && problem->operands[SLOT_D].type == problem->sum_type;
 
@@ -353,5 +364,5 @@ void block_product(struct blocking *blocking, const struct engine *engine, const
         try_orientation(&search, engine, true);
     *blocking = search.best;
     set_needs(blocking, search.kernel, problem);
-    blocking->schedule.sum_order = sum_order_of(blocking, search.kernel);
+    blocking->schedule.sum_order = reduces ? 1 : sum_order_of(blocking, search.kernel);
 }

@@ -55,6 +55,8 @@ double nest_estimate(const struct engine *engine, const struct machine *machine,
 
 /* A sweep runs the way that the sums lie, unless that makes its vectors too short. */
 static bool sweeps_across(const struct blocking *blocking, const struct problem *problem) {
+    if (outline_of(problem).has_top)
+        return false;
     if (problem->is_product && blocking->block_columns < VECTOR_GRAIN)
         return !blocking->transposed && blocking->strip_rows >= VECTOR_GRAIN;
     return blocking->transposed;

@@ -14,7 +14,7 @@ enum fold_kind { FOLD_SUM, FOLD_BEST, FOLD_TOP, FOLD_KINDS };
 struct fold {
     enum fold_kind kind;
     jm_type type;
-    bool is_across;   /* spans are transposed: vectors run across the rows, not along each */
+    bool is_across;   /* spans are transposed: vectors run across the rows, not along each. Never a top's. */
     bool seeks_least; /* it is a minimum */
     bool gives_index;
     int k, room;

@@ -7,10 +7,10 @@
 struct frame {
     const struct interpreter *interpreter;
     const struct setting *setting;
-    struct region span;
-    int count;                    /* the span's elements, rounded up to whole grains */
-    char *matrices[SLOT_ACC + 1]; /* acc's starts at the span */
-    ptrdiff_t sums_pitch, sums_stride;
+    struct region span, held_span, sums_span; /* as operands, held arrays and acc count rows and columns */
+    int count;                                /* the span's elements, rounded up to whole grains */
+    char *matrices[SLOT_ACC + 1];             /* acc's starts at the span */
+    struct layout sums_layout;
     const void *values[MAX_REGISTERS]; /* where each register's elements are: in it, or in an operand */
 };
 
@@ -32,13 +32,13 @@ void interpreter_load(const struct interpreter *interpreter, const struct argume
 }
 
 /* The span's place in an operand if an operation can work on it there, else NULL. */
-static char *in_place(const struct frame *frame, const struct layout *layout, char *matrix,
-                      struct region span) {
+static inline char *in_place(const struct frame *frame, const struct layout *layout, char *matrix,
+                             const struct region *span) {
     bool is_dense = rows_are_dense(layout) && !layout->row_shift &&
-                    (span.rows == 1 || layout->row_stride == (ptrdiff_t)span.columns * layout->size);
-    if (!is_dense || span.rows * span.columns != frame->count)
+                    (span->rows == 1 || layout->row_stride == (ptrdiff_t)span->columns * layout->size);
+    if (!is_dense || span->rows * span->columns != frame->count)
         return NULL;
-    return matrix + span.row * layout->row_stride + span.column * layout->size;
+    return matrix + span->row * layout->row_stride + span->column * layout->size;
 }
 
 /* Where the access would find the element at row 0 and column 0. */
@@ -48,36 +48,29 @@ static char *matrix_for(const struct frame *frame, const struct instruction *acc
     return frame->setting->state + access->offset;
 }
 
-/* The span, as the access counts rows and columns. */
-static struct region span_for(const struct frame *frame, int slot) {
-    struct region span = frame->span;
-    if (slot == SLOT_ACC) {
-        span.row = span.column = 0;
-    } else if (slot == SLOT_HELD) {
-        const struct setting *setting = frame->setting;
-        span.row -= frame->interpreter->transposed ? setting->first_column : setting->first_row;
-        span.column -= frame->interpreter->transposed ? setting->first_row : setting->first_column;
-    }
-    return span;
+static inline const struct region *span_for(const struct frame *frame, int slot) {
+    return slot == SLOT_ACC ? &frame->sums_span : slot == SLOT_HELD ? &frame->held_span : &frame->span;
+}
+
+/* Ahead along the row; but a sweep across the rows moves on to the same place in the next column. */
+static void prefetch_ahead(const struct frame *frame, const char *place, const struct layout *layout) {
+    int bytes = frame->count * layout->size;
+    bool skips = frame->interpreter->transposed && frame->setting->state && frame->span.rows == 1;
+    place += skips ? 4 * layout->row_stride : 2 * bytes;
+    for (int offset = 0; offset < bytes; offset += PREFETCH_RUN)
+        prefetch_run(place + offset);
 }
 
 static const void *run_load(const struct frame *frame, const struct instruction *load, char *out) {
-    struct layout layout = load->layout;
-    struct region span = span_for(frame, load->slot);
+    const struct layout *layout = load->slot == SLOT_ACC ? &frame->sums_layout : &load->layout;
+    const struct region *span = span_for(frame, load->slot);
     char *matrix = matrix_for(frame, load);
-    if (load->slot == SLOT_ACC) {
-        layout.row_stride = frame->sums_pitch;
-        layout.column_stride = frame->sums_stride;
-    }
-    const char *place = in_place(frame, &layout, matrix, span);
-    if (place && frame->interpreter->streams && load->slot != SLOT_HELD) {
-        int bytes = frame->count * layout.size;
-        for (int offset = 0; offset < bytes; offset += PREFETCH_RUN)
-            prefetch_run(place + 2 * bytes + offset);
-    }
+    const char *place = in_place(frame, layout, matrix, span);
+    if (place && frame->interpreter->streams && load->slot != SLOT_HELD)
+        prefetch_ahead(frame, place, layout);
     if (place && frame->interpreter->has_one_store)
         return place;
-    gather(frame->interpreter->isa, &layout, matrix, span, out, (ptrdiff_t)span.columns * layout.size);
+    gather(frame->interpreter->isa, layout, matrix, *span, out, (ptrdiff_t)span->columns * layout->size);
     return out;
 }
 
@@ -118,14 +111,14 @@ static void run_take(const struct frame *frame, const struct instruction *take, 
 
 static void run_fold(const struct frame *frame, const struct instruction *feed) {
     const struct setting *setting = frame->setting;
-    const struct region span = span_for(frame, SLOT_HELD);
+    const struct region *span = &frame->held_span;
     const bool is_turned = frame->interpreter->transposed;
     struct fold_span fed = {.state = setting->state,
                             .held_rows = setting->held_rows,
-                            .row = (int)(is_turned ? span.column : span.row),
-                            .rows = is_turned ? span.columns : span.rows,
-                            .column = is_turned ? span.row : span.column,
-                            .columns = is_turned ? span.rows : span.columns,
+                            .row = (int)(is_turned ? span->column : span->row),
+                            .rows = is_turned ? span->columns : span->rows,
+                            .column = is_turned ? span->row : span->column,
+                            .columns = is_turned ? span->rows : span->columns,
                             .origin = setting->first_column,
                             .values = frame->values[feed->in[0]],
                             .keys = frame->values[feed->in[1]],
@@ -169,7 +162,7 @@ static void run_span(struct frame *frame) {
             frame->values[instruction->out] = run_load(frame, instruction, out);
         } else if (instruction->action == DO_STORE) {
             scatter(interpreter->isa, &instruction->layout, matrix_for(frame, instruction),
-                    span_for(frame, instruction->slot), frame->values[instruction->in[0]],
+                    *span_for(frame, instruction->slot), frame->values[instruction->in[0]],
                     (ptrdiff_t)frame->span.columns * instruction->layout.size);
         } else if (instruction->action == DO_FOLD) {
             run_fold(frame, instruction);
@@ -189,20 +182,28 @@ void interpreter_run(const struct interpreter *interpreter, const struct setting
     struct frame frame; /* too large to clear */
     frame.interpreter = interpreter;
     frame.setting = setting;
-    frame.sums_pitch = sums.pitch;
-    frame.sums_stride = sums.stride;
+    if (sums.data)
+        frame.sums_layout =
+            (struct layout){sums.pitch, sums.stride, .size = type_size(type_part(problem->sum_type))};
     for (int i = 0; i <= interpreter->fill_count; i++)
         frame.values[i] = register_at(interpreter, setting->registers, i);
     for (uint32_t used = problem->program->read | problem->program->written; used; used &= used - 1)
         frame.matrices[__builtin_ctz(used)] =
             matrix_of(problem, setting->arguments, __builtin_ctz(used), setting->batch);
 
+    const int64_t held_row =
+        region.row - (interpreter->transposed ? setting->first_column : setting->first_row);
+    const int64_t held_column =
+        region.column - (interpreter->transposed ? setting->first_row : setting->first_column);
     int columns = MIN(region.columns, interpreter->span_columns);
     int rows = columns >= interpreter->span / 2 ? 1 : interpreter->span / columns;
     for (int r = 0; r < region.rows; r += rows) {
         for (int c = 0; c < region.columns; c += columns) {
             frame.span = (struct region){region.row + r, region.column + c, MIN(rows, region.rows - r),
                                          MIN(columns, region.columns - c)};
+            frame.held_span =
+                (struct region){held_row + r, held_column + c, frame.span.rows, frame.span.columns};
+            frame.sums_span = (struct region){0, 0, frame.span.rows, frame.span.columns};
             frame.count = (frame.span.rows * frame.span.columns + VECTOR_GRAIN - 1) & -VECTOR_GRAIN;
             frame.matrices[SLOT_ACC] = sums.data ? sums.data + r * sums.pitch + c * sums.stride : NULL;
             run_span(&frame);

@@ -3,35 +3,9 @@
 
 #include <stdatomic.h>
 
-#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/listing.h"
 
 enum { REGISTER_FILE_BYTES = 512 * KIB };
-
-enum {
-    MAX_FOLDS = 128,         /* two for each reduction, which a logsumexp needs */
-    NODES_OF_LOGSUMEXP = 11, /* once it is written out */
-    MAX_LISTING_NODES = 2 * (IR_MAX_NODES + MAX_FOLDS / 2 * NODES_OF_LOGSUMEXP)
-};
-
-/* Beyond the problem's operands. */
-enum { SLOT_ACC = MAX_SLOTS, SLOT_HELD };
-
-/* An array in a lane's state. It has the problem's rows and columns, and strides that count bytes. */
-struct held {
-    ptrdiff_t offset, row_stride, column_stride;
-};
-
-/* A listing is a program that may also load and store held values. A reduction in it only feeds its fold. */
-struct line {
-    struct ir_node node;
-    struct held held;
-    const struct fold *fold;
-};
-
-struct listing {
-    int count;
-    struct line lines[];
-};
 
 /* What a region is run with. */
 struct setting {
@@ -47,9 +21,6 @@ struct setting {
 };
 
 struct interpreter;
-
-/* Empty. NULL if out of memory; use free(). */
-struct listing *listing_new(size_t room);
 
 /* With `transposed`, regions and sums have the problem's rows and columns exchanged. NULL if out of memory.
  * `problem` must outlive the result, which is released with free(). */

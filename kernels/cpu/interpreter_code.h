@@ -1,7 +1,7 @@
 /* The instructions that interpreter_compile.c writes and interpreter.c runs. */
 #pragma once
 
-#include "kernels/cpu/interpreter.h"
+#include "kernels/cpu/listing.h"
 
 enum { MAX_REGISTERS = MAX_LISTING_NODES / 2 };
 

@@ -139,8 +139,12 @@ static void emit_listing(struct compiler *compiler, const struct listing *listin
     }
 }
 
-struct listing *listing_new(size_t room) {
-    return calloc(1, sizeof(struct listing) + room * sizeof(struct line));
+/* What lies the other way is transposed as it is loaded, which takes several rows at once. Short rows that
+ * are swept across lie so. */
+static int span_columns_for(const struct problem *problem, bool transposed) {
+    if (transposed && problem->program->reduction_count && problem->n > 2 && problem->n < VECTOR_GRAIN)
+        return MAX_SPAN / (int)problem->n & -VECTOR_GRAIN;
+    return program_crosses(problem, transposed) ? CROSSING_COLUMNS : MAX_SPAN;
 }
 
 struct interpreter *interpreter_of_listing(const struct isa *isa, const struct problem *problem,
@@ -156,8 +160,7 @@ struct interpreter *interpreter_of_listing(const struct isa *isa, const struct p
     /* The extra line keeps registers from falling in the same sets of the cache. */
     int64_t room = REGISTER_FILE_BYTES / MAX(compiler.register_count, 1) - CACHE_LINE;
     result->span = (int)MIN(room / (int)sizeof(double) & -VECTOR_GRAIN, MAX_SPAN);
-    result->span_columns =
-        MIN(program_crosses(problem, transposed) ? CROSSING_COLUMNS : MAX_SPAN, result->span);
+    result->span_columns = MIN(span_columns_for(problem, transposed), result->span);
     result->register_bytes = result->span * (int)sizeof(double) + CACHE_LINE;
     result->streams = !problem->is_product && problem->m * problem->n > MIB;
     struct interpreter *trimmed = realloc(result, sizeof *result + result->count * sizeof *result->code);

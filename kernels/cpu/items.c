@@ -115,8 +115,8 @@ void block_reduction(struct blocking *blocking, const struct machine *machine,
     const double per_run = 25.0 * problem->program->reduction_count;
     const double along = program_cost(problem, false) + per_run / width;
     const double across = program_cost(problem, true) + per_run / (double)MIN(problem->m, 256);
-    const double cost = fmin(along, across) + outline.ending_cycles / width;
-    *blocking = oriented_blocking(problem, problem->m >= VECTOR_GRAIN && across < along);
+    *blocking = oriented_blocking(problem, problem->m >= VECTOR_GRAIN && across < along && !outline.has_top);
+    const double cost = (blocking->transposed ? across : along) + outline.ending_cycles / width;
     double cycles = cost * (double)(problem->m * problem->n * problem->batch_count);
     int threads = threads_for(machine, cycles);
     int64_t elements = block_elements(cycles, cost, threads);

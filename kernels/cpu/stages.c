@@ -31,6 +31,7 @@ struct outline outline_of(const struct problem *problem) {
         bool sweeps = node->op == IR_STORE && !slot_is_reduced(problem, node->index);
         outline.stage_count = MAX(outline.stage_count, levels[i] + sweeps);
         if (ir_is_top(node)) { /* a top and its argtop share one fold */
+            outline.has_top = true;
             outline.row_bytes = room_of(node) * (2 * type_size(program->nodes[node->arguments[0]].type) + 8);
             outline.ending_cycles = 200 + node->k * (20 + 8 * log2(node->k));
         } else if (node->op == IR_REDUCE) {

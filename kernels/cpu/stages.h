@@ -8,8 +8,9 @@ enum { MAX_STAGES = 8 };
 
 /* What blocking needs to know. */
 struct outline {
-    int stage_count;      /* may be above MAX_STAGES */
-    int64_t row_bytes;    /* roughly, of state for each row */
+    int stage_count;   /* may be above MAX_STAGES */
+    int64_t row_bytes; /* roughly, of state for each row */
+    bool has_top;
     double ending_cycles; /* to end the folds of a row */
 };
 

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "kernels/cpu/interpreter.h"
+#include "kernels/cpu/listing.h"
 
 struct value {
     struct ir_node node;

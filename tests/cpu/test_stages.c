@@ -43,14 +43,14 @@ static double first_sum(struct trial trial, jm_type type, bool is_column_major) 
     trial.program = "s = row_sum(x)";
     trial.features = FEATURE_REDUCE;
     trial.part_width = trial.n;
-    trial.matrices[0] = noisy("x", type, trial.m, trial.n, is_column_major);
+    struct matrix x = trial.matrices[0] = noisy("x", type, trial.m, trial.n, is_column_major);
     trial.matrices[1] = matrix_new("s", JM_F64, trial.m, 1, false);
     for (int64_t c = 0; c + 1 < trial.n; c += 5) {
         double large = c % 10 ? -0x1p60 : 0x1p60;
         if (type == JM_F32)
-            AT(float, trial.matrices[0], 0, c) = (float)large;
+            AT(float, x, 0, c) = (float)large;
         else
-            AT(double, trial.matrices[0], 0, c) = large * large;
+            AT(double, x, 0, c) = large * large;
     }
     run_trial(&trial);
     for (int64_t r = 1; r < trial.m; r++) {
@@ -83,23 +83,20 @@ static void test_a_sum_depends_on_its_row_alone(void **state) {
 
 static void test_long_sums_lose_nothing(void **state) {
     (void)state;
-    struct trial trial = {
-        "s = row_sum(x); t = row_sum(y)",
-        *vector_engines(),
-        FEATURE_REDUCE,
-        1,
-        20000000,
-        .part_width = 20000000,
-        .matrices = {matrix_new("x", JM_F32, 1, 1, false), matrix_new("y", JM_F64, 1, 1, false),
-                     matrix_new("s", JM_F32, 1, 1, false), matrix_new("t", JM_F64, 1, 1, false)}};
-    AT(float, trial.matrices[0], 0, 0) = 1;
-    AT(double, trial.matrices[1], 0, 0) = 0.1;
+    struct matrix x = matrix_new("x", JM_F32, 1, 1, false), y = matrix_new("y", JM_F64, 1, 1, false);
+    struct matrix s = matrix_new("s", JM_F32, 1, 1, false), t = matrix_new("t", JM_F64, 1, 1, false);
+    struct trial trial = {"s = row_sum(x); t = row_sum(y)", *vector_engines(), FEATURE_REDUCE,
+                          .matrices = {x, y, s, t}};
+    trial.m = 1;
+    trial.n = trial.part_width = 20000000;
+    AT(float, x, 0, 0) = 1;
+    AT(double, y, 0, 0) = 0.1;
     run_trial(&trial);
-    assert_near(AT(float, trial.matrices[2], 0, 0), 2e7, 0);
-    assert_near(AT(double, trial.matrices[3], 0, 0), 2e6, 5e-10);
-    AT(double, trial.matrices[1], 0, 0) = -INFINITY;
+    assert_near(AT(float, s, 0, 0), 2e7, 0);
+    assert_near(AT(double, t, 0, 0), 2e6, 5e-10);
+    AT(double, y, 0, 0) = -INFINITY;
     run_trial(&trial);
-    assert_true(AT(double, trial.matrices[3], 0, 0) == -INFINITY);
+    assert_true(AT(double, t, 0, 0) == -INFINITY);
     free_trial(&trial);
 }
 
@@ -140,18 +137,14 @@ static void test_logsumexp_at_the_extremes(void **state) {
                              {INFINITY, 1, INFINITY},
                              {3e38F, -3e38F, 3e38F},
                              {INFINITY, NAN, NAN}};
-    struct trial trial = {
-        "l = row_logsumexp(x)",
-        *vector_engines(),
-        FEATURE_REDUCE,
-        4,
-        2,
-        .matrices = {matrix_new("x", JM_F32, 4, 2, false), matrix_new("l", JM_F32, 4, 1, false)}};
+    struct matrix x = matrix_new("x", JM_F32, 4, 2, false), l = matrix_new("l", JM_F32, 4, 1, false);
+    struct trial trial = {"l = row_logsumexp(x)", *vector_engines(), FEATURE_REDUCE, 4, 2,
+                          .matrices = {x, l}};
     for (int r = 0; r < 4; r++)
-        memcpy(&AT(float, trial.matrices[0], r, 0), rows[r], 2 * sizeof(float));
+        memcpy(&AT(float, x, r, 0), rows[r], 2 * sizeof(float));
     run_trial(&trial);
     for (int r = 0; r < 4; r++) {
-        float found = AT(float, trial.matrices[1], r, 0);
+        float found = AT(float, l, r, 0);
         assert_true(found == rows[r][2] || (isnan(found) && isnan(rows[r][2])));
     }
     free_trial(&trial);

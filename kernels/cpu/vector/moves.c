@@ -91,7 +91,13 @@ INLINE void copy_elements(struct grid to, struct grid from, int rows, int column
     for (int row = 0; row < rows; row++) {
         char *target = to.data + row * to.pitch;
         const char *source = from.data + row * from.pitch;
-        if (from.stride == 0 && to.stride == size) {
+        if (from.stride == 0 && to.stride == size && (size == 4 || size == 8)) {
+            vector value = broadcast(source, size);
+            int left = columns * size;
+            for (; left > VECTOR_BYTES; left -= VECTOR_BYTES, target += VECTOR_BYTES)
+                store(target, value);
+            store_part(target, value, left);
+        } else if (from.stride == 0 && to.stride == size) {
             char value[16];
             memcpy(value, source, size);
             VECTORISED for (int i = 0; i < columns; i++) {

@@ -4,6 +4,8 @@
  */
 #include "kernels/cpu/vector/keys.h"
 
+enum { SHORT_LIST = 64 }; /* the bits in a word */
+
 /* One row's, with the fold's `room` entries. */
 struct list {
     char *keys, *values;
@@ -126,37 +128,15 @@ INLINE void feed_row(const struct fold *fold, const struct fold_span *span, int 
     close_contest(fold, span, row, &contest, size);
 }
 
-INLINE void feed_column(const struct fold *fold, const struct fold_span *span, int column, int size) {
-    const int lanes = VECTOR_BYTES / size, rows = span->rows;
-    const char *keys = span->keys + column * rows * size, *bars = span->state + fold->bars + span->row * size;
-    const unsigned are_free = column < free_entries(fold, span) ? ~0U : 0;
-    for (int r = 0; r < rows; r += lanes) {
-        unsigned winners = are_free | greater_bits(load(keys + r * size), load(bars + r * size), size);
-        if (__builtin_expect(!winners, 1))
-            continue;
-        for (winners &= present_bits(rows - r, size); winners; winners &= winners - 1) {
-            int row = r + __builtin_ctz(winners);
-            struct contest contest = open_contest(fold, span, row, size);
-            enter(fold, span, &contest, column * rows + row, column, size);
-            close_contest(fold, span, row, &contest, size);
-        }
-    }
-}
-
-INLINE void feed_sized(const struct fold *fold, const struct fold_span *span, int size) {
-    for (int c = 0; fold->is_across && c < span->columns; c++)
-        feed_column(fold, span, c, size);
-    for (int r = 0; !fold->is_across && r < span->rows; r++)
-        feed_row(fold, span, r, size);
-}
-
 static void feed(const struct fold *fold, const struct fold_span *span) {
     const struct fold own_fold = *fold; /* which the compiler knows that no store changes */
     const struct fold_span own_span = *span;
-    if (type_size(fold->type) == 4)
-        feed_sized(&own_fold, &own_span, 4);
-    else
-        feed_sized(&own_fold, &own_span, 8);
+    for (int r = 0; r < span->rows; r++) {
+        if (type_size(fold->type) == 4)
+            feed_row(&own_fold, &own_span, r, 4);
+        else
+            feed_row(&own_fold, &own_span, r, 8);
+    }
 }
 
 static void begin(const struct fold *fold, const struct fold_span *span) {
@@ -190,16 +170,48 @@ INLINE void sort(struct list list, int count, int size) {
     }
 }
 
+/* For a short list it is quicker to count, for each entry, those that come before it. */
+INLINE void sort_by_counting(struct list list, int count, int k, int size) {
+    const int lanes = VECTOR_BYTES / size;
+    s64 values[SHORT_LIST], indices[SHORT_LIST];
+    for (int i = 0; i < count; i++) {
+        vector key = splat(word_at(list.keys, i, size), size);
+        u64 above = 0, below = 0, earlier = (UINT64_C(1) << i) - 1;
+        for (int j = 0; j < count; j += lanes) {
+            above |=
+                (u64)(greater_bits(load(list.keys + j * size), key, size) & present_bits(count - j, size))
+                << j;
+            below |= (u64)greater_bits(key, load(list.keys + j * size), size) << j;
+        }
+        int rank = __builtin_popcountll(above | (earlier & ~below));
+        values[rank] = word_at(list.values, i, size);
+        indices[rank] = list.indices[i];
+    }
+    for (int i = 0; i < MIN(count, k); i++) {
+        set_word(list.values, i, values[i], size);
+        list.indices[i] = indices[i];
+    }
+}
+
+INLINE void finish(struct list list, int count, int k, int size) {
+    if (count > MAX(k, VECTOR_GRAIN)) {
+        cut(list, count, k, size);
+        count = k;
+    }
+    if (count <= SHORT_LIST)
+        sort_by_counting(list, count, k, size);
+    else
+        sort(list, count, size);
+}
+
 static void end(const struct fold *fold, const struct fold_span *span) {
     int size = type_size(fold->type);
     for (int r = 0; r < span->rows; r++) {
         struct contest contest = open_contest(fold, span, r, size);
-        if (contest.count > fold->k)
-            cut(contest.list, contest.count, fold->k, size);
         if (size == 4)
-            sort(contest.list, MIN(contest.count, fold->k), 4);
+            finish(contest.list, contest.count, fold->k, 4);
         else
-            sort(contest.list, MIN(contest.count, fold->k), 8);
+            finish(contest.list, contest.count, fold->k, 8);
     }
 }
 
