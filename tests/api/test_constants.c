@@ -61,7 +61,7 @@ static _Noreturn void bring_and_hold(int report, int hold) {
 static void many_processes_bring_one_at_once(void **state) {
     (void)state;
     await_device_memory(0);
-    int reports[2], hold[2];
+    int reports[2] = {0}, hold[2] = {0};
     assert_true(pipe(reports) == 0 && pipe(hold) == 0);
     pid_t children[PROCESSES];
     for (int i = 0; i < PROCESSES; i++) {

@@ -19,10 +19,9 @@ struct stack *home_of(struct member *member) {
     return stackable->is_barred ? NULL : stackable->stack;
 }
 
+/* In their bits, since the sign of a zero shows in a result. */
 static bool numbers_are_equal(const jm_number *one, const jm_number *other) {
-    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are what must be equal
-    return one->as.unsigned_integer == other->as.unsigned_integer &&
-           memcmp(&one->imag, &other->imag, sizeof one->imag) == 0;
+    return memcmp((const char *)&one->as, &other->as, sizeof *one - offsetof(jm_number, as)) == 0;
 }
 
 bool members_are_alike(struct member *one, struct member *other) {
