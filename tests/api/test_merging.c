@@ -26,7 +26,8 @@ static float weights[DEPTH * WIDTH];
 /* What the clients run. */
 static struct form {
     const char *program, *kernel;
-    bool on_device, transposes;
+    bool on_device, transposes, has_table;
+    int depth, results; /* a's and d's columns, if not WIDTH */
 } form;
 
 static void fill(float *values, int count) {
@@ -34,21 +35,26 @@ static void fill(float *values, int count) {
         values[i] = (float)drand48() - 0.5F;
 }
 
-static jm_tensor slot(const struct client *client, int index) {
-    jm_tensor tensor = jm_matrix(client->memory, index * SLOT_BYTES, JM_F32, client->rows, WIDTH);
-    tensor.strides[0]++;
+static jm_tensor slot(const struct client *client, int index, int columns) {
+    jm_tensor tensor =
+        jm_matrix(client->memory, index * SLOT_BYTES, JM_F32, client->rows, columns ? columns : WIDTH);
+    tensor.strides[0] = WIDTH + 1;
     return tensor;
 }
 
 static void submit(struct client *client, int from, int to) {
-    jm_tensor b = jm_matrix(client->weights, 0, JM_F32, DEPTH, WIDTH);
+    int depth = form.depth ? form.depth : DEPTH, width = DEPTH * WIDTH / depth;
+    jm_tensor b = form.transposes ? jm_transposed(jm_matrix(client->weights, 0, JM_F32, width, depth))
+                                  : jm_matrix(client->weights, 0, JM_F32, depth, width);
+    jm_operand operands[] = {{"a", slot(client, from, depth)},
+                             {"b", b},
+                             {"d", slot(client, to, form.results)},
+                             {"table", jm_matrix(client->weights, 0, JM_F32, DEPTH, WIDTH)}};
     jm_scalar scale = jm_real("alpha", client->scale);
-    assert_ok(
-        jm_submit(client->queue,
-                  GEMM(.program = form.program, .kernel = form.kernel, .scalars = &scale, .scalar_count = 1,
-                       OPERANDS({"a", slot(client, from)}, {"b", form.transposes ? jm_transposed(b) : b},
-                                {"d", slot(client, to)})),
-                  &client->ticket));
+    assert_ok(jm_submit(client->queue,
+                        GEMM(.program = form.program, .kernel = form.kernel, .scalars = &scale,
+                             .scalar_count = 1, .operands = operands, .operand_count = 3 + form.has_table),
+                        &client->ticket));
 }
 
 static size_t await_merged(const struct client *client, jm_ticket ticket) {
@@ -127,7 +133,8 @@ static unsigned run_round(void) {
 /* Jobs run alone while the plans for merging them are made. */
 static void run_until_merged(int jobs) {
     for (int round = 0; __builtin_popcount(run_round()) < jobs; round++)
-        assert_true(round < PATIENCE);
+        if (round == PATIENCE)
+            fail_msg("%s was never merged", form.program ? form.program : "a product");
 }
 
 static void check_form(struct form wanted) {
@@ -150,6 +157,31 @@ static void programs_and_other_kernels_keep_their_bits(void **state) {
     (void)state;
     check_form((struct form){.program = "d = tanh(alpha*acc) + col + d", .on_device = true});
     check_form((struct form){.kernel = "portable-dot", .transposes = true});
+}
+
+static void reductions_keep_their_bits(void **state) {
+    (void)state;
+    check_form((struct form){"d = row_top(alpha*acc, 10)", .transposes = true, .depth = 16, .results = 10});
+    check_form((struct form){"d = row_sum(alpha*acc*acc) + row_argmin(acc)", .depth = 16, .results = 1});
+    check_form((struct form){"e = exp(alpha*acc - row_max(acc)); d = e / row_sum(e)", .on_device = true});
+}
+
+static void a_bad_index_fails_its_own_job(void **state) {
+    (void)state;
+    open_clients((struct form){"d = take(table, s64(row_max(alpha*acc)))", .has_table = true}, MOST_ROWS);
+    for (struct client *culprit = clients; culprit < clients + 2; culprit++) {
+        run_until_merged(3);
+        float *input = jm_buffer_data(culprit->memory);
+        input[0] = 1e6F;
+        submit_all();
+        assert_fails(jm_wait(culprit->queue, culprit->ticket, -1, NULL), JM_ERROR_INVALID,
+                     "outside its table");
+        for (struct client *client = clients; client < clients + CLIENTS; client++)
+            if (client != culprit)
+                check_slots(client);
+        input[0] = culprit->alone[0][0];
+        clear_outputs(culprit);
+    }
 }
 
 static void a_job_that_differs_runs_alone(void **state) {
@@ -225,6 +257,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         CLIENT_TEST(plain_products_keep_their_bits),
         cmocka_unit_test(programs_and_other_kernels_keep_their_bits),
+        cmocka_unit_test(reductions_keep_their_bits),
+        cmocka_unit_test_teardown(a_bad_index_fails_its_own_job, close_clients),
         cmocka_unit_test_teardown(a_job_that_differs_runs_alone, close_clients),
         cmocka_unit_test_teardown(jobs_of_one_queue_keep_their_order, close_clients),
         cmocka_unit_test_teardown(one_is_cancelled_or_leaves_alone, close_clients)};

@@ -105,7 +105,8 @@ static bool begin(struct stack *stack, struct member *leader) {
 
 /* No job's output has been touched, so each can still find out by itself whether it fails. */
 static void send_back(struct stack *stack) {
-    stack_drop_memory(stack);
+    if (stack->failure.code == JM_ERROR_INVALID)
+        stack_drop_memory(stack);
     FOR_EACH (member, struct member, link, &stack->members) {
         member->was_sent_back = true;
         leave(member);

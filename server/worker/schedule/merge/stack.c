@@ -23,23 +23,6 @@ struct making {
     } copy;
 };
 
-static struct summing summing_of(const struct plan *plan) {
-    struct summing found = {0};
-    for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (!step->kernel || !step->description->problem.is_product)
-            continue;
-        uint64_t order = backend.sum_order && !step->passes ? backend.sum_order(step->prepared) : 0;
-        if (found.kernel && (found.kernel != step->kernel || found.order != order))
-            return (struct summing){0};
-        found = (struct summing){step->kernel, order};
-    }
-    return found;
-}
-
-static bool sum_alike(struct summing one, struct summing other) {
-    return one.kernel == other.kernel && one.order == other.order;
-}
-
 static void on_ended(const struct run *run) {
     struct stack *stack = OWNER(run->queue, struct stack, queue);
     if (run->status && !stack->failure.code)
@@ -59,7 +42,7 @@ static void on_released(struct run_queue *queue) {
 
 struct stack *stack_for(struct runs *runs, const struct plan *plan, const struct stack_shape *shape) {
     static const struct run_listener listener = {.ended = on_ended, .released = on_released};
-    struct summing summing = summing_of(plan);
+    struct summing summing = summing_of(plan->steps);
     if (!summing.order)
         return NULL;
     struct link *stacks = &plan->client->user->stacks;
@@ -242,7 +225,7 @@ struct plan *stack_plan(struct stack *stack, struct stack_task task, const struc
     }
     if (!plan || plan->is_preparing)
         return NULL;
-    if (!plan->failure && (task.operand != WHOLE_JOB || sum_alike(summing_of(plan), stack->summing)))
+    if (!plan->failure && (task.operand != WHOLE_JOB || sum_alike(summing_of(plan->steps), stack->summing)))
         return plan;
     give_up(stack, task);
     return NULL;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "server/worker/schedule/merge/stackable.h"
+#include "server/worker/schedule/merge/summing.h"
 #include "server/worker/schedule/run.h"
 
 enum { MOST_STACK_PLANS = 64, WHOLE_JOB = -1 };
@@ -15,12 +16,6 @@ struct stack_task {
     int is_outward;
     int alignment; /* of the job's own rows, as is the stride */
     int64_t row_stride;
-};
-
-/* How a plan sums along K. Equal ones give a row the same bits. */
-struct summing {
-    const struct kernel *kernel;
-    uint64_t order; /* 0: nothing is promised */
 };
 
 struct stack {
@@ -71,5 +66,5 @@ void stack_begin(struct stack *stack);
 /* A failure becomes the outcome. */
 void stack_run(struct stack *stack, struct plan *plan, const struct binding *binding);
 
-/* After a failure, whose cause may lie in rows that later jobs would leave in place. */
+/* After a bad index, which may come from rows that later jobs would leave in place. */
 void stack_drop_memory(struct stack *stack);
