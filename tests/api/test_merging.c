@@ -180,7 +180,8 @@ static void a_bad_index_fails_its_own_job(void **state) {
             if (client != culprit)
                 check_slots(client);
         input[0] = culprit->alone[0][0];
-        clear_outputs(culprit);
+        submit(culprit, 0, 1); /* by the socket, which a stopped worker would not answer */
+        check_slots(culprit);
     }
 }
 
