@@ -1,14 +1,13 @@
 /* The real worker, with a back end that only checks what it is given, reads a ring that its client writes
  * at will. No task may break a promise, every job taken must end, and all must be given back. */
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include "server/worker/ipc/ring_server.h"
-#include "server/worker/ipc/server.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/promises.h"
+#include "tests/fuzz/worker.h"
 
-enum { BUFFER_BYTES = 1024, CONNECTION = 1, JOB_LIMIT = 24 };
+enum { BUFFER_BYTES = 1024, CONNECTION = 1 };
 
 static struct task *running;
 
@@ -65,33 +64,7 @@ const struct backend backend = {.kind = "fuzz",
                                 .poll = finish_running,
                                 .retire = retire};
 
-void device_lost(const char *format, ...) {
-    fputs(format, stderr);
-    abort();
-}
-
-static struct ledger ledger;
-static struct accounts accounts;
-static struct planner planner;
-static struct server server;
 static struct failure failure;
-
-static int sealed_file(size_t size, int seals) {
-    int file = memfd_create("fuzz", MFD_ALLOW_SEALING);
-    REQUIRE(file >= 0 && ftruncate(file, (off_t)size) == 0);
-    REQUIRE(fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK | seals) == 0);
-    return file;
-}
-
-static struct queue *open_queue(int *our_end) {
-    int ends[2];
-    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-    Control__Open identity = CONTROL__OPEN__INIT;
-    identity.connection = CONNECTION;
-    server_open_queue(&server, &identity, ends[0]);
-    *our_end = ends[1];
-    return OWNER(client_find(&accounts, CONNECTION)->queues.previous, struct queue, of_client);
-}
 
 static void on_buffer(struct buffer_waiter *waiter, struct buffer *buffer, const struct failure *refusal) {
     (void)waiter;
@@ -102,29 +75,15 @@ static void on_buffer(struct buffer_waiter *waiter, struct buffer *buffer, const
 static void set_up_worker(void) {
     static const struct kernel kernels[] = {{.name = "product", .a = JM_F32, .b = JM_F32}, {.name = "apply"}};
     static const struct device_facts facts = {.kernels = kernels, .kernel_count = 2};
-    Control__Start flags = CONTROL__START__INIT;
-    flags.host_memory = flags.queues = flags.buffers = 1 << 20;
-    flags.jobs = JOB_LIMIT;
-    static struct budget budget = {.lock = PTHREAD_MUTEX_INITIALIZER};
-    static struct claims claims;
-    static struct kernel_table table;
-    static struct background background;
-    static struct buffers buffers;
-    claims_open(&claims, &budget, -1, 0, false);
-    accounts_open(&accounts, limits_choose(&flags, &facts, 1 << 30, 0), &ledger, &claims);
-    REQUIRE(!table_open(&table, &facts, "fuzz:0", &failure));
-    background_open(&background, 1);
-    buffers_open(&buffers, &background);
-    planner = (struct planner){&table, &buffers, .background = &background};
-    server_open(&server, &accounts, &planner, 1);
+    worker_open(&facts);
     int our_end;
-    struct queue *queue = open_queue(&our_end);
+    struct queue *queue = worker_open_queue(CONNECTION, 0, &our_end);
     for (uint32_t id = 1; id <= 3; id++) {
         int file = sealed_file(BUFFER_BYTES, id == 3 ? F_SEAL_WRITE : 0);
         struct buffer_waiter waiter = {on_buffer};
-        REQUIRE(buffer_create(&buffers, queue->runs.client, id, file, 0, &waiter, &failure) == JM_PENDING);
-        while (!background_is_idle(&background))
-            uv_run(uv_default_loop(), UV_RUN_ONCE);
+        REQUIRE(buffer_create(planner.buffers, queue->runs.client, id, file, 0, &waiter, &failure) ==
+                JM_PENDING);
+        worker_await_background();
     }
 }
 
@@ -219,7 +178,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     uint64_t ended_before = jobs_ended();
 
     int our_end, ring_file = sealed_file(sizeof(struct ring), 0);
-    struct queue *queue = open_queue(&our_end);
+    struct queue *queue = worker_open_queue(CONNECTION, 0, &our_end);
     REQUIRE(!ring_server_attach(queue, ring_file, &failure));
     keep_plan(queue, 0, JM__JOB__KIND__GEMM, NULL, 4);
     keep_plan(queue, 1, JM__JOB__KIND__GEMM, NULL, -8);

@@ -84,6 +84,10 @@ MARKET = {
     "\n2 2 1\n2 1\n": [35],
 }
 SEEDS = {
+    "constants": [
+        bytes([0, 1, 2, text, 1, 1]) + bytes([0, 9, 3, 2, 9, 5, 1, 9, 15, 0, 9, 2, 9, 1, 9]) * 5
+        for text in (1, 2, 3)
+    ],
     "frames": [bytes([i, i]) + 2 * frame(Request(**request)) for i, request in enumerate(REQUESTS)],
     "jobs": [bytes([recipe, 0, 3, 0, 1, 0, 0, 0]) for recipe in range(8)],
     "ring": [bytes([0, plan, 0, 0, 32, 1, 32, 2, 32, 1, 7]) * 3 for plan in range(3)],

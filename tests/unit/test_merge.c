@@ -16,6 +16,27 @@ enum { STRIDE = CLIENTS * MOST_ROWS };
 static struct task *running[2];
 static int products_started;
 
+/* The linker sends the worker's allocations here. */
+static _Thread_local bool allocations_may_fail;
+static bool has_faults;
+
+static bool allocation_fails(void) {
+    return allocations_may_fail && random() % 20 == 0;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
+
+void *__wrap_malloc(size_t size) {
+    return allocation_fails() ? NULL : __real_malloc(size);
+}
+
+void *__wrap_calloc(size_t count, size_t size) {
+    return allocation_fails() ? NULL : __real_calloc(count, size);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
 static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
     (void)kernel, (void)problem;
     *reason = '\0';
@@ -146,7 +167,8 @@ static int32_t mark_of(const struct tester *tester, int row) {
 static void on_ended(const struct run *run) {
     struct tester *tester = OWNER(run->queue, struct tester, queue);
     int from = tester->jobs[run->ticket % DEPTH].from, to = tester->jobs[run->ticket % DEPTH].to;
-    assert_true(run->status ? tester->jobs[run->ticket % DEPTH].is_doomed : from != POISON_SLOT);
+    bool met_fault = has_faults && (run->status == JM_ERROR_NO_MEMORY || run->status == JM_ERROR_ABORTED);
+    assert_true(run->status ? met_fault || tester->jobs[run->ticket % DEPTH].is_doomed : from != POISON_SLOT);
     tester->products[to] =
         run->status || tester->products[from] == UNKNOWN ? UNKNOWN : tester->products[from] + 1;
     merged_jobs += run->merged > 0;
@@ -218,12 +240,18 @@ static void open_testers(bool on_device) {
     }
 }
 
+static void advance(void) {
+    own.scheduler.runs.now = now_ns();
+    allocations_may_fail = has_faults;
+    scheduler_advance(&own.scheduler);
+    allocations_may_fail = false;
+}
+
 static void drain(void) {
     for (int turn = 0; own.scheduler.runs.count; turn++) {
         assert_true(turn < 10000);
         finish_oldest();
-        own.scheduler.runs.now = now_ns();
-        scheduler_advance(&own.scheduler);
+        advance();
     }
     await_background();
 }
@@ -275,20 +303,32 @@ static void act(struct tester *tester) {
     else if (action % 2)
         finish_oldest();
     else
-        scheduler_advance(&own.scheduler);
+        advance();
 }
 
-static void whatever_happens_each_job_ends_as_it_would_alone(void **state) {
+static void act_at_random(int actions) {
     for (int on_device = 0; on_device < 2; on_device++) {
         open_testers(on_device);
         merged_jobs = 0;
-        for (int i = 0; i < 200000; i++) {
-            own.scheduler.runs.now = now_ns();
+        for (int i = 0; i < actions; i++)
             act(&testers[random() % CLIENTS]);
-        }
-        assert_true(merged_jobs > 1000);
-        close_testers(state);
+        assert_true(merged_jobs > actions / 1000);
+        close_testers(NULL);
     }
+}
+
+static void whatever_happens_each_job_ends_as_it_would_alone(void **state) {
+    (void)state;
+    act_at_random(200000);
+}
+
+/* In many short lives, since a stack allocates most when it is new. */
+static void failed_allocations_leak_nothing_and_spoil_no_result(void **state) {
+    (void)state;
+    has_faults = true;
+    for (int life = 0; life < 10; life++)
+        act_at_random(20000);
+    has_faults = false;
 }
 
 static void b_is_read_once_and_each_pays_for_its_rows(void **state) {
@@ -303,7 +343,9 @@ static void b_is_read_once_and_each_pays_for_its_rows(void **state) {
             used[i] = testers[i].queue.share.used;
             submit(&testers[i], 0, 1);
         }
+        own.scheduler.runs.is_draining = true; /* which must not stop jobs that were accepted */
         drain();
+        own.scheduler.runs.is_draining = false;
     }
     assert_int_equal(products_started, 1);
     assert_int_equal(testers[0].queue.share.used - used[0], SLICE_NS / 4);
@@ -316,6 +358,7 @@ int main(void) {
     table_open(&table, &facts, "model:0", &failure);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(whatever_happens_each_job_ends_as_it_would_alone),
+        cmocka_unit_test(failed_allocations_leak_nothing_and_spoil_no_result),
         cmocka_unit_test_teardown(b_is_read_once_and_each_pays_for_its_rows, close_testers)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

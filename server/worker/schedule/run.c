@@ -121,7 +121,7 @@ static void enqueue(struct run_queue *queue, struct run *run) {
 
 jm_status run_add(struct run_queue *queue, struct plan *plan, const struct binding *binding,
                   uint64_t failures_seen, struct failure *failure) {
-    if (queue->runs->is_draining)
+    if (queue->runs->is_draining && !queue->is_private)
         return FAIL(failure, JM_ERROR_NO_DAEMON, "the daemon is stopping, and takes no new jobs");
     struct run *run = malloc(sizeof *run + plan->step_count * sizeof *run->steps);
     if (!run)

@@ -41,15 +41,14 @@ static int operand_in_slot(const struct description *description, int slot) {
     return index;
 }
 
-/* 0 unless b is read-only and has no element twice. */
-static uint64_t shared_b_bytes(const struct description *description, const Jm__Job *job,
-                               const struct binding *binding) {
+/* 0 if b has some element twice: its job could then take any time at all. */
+static uint64_t bytes_of_b(const struct description *description, const Jm__Job *job) {
     int b = operand_in_slot(description, SLOT_B);
     const struct operand_rule *rule = &description->operands[b];
     double bytes = (double)size_from_end(job->operands[b], 0) * (double)size_from_end(job->operands[b], 1) *
                    rule->element_size;
     bool is_dense = bytes <= (double)(rule->extent.high - rule->extent.low);
-    return binding->memory[b]->read_only && is_dense ? (uint64_t)bytes : 0;
+    return is_dense ? (uint64_t)bytes : 0;
 }
 
 /* False if the operand can be neither shared nor stacked. A sum's order may depend on the columns' stride,
@@ -66,7 +65,7 @@ static bool classify(const struct plan *plan, const Jm__Operand *given, int inde
     operand->on_device = rule->on_device;
     int64_t own_rows = size_from_end(given, 1), columns = size_from_end(given, 0);
     if (rule->slot == SLOT_B || problem->program->tables >> rule->slot & 1)
-        return memory->read_only;
+        return true;
     if (rule->slot != SLOT_A && own_rows == 1 && memory->read_only)
         return true;
     bool is_dense = given->packing == JM__PACKING__PLAIN && (columns == 1 || stride_from_end(given, 0) == 1);
@@ -161,7 +160,7 @@ struct stackable *stackable_new(const struct plan *plan, const Jm__Job *job, con
     const struct description *description = plan->steps[0].description;
     if (description->is_empty || !description->problem.is_product)
         return NULL;
-    uint64_t b_bytes = shared_b_bytes(description, job, binding);
+    uint64_t b_bytes = bytes_of_b(description, job);
     int64_t rows = size_from_end(job->operands[operand_in_slot(description, SLOT_A)], 1);
     if (b_bytes < plan->planner->table->device->least_merged_bytes || rows > MOST_STACKED_ROWS / 2 ||
         !rows_are_independent(description->problem.program))
