@@ -24,7 +24,7 @@ struct scalar_rule {
 
 /* Of a job that reduces or takes, and so has no one domain. */
 struct job_values {
-    struct view views[MAX_SLOTS];
+    struct operand_view views[MAX_SLOTS];
     struct value_shape *shapes; /* for each node of the program */
     char *kernel;               /* the name that it asks for, or NULL: an evicted plan is split afresh */
 };

@@ -3,16 +3,16 @@
 
 #include "server/worker/plan/description.h"
 
-static void read_views(const struct description *description, const jm_job *job, struct view *views) {
+static void read_views(const struct description *description, const jm_job *job, struct operand_view *views) {
     for (int i = 0; i < description->operand_count; i++) {
         const struct operand_rule *rule = &description->operands[i];
         const jm_tensor *given = &job->operands[i].tensor;
         if (rule->slot == UNUSED_SLOT)
             continue;
-        struct view *view = &views[rule->slot];
-        *view = (struct view){given->type == JM_BOOL ? JM_U8 : given->type,
-                              packing_rows(given->packing, given->type), rule->alignment,
-                              .on_device = rule->on_device};
+        struct operand_view *view = &views[rule->slot];
+        *view = (struct operand_view){given->type == JM_BOOL ? JM_U8 : given->type,
+                                      packing_rows(given->packing, given->type), rule->alignment,
+                                      .on_device = rule->on_device};
         for (int axis = 0; axis < JM_MAX_RANK; axis++)
             view->sizes[axis] = tensor_size(given, axis);
         for (uint32_t axis = 0; axis < given->rank; axis++)
@@ -44,7 +44,7 @@ static jm_status find_domain(struct description *description, const jm_job *job,
         return JM_OK;
     if (count_elements(shape) < 0)
         return INVALID("operand '%s' is written, but overlaps itself", output->name);
-    struct view views[MAX_SLOTS];
+    struct operand_view views[MAX_SLOTS];
     read_views(description, job, views);
     problem_lay_out(&description->problem, shape, views);
     return JM_OK;

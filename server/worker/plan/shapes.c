@@ -89,7 +89,7 @@ static void set_dimensions(struct problem *problem, struct axis *axes) {
     }
 }
 
-void view_tidy(struct view *view) {
+void view_tidy(struct operand_view *view) {
     /* Rows that fill no more than one group are simply adjacent, and their stride was never checked. */
     if (view->packed_rows > 1 && view->sizes[AXIS_ROW] <= view->packed_rows) {
         view->packed_rows = 1;
@@ -100,12 +100,13 @@ void view_tidy(struct view *view) {
             view->strides[axis] = 0;
 }
 
-void problem_lay_out(struct problem *problem, const int64_t domain[JM_MAX_RANK], const struct view *views) {
+void problem_lay_out(struct problem *problem, const int64_t domain[JM_MAX_RANK],
+                     const struct operand_view *views) {
     struct axis axes[JM_MAX_RANK] = {0};
     for (int axis = 0; axis < JM_MAX_RANK; axis++)
         axes[axis].size = domain[axis];
     for (int slot = 0; slot < problem->operand_count; slot++) {
-        const struct view *view = &views[slot];
+        const struct operand_view *view = &views[slot];
         problem->operands[slot] =
             (struct operand){view->type, view->packed_rows, view->alignment, .on_device = view->on_device};
         for (int axis = 0; axis < JM_MAX_RANK; axis++)

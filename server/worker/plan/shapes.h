@@ -4,7 +4,7 @@
 #include "server/worker/backend.h"
 
 /* An operand by itself, with its axes counted as tensor_size counts them. */
-struct view {
+struct operand_view {
     jm_type type; /* never bool */
     uint8_t packed_rows, alignment;
     bool on_device;
@@ -12,7 +12,8 @@ struct view {
 };
 
 /* Gives the view the one form that each layout has, after its sizes were set. */
-void view_tidy(struct view *view);
+void view_tidy(struct operand_view *view);
 
 /* Sets the sizes and the operands of a problem that has all else. There is a tidy view for each slot. */
-void problem_lay_out(struct problem *problem, const int64_t domain[JM_MAX_RANK], const struct view *views);
+void problem_lay_out(struct problem *problem, const int64_t domain[JM_MAX_RANK],
+                     const struct operand_view *views);

@@ -184,7 +184,7 @@ static void transpose(int64_t along[JM_MAX_RANK]) {
 static void lay_out(struct splitter *splitter, struct pass *pass) {
     struct draft *draft = &splitter->draft;
     struct problem *problem = &pass->problem;
-    struct view views[MAX_SLOTS];
+    struct operand_view views[MAX_SLOTS];
     struct shape sizes = draft->sizes;
     if (draft->is_transposed)
         transpose(sizes.sizes);

@@ -130,10 +130,10 @@ static void store_by_shape(struct splitter *splitter, struct value_set *stores) 
  * the layout of some input may be that input, and must wait for the last pass. */
 static bool can_take_results(const struct splitter *splitter, const struct value *store) {
     const struct problem *job = &splitter->description->problem;
-    const struct view *output = &splitter->places[store->node.index].view;
+    const struct operand_view *output = &splitter->places[store->node.index].view;
     uint32_t loaded = job->program->read & ~job->program->tables;
     for (int slot = 0; slot < job->operand_count; slot++) {
-        const struct view *input = &splitter->places[slot].view;
+        const struct operand_view *input = &splitter->places[slot].view;
         if (loaded >> slot & 1 && type_size(input->type) == type_size(output->type) &&
             memcmp(input->sizes, output->sizes, sizeof input->sizes) == 0 &&
             memcmp(input->strides, output->strides, sizeof input->strides) == 0)

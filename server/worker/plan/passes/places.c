@@ -53,7 +53,7 @@ static struct place *new_place(struct splitter *splitter) {
 }
 
 /* Returns its bytes. */
-static uint64_t lay_out_by_rows(struct view *view) {
+static uint64_t lay_out_by_rows(struct operand_view *view) {
     const int size = type_size(view->type);
     const int64_t most = (int64_t)VAST_BYTES / size;
     int64_t elements = 1;
@@ -99,8 +99,9 @@ const struct place *place_within(struct splitter *splitter, const struct place *
     return within;
 }
 
-struct view place_block(const struct splitter *splitter, const struct place *place, struct moving *where) {
-    struct view view = place->view;
+struct operand_view place_block(const struct splitter *splitter, const struct place *place,
+                                struct moving *where) {
+    struct operand_view view = place->view;
     const int size = type_size(view.type);
     *where = (struct moving){.source = place->source, .start = place->offset};
     uint64_t offset_bits = view.alignment;

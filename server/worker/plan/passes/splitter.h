@@ -34,7 +34,7 @@ struct value_set {
 
 /* An operand, or a temporary. */
 struct place {
-    struct view view;
+    struct operand_view view;
     struct shape shape; /* of the whole value, of which a temporary may hold a block */
     int source;
     int64_t offset;
@@ -146,7 +146,8 @@ const struct place *place_within(struct splitter *splitter, const struct place *
                                  int64_t start, int64_t size);
 
 /* The current block of a place, and where it lies. */
-struct view place_block(const struct splitter *splitter, const struct place *place, struct moving *where);
+struct operand_view place_block(const struct splitter *splitter, const struct place *place,
+                                struct moving *where);
 
 struct mark {
     int place_count;
