@@ -193,6 +193,48 @@ jm_status jm_wait(jm_queue *queue, jm_ticket ticket, int timeout_ms, jm_report *
 /* Asks that the job stop and those behind it be aborted. Wait for it before reusing its operands. */
 jm_status jm_cancel(jm_queue *queue, jm_ticket ticket);
 
+/* Graphs: many jobs, described once and run as one. See docs/graphs.md. */
+
+#define JM_MAX_STEPS 4096
+#define JM_MAX_ARGUMENTS 256
+#define JM_MAX_RUN_SCALARS 64
+
+typedef struct jm_graph jm_graph;
+
+/* Closing the queue closes its graphs. Runs in flight outlive jm_graph_close. */
+jm_status jm_graph_open(jm_queue *queue, jm_graph **graph);
+void jm_graph_close(jm_graph *graph);
+
+/* These give stand-ins: buffers that belong to the graph, and that only its steps can use. Each run says
+ * where the arguments lie, in the order of these calls. A temporary is the daemon's, and lasts for one run.
+ */
+jm_status jm_graph_argument(jm_graph *graph, uint64_t size, jm_buffer **stand_in);
+jm_status jm_graph_temporary(jm_graph *graph, uint64_t size, jm_buffer **stand_in);
+
+/* Adds a step, until the graph has run. Its tensors lie in stand-ins or in real buffers, which the graph
+ * keeps alive. The job may be reused at once. The first run checks it in full. */
+jm_status jm_graph_add(jm_graph *graph, const jm_job *job);
+
+typedef struct jm_argument {
+    jm_buffer *buffer;
+    uint64_t offset;
+} jm_argument;
+
+/* Submits the whole graph as one job, as jm_submit would. `scalars` replace the steps' scalars of the same
+ * names. An argument that is written must not overlap another, or a real buffer of the graph. */
+jm_status jm_graph_run(jm_graph *graph, const jm_argument *arguments, size_t argument_count,
+                       const jm_scalar *scalars, size_t scalar_count, jm_ticket *ticket);
+
+typedef struct jm_step_report {
+    uint32_t last_job;  /* the last of the added jobs whose work it does, counted from 0 */
+    uint32_t job_count; /* how many of them are fused in it */
+    double seconds;     /* in the latest run that has ended */
+    char kernel[64];
+} jm_step_report;
+
+/* Lists the steps that the graph runs as, after fusion. It fills in up to `capacity`, and counts them all. */
+jm_status jm_graph_report(jm_graph *graph, jm_step_report *steps, size_t capacity, size_t *count);
+
 /* A dense row-major matrix. */
 static inline jm_tensor jm_matrix(jm_buffer *buffer, uint64_t offset, jm_type type, int64_t rows,
                                   int64_t columns) {
