@@ -335,7 +335,10 @@ static void set_needs(struct blocking *blocking, const struct microkernel *kerne
                           blocking->block_columns <= 32 &&
                           blocking->chunk_depth * blocking->a.lines.size >= 2 * KIB;
     double chunks = (double)problem->batch_count * (double)blocking->column_blocks * (double)blocking->chunks;
-    if (!blocking->b_in_place && kernel->style != STYLE_DOT && chunks < MIB) {
+    /* An index that is searched is too large to have twice. */
+    bool is_index =
+        blocking->reduces && (double)blocking->k * (double)blocking->n * blocking->b.lines.size > 32 * MIB;
+    if (!blocking->b_in_place && kernel->style != STYLE_DOT && chunks < MIB && !is_index) {
         schedule->kept_slot = blocking->b.slot;
         schedule->kept_chunks = (int64_t)chunks;
         schedule->kept_chunk_bytes = divide_up(blocking->block_columns, blocking->tile_columns) *

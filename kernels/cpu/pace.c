@@ -6,7 +6,7 @@
 #include "kernels/cpu/values.h"
 #include "proto/clock.h"
 
-enum { PAGE = 4 * KIB, HUGE_PAGE = 2 * MIB, HUGE_PAGE_FAULTS = 32 };
+enum { PAGE = 4 * KIB, HUGE_PAGE = 2 * MIB, HUGE_PAGE_FAULTS = 32, SMALL_TABLE_PAGES = 64 };
 
 bool pace_decide(struct pace *pace, int64_t cycles) {
     if (pace->is_paused || pace->actions_met <= pace->actions_done)
@@ -34,7 +34,7 @@ static void repeat(struct spread *spread, int64_t count, int64_t stride_bytes) {
     spread->huge_pages = fmin(spread->huge_pages * (double)count, spread->bytes / HUGE_PAGE + 1);
 }
 
-/* The rows that are taken may lie anywhere. */
+/* The rows that are taken may lie anywhere. In a large table each counts, so that fewer always cost less. */
 static double table_faults(const struct problem *problem, int slot, double rows, int64_t columns) {
     const struct operand *table = &problem->operands[slot];
     int size = type_size(table->type);
@@ -42,8 +42,9 @@ static double table_faults(const struct problem *problem, int slot, double rows,
     repeat(&row, columns, table->col_stride * size);
     struct spread all = row;
     repeat(&all, problem->table_rows[slot], table->row_stride * size);
-    return fmin(rows * (takes_single_elements(problem, slot) ? (double)columns : row.pages),
-                all.pages * (double)problem->batch_count);
+    double taken = rows * (takes_single_elements(problem, slot) ? (double)columns : row.pages);
+    double whole = all.pages * (double)problem->batch_count;
+    return whole <= SMALL_TABLE_PAGES ? fmin(taken, whole) : taken;
 }
 
 double faults_in(const struct problem *problem, int slot, int64_t rows, int64_t columns, int64_t batches) {

@@ -18,7 +18,7 @@ int64_t choose_part_width(const struct problem *problem) {
     while (width < problem->n / MOST_PARTS || width < COLUMNS_PER_WINNER * problem->part_results)
         width *= 2;
     /* Parts of equal width share out better, and a row a little too long is not worth a second step. */
-    int64_t parts = MAX(1, (problem->n + width / 2) / width);
+    int64_t parts = MAX(1, divide_up(problem->n - MIN(problem->n, width / 2), width));
     return round_up(divide_up(problem->n, parts), parts > 1 ? 4 * PART_GRANULE : 1);
 }
 

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/amx.h"
 #include "kernels/cpu/nest.h"
+#include "kernels/cpu/parts.h"
 #include "tests/unit/cmocka.h"
 
 static const struct isa isa = ISA_NAMED(portable);
@@ -99,6 +100,57 @@ static void test_every_blocking_fits_the_scratch_and_keeps_passes_short(void **s
     }
 }
 
+/* A top, a logsumexp or a maximum of acc. */
+static void give_reduction(struct problem *problem, struct ir_program *program) {
+    const enum ir_reduction kinds[] = {REDUCE_TOP, REDUCE_LOGSUMEXP, REDUCE_MAX};
+    const enum ir_reduction kind = kinds[rand_r(&seed) % 3];
+    const jm_type type = type_part(problem->sum_type);
+    const int k = kind == REDUCE_TOP ? (int)random_size(12) : 1;
+    *program = (struct ir_program){.written = 1 << SLOT_D, .reduction_count = 1, .node_count = 3};
+    program->nodes[0] = (struct ir_node){IR_ACC, .type = type};
+    program->nodes[1] = (struct ir_node){IR_REDUCE, type, .argument_count = 1, .reduction = kind, .k = k};
+    program->nodes[2] = (struct ir_node){IR_STORE, type, SLOT_D, .arguments = {1}, .argument_count = 1};
+    problem->program = program;
+    problem->shortcut = SHORTCUT_NONE;
+    problem->tile_m = problem->tile_n = problem->tile_k = 0;
+    problem->n = MAX(problem->n, k);
+    problem->features = FEATURE_REDUCE;
+    problem->reduced = 1 << SLOT_D;
+    problem->part_results = k;
+    problem->part_width = choose_part_width(problem);
+}
+
+static void check_parts(const struct blocking *blocking, const struct problem *problem) {
+    const struct outline outline = outline_of(problem);
+    assert_true(problem->part_width >= problem->n || (problem->part_width % PART_GRANULE == 0 &&
+                                                      problem->part_width >= 2 * problem->part_results));
+    assert_int_equal(blocking->k_parts, 1);
+    assert_int_equal(blocking->blocks_per_item % blocking->blocks_per_part, 0);
+    assert_true(outline.stage_count == 1 || (blocking->blocks_per_part == 1 && !blocking->transposed));
+    int held_rows = blocking->transposed ? blocking->block_columns : blocking->block_rows;
+    assert_in_range(held_rows * outline.row_bytes, 1, 4 * MIB);
+}
+
+static void test_products_that_are_reduced_fit_too(void **state) {
+    (void)state;
+    struct ir_program *program = malloc(sizeof *program + 3 * sizeof(struct ir_node));
+    for (int i = 0; i < 10000; i++) {
+        size_t which = i % (sizeof pairings / sizeof *pairings);
+        struct engine engine = {&isa, pairings[which].kernel};
+        if (engine.microkernel->style == STYLE_DOT || engine.microkernel->style == STYLE_SPLIT)
+            continue;
+        struct machine machine = {.threads = (int)random_size(8), .l2_bytes = 256 * KIB << rand_r(&seed) % 5};
+        struct problem problem = random_problem(engine.microkernel, pairings[which].type);
+        give_reduction(&problem, program);
+        assert_null(objection_to(&engine, &problem));
+        struct blocking blocking;
+        block_product(&blocking, &engine, &machine, &problem);
+        check_blocking(&blocking, engine.microkernel, &machine);
+        check_parts(&blocking, &problem);
+    }
+    free(program);
+}
+
 /* A pass that outlasted the hang timeout would cost every client the worker. */
 static void test_the_costliest_program_gets_one_tile_a_pass(void **state) {
     (void)state;
@@ -123,6 +175,7 @@ static void test_the_costliest_program_gets_one_tile_a_pass(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_blocking_fits_the_scratch_and_keeps_passes_short),
+        cmocka_unit_test(test_products_that_are_reduced_fit_too),
         cmocka_unit_test(test_the_costliest_program_gets_one_tile_a_pass)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -44,6 +44,18 @@ def test_amx_conforms_on_the_model(start_daemon, kernel):
     conformance(start_daemon(*MODEL, "--threads", 3), "--kernel", kernel, "--size", 160, "--count", 24)
 
 
+@pytest.mark.parametrize("element", ["bf16", "s8"])
+def test_amx_feeds_reductions_on_the_model(start_daemon, element):
+    daemon = start_daemon(*MODEL, "--threads", 3)
+    for rows in (1, 20):
+        report = answer(
+            daemon,
+            *("submit", "gemm", "--random", f"{rows}x32:32x26000", "--type", f"a={element},b={element}"),
+            *("--apply", "v = row_top(acc, 5); i = row_argtop(acc, 5)", "--check"),
+        )
+        assert report["kernel"] == "amx"
+
+
 def test_many_threads_conform(start_daemon):
     conformance(start_daemon("--threads", 13), "--size", 400, "--count", 3, "--seed", 2)
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "kernels/cpu/amx.h"
+#include "kernels/cpu/pace.h"
 #include "tests/cpu/trial.h"
 #include "tests/unit/cmocka.h"
 
@@ -179,6 +180,21 @@ static void test_take_checks_every_index(void **state) {
         check_take(widths[i / 4], i & 2 ? widths[i / 4] : 1, i & 1);
 }
 
+/* Each element may be on a page of its own, and fault. */
+static void test_scattered_takes_pause_often(void **state) {
+    (void)state;
+    enum { COUNT = 64 * KIB };
+    for (int64_t m = 1; m <= COUNT; m *= COUNT) {
+        struct matrix table = matrix_new("table", JM_F32, 16 * MIB, 1, false);
+        struct matrix ids = matrix_new("ids", JM_S64, m, COUNT / m, false);
+        struct matrix y = matrix_new("y", JM_F32, m, COUNT / m, false);
+        struct trial trial = {"y = take(table, ids)", *vector_engines(),          FEATURE_TAKE, m, COUNT / m,
+                              .pauses = true,         .matrices = {table, ids, y}};
+        assert_true(run_trial(&trial).pauses >= COUNT / MAX_ACTION_FAULTS);
+        free_trial(&trial);
+    }
+}
+
 /* Leaves the outputs v, i and s in the trial, for three parts. */
 static bool search(struct trial *trial, jm_type type) {
     enum { N = 2500, WIDTH = 1088, TOP = 3 };
@@ -270,6 +286,7 @@ int main(void) {
                                        cmocka_unit_test(test_chains),
                                        cmocka_unit_test(test_logsumexp_at_the_extremes),
                                        cmocka_unit_test(test_take_checks_every_index),
+                                       cmocka_unit_test(test_scattered_takes_pause_often),
                                        cmocka_unit_test(test_a_row_of_a_product_keeps_its_bits_among_others),
                                        cmocka_unit_test(test_a_chain_follows_a_product)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -161,15 +161,15 @@ INLINE void write_totals(const struct fold *fold, const struct fold_span *span, 
     const f64 *totals = (const f64 *)(first + fold->lanes), *errors = (const f64 *)(first + fold->errors);
     char *out = span->state + fold->values + span->row * size_of(fold->type);
     const int rows = span->rows;
-    const jm_type type = fold->type;
-    for (int r = 0; r < rows; r++) {
-        const f64 *total = totals + r * stride;
-        if (type == JM_F32)
-            ((f32 *)out)[r] = (f32)*total;
-        else if (type == JM_F64) /* an infinity makes its error NaN */
-            ((f64 *)out)[r] = isfinite(errors[r * stride]) ? *total + errors[r * stride] : *total;
-        else
-            ((u64 *)out)[r] = *(const u64 *)total;
+    if (fold->type == JM_F32) {
+        for (int r = 0; r < rows; r++)
+            ((f32 *)out)[r] = (f32)totals[r * stride];
+    } else if (fold->type == JM_F64) { /* an infinity makes its error NaN */
+        for (int r = 0; r < rows; r++)
+            ((f64 *)out)[r] = totals[r * stride] + (isfinite(errors[r * stride]) ? errors[r * stride] : 0);
+    } else {
+        for (int r = 0; r < rows; r++)
+            ((u64 *)out)[r] = ((const u64 *)totals)[r * stride];
     }
 }
 
