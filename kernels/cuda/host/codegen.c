@@ -74,18 +74,6 @@ jm_status generate_program(const struct problem *problem, bool transposed, struc
     return writer_close(&writer, failure);
 }
 
-/* A remainder takes a step for each bit between its arguments' exponents, and a slice must stay short anyway.
- */
-static int node_cycles(const struct ir_node *node) {
-    if (node->op == IR_REDUCE)
-        return node->reduction == REDUCE_LOGSUMEXP ? 25 : ir_gives_index(node) || ir_is_top(node) ? 10 : 2;
-    if (node->op == IR_FMOD || node->op == IR_REMAINDER)
-        return node->type == JM_F64 ? 1500 : 300;
-    if (node->op == IR_TGAMMA || node->op == IR_LGAMMA || node->op == IR_POW)
-        return 100;
-    return node->op >= IR_SIGMOID || node->op == IR_DIVIDE || node->op == IR_MODULO ? 25 : 1;
-}
-
 double program_cycles(const struct ir_program *program, const struct gpu *gpu) {
     double cycles = 0;
     for (uint32_t i = 0; i < program->node_count; i++) {
@@ -94,11 +82,4 @@ double program_cycles(const struct ir_program *program, const struct gpu *gpu) {
         cycles += weight * node_cycles(node);
     }
     return cycles;
-}
-
-int program_size(const struct ir_program *program) {
-    int size = 0;
-    for (uint32_t i = 0; i < program->node_count; i++)
-        size += node_cycles(&program->nodes[i]) * (type_size(program->nodes[i].type) < 8 ? 1 : 2);
-    return size;
 }

@@ -12,6 +12,3 @@ jm_status generate_program(const struct problem *problem, bool transposed, struc
 
 /* Roughly, the instruction slots that one element takes. */
 double program_cycles(const struct ir_program *program, const struct gpu *gpu);
-
-/* Roughly, the instructions in one element's code, on any GPU. */
-int program_size(const struct ir_program *program);

@@ -28,6 +28,9 @@ static void find_stages(const struct problem *problem, struct row_analysis *anal
         }
         analysis->nodes[i].stage = (uint16_t)(stage + is_fold(node));
         analysis->nodes[i].varies = varies && node->op != IR_REDUCE;
+        int size = node_cycles(node) * (type_size(node->type) < 8 ? 1 : node->type == JM_F64 ? 4 : 2);
+        analysis->element_size += varies ? size : 0;
+        analysis->whole_size += size;
         analysis->stages = MAX(analysis->stages, analysis->nodes[i].stage);
     }
 }

@@ -12,6 +12,7 @@ struct row_analysis {
         bool is_index;  /* a take does */
     } nodes[IR_MAX_NODES];
     int stages;
+    int element_size, whole_size; /* roughly, instructions: of what is done for each element, and of all */
     uint32_t early_views;
     uint32_t gathered_views; /* tables with an index that varies */
     bool has_late_take;      /* an index needs a reduction or the product, which no kernel can serve */

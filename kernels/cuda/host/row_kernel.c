@@ -10,7 +10,7 @@ enum { SECTOR_BYTES = 32, WIDEST_RUN = 8, RUNS_PER_LANE = 4, MOST_WALKED = 32 };
 /* Where nothing is reduced, parts only spread a long row over the GPU. */
 enum { ELEMENTWISE_PART = 1024 };
 
-/* In program_size()'s instructions: a thread's unrolled code, which must compile in a second or so. */
+/* Instructions in a thread's unrolled code, which must compile in a second or so. */
 enum { MOST_UNROLLED = 4096 };
 
 /* A part keeps its full width up to so many cycles and bytes for each column. */
@@ -41,10 +41,16 @@ static uint32_t streamed_views(const struct problem *problem) {
     return analysis.early_views;
 }
 
+static int element_size(const struct problem *problem) {
+    struct row_analysis analysis;
+    analyse_rows(problem, &analysis);
+    return analysis.element_size;
+}
+
 int affordable_elements(const struct problem *problem, int wanted) {
     if (problem->program->node_count > MOST_INLINED_NODES)
         return 1;
-    int size = program_size(problem->program);
+    int size = element_size(problem);
     while (wanted > 1 && wanted * size > MOST_UNROLLED)
         wanted /= 2;
     return wanted;
@@ -71,14 +77,8 @@ int64_t affordable_part(const struct problem *problem, const struct gpu *gpu, in
 }
 
 int resident_blocks(const struct problem *problem, int threads, int held_bytes) {
-    enum {
-        RESIDENT_THREADS = 1024,
-        SHORT_PROGRAM = 128,
-        FEW_BYTES = 128,
-        FEW_OPERANDS = 4,
-        MOST_BLOCKS = 16
-    };
-    bool is_light = program_size(problem->program) <= SHORT_PROGRAM && held_bytes <= FEW_BYTES &&
+    enum { RESIDENT_THREADS = 1024, SHORT_PROGRAM = 80, FEW_BYTES = 128, FEW_OPERANDS = 4, MOST_BLOCKS = 16 };
+    bool is_light = element_size(problem) <= SHORT_PROGRAM && held_bytes <= FEW_BYTES &&
                     problem->operand_count <= FEW_OPERANDS;
     return is_light ? MIN(RESIDENT_THREADS / threads, MOST_BLOCKS) : 1;
 }
@@ -147,9 +147,7 @@ static int64_t count_parts(const struct problem *problem) {
 }
 
 /* An operand that lies across the kernel's runs is moved a sector for each element, if only from L2. */
-static double moved_bytes(const struct problem *problem, bool down) {
-    struct row_analysis analysis;
-    analyse_rows(problem, &analysis);
+static double moved_bytes(const struct problem *problem, const struct row_analysis *analysis, bool down) {
     uint32_t views = streamed_views(problem);
     double lines = (double)(problem->batch_count * problem->m), bytes = 0;
     for (int i = 0; i < problem->operand_count; i++) {
@@ -158,7 +156,7 @@ static double moved_bytes(const struct problem *problem, bool down) {
         int passes = slot_is_read(problem, i) + slot_is_written(problem, i);
         if (slot_is_reduced(problem, i))
             bytes += lines * size * (double)operand_columns(problem, i, problem->n);
-        else if (analysis.gathered_views >> i & 1)
+        else if (analysis->gathered_views >> i & 1)
             bytes += lines * (double)problem->n * SECTOR_BYTES;
         else if (views >> i & 1 && operand->col_stride && (operand->row_stride || lines == 1))
             bytes += lines * (double)problem->n * passes * fmin(fmax(stride, 1) * size, SECTOR_BYTES);
@@ -179,10 +177,14 @@ void choose_rows(const struct gpu *gpu, const struct problem *problem, const cha
     /* Every thread costs some time, so a slice of a few milliseconds has far fewer than 2^31 units. */
     double lines = (double)(problem->batch_count * problem->m);
     double threads = lines / shape->group_rows * (double)count_parts(problem) * shape->lanes;
-    double cycles =
-        threads * unit_cycles + lines * (double)problem->n * program_cycles(problem->program, gpu);
+    struct row_analysis analysis;
+    analyse_rows(problem, &analysis);
+    double all = program_cycles(problem->program, gpu),
+           each = all * analysis.element_size / analysis.whole_size;
+    double cycles = threads * (unit_cycles + all - each) + lines * (double)problem->n * each;
     double arithmetic = cycles / (gpu->multiprocessors * 128 * gpu->clock);
-    choice->seconds = 3e-6 + fmax(arithmetic, moved_bytes(problem, shape->down) / (0.9 * gpu->bandwidth));
+    choice->seconds =
+        3e-6 + fmax(arithmetic, moved_bytes(problem, &analysis, shape->down) / (0.9 * gpu->bandwidth));
 }
 
 CUresult launch_rows(const struct launch *launch) {

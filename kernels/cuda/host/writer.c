@@ -135,3 +135,15 @@ jm_status writer_close(struct writer *writer, struct failure *failure) {
     generated->text = NULL;
     return FAIL_NO_MEMORY(failure);
 }
+
+/* A remainder takes a step for each bit between its arguments' exponents, and a slice must stay short anyway.
+ */
+int node_cycles(const struct ir_node *node) {
+    if (node->op == IR_REDUCE)
+        return node->reduction == REDUCE_LOGSUMEXP ? 25 : ir_gives_index(node) || ir_is_top(node) ? 10 : 2;
+    if (node->op == IR_FMOD || node->op == IR_REMAINDER)
+        return node->type == JM_F64 ? 1500 : 300;
+    if (node->op == IR_TGAMMA || node->op == IR_LGAMMA || node->op == IR_POW)
+        return 100;
+    return node->op >= IR_SIGMOID || node->op == IR_DIVIDE || node->op == IR_MODULO ? 25 : 1;
+}

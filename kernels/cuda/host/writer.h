@@ -37,6 +37,9 @@ void write_node(const struct writer *writer, const struct ir_node *node);
 /* Writes `pattern` for each operand of the mask, with its index for # and its type for @. */
 void write_each(const struct writer *writer, uint32_t mask, const char *pattern);
 
+/* Roughly, the instructions in a node's code, if its type has 32 bits. */
+int node_cycles(const struct ir_node *node);
+
 static inline const char *inlining(const struct ir_program *program) {
     return program->node_count <= MOST_INLINED_NODES ? "INLINE" : "__device__ __noinline__";
 }
