@@ -32,7 +32,7 @@ add_executable(with-gpu with_gpu.c)
 target_link_libraries(with-gpu PRIVATE CUDA::cudart)
 set_target_properties(with-gpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-foreach(program routes programs fault failures)
+foreach(program routes programs rows fault failures)
   add_executable(test_cuda_${program} test_${program}.c)
   target_link_libraries(test_cuda_${program} PRIVATE cuda_trial)
   set_target_properties(test_cuda_${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
@@ -92,6 +92,7 @@ add_gpu_test(cuda_routes ${daemon} $<TARGET_FILE:test_cuda_routes>)
 add_gpu_test(cuda_routes_as_virtual_gpu LD_PRELOAD=$<TARGET_FILE:virtual_gpu_shim> ${daemon}
   $<TARGET_FILE:test_cuda_routes>)
 add_gpu_test(cuda_programs ${daemon} $<TARGET_FILE:test_cuda_programs>)
+add_gpu_test(cuda_rows ${daemon} $<TARGET_FILE:test_cuda_rows>)
 add_gpu_test(cuda_fault ${faulty} ${daemon} $<TARGET_FILE:test_cuda_fault>)
 add_gpu_test(conformance_cuda ${conformance})
 set_tests_properties(cuda_programs PROPERTIES RUN_SERIAL TRUE) # it fills the device

@@ -12,12 +12,6 @@ enum { GUARD_BYTES = 256, PATIENCE_MS = 60000, EFFORT = 1 << 21 };
 jm_connection *connection;
 jm_queue *queue;
 
-struct held {
-    jm_tensor tensor;
-    jm_buffer *host;
-    char *before;
-};
-
 bool is_simulated(void) {
     return getenv("JM_TEST_SIMULATED");
 }
@@ -71,14 +65,9 @@ static int64_t lay_out(jm_tensor *tensor, enum layout layout) {
     return pitch * (runs_down ? cols : (rows + group - 1) / group);
 }
 
-static struct held hold(const struct trial *trial, int which) {
+struct held hold_tensor(jm_tensor tensor, enum layout layout) {
     static uint64_t seed;
-    jm_tensor tensor = {.type = which < TRIAL_C || !trial->d_type ? trial->type : trial->d_type, .rank = 4};
-    for (int i = 0; i < 2; i++)
-        tensor.sizes[i] = trial->batches[i] && (which != TRIAL_B || i > 0) ? trial->batches[i] : 1;
-    tensor.sizes[2] = which == TRIAL_B ? trial->k : trial->m;
-    tensor.sizes[3] = which == TRIAL_A ? trial->k : trial->n;
-    tensor.strides[0] = lay_out(&tensor, trial->layouts[which]);
+    tensor.strides[0] = lay_out(&tensor, layout);
     tensor.strides[1] = tensor.strides[0] * tensor.sizes[0];
     uint64_t count = tensor.strides[1] * tensor.sizes[1] + 2 * GUARD_BYTES,
              size = count * type_size(tensor.type);
@@ -87,12 +76,26 @@ static struct held hold(const struct trial *trial, int which) {
     assert_non_null(held.before);
     assert_ok(jm_buffer_host(connection, size, &held.host));
     elements_random(tensor.type, held.before, count, ++seed);
-    memcpy(jm_buffer_data(held.host), held.before, size);
-    held.tensor.buffer = trial->on_host >> which & 1 ? held.host : upload(held.host);
     return held;
 }
 
-static void release(struct held *held) {
+void place_held(struct held *held, bool on_host) {
+    memcpy(jm_buffer_data(held->host), held->before, jm_buffer_size(held->host));
+    held->tensor.buffer = on_host ? held->host : upload(held->host);
+}
+
+static struct held hold(const struct trial *trial, int which) {
+    jm_tensor tensor = {.type = which < TRIAL_C || !trial->d_type ? trial->type : trial->d_type, .rank = 4};
+    for (int i = 0; i < 2; i++)
+        tensor.sizes[i] = trial->batches[i] && (which != TRIAL_B || i > 0) ? trial->batches[i] : 1;
+    tensor.sizes[2] = which == TRIAL_B ? trial->k : trial->m;
+    tensor.sizes[3] = which == TRIAL_A ? trial->k : trial->n;
+    struct held held = hold_tensor(tensor, trial->layouts[which]);
+    place_held(&held, trial->on_host >> which & 1);
+    return held;
+}
+
+void release_held(struct held *held) {
     if (held->tensor.buffer != held->host)
         jm_buffer_free(held->tensor.buffer);
     jm_buffer_free(held->host);
@@ -117,42 +120,53 @@ static bool only_output_changed(const struct held *d) {
     return memcmp(after, d->before, jm_buffer_size(d->host)) == 0;
 }
 
+jm_status check_held(const jm_job *job, const struct held *held, uint32_t written, struct failure *failure) {
+    struct check_job finished = {*job, .effort = EFFORT};
+    for (size_t i = 0; i < job->operand_count; i++) {
+        if (written >> i & 1 && held[i].tensor.buffer != held[i].host)
+            copy_buffer(held[i].host, held[i].tensor.buffer);
+        finished.before[i] = held[i].before + held[i].tensor.offset;
+        finished.after[i] = (char *)jm_buffer_data(held[i].host) + held[i].tensor.offset;
+    }
+    if (check_job(&finished, NULL, failure))
+        return failure->code;
+    for (size_t i = 0; i < job->operand_count; i++)
+        if (written >> i & 1 && !only_output_changed(&held[i]))
+            return FAIL(failure, JM_ERROR_SYSTEM, "bytes outside %s changed", job->operands[i].name);
+    return JM_OK;
+}
+
 void run_trial(const struct trial *trial) {
     static const char *const names[] = {"a", "b", "c", "d"};
-    struct held held[TRIAL_OPERANDS], *d = NULL;
+    struct held held[TRIAL_OPERANDS];
     jm_operand operands[TRIAL_OPERANDS];
-    struct check_job job = {.effort = EFFORT};
     int count = 0;
     for (int which = trial->k ? TRIAL_A : TRIAL_C; which < TRIAL_OPERANDS; which++) {
         if (which == TRIAL_C && trial->omits_c)
             continue;
-        *(d = &held[count]) = hold(trial, which);
-        operands[count] = (jm_operand){names[which], d->tensor};
-        job.before[count] = d->before + d->tensor.offset;
-        job.after[count++] = (char *)jm_buffer_data(d->host) + d->tensor.offset;
+        held[count] = hold(trial, which);
+        operands[count] = (jm_operand){names[which], held[count].tensor};
+        count++;
     }
     const jm_scalar scalars[] = {{"alpha", {JM_INTEGER, {.integer = 3}, 0}},
                                  {"beta", {JM_INTEGER, {.integer = -2}, 0}}};
     int scalar_count = trial->program ? 0 : 2 - trial->omits_c;
-    job.job = (jm_job){sizeof(jm_job),
-                       trial->k ? JM_GEMM : JM_APPLY,
-                       JM_PRECISION_FULL,
-                       trial->program,
-                       operands,
-                       count,
-                       scalars,
-                       scalar_count,
-                       .conjugate_b = trial->conjugates,
-                       .kernel = trial->kernel};
-    run_job(&job.job);
-    if (d->tensor.buffer != d->host)
-        copy_buffer(d->host, d->tensor.buffer);
+    jm_job job = {sizeof(jm_job),
+                  trial->k ? JM_GEMM : JM_APPLY,
+                  JM_PRECISION_FULL,
+                  trial->program,
+                  operands,
+                  count,
+                  scalars,
+                  scalar_count,
+                  .conjugate_b = trial->conjugates,
+                  .kernel = trial->kernel};
+    run_job(&job);
 
     struct failure failure = {0};
-    if (check_job(&job, NULL, &failure) == JM_OK && !only_output_changed(d))
-        failure_set(&failure, JM_ERROR_SYSTEM, "bytes outside d changed");
+    check_held(&job, held, 1u << (count - 1), &failure);
     for (int i = 0; i < count; i++)
-        release(&held[i]);
+        release_held(&held[i]);
     if (failure.code)
         fail_msg("%s %ldx%ldx%ld, layouts %d %d %d %d, on host 0x%x: %s", type_name(trial->type), trial->m,
                  trial->n, trial->k, trial->layouts[0], trial->layouts[1], trial->layouts[2],

@@ -10,6 +10,8 @@
 #include <cmocka.h>
 #include <jm.h>
 
+#include "proto/failure.h"
+
 #define assert_ok(call)                 \
     do {                                \
         if ((call) != JM_OK)            \
@@ -51,6 +53,22 @@ int run_on_gpu(const struct CMUnitTest *tests, size_t count, int argc, char **ar
 bool is_simulated(void);
 
 void run_trial(const struct trial *trial);
+
+/* The parts of a trial, for jobs of other forms. */
+struct held {
+    jm_tensor tensor;
+    jm_buffer *host;
+    char *before;
+};
+
+/* The tensor has a type and four sizes. Its elements, in `before`, are random until the caller changes them.
+ */
+struct held hold_tensor(jm_tensor tensor, enum layout layout);
+void place_held(struct held *held, bool on_host);
+void release_held(struct held *held);
+
+/* After the job has run, with `held` in the order of its operands. Spoils the outputs' host copies. */
+jm_status check_held(const jm_job *job, const struct held *held, uint32_t written, struct failure *failure);
 
 /* Runs the job on `queue`, and fails the test if it fails. */
 void run_job(const jm_job *job);
