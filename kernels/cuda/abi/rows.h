@@ -6,6 +6,9 @@
 
 enum { MOST_GROUP_ROWS = 8 };
 
+/* The shared memory that top needs besides its list. */
+enum { TOP_OTHER_BYTES = 1040 };
+
 /* A launch that meets an index outside its table writes its ticket to the word, which is in host memory. */
 struct index_alarm {
     uint64_t *word;

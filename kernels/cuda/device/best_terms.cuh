@@ -10,7 +10,6 @@ template <class Key, u32 THREADS, u32 CAPACITY> struct BestTerms {
     using Term = Ranked<Key>;
     static constexpr u32 BINS = 256, KEY_DIGITS = sizeof(Key), DIGITS = KEY_DIGITS + 4;
 
-    // host/top.c knows its size.
     struct Shared {
         Key keys[CAPACITY];
         u32 positions[CAPACITY];

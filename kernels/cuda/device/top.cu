@@ -34,6 +34,8 @@ template <u32 THREADS, class Lie, int W, int ROUNDS, u32 CAPACITY>
 INLINE void top_parts(const device_job &job, const row_grid &grid) {
     static_assert(ROUNDS * W <= 32, "a word has a bit for each of a thread's terms");
     using Best = BestTerms<TopKey, THREADS, CAPACITY>;
+    static_assert(sizeof(typename Best::Shared) <= CAPACITY * (sizeof(TopKey) + 4) + TOP_OTHER_BYTES,
+                  "the host gives too little shared memory");
     extern __shared__ __align__(16) char dynamic_shared[];
     Best best(*reinterpret_cast<typename Best::Shared *>(dynamic_shared), grid.part_results);
     Unit unit(job, grid, blockIdx.x);

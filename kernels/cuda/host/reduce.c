@@ -19,9 +19,10 @@ enum {
 static int64_t part_width(const struct gpu_kernel *kernel, const struct gpu *gpu,
                           const struct problem *problem) {
     (void)kernel;
-    if (problem->n <= affordable_part(problem, gpu, LONGEST_WHOLE_ROW, PART_GRANULE))
+    int64_t least = 2 * problem->part_results;
+    if (problem->n <= affordable_part(problem, gpu, LONGEST_WHOLE_ROW, least))
         return problem->n;
-    return affordable_part(problem, gpu, PART_COLUMNS, PART_GRANULE);
+    return affordable_part(problem, gpu, PART_COLUMNS, least);
 }
 
 /* The widest of the inputs that vary both ways, or -1. */
@@ -59,8 +60,8 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     (void)kernel;
     struct row_analysis analysis;
     analyse_rows(problem, &analysis);
-    if (find_top(problem->program) || !problem->program->reduction_count || analysis.has_late_take)
-        return refuse_rows(reason, "it runs only plain reductions, other than top");
+    if (find_top(problem->program) || !problem->program->reduction_count)
+        return refuse_rows(reason, "it runs only reductions other than top");
 
     struct row_shape shape = walking_shape(problem, THREADS);
     int bytes = column_bytes(problem, analysis.early_views), main = main_input(problem, analysis.early_views);

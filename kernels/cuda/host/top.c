@@ -10,8 +10,7 @@ enum {
     KEY_BYTES_PER_THREAD = 64,
     ROOM_PER_RESULT = 4,
     ROOM_PER_THREAD = 4,
-    MOST_LIST_BYTES = 62 << 10, /* which every GPU allows a block, with the rest */
-    OTHER_SHARED_BYTES = 257 * 4 + 4
+    MOST_LIST_BYTES = 62 << 10 /* which every GPU allows a block, with TOP_OTHER_BYTES */
 };
 
 static int64_t part_width(const struct gpu_kernel *kernel, const struct gpu *gpu,
@@ -45,11 +44,11 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     shape.threads = shape.lanes = (int)MIN(MAX(threads, WARP_LANES), MOST_THREADS);
     shape.rounds = (int)MIN(terms / shape.width, divide_up(columns, (int64_t)shape.threads * shape.width));
     int64_t room = MAX(ROOM_PER_RESULT * power_of_two_above(k), ROOM_PER_THREAD * shape.threads);
-    shape.capacity = (int)MIN(room, MOST_LIST_BYTES / term_bytes / 2 * 2);
+    shape.capacity = (int)MIN(room, MOST_LIST_BYTES / term_bytes);
     shape.resident = resident_blocks(problem, shape.threads, terms * term_bytes);
 
     choose_rows(gpu, problem, "top", &shape, selecting_cycles(&shape, k), choice);
-    choice->entries[0].shared_bytes = shape.capacity * term_bytes + OTHER_SHARED_BYTES;
+    choice->entries[0].shared_bytes = shape.capacity * term_bytes + TOP_OTHER_BYTES;
     snprintf(reason, CHOICE_REASON, "%d threads for each part of a row, with a list of %d", shape.threads,
              shape.capacity);
     return true;
