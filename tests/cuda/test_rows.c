@@ -86,11 +86,11 @@ static jm_status try_rows(struct row_trial trial) {
     struct failure failure = {0};
     assert_ok(jm_submit(queue, &job, &ticket));
     jm_status status = jm_wait(queue, ticket, PATIENCE_MS, &report);
-    if (!status && check_held(&job, held, written, &failure))
+    if (!status && !check_held(&job, held, written, &failure) && trial.kernel && strcmp(report.kernel, trial.kernel) != 0)
+        failure_set(&failure, JM_ERROR_SYSTEM, "it is not %s: %s", trial.kernel, report.reason);
+    if (failure.code)
         fail_msg("%s on %s %ldx%ld, layout %d, by %s: %s", trial.program, type_name(trial.type), trial.m,
                  trial.n, trial.layout, report.kernel, failure.text);
-    if (!status && trial.kernel)
-        assert_string_equal(report.kernel, trial.kernel);
     for (size_t i = 0; i < count; i++)
         release_held(&held[i]);
     return status;
@@ -153,7 +153,7 @@ static void reduces_every_kind_of_value(void **state) {
         RUN("cuda_reduce", "xri", "r = row_min(x); i = row_argmin(x)", *type, 16, 300, BY_COLS, MIXED);
         RUN("cuda_top", "xri", TOP(5), *type, 7, 300, BY_ROWS, MIXED, .k = 5);
     }
-    RUN("cuda_reduce", "xr", "r = row_sum(x)", JM_C64, 5, 301, BY_ROWS);
+    RUN("cuda_reduce", "xr", "r = row_sum(x)", JM_C64, 5, 301, BY_COLS);
     RUN("cuda_reduce", "xr", "r = row_sum(x)", JM_S64, 6, 301, BY_COLS);
 }
 

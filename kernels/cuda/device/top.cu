@@ -36,8 +36,8 @@ INLINE void top_parts(const device_job &job, const row_grid &grid) {
     using Best = BestTerms<TopKey, THREADS, CAPACITY>;
     static_assert(sizeof(typename Best::Shared) <= CAPACITY * (sizeof(TopKey) + 4) + TOP_OTHER_BYTES,
                   "the host gives too little shared memory");
-    extern __shared__ __align__(16) char dynamic_shared[];
-    Best best(*reinterpret_cast<typename Best::Shared *>(dynamic_shared), grid.part_results);
+    extern __shared__ __align__(16) char shared_bytes[];
+    Best best(*reinterpret_cast<typename Best::Shared *>(shared_bytes), grid.part_results);
     Unit unit(job, grid, blockIdx.x);
     const RowCursor<Lie> start = {job, grid, unit, unit.group, unit.first_col, true};
 
