@@ -86,7 +86,8 @@ static jm_status try_rows(struct row_trial trial) {
     struct failure failure = {0};
     assert_ok(jm_submit(queue, &job, &ticket));
     jm_status status = jm_wait(queue, ticket, PATIENCE_MS, &report);
-    if (!status && !check_held(&job, held, written, &failure) && trial.kernel && strcmp(report.kernel, trial.kernel) != 0)
+    if (!status && !check_held(&job, held, written, &failure) && trial.kernel &&
+        strcmp(report.kernel, trial.kernel) != 0)
         failure_set(&failure, JM_ERROR_SYSTEM, "it is not %s: %s", trial.kernel, report.reason);
     if (failure.code)
         fail_msg("%s on %s %ldx%ld, layout %d, by %s: %s", trial.program, type_name(trial.type), trial.m,

@@ -27,3 +27,7 @@ endfunction()
 
 add_executable(test_emulated_products test_products.c)
 target_link_libraries(test_emulated_products PRIVATE cuda_trial)
+
+set(hopper JM_SIMULATED_GPUS=arch=90,multiprocessors=4)
+add_emulated_test(rows ${hopper} $<TARGET_FILE:test_cuda_rows> quick_*)
+add_emulated_test(all_rows ${hopper} $<TARGET_FILE:test_cuda_rows> CONFIGURATIONS thorough)
