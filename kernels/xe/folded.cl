@@ -7,7 +7,7 @@
 INLINE void run_folded_node(launch_pointer launch, private struct element *at, private value *values,
                             int node, ulong code, value literal) {
     values[node] = run_node(launch, at, node, code, literal, values[FIELD(code, X, Y)],
-                            values[FIELD(code, Y, Z)], values[FIELD(code, Z, END)]);
+                            values[FIELD(code, Y, Z)], values[FIELD(code, Z, HAS_INDEX)]);
 }
 
 /* A constant's id must be written out, which rules out a loop. */

@@ -21,7 +21,7 @@ run(launch_pointer launch) {
             ulong code = nodes_of(launch)[node].code;
             values[node * items] = run_node(
                 launch, &at, node, code, nodes_of(launch)[node].value, values[FIELD(code, X, Y) * items],
-                values[FIELD(code, Y, Z) * items], values[FIELD(code, Z, END) * items]);
+                values[FIELD(code, Y, Z) * items], values[FIELD(code, Z, HAS_INDEX) * items]);
         }
     }
 }

@@ -34,17 +34,21 @@ struct xe_node {
     uint64_t value; /* of a constant or a scalar */
 };
 
+/* In place of IR_STORE, the operation that stores a reduction. Only the second launch does it. */
+enum { XE_STORE_RESULT = IR_LOWERED_END };
+
 /* The first bit of each field of a node's code. */
 enum {
     XE_NODE_OP = 0,
     XE_NODE_TYPE = 8,     /* of the first argument, or else of the node */
-    XE_NODE_ELEMENT = 13, /* the element type that is loaded, stored or converted to */
-    XE_NODE_SLOT = 18,
+    XE_NODE_ELEMENT = 13, /* the element type that is loaded, stored or converted to; or a reduction's kind */
+    XE_NODE_SLOT = 18,    /* or a reduction's place among an element's sums */
     XE_NODE_PART = 23,
     XE_NODE_X = 24, /* the arguments' nodes */
     XE_NODE_Y = 36,
     XE_NODE_Z = 48,
-    XE_NODE_END = 60
+    XE_NODE_HAS_INDEX = 60, /* an arg form has a second argument */
+    XE_NODE_END = 61
 };
 
 /* Which elements lie side by side in memory. */
@@ -59,6 +63,7 @@ struct xe_surface {
 /* An operand within one slice. Strides count bytes. */
 struct xe_view {
     int64_t row_stride, col_stride;
+    int64_t table_rows;
     int32_t type, size;
     int32_t packed_shift; /* log2 of the rows that VNNI packs together */
     int32_t order;
@@ -74,15 +79,16 @@ struct xe_launch {
     uint64_t alpha, beta; /* the built-in program's, in the sum's type */
     uint64_t sums;        /* address of the sums between launches: 8 bytes for each part of each element */
     uint64_t registers;   /* address of the interpreter's values: 8 bytes for each node of each work-item */
+    uint64_t bad_index;   /* address of a word that is 0 until an index lies outside its table */
     int32_t batches, rows, cols, depth;
     int32_t operand_count, node_count;
-    int32_t sum_parts;   /* 2 if complex, 1 if real, 0 with no product */
+    int32_t sum_parts;   /* 2 if complex, 1 if real; with no product, the number of reductions */
     int32_t adds_sums;   /* `sums` holds the earlier part of K */
     int32_t leaves_sums; /* write `sums`, and do not run the program */
     int32_t conjugate_a, conjugate_b;
-    int32_t adds_c;         /* the built-in program has a beta term */
-    int32_t source, target; /* the slots of the built-in copy */
-    int32_t block_output;   /* the slot that is written by 2D block stores, or XE_NO_SLOT */
-    int32_t unused;
+    int32_t adds_c;                           /* the built-in program has a beta term */
+    int32_t source, target;                   /* the slots of the built-in copy */
+    int32_t block_output;                     /* the slot that is written by 2D block stores, or XE_NO_SLOT */
+    int32_t part_width, part_results, is_top; /* of reductions */
     struct xe_view views[XE_SLOTS];
 };

@@ -16,7 +16,8 @@ struct area {
 };
 
 static struct area area_of(const struct problem *problem, int slot, const int64_t extent[AXIS_COUNT]) {
-    return (struct area){extent[row_axis(problem, slot)], extent[col_axis(problem, slot)]};
+    return (struct area){extent[row_axis(problem, slot)],
+                         operand_columns(problem, slot, extent[col_axis(problem, slot)])};
 }
 
 static enum xe_order order_of(const struct operand *operand) {
@@ -130,6 +131,7 @@ struct xe_view xe_view_of(const struct slicing *slicing, const struct slice *sli
     int size = type_size(operand->type);
     struct xe_view view = {.row_stride = operand->row_stride * size,
                            .col_stride = operand->col_stride * size,
+                           .table_rows = slicing->whole.table_rows[slot],
                            .type = operand->type,
                            .size = size,
                            .packed_shift = operand->packed_rows >> 1,

@@ -11,7 +11,7 @@ void xe_built_in_variant(const struct xe_gpu *gpu, enum xe_family family, jm_typ
     memset(variant, 0, sizeof *variant);
     variant->spirv = spirv;
     variant->first = family == XE_APPLY ? XE_CONSTANT_NODE_COUNT : 0;
-    variant->end = XE_CONSTANT_NODES;
+    variant->end = family == XE_REDUCE ? 0 : XE_CONSTANT_NODES;
     if (family == XE_INTERPRET)
         variant->end = 1 + (gpu->fp64 ? XE_CONSTANT_F64_FUNCTIONS : XE_CONSTANT_F32_FUNCTIONS);
     if (family >= XE_GENERAL)

@@ -5,7 +5,7 @@
 #include "kernels/xe/gpu.h"
 #include "kernels/xe/launch.h"
 
-enum xe_family { XE_APPLY, XE_INTERPRET, XE_GENERAL, XE_XMX, XE_XMX_BLOCK };
+enum xe_family { XE_APPLY, XE_INTERPRET, XE_REDUCE, XE_GENERAL, XE_XMX, XE_XMX_BLOCK };
 
 struct xe_spirv {
     const char *name;

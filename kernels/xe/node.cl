@@ -59,6 +59,20 @@ INLINE void store(launch_pointer launch, int slot, private struct element *at, i
     write_bits(address_of(launch, slot, at) + part * bits_of(type) / 8, bits_of(type), bits);
 }
 
+INLINE value take(launch_pointer launch, int slot, private const struct element *at, long row, int type,
+                  int part) {
+    view_pointer view = &launch->views[slot];
+    row += row < 0 ? view->table_rows : 0;
+    if (row < 0 || row >= view->table_rows) {
+        write_bits(launch->bad_index, 32, 1);
+        return 0;
+    }
+    long group = row >> view->packed_shift;
+    return load(corner_of(launch, slot, at->batch) + group * view->row_stride +
+                    offset_of(view, row - (group << view->packed_shift), at->col),
+                type, part);
+}
+
 /* x, y and z are the arguments' values. */
 INLINE value run_node(launch_pointer launch, private struct element *at, int node, ulong code, value literal,
                       value x, value y, value z) {
@@ -84,6 +98,13 @@ INLINE value run_node(launch_pointer launch, private struct element *at, int nod
         return 0;
     case IR_CONVERT:
         return widen(narrow(x, type, element), element);
+    case IR_TAKE:
+        return take(launch, slot, at, x, element, part);
+    case IR_REDUCE:
+        kept_sum(launch, at)[slot] = x;
+        return 0;
+    case XE_STORE_RESULT:
+        return 0;
     default:
         return operate(op, type, x, y, z);
     }

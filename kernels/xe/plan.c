@@ -10,7 +10,14 @@ enum { MAX_ELEMENTS = 1 << 28, MAX_DEPTH = 1 << 24, MAX_MATRICES = 1 << 13 };
 static const double slice_seconds = 2e-3, guessed_link = 4e9; /* bytes/s */
 
 int xe_sum_parts(const struct problem *problem) {
-    return !problem->is_product ? 0 : type_is_complex(problem->sum_type) ? 2 : 1;
+    return !problem->is_product                 ? (int)problem->program->reduction_count
+           : type_is_complex(problem->sum_type) ? 2
+                                                : 1;
+}
+
+/* One work-item sums a part in order, so parts are short. A top's cost grows with the square of the width. */
+int64_t xe_part_width(const struct problem *problem) {
+    return MAX(round_up(3 * problem->part_results, PART_GRANULE), 4 * PART_GRANULE);
 }
 
 uint64_t xe_sums_bytes(const struct problem *slice) {
@@ -41,6 +48,9 @@ double xe_slice_seconds(const struct xe_plan *plan, const struct problem *slice)
                (plan->uses_rates && gpu->link > 0 ? gpu->link : guessed_link);
     double per_element = 32.0 * slice->operand_count +
                          (plan->mode == XE_INTERPRETED ? 64.0 : 4.0) * slice->program->node_count;
+    if (slice->reduced)
+        per_element +=
+            xe_is_top(slice) ? 8.0 * (double)MIN(slice->part_width, slice->n) : 32.0 * xe_sum_parts(slice);
     double cycles = rows * cols * per_element, serial = 0;
     if (slice->is_product) {
         cycles += MAX(rows, XE_GENERAL_TILE) * MAX(cols, XE_GENERAL_TILE) * depth *
@@ -90,6 +100,8 @@ static void describe(const struct xe_plan *plan, char *reason, size_t reason_siz
     static const char *const modes[] = {"built in", "folded into the kernel", "interpreted, being long"};
     const char *engine = plan->is_transfer ? "the driver's own copy" : "vector units";
     char rule[128] = "";
+    if (plan->slicing.whole.reduced)
+        engine = "vector units, which reduce in a second launch";
     if (plan->family == XE_XMX_BLOCK) {
         engine = plan->block_output == XE_NO_SLOT ? "XMX with 2D block loads"
                                                   : "XMX with 2D block loads and stores";
@@ -148,6 +160,7 @@ static void map_arena(struct xe_plan *plan) {
     plan->end = round_up((int64_t)launch_bytes, xe_block_rules.base_alignment);
     map_operands(plan, true, false);
     plan->download_start = plan->end;
+    plan->end += full->program->tables ? xe_block_rules.base_alignment : 0;
     map_operands(plan, true, true);
     plan->upload_end = plan->end;
     map_operands(plan, false, true);
@@ -160,10 +173,12 @@ static enum verdict judge(void *context, const struct slicing *slicing, struct s
         full->batch_count > MAX_MATRICES)
         return SLICE_TOO_LARGE;
     map_arena(plan);
-    bool keeps_sums = slicing->parts[AXIS_SUMMED] > 1 || plan->mode == XE_INTERPRETED;
+    bool keeps_sums = slicing->parts[AXIS_SUMMED] > 1 || plan->mode == XE_INTERPRETED || full->reduced;
     bool fits = plan->end <= XE_ARENA_BYTES && (!keeps_sums || xe_sums_bytes(full) <= XE_SUMS_BYTES);
     cost->seconds = xe_slice_seconds(plan, full);
-    return fits && cost->seconds <= slice_seconds ? SLICE_FITS : SLICE_TOO_LARGE;
+    bool is_least = full->reduced && full->batch_count == 1 && full->m <= FEWEST_REDUCED_ROWS &&
+                    full->n <= full->part_width;
+    return fits && (cost->seconds <= slice_seconds || is_least) ? SLICE_FITS : SLICE_TOO_LARGE;
 }
 
 static bool size_slices(struct xe_plan *plan) {

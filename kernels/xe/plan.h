@@ -19,7 +19,8 @@ struct xe_plan {
     int block_output; /* the slot that 2D block stores write, or XE_NO_SLOT */
     struct slicing slicing;
 
-    /* An arena holds a slice's launch, then its staged inputs, operands that are both, and outputs. */
+    /* An arena holds a slice's launch, then its staged inputs, operands that are both, and outputs. With
+     * tables, the word that tells of a bad index lies at `download_start`. */
     int64_t offsets[MAX_SLOTS];
     int64_t upload_end, download_start, end;
 };
@@ -37,7 +38,11 @@ double xe_slice_seconds(const struct xe_plan *plan, const struct problem *slice)
 /* Whether 2D block transfers read or write the operand. */
 bool xe_is_surface(const struct xe_plan *plan, int slot);
 
-/* 0 without a product. */
+/* What the back end's part_width gives. */
+int64_t xe_part_width(const struct problem *problem);
+
+/* How many values an element keeps between launches: the parts of a product's sum, or reductions' arguments.
+ */
 int xe_sum_parts(const struct problem *problem);
 
 /* The room that a slice's sums take between launches. */

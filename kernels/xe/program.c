@@ -2,6 +2,8 @@
 
 _Static_assert(IR_MAX_NODES <= 1 << (XE_NODE_Y - XE_NODE_X), "an argument's field");
 _Static_assert(IR_LOWERED_END - IR_FIRST_FUNCTION <= 64, "a bit for each function");
+_Static_assert(2 * JM_MAX_OPERANDS <= 1 << (XE_NODE_PART - XE_NODE_SLOT),
+               "a place for each half of each output");
 _Static_assert(TYPE_END <= 1 << (XE_NODE_ELEMENT - XE_NODE_TYPE), "a type's field");
 _Static_assert((int)XE_SLOTS == MAX_SLOTS && (int)XE_A == SLOT_A && (int)XE_B == SLOT_B &&
                    (int)XE_D == SLOT_D && (int)XE_C == SLOT_C,
@@ -30,15 +32,35 @@ bool xe_needs_fp64(const struct problem *problem) {
     return false;
 }
 
+bool xe_is_top(const struct problem *problem) {
+    const struct ir_program *program = problem->program;
+    return problem->reduced &&
+           ir_is_top(&program->nodes[program->nodes[program->node_count - 1].arguments[0]]);
+}
+
+static int reductions_before(const struct ir_program *program, const struct ir_node *node) {
+    int count = 0;
+    for (const struct ir_node *earlier = program->nodes; earlier < node; earlier++)
+        count += earlier->op == IR_REDUCE;
+    return count;
+}
+
 static uint64_t node_code(const struct problem *problem, const struct ir_node *node) {
-    bool has_operand = node->op == IR_LOAD || node->op == IR_STORE;
+    bool has_operand = node->op == IR_LOAD || node->op == IR_TAKE || node->op == IR_STORE;
+    uint64_t op = node->op == IR_STORE && slot_is_reduced(problem, node->index) ? XE_STORE_RESULT : node->op;
     uint64_t type = node->argument_count ? problem->program->nodes[node->arguments[0]].type : node->type;
     uint64_t slot = has_operand ? node->index : 0;
     uint64_t element = node->op == IR_CONVERT ? node->index : JM_TYPE_NONE;
+    uint64_t has_index = node->op == IR_REDUCE && node->argument_count > 1;
     if (has_operand)
         element = type_part(problem->operands[slot].type);
-    uint64_t code = (uint64_t)node->op << XE_NODE_OP | type << XE_NODE_TYPE | element << XE_NODE_ELEMENT |
-                    slot << XE_NODE_SLOT | (uint64_t)node->part << XE_NODE_PART;
+    if (node->op == IR_REDUCE) {
+        element = node->reduction;
+        slot = reductions_before(problem->program, node);
+    }
+    uint64_t code = op << XE_NODE_OP | type << XE_NODE_TYPE | element << XE_NODE_ELEMENT |
+                    slot << XE_NODE_SLOT | (uint64_t)node->part << XE_NODE_PART |
+                    has_index << XE_NODE_HAS_INDEX;
     for (int i = 0; i < node->argument_count; i++)
         code |= (uint64_t)node->arguments[i] << (XE_NODE_X + i * (XE_NODE_Y - XE_NODE_X));
     return code;

@@ -13,6 +13,7 @@ enum xe_program_mode {
 enum xe_program_mode xe_mode_of(const struct problem *problem);
 
 bool xe_needs_fp64(const struct problem *problem);
+bool xe_is_top(const struct problem *problem);
 
 /* The module that runs the problem in `family`; for an interpreted program, only the product. */
 void xe_kernel_variant(const struct xe_gpu *gpu, enum xe_family family, const struct problem *problem,

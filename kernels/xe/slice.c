@@ -43,6 +43,14 @@ static void describe_operand(const struct xe_slice *slice, int slot, char *arena
     view->whole_words = has_whole_words(view, slot, corner_bits);
 }
 
+static uint32_t *bad_index_word(const struct xe_slice *slice, const struct xe_workspace *workspace) {
+    return (uint32_t *)(workspace->host_arena + slice->plan->download_start);
+}
+
+bool xe_met_bad_index(const struct xe_slice *slice, const struct xe_workspace *workspace) {
+    return slice->problem.program->tables && *bad_index_word(slice, workspace);
+}
+
 void xe_write_launch(const struct xe_slice *slice, const struct xe_workspace *workspace) {
     const struct xe_plan *plan = slice->plan;
     const struct problem *problem = &slice->problem;
@@ -53,6 +61,7 @@ void xe_write_launch(const struct xe_slice *slice, const struct xe_workspace *wo
                                  .first_col = slice->box.origin[AXIS_COLUMN],
                                  .sums = (uintptr_t)workspace->sums,
                                  .registers = (uintptr_t)workspace->registers,
+                                 .bad_index = (uintptr_t)(workspace->arena + plan->download_start),
                                  .batches = problem->batch_count,
                                  .rows = problem->m,
                                  .cols = problem->n,
@@ -63,7 +72,12 @@ void xe_write_launch(const struct xe_slice *slice, const struct xe_workspace *wo
                                  .leaves_sums = !runs_program || plan->mode == XE_INTERPRETED,
                                  .conjugate_a = problem->conjugate_a,
                                  .conjugate_b = problem->conjugate_b,
-                                 .block_output = runs_program ? plan->block_output : XE_NO_SLOT};
+                                 .block_output = runs_program ? plan->block_output : XE_NO_SLOT,
+                                 .part_width = MIN(problem->part_width, problem->n),
+                                 .part_results = problem->part_results,
+                                 .is_top = xe_is_top(problem)};
+    if (problem->program->tables)
+        *bad_index_word(slice, workspace) = 0;
     xe_write_program(problem, slice->arguments->scalars, launch);
     for (int slot = 0; slot < (runs_program ? problem->operand_count : SLOT_B + 1); slot++)
         describe_operand(slice, slot, workspace->arena, launch);
@@ -76,7 +90,8 @@ struct xe_grid xe_grid_of(const struct xe_slice *slice, enum xe_family family) {
         return (struct xe_grid){divide_up(problem->n, tile), divide_up(problem->m, tile),
                                 problem->batch_count};
     }
-    int64_t groups = divide_up(problem->batch_count * problem->m * problem->n, XE_APPLY_ITEMS);
+    int64_t per_row = family == XE_REDUCE && !xe_is_top(problem) ? part_count(problem) : problem->n;
+    int64_t groups = divide_up(problem->batch_count * problem->m * per_row, XE_APPLY_ITEMS);
     if (family == XE_INTERPRET) {
         int64_t group_bytes = (int64_t)sizeof(uint64_t) * XE_APPLY_ITEMS * xe_node_count(problem);
         groups = MIN(groups, XE_REGISTER_BYTES / group_bytes);

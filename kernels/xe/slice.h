@@ -23,6 +23,9 @@ static inline bool xe_ends_sums(const struct xe_slice *slice) {
 /* At the start of the host's arena. */
 void xe_write_launch(const struct xe_slice *slice, const struct xe_workspace *workspace);
 
+/* Once the arena is downloaded. */
+bool xe_met_bad_index(const struct xe_slice *slice, const struct xe_workspace *workspace);
+
 /* Between a host operand and its copy in the host's arena. */
 void xe_copy_operand(const struct xe_slice *slice, int slot, char *host_arena, bool uploads);
 
@@ -33,7 +36,7 @@ struct xe_grid {
     uint32_t x, y, z;
 };
 
-/* The groups to launch for the plan's own family, or for XE_INTERPRET. */
+/* The groups to launch for the plan's own family, for XE_INTERPRET or for XE_REDUCE. */
 struct xe_grid xe_grid_of(const struct xe_slice *slice, enum xe_family family);
 
 uint32_t xe_group_items(enum xe_family family);

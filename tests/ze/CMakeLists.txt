@@ -16,9 +16,9 @@ set_target_properties(ze_test_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE
 
 # Host code for each module that some pose loads. The sanitizers' one pose needs only the first few.
 get_target_property(shipped jm_xe SPIRV_FOLDER)
-set(modules apply_fp64 interpret_fp64 general16_fp64 xmx16_fp64 xmx_block_fp64)
+set(modules apply_fp64 interpret_fp64 reduce_fp64 general16_fp64 xmx16_fp64 xmx_block_fp64)
 if(NOT JM_SANITIZE)
-  list(APPEND modules apply interpret general8 xmx8)
+  list(APPEND modules apply interpret reduce general8 xmx8)
 endif()
 list(TRANSFORM modules PREPEND ${shipped}/)
 set(XE_SPIRV_FOLDER ${CMAKE_CURRENT_BINARY_DIR})

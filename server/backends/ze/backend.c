@@ -41,10 +41,16 @@ static double estimate(const struct kernel *kernel, const struct problem *proble
     return xe_estimate(&device.gpu, table_family(kernel), problem, reason, REASON_TEXT);
 }
 
+static int64_t part_width(const struct kernel *kernel, const struct problem *problem) {
+    (void)kernel;
+    return xe_part_width(problem);
+}
+
 static void forget(void *state) {
     struct prepared *prepared = state;
     module_release(prepared->kernel);
     module_release(prepared->interpreter);
+    module_release(prepared->reducer);
     free(prepared);
 }
 
@@ -66,6 +72,10 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
         xe_interpreter_variant(&device.gpu, problem, &variant);
         status = module_for_variant(&variant, may_block, &prepared->interpreter, failure);
     }
+    if (!status && problem->reduced) {
+        xe_built_in_variant(&device.gpu, XE_REDUCE, JM_TYPE_NONE, &variant);
+        status = module_for_variant(&variant, may_block, &prepared->reducer, failure);
+    }
     if (status)
         forget(prepared);
     else
@@ -75,7 +85,8 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
 
 static uint64_t prepared_bytes(const void *state) {
     const struct prepared *prepared = state;
-    return sizeof *prepared + module_bytes(prepared->kernel) + module_bytes(prepared->interpreter);
+    return sizeof *prepared + module_bytes(prepared->kernel) + module_bytes(prepared->interpreter) +
+           module_bytes(prepared->reducer);
 }
 
 /* The sums of a product that is divided along K may be parked on the host. */
@@ -136,6 +147,7 @@ const struct backend backend = {.kind = "ze",
                                 .close = close_device,
                                 .learn = learn,
                                 .estimate = estimate,
+                                .part_width = part_width,
                                 .prepare = prepare,
                                 .forget = forget,
                                 .prepared_bytes = prepared_bytes,

@@ -90,8 +90,9 @@ static jm_status pass_turn_and_download(void *argument, struct failure *failure)
     int64_t start = lane->slice.plan->download_start, end = lane->slice.plan->end;
     if (!xe_ends_sums(&lane->slice) || start == end)
         return JM_OK;
-    return stream_copy(&lane->stream, lane->workspace.host_arena + start, lane->workspace.arena + start,
-                       end - start, failure);
+    jm_status status = stream_copy(&lane->stream, lane->workspace.host_arena + start,
+                                   lane->workspace.arena + start, end - start, failure);
+    return !status && xe_met_bad_index(&lane->slice, &lane->workspace) ? INVALID(BAD_INDEX) : status;
 }
 
 static jm_status launch(struct lane *lane, const struct module *module, enum xe_family family,
@@ -116,6 +117,8 @@ static jm_status compute(void *argument, struct failure *failure) {
         status = launch(lane, prepared->interpreter, XE_INTERPRET, failure);
     else if (!status && parked)
         status = stream_copy(&lane->stream, parked, lane->workspace.sums, sums_bytes, failure);
+    if (!status)
+        status = launch(lane, prepared->reducer, XE_REDUCE, failure);
     lane->compute_ns = now_ns() - began;
     return status;
 }

@@ -8,6 +8,7 @@
 struct prepared {
     struct xe_plan plan;
     struct module *kernel, *interpreter;
+    struct module *reducer; /* follows either, if the program reduces */
 };
 
 jm_status pipeline_open(struct failure *failure);

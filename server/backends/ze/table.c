@@ -8,7 +8,10 @@
 static const struct family {
     const char *name;
     enum xe_family id;
-} families[] = {{"xmx_block", XE_XMX_BLOCK}, {"xmx", XE_XMX}, {"general", XE_GENERAL}, {"apply", XE_APPLY}};
+    unsigned features;
+} families[] = {{"xmx_block", XE_XMX_BLOCK, 0},   {"xmx", XE_XMX, 0},
+                {"general", XE_GENERAL, 0},       {"apply", XE_APPLY, 0},
+                {"take", XE_APPLY, FEATURE_TAKE}, {"reduce", XE_APPLY, FEATURE_REDUCE}};
 
 enum { MAX_ROWS = sizeof families / sizeof *families * TYPE_END * TYPE_END };
 
@@ -31,7 +34,8 @@ static int add_rows(const struct family *family, struct kernel *rows) {
         for (jm_type b = JM_TYPE_NONE; (int)b < TYPE_END; b++) {
             if (!multiplies(family->id, a, b))
                 continue;
-            rows[count] = (struct kernel){.name = family->name, .a = a, .b = b, .detail = family};
+            rows[count] = (struct kernel){
+                .name = family->name, .a = a, .b = b, .detail = family, .features = family->features};
             if (family->id >= XE_XMX)
                 rows[count].shapes = (jm_shapes){
                     .max_msize = 8, .nsize = device.gpu.lanes, .ksize = type_size(a) == 1 ? 32 : 16};
