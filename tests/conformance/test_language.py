@@ -66,6 +66,20 @@ def test_precedence_is_that_of_c(evaluate):
     assert_exact(evaluate(expected, x=np.array([6], np.int32)), {text: [v] for text, v in expected.items()})
 
 
+def test_sign_rsqrt_where_and_comments(evaluate):
+    x, n = np.float32([-INF, -2, 0, 0.25, INF, NAN]), np.int8([-128, -1, 0, 1, 127, 5])
+    u = np.uint64([0, 1, 2**63, 2**64 - 1, 0, 7])
+    expected = {
+        "sign(x)": np.sign(x),
+        "sign(n)": np.sign(n),
+        "sign(u)": np.sign(u),
+        "rsqrt(x)": [NAN, NAN, INF, 2, 0, NAN],
+        "where(n, x, 7)": np.where(n, x, 7),
+        "x # + 1; y = ( é\n + 2": x + 2,
+    }
+    assert_exact(evaluate(expected, x=x, n=n, u=u), expected)
+
+
 def test_integers_wrap_and_never_trap(evaluate):
     low, high = -(2**31), 2**31 - 1
     expected = {
