@@ -41,6 +41,7 @@ static const char *const help[] = {
     "  jmctl submit gemm a=A.npy b=B.npy -o d=D.npy\n"
     "  jmctl submit gemm a=A.csv b=B.csv c=C.csv alpha=2 beta=-1\n"
     "  jmctl submit gemm a=X.npy b=W.npy --apply 'd = gelu(acc + bias)' bias=bias.npy -o d=Y.npy\n"
+    "  jmctl submit gemm a=Q.npy b=DB.npy --apply 'i = row_argtop(acc, 10)' -o i=I.npy\n"
     "  jmctl submit gemm --random 2048x2048:2048x2048 --type a=bf16,b=bf16,d=f32 --repeat 20 --check\n"
     "  jmctl submit apply 'y = alpha*x + y' x=X.npy y=Y.npy alpha=2 -o y=OUT.npy\n"
     "  jmctl submit apply 'p = norm(z); w = conj(z)' z=Z.npy -o p=P.npy -o w=W.npy\n",

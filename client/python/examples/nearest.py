@@ -19,9 +19,9 @@ BATCH = 256
 
 def nearest(queries: NDArray[Any], points: jm.Array, squares: jm.Array) -> Any:
     """|q - p|^2 is |q|^2 - 2 q.p + |p|^2, and the first term is the same for every point."""
-    distances = np.empty((len(queries), len(points)), np.float32)
-    jm.matmul(queries, points.T, apply="d = squares - 2*acc", squares=squares, out=distances)
-    return distances.argmin(axis=1)
+    found = np.empty((len(queries), 1), np.int64)
+    jm.matmul(queries, points.T, apply="d = row_argmin(squares - 2*acc)", squares=squares, out=found)
+    return found[:, 0]
 
 
 def count_wrong(queries: NDArray[Any], points: NDArray[Any], found: NDArray[Any]) -> int:
