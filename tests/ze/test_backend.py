@@ -64,12 +64,7 @@ class TestPoses:
         assert (device["arch"], device["memory"]) == (f"intel_gpu_{arch}", 16 * GIB)
         assert device["engine"] == ("xmx" if lanes else "vector")
         assert [device["block_io"][use] for use in ("load", "store", "prefetch")] == [block_io] * 3
-        assert {kernel["name"] for kernel in device["kernels"]} == kernels | {
-            "general",
-            "apply",
-            "take",
-            "reduce",
-        }
+        assert {kernel["name"] for kernel in device["kernels"]} == kernels | {"general", "apply"}
         assert not any(kernel["withdrawn"] for kernel in device["kernels"])
         assert any(kernel["a"] == "f64" for kernel in device["kernels"]) == f64
         rated = {rate["type"] for rate in device["rates"] if rate["flops"] > 0}
