@@ -13,6 +13,9 @@ enum {
     XE_XMX_TILE = 128
 };
 
+/* The columns that a group can sort for a top. */
+enum { XE_WIDEST_PART = 2 * IR_MAX_TOP };
+
 enum { XE_SLOTS = JM_MAX_OPERANDS + 2, XE_NO_SLOT = -1 };
 enum { XE_A, XE_B, XE_D, XE_C };
 

@@ -7,6 +7,8 @@
 /* The kernels count in 32 bits, and a launch lists its matrices' addresses. */
 enum { MAX_ELEMENTS = 1 << 28, MAX_DEPTH = 1 << 24, MAX_MATRICES = 1 << 13 };
 
+enum { SORTING_STAGES = 91 }; /* of the widest part */
+
 static const double slice_seconds = 2e-3, guessed_link = 4e9; /* bytes/s */
 
 int xe_sum_parts(const struct problem *problem) {
@@ -15,9 +17,9 @@ int xe_sum_parts(const struct problem *problem) {
                                                 : 1;
 }
 
-/* One work-item sums a part in order, so parts are short. A top's cost grows with the square of the width. */
+/* One work-item sums a part in order, so parts are short. */
 int64_t xe_part_width(const struct problem *problem) {
-    return MAX(round_up(3 * problem->part_results, PART_GRANULE), 4 * PART_GRANULE);
+    return MIN(round_up(4 * MAX(problem->part_results, PART_GRANULE), PART_GRANULE), XE_WIDEST_PART);
 }
 
 uint64_t xe_sums_bytes(const struct problem *slice) {
@@ -49,8 +51,7 @@ double xe_slice_seconds(const struct xe_plan *plan, const struct problem *slice)
     double per_element = 32.0 * slice->operand_count +
                          (plan->mode == XE_INTERPRETED ? 64.0 : 4.0) * slice->program->node_count;
     if (slice->reduced)
-        per_element +=
-            xe_is_top(slice) ? 8.0 * (double)MIN(slice->part_width, slice->n) : 32.0 * xe_sum_parts(slice);
+        per_element += 32.0 * (xe_is_top(slice) ? SORTING_STAGES : xe_sum_parts(slice));
     double cycles = rows * cols * per_element, serial = 0;
     if (slice->is_product) {
         cycles += MAX(rows, XE_GENERAL_TILE) * MAX(cols, XE_GENERAL_TILE) * depth *

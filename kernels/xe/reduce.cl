@@ -1,5 +1,5 @@
 /* A reduction's second launch. The first ran the program on each element, and kept each reduction's argument.
- * Here one work-item goes through each part of a row; for a top, one finds the rank of each element. */
+ * Here one work-item goes through each part of a row; for a top, one group sorts it. */
 #include "kernels/xe/node.cl"
 
 /* The kept arguments of one reduction, in one part of a row. */
@@ -48,15 +48,31 @@ INLINE value log_sum_exp(private const struct part *part) {
     return operate(IR_ADD, type, greatest, operate(IR_LOG, type, total, 0, 0), 0);
 }
 
-/* How many elements come before this one, up to `limit`. */
-INLINE int rank_of(private const struct part *part, int position, int limit) {
-    value x = value_at(part, position);
-    int rank = 0;
-    for (int i = position + 1; i < part->count && rank < limit; i++)
-        rank += beats(part->type, value_at(part, i), x, false);
-    for (int i = position - 1; i >= 0 && rank < limit; i--)
-        rank += !beats(part->type, x, value_at(part, i), false);
-    return rank;
+INLINE void put_in_order(private const struct part *part, local ushort *order, int low, int high) {
+    int first = order[low], second = order[high];
+    value x = value_at(part, first), y = value_at(part, second);
+    if (first < second ? beats(part->type, y, x, false) : !beats(part->type, x, y, false)) {
+        order[low] = second;
+        order[high] = first;
+    }
+}
+
+/* The group sorts the part's positions, greatest value first. This is the bitonic network whose comparisons
+ * all point one way, so those that reach past the end can be left out. */
+INLINE void sort(private const struct part *part, local ushort *order) {
+    for (int i = get_local_id(0); i < part->count; i += XE_APPLY_ITEMS)
+        order[i] = i;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int run = 1; run < part->count; run *= 2) {
+        for (int gap = run; gap > 0; gap /= 2) {
+            for (int i = get_local_id(0); i < part->count; i += XE_APPLY_ITEMS) {
+                int partner = i ^ (gap == run ? 2 * run - 1 : gap);
+                if (i < partner && partner < part->count)
+                    put_in_order(part, order, i, partner);
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
+    }
 }
 
 INLINE struct part part_from(launch_pointer launch, private const struct element *start, ulong reduction) {
@@ -95,31 +111,39 @@ INLINE value result_of(launch_pointer launch, private const struct element *star
     return kind >= REDUCE_ARGMAX ? index_of(launch, &at, reduction) : value_at(&part, position);
 }
 
-kernel __attribute__((reqd_work_group_size(XE_APPLY_ITEMS, 1, 1))) void run(launch_pointer launch) {
-    uint width = launch->part_width, step = launch->is_top ? 1 : width;
-    uint per_row = (launch->cols + step - 1) / step, line = get_global_id(0) / per_row;
-    if (line >= launch->batches * launch->rows)
-        return;
-    uint col = (get_global_id(0) - line * per_row) * step, position = col % width;
-    struct element start, result;
-    move_to(launch, &start, line * launch->cols + col - position);
-    move_to(launch, &result, line * launch->cols);
-
-    int rank = launch->is_top ? -1 : 0; /* tops share their argument, so it is found once */
+/* Stores every reduction's result of this rank, for the part that begins at `start`. */
+INLINE void store_results(launch_pointer launch, private const struct element *start, int rank,
+                          int position) {
+    struct element at;
+    at.batch = start->batch;
+    at.row = start->row;
+    at.col = start->col / launch->part_width * launch->part_results + rank;
     for (int node = 0; node < launch->node_count; node++) {
         ulong code = nodes_of(launch)[node].code;
         if (FIELD(code, OP, TYPE) != XE_STORE_RESULT)
             continue;
-        ulong reduction = nodes_of(launch)[FIELD(code, X, Y)].code;
-        if (rank < 0) {
-            struct part part = part_from(launch, &start, reduction);
-            rank = rank_of(&part, position, launch->part_results);
-        }
-        if (rank == launch->part_results)
-            return;
+        value result = result_of(launch, start, nodes_of(launch)[FIELD(code, X, Y)].code, position);
         int element = FIELD(code, ELEMENT, SLOT);
-        result.col = col / width * launch->part_results + rank;
-        store(launch, FIELD(code, SLOT, PART), &result, element, FIELD(code, PART, X),
-              narrow(result_of(launch, &start, reduction, position), FIELD(code, TYPE, ELEMENT), element));
+        store(launch, FIELD(code, SLOT, PART), &at, element, FIELD(code, PART, X),
+              narrow(result, FIELD(code, TYPE, ELEMENT), element));
     }
+}
+
+kernel __attribute__((reqd_work_group_size(XE_APPLY_ITEMS, 1, 1))) void run(launch_pointer launch) {
+    local ushort order[XE_WIDEST_PART];
+    uint number = launch->is_top ? get_group_id(0) : get_global_id(0);
+    uint parts = (launch->cols + launch->part_width - 1) / launch->part_width, line = number / parts;
+    struct element start;
+    move_to(launch, &start, line * launch->cols + (number - line * parts) * launch->part_width);
+    if (!launch->is_top) {
+        if (start.batch < launch->batches)
+            store_results(launch, &start, 0, 0);
+        return;
+    }
+    /* The tops share their argument, so any store leads to it. */
+    ulong last_store = nodes_of(launch)[launch->node_count - 1].code;
+    struct part part = part_from(launch, &start, nodes_of(launch)[FIELD(last_store, X, Y)].code);
+    sort(&part, order);
+    for (int rank = get_local_id(0); rank < part.count && rank < launch->part_results; rank += XE_APPLY_ITEMS)
+        store_results(launch, &start, rank, order[rank]);
 }

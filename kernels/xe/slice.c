@@ -90,8 +90,11 @@ struct xe_grid xe_grid_of(const struct xe_slice *slice, enum xe_family family) {
         return (struct xe_grid){divide_up(problem->n, tile), divide_up(problem->m, tile),
                                 problem->batch_count};
     }
-    int64_t per_row = family == XE_REDUCE && !xe_is_top(problem) ? part_count(problem) : problem->n;
-    int64_t groups = divide_up(problem->batch_count * problem->m * per_row, XE_APPLY_ITEMS);
+    if (family == XE_REDUCE) {
+        int64_t parts = problem->batch_count * problem->m * part_count(problem);
+        return (struct xe_grid){xe_is_top(problem) ? parts : divide_up(parts, XE_APPLY_ITEMS), 1, 1};
+    }
+    int64_t groups = divide_up(problem->batch_count * problem->m * problem->n, XE_APPLY_ITEMS);
     if (family == XE_INTERPRET) {
         int64_t group_bytes = (int64_t)sizeof(uint64_t) * XE_APPLY_ITEMS * xe_node_count(problem);
         groups = MIN(groups, XE_REGISTER_BYTES / group_bytes);

@@ -47,7 +47,7 @@ def test_nan_infinities_and_ties(jmctl):
     assert_array_equal(t, np.take_along_axis(x, i, 1))
 
 
-@pytest.mark.parametrize("length, k", [(1, 1), (260, 10), (300, 300), (2000, 100)])
+@pytest.mark.parametrize("length, k", [(1, 1), (260, 10), (300, 300), (2000, 100), (9000, 4096)])
 def test_top(jmctl, length, k):
     x = RANDOM.integers(-50, 50, (3, length)).astype(np.float16)
     t, i = outputs(jmctl, "ti", "apply", f"t = row_top(x, {k}); i = row_argtop(x, {k})", x=x)
