@@ -30,3 +30,8 @@ configure_file(peer_torch.py ${PROJECT_BINARY_DIR}/lib/jm-bench/peer_torch.py CO
 target_sources(jm-bench PRIVATE suite_numpy.c script.c)
 add_dependencies(jm-bench jmblas)
 configure_file(peer_numpy.py ${PROJECT_BINARY_DIR}/lib/jm-bench/peer_numpy.py COPYONLY)
+
+target_sources(jm-bench PRIVATE suite_reduce.c reduction.c reduce_crowd.c mps.c)
+foreach(script peer_reduce reduce_truth reduce_ways)
+  configure_file(${script}.py ${PROJECT_BINARY_DIR}/lib/jm-bench/${script}.py COPYONLY)
+endforeach()

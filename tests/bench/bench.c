@@ -48,6 +48,17 @@ void bench_must(jm_status status, const char *what) {
         bench_fatal("%s: %s", what, jm_error());
 }
 
+bool bench_has_device(const char *name) {
+    jm_connection *connection;
+    jm_inventory *inventory;
+    bench_must(jm_connect(NULL, &connection), "cannot connect");
+    bool found = jm_query(connection, name, &inventory) == JM_OK;
+    if (found)
+        jm_inventory_free(inventory);
+    jm_disconnect(connection);
+    return found;
+}
+
 static double seconds_per_repeat(const struct contender *contender, int repeats) {
     uint64_t start = now_ns();
     contender->run(contender->context, repeats);

@@ -7,7 +7,7 @@
 struct bench_options {
     const char *shapes; /* a file of shapes, or NULL */
     const char *only;   /* run only the cases whose name holds this, or NULL */
-    bool tsv;
+    bool tsv, rehearse;
 };
 
 extern struct bench_options bench_options;
@@ -23,6 +23,8 @@ int bench_exit_status(void);
 
 /* Ends the run with jm_error() unless the status is JM_OK. */
 void bench_must(jm_status status, const char *what);
+
+bool bench_has_device(const char *name);
 
 /* One side of a comparison. run() does the work that many times, and returns when it has all finished. */
 struct contender {

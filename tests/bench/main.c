@@ -24,17 +24,20 @@ static const struct suite suites[] = {
 #ifdef BENCH_CUDA
     {"gpu", "large products and programs on an NVIDIA GPU, beside cuBLAS", suite_gpu, "cuda"},
 #endif
+    {"reduce", "search, nearest centre, softmax and sums, beside PyTorch, faiss and scikit-learn",
+     suite_reduce, NULL},
     {"share", "many clients with small jobs, beside cuBLAS and NVIDIA MPS", suite_share, NULL},
     {NULL, NULL, NULL, NULL},
 };
 
 static void usage(FILE *stream) {
-    fputs("usage: jm-bench SUITE [--shapes FILE] [--only TEXT] [--tsv]\n\n"
+    fputs("usage: jm-bench SUITE [--shapes FILE] [--only TEXT] [--tsv] [--rehearse]\n\n"
           "Times jm through the daemon that JM_SOCKET names, or else through a private one.\n"
           "A ratio above 1 means that jm is better than its peer.\n\n"
           "  --shapes FILE  also run these products: lines of source, a_dims, b_dims, transa, transb\n"
           "  --only TEXT    run only the cases whose name holds TEXT\n"
-          "  --tsv          separate the columns by tabs\n\n"
+          "  --tsv          separate the columns by tabs\n"
+          "  --rehearse     try the reduce suite out: every case on the CPU, at a small size\n\n"
           "Suites in this build:\n",
           stream);
     for (const struct suite *suite = suites; suite->name; suite++)
@@ -47,11 +50,10 @@ _Noreturn static void usage_error(void) {
 }
 
 static const struct suite *parse_arguments(int argc, char **argv) {
-    static const struct option options[] = {{"shapes", required_argument, NULL, 's'},
-                                            {"only", required_argument, NULL, 'o'},
-                                            {"tsv", no_argument, NULL, 't'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {NULL, 0, NULL, 0}};
+    static const struct option options[] = {
+        {"shapes", required_argument, NULL, 's'}, {"only", required_argument, NULL, 'o'},
+        {"tsv", no_argument, NULL, 't'},          {"rehearse", no_argument, NULL, 'r'},
+        {"help", no_argument, NULL, 'h'},         {NULL, 0, NULL, 0}};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {
         case 's':
@@ -62,6 +64,9 @@ static const struct suite *parse_arguments(int argc, char **argv) {
             break;
         case 't':
             bench_options.tsv = true;
+            break;
+        case 'r':
+            bench_options.rehearse = true;
             break;
         case 'h':
             usage(stdout);

@@ -53,7 +53,7 @@ void jobs_run(jm_queue *queue, const jm_job *job, int repeats) {
     bench_must(jm_wait(queue, ticket, -1, NULL), "a job failed");
 }
 
-static void copy(const struct bench_device *device, jm_tensor to, jm_tensor from) {
+void tensor_copy(const struct bench_device *device, jm_tensor to, jm_tensor from) {
     const jm_operand operands[] = {{"y", to}, {"x", from}};
     const jm_job job = {.struct_size = sizeof job,
                         .kind = JM_APPLY,
@@ -82,9 +82,9 @@ static void fill(const struct product *product, int place, uint64_t count) {
     int64_t repeats = (int64_t)count / length - 1;
     pattern_fill(jm_buffer_data(device->staging), type, place, length);
     jm_tensor first = jm_matrix(buffer, 0, type, 1, length);
-    copy(device, first, jm_matrix(device->staging, 0, type, 1, length));
+    tensor_copy(device, first, jm_matrix(device->staging, 0, type, 1, length));
     if (repeats > 0)
-        copy(device, jm_matrix(buffer, length * type_size(type), type, repeats, length), first);
+        tensor_copy(device, jm_matrix(buffer, length * type_size(type), type, repeats, length), first);
 }
 
 static void add_operand(struct product *product, const char *name, jm_tensor tensor, bool random) {
@@ -212,8 +212,8 @@ static void read_device(const void *context, uint64_t offset, void *to, size_t s
     const struct product *product = context;
     const jm_tensor *result = &product->operands[result_place(product)].tensor;
     jm_buffer *staging = product->device->staging;
-    copy(product->device, jm_matrix(staging, 0, result->type, 1, 1),
-         jm_matrix(result->buffer, offset, result->type, 1, 1));
+    tensor_copy(product->device, jm_matrix(staging, 0, result->type, 1, 1),
+                jm_matrix(result->buffer, offset, result->type, 1, 1));
     memcpy(to, jm_buffer_data(staging), size);
 }
 

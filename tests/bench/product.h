@@ -51,6 +51,8 @@ void pattern_fill(void *data, jm_type type, int place, uint64_t count);
 void jobs_run(jm_queue *queue, const jm_job *job, int repeats);
 struct contender product_contender(struct product *product);
 
+void tensor_copy(const struct bench_device *device, jm_tensor to, jm_tensor from);
+
 /* Where a result lies: read() copies out bytes at an offset from the start of its buffer. */
 struct result {
     const char *author;

@@ -18,20 +18,15 @@ void path_in_lib(const char *name, char path[PATH_MAX]) {
     snprintf(path, PATH_MAX, "%s/../lib/%s", dirname(self), name);
 }
 
-void script_start(struct script *script, const char *name, const char *variable, const char *value) {
-    char path[PATH_MAX];
-    path_in_lib(name, path);
+bool script_fork(struct script *script) {
     int commands[2], answers[2];
     if (pipe2(commands, O_CLOEXEC) || pipe2(answers, O_CLOEXEC))
         bench_fatal("cannot make a pipe: %m");
     script->pid = fork_bound();
     if (script->pid == 0) {
-        if (value)
-            setenv(variable, value, true);
         dup2(commands[0], STDIN_FILENO);
         dup2(answers[1], STDOUT_FILENO);
-        execlp("python3", "python3", path, (char *)NULL);
-        _exit(EXIT_FAILURE);
+        return true;
     }
     close(commands[0]);
     close(answers[1]);
@@ -39,6 +34,18 @@ void script_start(struct script *script, const char *name, const char *variable,
     script->answers = fdopen(answers[0], "r");
     if (!script->commands || !script->answers)
         bench_fatal("out of memory");
+    return false;
+}
+
+void script_start(struct script *script, const char *name, const char *variable, const char *value) {
+    char path[PATH_MAX];
+    path_in_lib(name, path);
+    if (!script_fork(script))
+        return;
+    if (value)
+        setenv(variable, value, true);
+    execlp("python3", "python3", path, (char *)NULL);
+    _exit(EXIT_FAILURE);
 }
 
 bool script_hear(const struct script *script, char *line, int size) {
@@ -52,4 +59,13 @@ void script_kill(struct script *script) {
     waitpid(script->pid, NULL, 0);
     fclose(script->commands);
     fclose(script->answers);
+}
+
+void script_end_all(struct script *scripts, int count) {
+    for (int i = 0; i < count; i++)
+        fclose(scripts[i].commands);
+    for (int i = 0; i < count; i++) {
+        waitpid(scripts[i].pid, NULL, 0);
+        fclose(scripts[i].answers);
+    }
 }

@@ -17,7 +17,14 @@ void path_in_lib(const char *name, char path[PATH_MAX]);
 /* Runs it with the python3 on the PATH. Unless `value` is NULL, `variable` is set for it. */
 void script_start(struct script *script, const char *name, const char *variable, const char *value);
 
+/* Makes a child of this program play the script. True in the child, which has the pipes as stdin and stdout.
+ */
+bool script_fork(struct script *script);
+
 /* Sends what was written to `commands`, and reads a line. False if that is empty, or the script has ended. */
 bool script_hear(const struct script *script, char *line, int size);
 
 void script_kill(struct script *script);
+
+/* Closes their input and waits for them, so that they leave an MPS server in good order. */
+void script_end_all(struct script *scripts, int count);

@@ -1,9 +1,8 @@
 /* Many clients with small jobs: rates beside cuBLAS, alone and under NVIDIA MPS. */
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
+#include "tests/bench/mps.h"
 #include "tests/bench/share.h"
 #include "tests/bench/suites.h"
 
@@ -57,33 +56,11 @@ static void one_client(void) {
     clients_stop(&cublas);
 }
 
-static char mps_folder[] = "/tmp/jm-bench-mps-XXXXXX";
-static pid_t mps_owner;
-
-static bool tell_mps(const char *command) {
-    setenv("CUDA_MPS_PIPE_DIRECTORY", mps_folder, 1);
-    setenv("CUDA_MPS_LOG_DIRECTORY", mps_folder, 1);
-    bool succeeded = system(command) == 0;
-    unsetenv("CUDA_MPS_PIPE_DIRECTORY");
-    return succeeded;
-}
-
-static void stop_mps(void) {
-    if (mps_owner == getpid())
-        tell_mps("echo quit -t 5 | nvidia-cuda-mps-control; rm -r \"$CUDA_MPS_PIPE_DIRECTORY\"");
-    mps_owner = 0;
-}
-
 static void spawn_under_mps(struct clients *clients) {
-    if (!mkdtemp(mps_folder) || !tell_mps("nvidia-cuda-mps-control -d"))
-        bench_fatal("cannot start NVIDIA MPS, the peer for many clients");
-    mps_owner = getpid();
-    atexit(stop_mps);
-    setenv("CUDA_MPS_PIPE_DIRECTORY", mps_folder, 1);
+    mps_start();
     clients_spawn(clients, &library_cublas, SHARED_GPU, MANY);
     clients_prepare(clients, bf16_cube(256));
-    if (!tell_mps("echo get_server_list | nvidia-cuda-mps-control | grep -q '[0-9]'"))
-        bench_fatal("the peer's processes are not running under MPS");
+    mps_confirm();
 }
 
 static void many_clients(void) {
@@ -116,7 +93,7 @@ static void many_clients(void) {
     clients_stop(&jm);
     clients_stop(&openblas);
     clients_stop(&mps);
-    stop_mps();
+    mps_stop();
 }
 
 static void crowd(void) {
@@ -137,24 +114,13 @@ static void crowd(void) {
     clients_stop(&few);
 }
 
-static bool has_gpu(void) {
-    jm_connection *connection;
-    jm_inventory *inventory;
-    bench_must(jm_connect(NULL, &connection), "cannot connect");
-    bool found = jm_query(connection, SHARED_GPU, &inventory) == JM_OK;
-    if (found)
-        jm_inventory_free(inventory);
-    jm_disconnect(connection);
-    return found;
-}
-
 #endif
 
 void suite_share(void) {
     cpu_round_trip();
     share_slow_neighbours();
 #ifdef BENCH_CUDA
-    if (has_gpu()) {
+    if (bench_has_device(SHARED_GPU)) {
         one_client();
         many_clients();
         crowd();

@@ -1,0 +1,36 @@
+#include "tests/bench/mps.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/bench/bench.h"
+
+static char folder[] = "/tmp/jm-bench-mps-XXXXXX";
+static pid_t owner;
+
+static bool tell_mps(const char *command) {
+    setenv("CUDA_MPS_PIPE_DIRECTORY", folder, 1);
+    setenv("CUDA_MPS_LOG_DIRECTORY", folder, 1);
+    bool succeeded = system(command) == 0;
+    unsetenv("CUDA_MPS_PIPE_DIRECTORY");
+    return succeeded;
+}
+
+void mps_stop(void) {
+    if (owner == getpid())
+        tell_mps("echo quit -t 5 | nvidia-cuda-mps-control; rm -r \"$CUDA_MPS_PIPE_DIRECTORY\"");
+    owner = 0;
+}
+
+void mps_start(void) {
+    if (!mkdtemp(folder) || !tell_mps("nvidia-cuda-mps-control -d"))
+        bench_fatal("cannot start NVIDIA MPS, the peer for many clients");
+    owner = getpid();
+    atexit(mps_stop);
+    setenv("CUDA_MPS_PIPE_DIRECTORY", folder, 1);
+}
+
+void mps_confirm(void) {
+    if (!tell_mps("echo get_server_list | nvidia-cuda-mps-control | grep -q '[0-9]'"))
+        bench_fatal("the peer's processes are not running under MPS");
+}
