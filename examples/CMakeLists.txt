@@ -1,4 +1,4 @@
-foreach(example first tiles)
+foreach(example first kmeans search tiles)
   add_executable(example-${example} ${example}.c)
   target_link_libraries(example-${example} PRIVATE jm)
   set_target_properties(example-${example} PROPERTIES
