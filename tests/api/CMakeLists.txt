@@ -1,7 +1,7 @@
 add_library(api_test_client STATIC client.c)
 target_link_libraries(api_test_client PUBLIC jm jm_client_core PkgConfig::CMOCKA Threads::Threads)
 
-foreach(test refusals jobs buffers constants bad_ring descriptors silence)
+foreach(test refusals jobs buffers constants bad_ring descriptors silence reductions)
   jm_add_test(api_${test} DAEMON SOURCES test_${test}.c LIBRARIES api_test_client)
 endforeach()
 jm_add_test(api_merging SOURCES test_merging.c LIBRARIES api_test_client DAEMON DAEMON_FLAGS --threads 2)
