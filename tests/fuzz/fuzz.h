@@ -1,6 +1,7 @@
 /* What the libFuzzer targets share. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,4 +38,12 @@ static inline int64_t take_number(struct input *input) {
         return (int64_t)take(input, 8);
     uint64_t near_power = (UINT64_C(1) << take(input, 1) % 64) + first % 3 - 1;
     return (int64_t)(first % 2 ? near_power : -near_power);
+}
+
+/* A name that is given and not used is an error, which would end most runs early. */
+static inline bool mentions(const char *text, char name) {
+    for (const char *at = text; (at = strchr(at, name)); at++)
+        if ((at == text || at[-1] < 'A') && at[1] < 'A')
+            return true;
+    return false;
 }

@@ -26,6 +26,8 @@ static const struct recipe {
     {JM__JOB__KIND__APPLY, "y = s", {"y"}, {"s"}},
     {JM__JOB__KIND__APPLY, "y = x + col", {"x", "y"}, {NULL}},
     {JM__JOB__KIND__APPLY, "t = x + y*z; y = x - y; x = t", {"x", "y", "z"}, {NULL}},
+    {JM__JOB__KIND__APPLY, "y = take(x, s32(z)); s = row_sum(x2)", {"x", "y", "z", "s", "x2"}, {NULL}},
+    {JM__JOB__KIND__GEMM, "d = row_top(acc, 4); e = col_max(acc)", {"a", "b", "d", "e"}, {NULL}},
     {JM__JOB__KIND__APPLY, NULL, {"x", "x", ""}, {"x"}},
 };
 
@@ -79,7 +81,7 @@ static void validate(const Jm__Job *job) {
     if (status || description_build(job, &binding, &description, &failure) ||
         description_bind(description, &binding, &task, &failure)) {
         REQUIRE(failure.code && *failure.text);
-    } else if (!description->is_empty) {
+    } else if (!description->is_empty && !description->values) { /* passes.c follows the others further */
         task.problem = &description->problem;
         require_promises(&task);
     }

@@ -4,14 +4,6 @@
 
 static const char operand_names[][2] = {"x", "y", "z"};
 
-/* A name that is given and not used is an error, which would end most runs early. */
-static bool mentions(const char *text, char name) {
-    for (const char *at = text; (at = strchr(at, name)); at++)
-        if ((at == text || at[-1] < 'A') && at[1] < 'A')
-            return true;
-    return false;
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct input input = {data, size};
     uint64_t types = take(&input, 4);

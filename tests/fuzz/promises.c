@@ -8,11 +8,13 @@ enum { MARKED_BYTES = 1 << 14, MARKED_ELEMENTS = 1 << 10 };
 typedef __int128 wide;
 
 static int64_t rows_of(const struct problem *problem, int slot) {
+    if (slot_is_table(problem, slot))
+        return problem->table_rows[slot];
     return problem->is_product && slot == SLOT_B ? problem->k : problem->m;
 }
 
 static int64_t columns_of(const struct problem *problem, int slot) {
-    return problem->is_product && slot == SLOT_A ? problem->k : problem->n;
+    return problem->is_product && slot == SLOT_A ? problem->k : operand_columns(problem, slot, problem->n);
 }
 
 static bool is_written(const struct problem *problem, int slot) {
@@ -62,13 +64,13 @@ static void mark(const struct task *task, int slot, uint16_t writers[MARKED_BYTE
     const struct operand *operand = &problem->operands[slot];
     int64_t rows = rows_of(problem, slot), columns = columns_of(problem, slot);
     int size = type_size(operand->type);
-    bool is_factor = problem->is_product && slot <= SLOT_B;
+    bool is_elementwise = !slot_is_factor(problem, slot) && !slot_is_table(problem, slot);
     for (int64_t i = 0; i < elements_of(problem, slot); i++) {
         int64_t offset = batch_offset(problem, operand, i / columns / rows) +
                          element_offset(operand, i / columns % rows, i % columns);
         uint16_t *writer = writers + (int64_t)start_of(task, slot) + offset * size;
         for (int byte = 0; byte < size; byte++) {
-            REQUIRE(!writer[byte] || (!writes && !is_factor && writer[byte] == i + 1));
+            REQUIRE(!writer[byte] || (!writes && is_elementwise && writer[byte] == i + 1));
             if (writes)
                 writer[byte] = i + 1;
         }
@@ -85,10 +87,36 @@ static void require_no_overlap(const struct task *task, const struct memory *mem
                 mark(task, slot, writers, writes);
 }
 
+static void require_reduction_fits(const struct problem *problem, const struct ir_node *node) {
+    REQUIRE(node->axis == ALONG_ROW && node->reduction != REDUCE_MEAN && node->k == problem->part_results);
+    if (problem->features & FEATURE_CHAIN)
+        REQUIRE(!ir_is_top(node) && node->argument_count == 1 && problem->part_width >= problem->n);
+    if (node->argument_count == 2)
+        REQUIRE(!problem->is_product && problem->program->nodes[node->arguments[1]].op == IR_LOAD);
+}
+
+/* What enum feature says. */
+static void require_features_fit(const struct problem *problem) {
+    const struct ir_program *program = problem->program;
+    unsigned reduces = problem->features & (FEATURE_REDUCE | FEATURE_CHAIN);
+    REQUIRE(!reduces == !program->reduction_count && reduces != (FEATURE_REDUCE | FEATURE_CHAIN));
+    REQUIRE(!(problem->features & FEATURE_TAKE) == !program->tables);
+    REQUIRE(!reduces || problem->part_width >= problem->n || problem->part_width % PART_GRANULE == 0);
+    for (const struct ir_node *node = program->nodes; node < program->nodes + program->node_count; node++) {
+        if (node->op == IR_REDUCE)
+            require_reduction_fits(problem, node);
+        for (int i = 0; reduces == FEATURE_REDUCE && i < node->argument_count; i++)
+            REQUIRE((node->op == IR_STORE) == (program->nodes[node->arguments[i]].op == IR_REDUCE));
+        if (reduces == FEATURE_REDUCE && node->op == IR_STORE)
+            REQUIRE(slot_is_reduced(problem, node->index));
+    }
+}
+
 void require_promises(const struct task *task) {
     const struct problem *problem = task->problem;
     REQUIRE(problem->m >= 1 && problem->n >= 1 && problem->batch_count >= 1);
     REQUIRE((wide)problem->m * problem->n <= INT64_MAX / problem->batch_count);
+    require_features_fit(problem);
     for (int slot = 0; slot < problem->operand_count; slot++)
         require_in_bounds(task, slot);
     for (int slot = 0; slot < problem->operand_count; slot++)

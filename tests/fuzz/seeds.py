@@ -51,7 +51,27 @@ PROGRAMS = [
     "y = norm(z); z = conj(z) * (1+2i) / exp(z)",
     "y = s32(x) << 3 | ~u8(z) % 0x7f ^ div(s64(x), 2)",
     "y = clamp(pow(x, 1.5e-3), min(z, 0), round_to_tf32(f32(s)))",
+    "y = where(x > s, rsqrt(x), sign(z))  # a comment",
 ]
+# Each with the operands x, y, z, i and w, as passes.c reads them: a shape, and a type's number less one.
+WHOLE, COLUMN, ROW, TOP, TOTAL, TABLE, NARROW = 0, 4, 1, 8, 5, 14, 12
+F32, S64 = 1, 12
+REDUCTIONS = {
+    "e = exp(x - row_max(x)); y = e / row_sum(e)": {},
+    "c = x - col_mean(x); y = c * rsqrt(col_mean(c*c)) * z": {"z": ROW},
+    "y = row_top(acc, 2); i = row_argtop(acc, 2)": {"y": TOP, "i": TOP},
+    "i = row_argmin(x - 2*acc); y = take(w, i)": {"x": ROW, "i": COLUMN, "w": TABLE, "y": NARROW},
+    "y = col_sum(row_logsumexp(col <= row ? acc : -inf)); z = col_argmax(acc)": {"y": TOTAL, "z": ROW},
+    "y = take(x, i) + row_sum(z*z)": {"i": COLUMN, "z": NARROW},
+    "x = x - row_mean(x) - col_min(x + batch)": {},
+}
+
+
+def passes(program, shapes, habits, arena_shift, sizes):
+    operands = [byte for name in "abxyziw" for byte in (shapes.get(name, WHOLE), S64 if name == "i" else F32)]
+    return bytes([habits, arena_shift, *sizes, 8, 0, 2, 0, *operands]) + program.encode()
+
+
 MATRIX = np.arange(6).reshape(2, 3)
 TEXTS = [
     "1 2 3\n4 5 6\n",
@@ -89,9 +109,19 @@ SEEDS = {
         for text in (1, 2, 3)
     ],
     "frames": [bytes([i, i]) + 2 * frame(Request(**request)) for i, request in enumerate(REQUESTS)],
-    "jobs": [bytes([recipe, 0, 3, 0, 1, 0, 0, 0]) for recipe in range(8)],
+    "jobs": [bytes([recipe, 0, 3, 0, 1, 0, 0, 0]) for recipe in range(10)],
     "ring": [bytes([0, plan, 0, 0, 32, 1, 32, 2, 32, 1, 7]) * 3 for plan in range(3)],
-    "programs": [bytes([4, kind, kind, kind]) + text.encode() for text in PROGRAMS for kind in (2, 11, 16)],
+    "programs": [
+        bytes([4, kind, kind, kind]) + text.encode()
+        for text in [*PROGRAMS, *REDUCTIONS]
+        for kind in (2, 11, 16)
+    ],
+    "passes": [
+        passes(*reduction, *device, sizes)
+        for reduction in REDUCTIONS.items()
+        for device in [(0, 0), (3, 10), (0x83, 0)]
+        for sizes in [(5, 0, 200, 0), (99, 4, 201, 9)]
+    ],
     "files": [bytes([named]) + file for file in FILES for named in (0, 1)],
     "tables": [bytes(5) + text.encode() for text in TEXTS],
     "market": [bytes([kind]) + text.encode() for text, kinds in MARKET.items() for kind in kinds],
