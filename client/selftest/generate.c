@@ -218,9 +218,8 @@ static uint64_t seed_of(const char *label, uint64_t seed) {
 static void make_elementwise(struct trial *trial, const struct target *target,
                              const struct trial_settings *settings, uint64_t index, int attempt) {
     uint64_t kernel_seed = seed_of(target->label, settings->seed);
-    struct dice dice = {random_bits(kernel_seed, index * ELEMENTWISE_ATTEMPTS + attempt), 0};
-    bool is_easy = attempt >= 2, is_easiest = attempt >= ELEMENTWISE_ATTEMPTS / 2,
-         is_first = index < PLAIN_TRIALS;
+    struct dice dice = {random_bits(kernel_seed, index * MAX_ATTEMPTS + attempt), 0};
+    bool is_easy = attempt >= 2, is_easiest = attempt >= MAX_ATTEMPTS / 2, is_first = index < PLAIN_TRIALS;
     choose_options(trial, target, &dice, is_first || attempt > 0);
     bool is_product = trial->job.kind == JM_GEMM;
     if (type_of_sum(target->kernel->a, target->kernel->b) == JM_S32 &&
@@ -230,8 +229,8 @@ static void make_elementwise(struct trial *trial, const struct target *target,
         make_long_sum(trial, &dice, target->device);
         return;
     }
-    bool is_plain = is_first || attempt >= ELEMENTWISE_ATTEMPTS - 2 ||
-                    (is_product ? roll(&dice, 5) < 3 : one_in(&dice, 8));
+    bool is_plain =
+        is_first || attempt >= MAX_ATTEMPTS - 2 || (is_product ? roll(&dice, 5) < 3 : one_in(&dice, 8));
     choose_program(trial, &dice, kernel_seed, settings->programs, is_plain, index);
     roll_scalars(trial, &dice);
     bool may_compile = !is_first && !is_easy && one_in(&dice, 3);
@@ -253,17 +252,29 @@ static void make_elementwise(struct trial *trial, const struct target *target,
     lay_out(trial, &dice, target->device, is_easiest);
 }
 
+/* The name of any kernel with the target's types. */
+static const char *roll_kernel(const struct target *target, struct dice *dice) {
+    const char *name = NULL;
+    int seen = 0;
+    for (size_t i = 0; i < target->device->kernel_count; i++) {
+        const jm_kernel_info *listed = &target->device->kernels[i], *kernel = target->kernel;
+        if (listed->a == kernel->a && listed->b == kernel->b && listed->precision == kernel->precision &&
+            !listed->withdrawn && one_in(dice, ++seen))
+            name = listed->name;
+    }
+    return name;
+}
+
 void trial_make(struct trial *trial, const struct target *target, const struct trial_settings *settings,
                 uint64_t index, int attempt) {
     memset(trial, 0, sizeof *trial);
-    if (!target->reduces && attempt < ELEMENTWISE_ATTEMPTS) {
+    if (!target->reduces) {
         make_elementwise(trial, target, settings, index, attempt);
         return;
     }
-    struct dice dice = {random_bits(seed_of(target->label, ~settings->seed), index * MAX_ATTEMPTS + attempt),
+    struct dice dice = {random_bits(seed_of(target->label, settings->seed), index * MAX_ATTEMPTS + attempt),
                         0};
     choose_options(trial, target, &dice, true);
-    trial->job.kernel = target->reduces ? NULL : trial->job.kernel;
-    make_reducing(trial, &dice, target->device, settings,
-                  (attempt > ELEMENTWISE_ATTEMPTS + 2) | one_in(&dice, 2));
+    trial->job.kernel = attempt == 0 && one_in(&dice, 3) ? roll_kernel(target, &dice) : NULL;
+    make_reducing(trial, &dice, target->device, settings, one_in(&dice, 2));
 }

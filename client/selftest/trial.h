@@ -8,11 +8,13 @@
 #include "kernels/expr/job.h"
 #include "proto/arithmetic.h"
 
-enum { MAX_VIEWS = JM_MAX_OPERANDS + 2, NAME_TEXT = 8, LABEL_TEXT = 96, RANDOM_TABLE_ROWS = 5 };
-
-/* A kernel that declines every element-wise attempt may be one that only reduces, so it is offered that next.
- */
-enum { ELEMENTWISE_ATTEMPTS = 8, MAX_ATTEMPTS = 24 };
+enum {
+    MAX_VIEWS = JM_MAX_OPERANDS + 2,
+    NAME_TEXT = 8,
+    LABEL_TEXT = 96,
+    MAX_ATTEMPTS = 8,
+    RANDOM_TABLE_ROWS = 5
+};
 
 /* One kernel for one pair of types, or for apply jobs. Or, if it `reduces`, any kernels for those types. */
 struct target {
