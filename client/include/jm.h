@@ -30,12 +30,17 @@ size_t jm_type_size(jm_type type);
 /* The sentence for this thread's last call that did not return JM_OK. */
 const char *jm_error(void);
 
-/* A NULL path means $JM_SOCKET if it is set; otherwise the user's daemon, then the system's. */
+/* A NULL path means $JM_SOCKET if it is set; otherwise the user's daemon, the system's, or the private one.
+ */
 jm_status jm_connect(const char *socket_path, jm_connection **connection);
 
 /* Likewise, but any call that has had no sign of life from the daemon for silence_ms gives up with
  * JM_PENDING, this one too. A long job is not silence. See "A stopped daemon" in docs/api.md. */
 jm_status jm_connect_bounded(const char *socket_path, int silence_ms, jm_connection **connection);
+
+/* As jm_connect_bounded(NULL, ...), or jm_connect if silence_ms is 0. If no daemon answers and JM_SOCKET is
+ * unset, it runs `jmctl start` for a private one. See "The private daemon" in docs/operations.md. */
+jm_status jm_connect_or_start(int silence_ms, jm_connection **connection);
 
 /* Also closes the connection's queues and frees its buffers. */
 void jm_disconnect(jm_connection *connection);

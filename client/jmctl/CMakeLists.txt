@@ -21,6 +21,7 @@ add_executable(jmctl
   query.c
   run/run.c
   run/shared_daemon.c
+  run/start.c
   selftest.c
   status.c
   submit/arguments.c

@@ -18,6 +18,7 @@ int status_command(int argc, char **argv);
 int rescan_command(int argc, char **argv);
 int selftest_command(int argc, char **argv);
 int run_command(int argc, char **argv);
+int start_command(int argc, char **argv);
 
 struct syntax {
     const char *command;

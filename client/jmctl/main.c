@@ -10,6 +10,7 @@ static const struct command {
     {"query", "list the devices, with the types and tile shapes that each runs", query_command},
     {"submit", "run a matrix product (gemm) or an element-wise program (apply)", submit_command},
     {"run", "run an unchanged program, and send its large BLAS products to jm", run_command},
+    {"start", "start a private daemon, which ends when idle", start_command},
     {"status", "show what each device and client is doing", status_command},
     {"rescan", "make the daemon look for devices again", rescan_command},
     {"selftest", "check every kernel of every device against a reference", selftest_command},

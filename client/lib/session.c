@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "client/lib/private_daemon.h"
+
 static const char system_socket[] = "/run/jm/jm.sock";
 
 /* Long enough for a daemon that is just starting and has no cached inventory. */
@@ -43,7 +45,7 @@ static jm_status connect_to(struct session *session, const char *path, struct fa
     return status;
 }
 
-static jm_status connect_to_default(struct session *session, struct failure *failure) {
+static jm_status connect_to_service(struct session *session, struct failure *failure) {
     const char *runtime = secure_getenv("XDG_RUNTIME_DIR");
     if (!runtime || !*runtime)
         return connect_to(session, system_socket, failure);
@@ -55,6 +57,15 @@ static jm_status connect_to_default(struct session *session, struct failure *fai
         return status ? fail_silent(failure) : JM_OK;
     status = connect_to(session, system_socket, failure);
     return status ? FAIL(failure, status, "%s or %s", user.text, failure->text) : JM_OK;
+}
+
+static jm_status connect_to_default(struct session *session, struct failure *failure) {
+    jm_status status = connect_to_service(session, failure);
+    char path[SOCKET_PATH_BYTES];
+    struct failure ignored;
+    if (status <= JM_PENDING || !find_private_socket(path))
+        return status;
+    return connect_to(session, path, &ignored) ? status : JM_OK;
 }
 
 static jm_status greet(struct session *session, const char *socket_path, struct failure *failure) {

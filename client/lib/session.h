@@ -11,8 +11,9 @@ struct session {
     struct sockaddr_un address;
 };
 
-/* A NULL path means $JM_SOCKET if set; otherwise $XDG_RUNTIME_DIR/jm/jm.sock, then /run/jm/jm.sock.
- * This and later calls give JM_PENDING once the daemon has been silent for so long, unless that is FOREVER.
+/* A NULL path means $JM_SOCKET if set; otherwise $XDG_RUNTIME_DIR/jm/jm.sock, then /run/jm/jm.sock,
+ * then the private daemon. This and later calls give JM_PENDING once the daemon has been silent for so long,
+ * unless that is FOREVER.
  */
 jm_status session_open(struct session *session, const char *socket_path, uint64_t silence_ns,
                        struct failure *failure);

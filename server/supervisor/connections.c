@@ -13,6 +13,25 @@ enum { REQUESTS_PER_TURN = 8 };
 
 static struct link waiting_clients = LIST_OF(waiting_clients);
 static size_t client_count, crowd; /* the most clients since the heap was trimmed */
+static uv_timer_t idle_timer;
+static void (*on_idle)(void);
+
+static void check_idle(uv_timer_t *timer) {
+    (void)timer;
+    if (!client_count)
+        on_idle();
+}
+
+static void restart_idle_timer(void) {
+    if (on_idle)
+        uv_timer_start(&idle_timer, check_idle, options.exit_ms, 0);
+}
+
+void clients_watch_for_idle(void (*idle)(void)) {
+    on_idle = options.exit_ms ? idle : NULL;
+    uv_timer_init(uv_default_loop(), &idle_timer);
+    restart_idle_timer();
+}
 
 static void end_request(struct client *client) {
     if (!client->request)
@@ -30,6 +49,7 @@ static void on_closed(uv_handle_t *handle) {
         crowd = client_count;
         malloc_trim(0);
     }
+    restart_idle_timer();
 }
 
 static void close_client(struct client *client) {

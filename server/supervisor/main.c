@@ -57,6 +57,13 @@ static void stop(int status) {
     uv_timer_start(&phase_timer, leave_loop, options.drain_ms + LAST_WAIT_MS, 0);
 }
 
+static void on_idle(void) {
+    if (phase != SERVING)
+        return;
+    log_line(LOG_INFO, "stopping, for want of clients");
+    stop(EXIT_SUCCESS);
+}
+
 static void on_command_ended(struct process *process, int status) {
     (void)process;
     stop(WIFEXITED(status) ? WEXITSTATUS(status) : SIGNAL_STATUS + WTERMSIG(status));
@@ -86,6 +93,7 @@ static void start_serving(uv_timer_t *timer) {
         listener_start();
         requests_start();
         clients_resume();
+        clients_watch_for_idle(on_idle);
         log_line(LOG_INFO, "jm %s is serving at %s", JM_RELEASE, listener_path());
         notify("READY=1");
     }

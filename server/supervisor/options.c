@@ -32,6 +32,7 @@ static const char help[] =
     "  --hang-timeout SECONDS    restart a worker that is stuck for this long (10)\n"
     "  --drain-timeout SECONDS   how long accepted jobs may run after SIGTERM (10)\n"
     "  --release-idle SECONDS    let go of a GPU that has had no client for this long (never)\n"
+    "  --exit-idle SECONDS       stop when there has been no client for this long (never)\n"
     "  --on-demand               open a GPU only when a client wants it (implied by COMMAND)\n"
     "  --worker-dir DIR          where the workers are (../lib/jm, from this program)\n"
     "  --help, --version\n"
@@ -121,6 +122,7 @@ static const struct flag {
     {"hang-timeout", parse_seconds, &options.hang_ms},
     {"drain-timeout", parse_seconds, &options.drain_ms},
     {"release-idle", parse_seconds, &options.release_ms},
+    {"exit-idle", parse_seconds, &options.exit_ms},
     {"on-demand", turn_on, &options.on_demand},
     {"worker-dir", parse_text, &options.worker_folder},
     {"max-connections", parse_count, &options.connections},
@@ -157,6 +159,8 @@ void options_parse(int count, char **arguments) {
         refuse("unexpected '%s'; a command goes after --", arguments[next]);
     if (next + 1 == count)
         refuse("no command follows --");
+    if (options.exit_ms)
+        refuse("--exit-idle does not go with a command, whose end stops the daemon");
     options.command = arguments + next + 1;
     options.on_demand = true;
     options.log_level = LOG_WARNING;

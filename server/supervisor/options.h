@@ -11,7 +11,7 @@ struct options {
     char **command;                                       /* likewise */
     uint64_t threads;
     uint64_t connections, queues, buffers, jobs, compiles, device_memory, host_memory;
-    uint64_t start_ms, hang_ms, drain_ms, release_ms;
+    uint64_t start_ms, hang_ms, drain_ms, release_ms, exit_ms;
     bool on_demand;
     int log_level;
     bool admits_many; /* by the socket's mode, which may be systemd's choice */

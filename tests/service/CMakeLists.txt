@@ -8,10 +8,11 @@ add_custom_command(
   DEPENDS ${schema_files})
 add_custom_target(service_schema ALL DEPENDS schema.pb)
 
-foreach(topic bad_input constants devices faults install lifecycle memory protocol_page rates starting sweep users)
+foreach(topic bad_input constants devices faults install lifecycle memory private protocol_page rates
+    starting sweep users)
   jm_add_pytest(service_${topic} test_${topic}.py)
 endforeach()
-set_tests_properties(service_install service_protocol_page PROPERTIES LABELS plain)
+set_tests_properties(service_install service_private service_protocol_page PROPERTIES LABELS plain)
 set_tests_properties(service_sweep PROPERTIES COST 60) # it is long, so it starts first
 
 add_library(service_helpers STATIC inspect.c product.c)

@@ -30,15 +30,6 @@ static const char help[] =
     "  jmctl run -- python3 script.py\n"
     "  mpirun -np 8 jmctl run -- ./solver\n";
 
-static jm_status find_beside(const char *file, const char *name, char path[PATH_MAX],
-                             struct failure *failure) {
-    if (!realpath(file, path))
-        return FAIL_ERRNO(failure, file);
-    char *end = strrchr(path, '/') + 1;
-    snprintf(end, (size_t)(path + PATH_MAX - end), "%s", name);
-    return access(path, R_OK) ? FAIL_ERRNO(failure, path) : JM_OK;
-}
-
 static jm_status append_to(const char *variable, const char *entry, struct failure *failure) {
     if (strchr(entry, ':'))
         return FAIL(failure, JM_ERROR_SYSTEM, "%s cannot hold a path with a colon: %s", variable, entry);
@@ -67,14 +58,6 @@ static jm_status preload_library(struct failure *failure) {
     return status ? status : append_to("LD_LIBRARY_PATH", dirname(path), failure);
 }
 
-static jm_status provide_daemon(struct failure *failure) {
-    if (daemon_answers())
-        return JM_OK;
-    char jmd[PATH_MAX];
-    jm_status status = find_beside("/proc/self/exe", "jmd", jmd, failure);
-    return status ? status : shared_daemon_join(jmd, failure);
-}
-
 int run_command(int argc, char **argv) {
     struct failure failure;
     if (argc > 1 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)) {
@@ -88,7 +71,7 @@ int run_command(int argc, char **argv) {
                            "run takes no options, and needs a program: jmctl run -- PROGRAM"),
                       &failure);
     unsigned filled = standard_fill();
-    jm_status status = provide_daemon(&failure);
+    jm_status status = daemon_answers() ? JM_OK : shared_daemon_join(&failure);
     standard_vacate(filled);
     if (status || (status = preload_library(&failure)))
         return finish(status, &failure);

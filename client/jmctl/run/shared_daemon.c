@@ -1,11 +1,10 @@
 /* The ranks meet in a folder named after their job, and each holds a shared lock on it. A keeper process
- * starts jmd and waits for the exclusive lock; then it stops jmd and removes the folder. */
+ * starts jmd and waits for the exclusive lock; then it stops jmd and removes the folder. A daemon that ends
+ * when idle is not stopped, and its folder is locked only while it starts. */
 #include "client/jmctl/run/shared_daemon.h"
-#include "proto/hash.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <sched.h>
@@ -20,8 +19,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/lib/private_daemon.h"
 #include "client/lib/session.h"
 #include "proto/clock.h"
+#include "proto/hash.h"
 
 enum { RETRY_MS = 2, LIFE_SIGN = STDERR_FILENO + 1 };
 
@@ -30,64 +31,43 @@ enum { RETRY_MS = 2, LIFE_SIGN = STDERR_FILENO + 1 };
 /* Lower descriptors are the program's: its streams, even closed ones, and those that a script redirects. */
 enum { FIRST_SPARE_DESCRIPTOR = 10 };
 
-#define SOCKET_NAME "jm.sock"
 static const char log_name[] = "log";
 
 struct meeting {
-    const char *jmd;
-    char folder[64], socket[80];
-    pid_t launcher; /* of a parallel job, or 0 */
-    int lock;       /* the folder */
-    int log;        /* jmd's messages; its lock lets one rank at a time start a daemon */
+    char jmd[PATH_MAX], folder[PRIVATE_FOLDER_BYTES], socket[SOCKET_PATH_BYTES];
+    const char *idle_seconds; /* after which the daemon ends, or NULL */
+    pid_t launcher;           /* of a parallel job, or 0 */
+    int lock;                 /* the folder */
+    int log;                  /* jmd's messages; its lock lets one rank at a time start a daemon */
 };
 
-static jm_status greet(const char *socket_path, uint64_t silence_ns) {
-    struct session session;
-    struct failure ignored;
-    jm_status status = session_open(&session, socket_path, silence_ns, &ignored);
-    if (!status)
-        session_close(&session);
-    return status;
+jm_status find_beside(const char *file, const char *name, char path[PATH_MAX], struct failure *failure) {
+    if (!realpath(file, path))
+        return FAIL_ERRNO(failure, file);
+    char *end = strrchr(path, '/') + 1;
+    snprintf(end, (size_t)(path + PATH_MAX - end), "%s", name);
+    return access(path, R_OK) ? FAIL_ERRNO(failure, path) : JM_OK;
 }
 
 bool daemon_answers(void) {
-    return greet(NULL, SILENCE_NS) == JM_OK;
+    struct session session;
+    struct failure ignored;
+    if (session_open(&session, NULL, SILENCE_NS, &ignored))
+        return false;
+    char idling[SOCKET_PATH_BYTES];
+    bool may_end = find_private_socket(idling) && strcmp(idling, session.address.sun_path) == 0;
+    session_close(&session);
+    return !may_end;
 }
 
 /* One that has been stopped counts: no other could take its socket, and libjmblas does without it. */
 static bool has_daemon(const struct meeting *meeting, uint64_t silence_ns) {
-    return greet(meeting->socket, silence_ns) != JM_ERROR_NO_DAEMON;
-}
-
-/* A launcher hands out GPUs by the drivers' variables, or by a cgroup that denies the others' device files.
- * access() asks the cgroup too, without starting the GPU as open() would. */
-static uint64_t hash_visible_gpus(uint64_t hash) {
-    static const char *const variables[] = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ZE_AFFINITY_MASK",
-                                            "ZE_FLAT_DEVICE_HIERARCHY", "ZE_ENABLE_PCI_ID_DEVICE_ORDER"};
-    for (size_t i = 0; i < sizeof variables / sizeof *variables; i++) {
-        const char *value = getenv(variables[i]);
-        if (value)
-            hash = hash_text(hash_text(hash, variables[i]), value);
-    }
-    glob_t files = {0};
-    glob("/dev/{nvidia[0-9]*,nvidia-caps/*,dri/renderD*}", GLOB_BRACE, NULL, &files);
-    for (size_t i = 0; i < files.gl_pathc; i++)
-        if (access(files.gl_pathv[i], R_OK) == 0)
-            hash = hash_text(hash, files.gl_pathv[i]);
-    globfree(&files);
-    return hash;
-}
-
-/* A job is what the batch system or MPI calls one, or else the children of one process. */
-static void name_meeting(struct meeting *meeting) {
-    static const char *const job_variables[] = {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PMIX_NAMESPACE"};
-    const char *job = NULL;
-    for (size_t i = 0; !job && i < sizeof job_variables / sizeof *job_variables; i++)
-        job = getenv(job_variables[i]);
-    meeting->launcher = job || getenv("PMI_RANK") ? getppid() : 0;
-    uint64_t hash = hash_visible_gpus(job ? hash_text(1, job) : (uint64_t)getppid());
-    snprintf(meeting->folder, sizeof meeting->folder, "/tmp/jm-run-%u-%" PRIx64, geteuid(), hash);
-    snprintf(meeting->socket, sizeof meeting->socket, "%s/" SOCKET_NAME, meeting->folder);
+    struct session session;
+    struct failure ignored;
+    jm_status status = session_open(&session, meeting->socket, silence_ns, &ignored);
+    if (!status)
+        session_close(&session);
+    return status != JM_ERROR_NO_DAEMON;
 }
 
 /* The program inherits this descriptor, and with it the lock. */
@@ -106,7 +86,7 @@ static jm_status enter(struct meeting *meeting, struct failure *failure) {
         return FAIL_ERRNO(failure, meeting->folder);
     int folder = meeting->lock = open_folder(meeting->folder);
     struct stat about;
-    if (folder >= 0 && (fstat(folder, &about) || about.st_uid != geteuid() || (about.st_mode & 077))) {
+    if (folder >= 0 && (fstat(folder, &about) || !is_private_folder(&about))) {
         close(folder);
         return FAIL(failure, JM_ERROR_SYSTEM, "%s exists, and is not private to this user", meeting->folder);
     }
@@ -127,7 +107,9 @@ static _Noreturn void become_daemon(const struct meeting *meeting) {
     if (meeting->launcher && sched_getaffinity(meeting->launcher, sizeof cores, &cores) == 0)
         sched_setaffinity(0, sizeof cores, &cores);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
-    execl(meeting->jmd, meeting->jmd, "--on-demand", "--socket", meeting->socket, (char *)NULL);
+    unsetenv("NOTIFY_SOCKET"); /* the program may be a service, for which jmd must not speak */
+    execl(meeting->jmd, meeting->jmd, "--on-demand", "--socket", meeting->socket,
+          meeting->idle_seconds ? "--exit-idle" : NULL, meeting->idle_seconds, (char *)NULL);
     fprintf(stderr, "cannot run %s: %m\n", meeting->jmd);
     _exit(EXIT_FAILURE);
 }
@@ -147,18 +129,22 @@ static _Noreturn void become_keeper(const struct meeting *meeting, int life_sign
     if (daemon == 0)
         become_daemon(meeting);
     close(LIFE_SIGN);
-    flock(folder, LOCK_EX);
-    if (daemon > 0) {
+    if (daemon > 0 && !meeting->idle_seconds) {
+        flock(folder, LOCK_EX);
         kill(daemon, SIGTERM);
         kill(daemon, SIGCONT);
+    }
+    if (daemon > 0)
         waitpid(daemon, NULL, 0);
+    flock(folder, LOCK_EX);
+    struct stat about;
+    /* A later daemon has a keeper of its own, which may even have been here first. */
+    if (fstat(folder, &about) == 0 && about.st_nlink && !has_daemon(meeting, MILLISECOND)) {
+        unlinkat(folder, PRIVATE_SOCKET, 0); /* a daemon that was killed leaves these */
+        unlinkat(folder, PRIVATE_SOCKET ".lock", 0);
+        unlinkat(folder, log_name, 0);
+        rmdir(meeting->folder);
     }
-    if (!has_daemon(meeting, MILLISECOND)) { /* a daemon that was killed leaves these */
-        unlinkat(folder, SOCKET_NAME, 0);
-        unlinkat(folder, SOCKET_NAME ".lock", 0);
-    }
-    unlinkat(folder, log_name, 0);
-    rmdir(meeting->folder);
     _exit(EXIT_SUCCESS);
 }
 
@@ -217,23 +203,45 @@ static jm_status start_daemon(const struct meeting *meeting, struct failure *fai
     return status;
 }
 
-jm_status shared_daemon_join(const char *jmd, struct failure *failure) {
-    struct meeting meeting = {.jmd = jmd};
-    name_meeting(&meeting);
-    jm_status status;
+/* On success the caller has meeting->lock. */
+static jm_status meet(struct meeting *meeting, struct failure *failure) {
+    snprintf(meeting->socket, sizeof meeting->socket, "%s/" PRIVATE_SOCKET, meeting->folder);
+    jm_status status = find_beside("/proc/self/exe", "jmd", meeting->jmd, failure);
+    if (status)
+        return status;
     do
-        status = enter(&meeting, failure);
+        status = enter(meeting, failure);
     while (status == JM_PENDING);
     if (status)
         return status;
-    if (flock(meeting.log, LOCK_EX))
-        status = FAIL_ERRNO(failure, meeting.folder);
-    else if (!has_daemon(&meeting, MILLISECOND))
-        status = start_daemon(&meeting, failure);
-    close(meeting.log);
+    if (flock(meeting->log, LOCK_EX))
+        status = FAIL_ERRNO(failure, meeting->folder);
+    else if (!has_daemon(meeting, MILLISECOND))
+        status = start_daemon(meeting, failure);
+    close(meeting->log);
+    return status;
+}
+
+/* A job is what the batch system or MPI calls one, or else the children of one process. */
+jm_status shared_daemon_join(struct failure *failure) {
+    const char *job = batch_job();
+    struct meeting meeting = {.launcher = job || getenv("PMI_RANK") ? getppid() : 0};
+    uint64_t hash = hash_visible_gpus(job ? hash_text(1, job) : (uint64_t)getppid());
+    snprintf(meeting.folder, sizeof meeting.folder, "/tmp/jm-run-%u-%" PRIx64, geteuid(), hash);
+    jm_status status = meet(&meeting, failure);
+    if (status)
+        return status;
+    hold_lock_for_life(meeting.lock);
+    return setenv("JM_SOCKET", meeting.socket, true) ? FAIL_NO_MEMORY(failure) : JM_OK;
+}
+
+jm_status shared_daemon_start(const char *idle_seconds, pid_t launcher, struct failure *failure) {
+    struct meeting meeting = {.idle_seconds = idle_seconds, .launcher = launcher};
+    name_private_folder(meeting.folder);
+    if (chdir("/")) /* or the daemon would keep the program's file system busy */
+        return FAIL_ERRNO(failure, "/");
+    jm_status status = meet(&meeting, failure);
     if (!status)
-        hold_lock_for_life(meeting.lock);
-    if (!status && setenv("JM_SOCKET", meeting.socket, true))
-        status = FAIL_NO_MEMORY(failure);
+        puts(meeting.socket);
     return status;
 }
