@@ -7,14 +7,19 @@ if(JM_TEST_BLAS)
   set_target_properties(test_blas_exceptions PROPERTIES ENABLE_EXPORTS ON)
 endif()
 
-jm_add_test(blas_choice SOURCES test_choice.c ${PROJECT_SOURCE_DIR}/client/blas/interpose/choice.c LIBRARIES jm_types m)
-target_include_directories(test_blas_choice PRIVATE ${PROJECT_SOURCE_DIR}/client/include)
-target_link_options(test_blas_choice PRIVATE -Wl,--wrap=clock_gettime)
+find_library(JM_TEST_LAPACK liblapack.so.3)
+if(JM_TEST_LAPACK)
+  jm_add_test(blas_resident DAEMON DAEMON_FLAGS --threads 1 SOURCES test_resident.c LIBRARIES jmblas jm jm_types m)
+  set_target_properties(test_blas_resident PROPERTIES ENABLE_EXPORTS ON)
+endif()
+
+jm_add_test(blas_choice SOURCES test_choice.c LIBRARIES jmblas_parts)
+target_link_options(test_blas_choice PRIVATE -Wl,--wrap=link_acquire,--wrap=link_release,--wrap=link_device)
 
 add_library(mock_cgroup MODULE mock_cgroup.c)
 set_target_properties(mock_cgroup PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-foreach(name hosts netlib programs run)
+foreach(name hosts lapack netlib programs run)
   jm_add_pytest(blas_${name} test_${name}.py)
   set_tests_properties(blas_${name} PROPERTIES LABELS plain)
 endforeach()

@@ -16,7 +16,10 @@ LIBRARY = BUILD / "lib/libjmblas.so"
 MOCK_CGROUP = BUILD / "tests/blas/libmock_cgroup.so"
 SYSTEM_LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 REFERENCE_BLAS = SYSTEM_LIBRARIES / "blas"
+REFERENCE_LAPACK = SYSTEM_LIBRARIES / "lapack"
 FORCED = "cpu:0: forced by JM_BLAS_MIN"
+SMALL, FAILED = "own BLAS: too small", "own BLAS: the daemon failed during the call"
+UNUSUAL = "own BLAS: a matrix is singular, or has NaN, infinite or extreme values"
 DEBIAN_PYTHON = "/usr/bin/python3"
 DEBIAN_NUMPY = "/usr/lib/python3/dist-packages/numpy"
 
@@ -39,7 +42,12 @@ def need(path):
 
 def run(command, env, **keywords):
     """Returns the CompletedProcess of a command that must succeed."""
-    env = {**os.environ, "JM_BLAS_LOG": "1", "OPENBLAS_NUM_THREADS": "1", **env}
+    defaults = {
+        "JM_BLAS_LOG": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "XDG_CACHE_HOME": str(BUILD / "tests/blas/cache"),
+    }
+    env = {**os.environ, **defaults, **env}
     words = list(map(str, command))
     done = subprocess.run(words, env=env, capture_output=True, text=True, timeout=400, **keywords)
     assert done.returncode == 0, done.stdout + done.stderr

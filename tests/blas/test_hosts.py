@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from preload import (
+    FAILED,
     FORCED,
     LIBRARY,
     MOCK_CGROUP,
@@ -23,7 +24,7 @@ from preload import (
 )
 
 WIDE_BLAS = SYSTEM_LIBRARIES / "blas64/libblas64.so.3"
-FAILED, ABSENT = "own BLAS: the daemon failed during the call", "own BLAS: no daemon was available"
+ABSENT = "own BLAS: no daemon was available"
 
 # Each routine multiplies a 3 x 2 matrix, whose columns lie 2^32 + 100 elements apart, by its transpose.
 WIDE_CALLS = """

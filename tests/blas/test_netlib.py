@@ -1,4 +1,4 @@
-"""Netlib's level-3 testers, from Debian's packages, with every valid call sent to the daemon.
+"""Netlib's level-3 and LAPACK testers, from Debian's packages, with every valid call sent to the daemon.
 
 The testers exit 0 when they fail, and would pass with no call offloaded. So their verdicts are read,
 and the calls that they count are matched with the daemon's jobs.
@@ -10,7 +10,20 @@ import shutil
 import pytest
 
 from daemons import JMCTL
-from preload import FORCED, LIBRARY, REFERENCE_BLAS, SYSTEM_LIBRARIES, jobs, need, preloaded, routes, run
+from preload import (
+    FAILED,
+    FORCED,
+    LIBRARY,
+    REFERENCE_BLAS,
+    REFERENCE_LAPACK,
+    SMALL,
+    SYSTEM_LIBRARIES,
+    jobs,
+    need,
+    preloaded,
+    routes,
+    run,
+)
 
 PBLAS = SYSTEM_LIBRARIES / "scalapack/openmpi-tests/PBLAS"
 MPIRUN = (
@@ -19,12 +32,8 @@ MPIRUN = (
 ).split()
 
 
-def routines_of(precision):
-    return [precision + name for name in ("gemm", "syrk", "herk")[: 3 if precision in "cz" else 2]]
-
-
-def only_our_routines(text):
-    return re.sub(r"(?im)^(\w*(?:symm|hemm|trmm|trsm|r2k) *\s)T", r"\1F", text)
+def named(precision, names, complex_names):
+    return [precision + name for name in names.split() + (complex_names.split() if precision in "cz" else [])]
 
 
 @pytest.mark.parametrize("precision", "sdcz")
@@ -35,19 +44,52 @@ def test_level_3_tester(start_daemon, tmp_path, interface, precision):
     settings = (REFERENCE_BLAS / (f"{precision}blat3.in" if fortran else f"{precision}in3")).read_text()
     daemon = start_daemon("--threads", 1)
     env = preloaded(daemon.socket, JM_BLAS_MIN="0", LD_LIBRARY_PATH=str(REFERENCE_BLAS))
-    done = run([tester], env, input=only_our_routines(settings), cwd=tmp_path)
+    done = run([tester], env, input=settings, cwd=tmp_path)
     verdict = (tmp_path / f"{precision}blat3.out").read_text() if fortran else done.stdout
 
     assert not re.search(r"FAIL|FATAL|SUSPECT|\*\*\*", verdict), verdict
     sent = routes(done.stderr)
-    for routine in routines_of(precision):
+    products = named(precision, "gemm syrk", "herk")
+    for routine in products + named(precision, "symm trmm trsm syr2k", "hemm her2k"):
         assert re.search(rf"(?i){routine} +PASSED THE TESTS OF ERROR-EXITS", verdict), verdict
         counts = re.findall(rf"(?i){routine} +PASSED THE .*COMPUTATIONAL TESTS \( *(\d+) CALLS", verdict)
         assert len(counts) == (1 if fortran else 2), verdict
-        assert sent[routine, FORCED] == sum(map(int, counts)) > 1000
+        idle = 0 if routine in products else sent[routine, SMALL]  # an empty matrix, or alpha 0
+        assert sent[routine, FORCED] + idle == sum(map(int, counts)) > 1000
+        assert sent[routine, FORCED] > 500
     counts = jobs(daemon)
-    assert counts["done"] == sum(sent[routine, FORCED] for routine in routines_of(precision))
+    assert counts["done"] >= sum(calls for (_, route), calls in sent.items() if route == FORCED)
     assert counts["failed"] == 0
+
+
+def lapack_settings(precision, sizes):
+    """The testers take sizes up to 132, and libjmblas's blocks are 64 wide."""
+    lists = [sizes, sizes, [3], [20]]  # M, N, NRHS and NB
+    lines = ["Title", *(line for values in lists for line in (len(values), " ".join(map(str, values))))]
+    lines += [1, 1, 50, 30.0, "T", "T", "T"]  # NX, one rank, the threshold, and what to test
+    paths = {"GE": 11, "PO": 9, "TR": 18, "QR": 8, "LS": 6}  # with all their types of matrix
+    lines += [f"{precision.upper()}{path} {types}" for path, types in paths.items()]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def run_lapack_tester(daemon, precision, sizes, least):
+    libraries = f"{REFERENCE_BLAS}:{REFERENCE_LAPACK}"
+    env = preloaded(daemon.socket, JM_BLAS_MIN=str(least), LD_LIBRARY_PATH=libraries)
+    done = run([need(REFERENCE_LAPACK / f"xlintst{precision}")], env, input=lapack_settings(precision, sizes))
+    assert not re.search(r"fail|\*\*\*", done.stdout), done.stdout
+    assert (
+        done.stdout.count("passed the threshold") == done.stdout.count("passed the tests of the error") == 7
+    )
+    sent = routes(done.stderr)
+    qr = "orgqr ormqr" if precision in "sd" else "ungqr unmqr"
+    for routine in named(precision, f"trtrs potrf potrs posv getrf getrs gesv getri geqrf gels {qr}", ""):
+        assert sent[routine, FORCED], routine
+    assert FAILED not in {route for _, route in sent}
+
+
+@pytest.mark.parametrize("precision", "sdcz")
+def test_lapack_tester(start_daemon, precision):
+    run_lapack_tester(start_daemon("--threads", 1), precision, [67], least=20)
 
 
 def run_pblas_tester(precision, folder, ranks):
@@ -61,8 +103,8 @@ def run_pblas_tester(precision, folder, ranks):
     for name, total, passed, failed, skipped in summary:
         assert (passed, failed, skipped) == (total, "0", "0"), name
     sent = routes(done.stderr)
-    assert {route for _, route in sent} == {FORCED}
-    return sum(sent.values())
+    assert {route for _, route in sent} <= {FORCED, SMALL}
+    return sum(calls for (_, route), calls in sent.items() if route == FORCED)
 
 
 @pytest.mark.parametrize("precision", "dc")
@@ -72,7 +114,7 @@ def test_pblas_with_ranks_on_two_daemons(start_daemon, tmp_path, precision):
     calls = run_pblas_tester(precision, tmp_path, ranks)
     counts = [jobs(daemon) for daemon in daemons]
     assert all(count["done"] > 100 and count["failed"] == 0 for count in counts)
-    assert sum(count["done"] for count in counts) == calls
+    assert sum(count["done"] for count in counts) >= calls
 
 
 def test_pblas_under_jmctl_run(tmp_path):

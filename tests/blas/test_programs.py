@@ -1,6 +1,8 @@
 """Unchanged programs under LD_PRELOAD: what is offloaded, and what happens when the daemon is not there."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 
@@ -20,13 +22,18 @@ from preload import (
 )
 
 
-def test_it_exports_the_blas_names_alone():
+def test_it_exports_the_routines_names_alone():
     listing = subprocess.check_output(["nm", "-D", "--defined-only", LIBRARY], text=True)
-    routines = [p + name for p in "sdcz" for name in ("gemm", "syrk")] + ["cherk", "zherk"]
+
+    def typed(precisions, names):
+        return [precision + name for precision in precisions for name in names.split()]
+
+    blas = typed("sdcz", "gemm gemmt gemmtr syrk syr2k symm trmm trsm") + typed("cz", "herk her2k hemm")
+    lapack = typed("sdcz", "trtrs potrf potrs posv getrf getrs gesv getri geqrf gels")
+    lapack += typed("sd", "orgqr ormqr") + typed("cz", "ungqr unmqr")
     assert set(listing.split()[2::3]) == {
-        prefix + form.format(routine) + suffix
-        for routine in routines
-        for form in ("{}_", "cblas_{}")
+        prefix + name + suffix
+        for name in [routine + "_" for routine in blas + lapack] + ["cblas_" + routine for routine in blas]
         for prefix in ("", "scipy_")
         for suffix in ("", "64_")
     }
@@ -88,6 +95,20 @@ def test_it_is_silent_unless_asked(tmp_path):
     assert python("check(50, 60, 70)", env).stderr == ""
 
 
+def test_the_log_always_says_something(tmp_path):
+    env = preloaded(tmp_path / "none")
+    assert "made no call that libjmblas catches" in python("", env).stderr
+    assert "the first call is to dgemm" in python("import os; check(5, 5, 5); os._exit(0)", env).stderr
+
+
+def test_the_log_gives_each_routines_seconds(daemon):
+    script = "check(99, 99, 99); check(9, 9, 9, np.float32)"
+    log = python(script, preloaded(daemon.socket, JM_BLAS_MIN="50")).stderr
+    times = re.findall(r"(\w+): (\S+) s sent, (\S+) s kept", log)
+    spent = {name: (float(sent) > 0, float(kept) > 0) for name, sent, kept in times}
+    assert spent == {"dgemm": (True, False), "sgemm": (False, True)}
+
+
 @pytest.mark.parametrize("value", ["-1", "big", "1e3", "9" * 30])
 def test_a_bad_setting_is_named_and_ignored(tmp_path, value):
     done = python("check(5, 6, 7)", preloaded(tmp_path / "none", JM_BLAS_MIN=value))
@@ -108,6 +129,25 @@ def test_by_default_the_reference_blas_gives_way_to_the_daemon(start_daemon):
     env = preloaded(daemon.socket, LD_LIBRARY_PATH=str(need(REFERENCE_BLAS)))
     done = python("for _ in range(2): check(1000, 1000, 1000)", env, DEBIAN_PYTHON)
     assert routes(done.stderr)["dgemm", "cpu:0: faster there"] >= 1
+
+
+def test_the_route_follows_the_cached_rate_and_not_the_clock(daemon, tmp_path):
+    env = preloaded(daemon.socket, XDG_CACHE_HOME=str(tmp_path / "cache"))
+
+    def route_with(rate):
+        entry.unlink()
+        entry.symlink_to(rate)
+        ((_, route),) = routes(python("check(300, 300, 300)", env).stderr)
+        return route
+
+    python("check(300, 300, 300)", env)
+    (entry,) = (tmp_path / "cache/jm/blas").iterdir()
+    assert int(os.readlink(entry)) > 1e7
+    assert route_with("1000") == "cpu:0: faster there"
+    assert os.readlink(entry) == "1000"
+    assert route_with(str(10**15)) == "own BLAS: the daemon would be no faster"
+    route_with("damaged")
+    assert int(os.readlink(entry)) > 1e7
 
 
 def test_by_default_a_product_with_little_arithmetic_stays(daemon):
@@ -161,6 +201,24 @@ check(20, 20, 20)
         ("dgemm", "own BLAS: the daemon failed during the call"): 1,
         ("dgemm", FORCED): 1,
     }
+
+
+def test_a_call_does_not_wait_for_another_threads(start_daemon):
+    daemon = start_daemon("--threads", 1)
+    script = """
+import os, threading, time
+def has_staging():
+    return "jm-buffer" in open("/proc/self/maps").read()
+a = np.ones((2, 5000, 5000))
+long = threading.Thread(target=np.matmul, args=a)
+long.start()
+while not has_staging():
+    time.sleep(0.001)
+check(20, 20, 20, np.float32)
+print(long.is_alive(), flush=True)
+os._exit(0)
+"""
+    assert python(script, preloaded(daemon.socket, JM_BLAS_MIN="0")).stdout == "True\n"
 
 
 def test_a_child_forked_in_the_midst_of_a_call_offloads_too(daemon):

@@ -1,13 +1,10 @@
-/* Decides whether the daemon would be faster: from estimates at first, then from the times of like calls. */
+/* Decides whether the daemon would be faster. No clock enters: the choice follows from cached rates and from
+ * the calling thread's earlier calls, so every run of a program makes the same. */
 #pragma once
 
 #include "client/blas/interpose/tally.h"
 
-enum place { IN_PROCESS, ON_DAEMON, PLACE_COUNT };
-
-enum route choose(struct origin origin, const struct product *product);
-
-/* The product ran there from `started`, on now_ns()'s clock, until now. */
-void choice_learn(const struct product *product, enum place place, uint64_t started);
+/* `core_rate` is that of the program's library on products. */
+enum route choose(const struct cost *cost, double core_rate);
 
 void choice_forget(void);

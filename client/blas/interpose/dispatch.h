@@ -2,5 +2,5 @@
 
 #include "client/blas/interpose/call.h"
 
-/* Does the call, through the daemon or the program's own BLAS. */
+/* Does the call, through the daemon or the program's own library. */
 void dispatch(const struct call *call);

@@ -1,14 +1,17 @@
-/* The program's own BLAS: the one that it would have called without libjmblas. */
+/* Calls the program's own BLAS and LAPACK: those that it would have called without libjmblas. */
 #pragma once
 
 #include "client/blas/interpose/call.h"
 
-/* With no BLAS to be found, these end the program, as the dynamic linker would have. */
+/* With no such routine to be found, this ends the program, as the dynamic linker would have. */
 void own_call(const struct call *call);
-void own_product(struct origin origin, const struct product *product);
 
-/* In bytes, or 0 if there is no memory to find it out. */
-int own_integer_width(const struct call *call);
+/* Likewise, and what that routine calls on this thread stays in the process too. */
+void own_call_wholly(const struct call *call);
 
-/* The reference CBLAS calls the Fortran names, so a call that was passed on can arrive again. */
-bool own_cblas_is_running(void);
+/* Whether this thread's calls must stay. The reference CBLAS calls the Fortran names, and LAPACK calls BLAS,
+ * so work that was passed on can arrive again. */
+extern _Thread_local bool own_has_thread __attribute__((tls_model("initial-exec")));
+
+/* It points to `origin`. What it runs stays in the process. */
+struct library own_library(const struct origin *origin);

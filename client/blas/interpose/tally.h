@@ -1,19 +1,21 @@
-/* Where calls went and why, printed at exit if JM_BLAS_LOG is set. */
+/* Where calls went, why, and how long they took, printed at exit if JM_BLAS_LOG is set. */
 #pragma once
 
 #include "client/blas/interpose/call.h"
 
 enum route {
-    /* Done by offload() */
     SENT_FASTER,
     SENT_FORCED,
+    /* Begun on the daemon */
     KEPT_AFTER_FAILURE,
-    /* Never weighed */
+    KEPT_UNUSUAL,
+    KEPT_TOO_LARGE,
+    /* Never begun there */
     KEPT_SMALL,
     KEPT_INVALID,
+    KEPT_QUERY,
     KEPT_ROUNDING,
-    KEPT_NO_MEMORY,
-    /* Weighed, so their times are worth learning */
+    KEPT_UNKNOWN_WIDTH,
     KEPT_FASTER,
     KEPT_NOT_WORTH_STARTING,
     KEPT_NO_KERNEL,
@@ -22,4 +24,8 @@ enum route {
 };
 
 void tally_call(enum routine routine, enum route route, double flops);
+
+/* Apart from the call, since a library that reports an error may never return. */
+void tally_time(enum routine routine, enum route route, uint64_t ns);
+
 void tally_clear(void);

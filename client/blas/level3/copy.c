@@ -15,8 +15,7 @@ struct copy {
     const struct matrix *source;
 };
 
-/* Stores round the cache, which saves reading the destination. memcpy does so only for far longer runs. */
-static void stream(char *to, const char *from, size_t bytes) {
+void stream(char *to, const char *from, size_t bytes) {
     size_t done = MIN(-(uintptr_t)to % CACHE_LINE, bytes);
     memcpy(to, from, done);
     for (; done + CACHE_LINE <= bytes; done += CACHE_LINE) {

@@ -3,6 +3,10 @@
 
 #include "client/blas/level3/product.h"
 
+/* Stores round the cache, which saves reading the destination. memcpy does so only for far longer runs.
+ * _mm_sfence must follow before another thread reads them. */
+void stream(char *to, const char *from, size_t bytes);
+
 /* Into how many shares to divide a pass over the matrix; at most one for each line. */
 int shares_for(const struct matrix *matrix);
 

@@ -2,22 +2,15 @@
 
 #include "client/blas/level3/copy.h"
 #include "client/blas/level3/exceptions.h"
+#include "client/blas/level3/placed.h"
 #include "client/blas/runtime/environment.h"
 #include "client/blas/runtime/link.h"
 #include "kernels/slicer/slicer.h"
 
 enum {
-    LINE_ALIGNMENT = 128,     /* bytes; suits every device's fastest loads */
     SLICES_WANTED = 16,       /* the first's upload and the last's download overlap nothing */
     SLICE_GRAIN = 256,        /* columns; a whole number of any kernel's tiles */
     SMALLEST_SLICE = 4 << 20, /* bytes; less does not repay a job */
-};
-
-/* A matrix in a jm buffer. Its data is set only in staging. */
-struct placed {
-    jm_buffer *buffer;
-    int64_t offset;
-    struct matrix matrix;
 };
 
 struct lane {
@@ -27,7 +20,7 @@ struct lane {
 };
 
 struct pipeline {
-    struct fallback fallback;
+    struct library fallback;
     struct product block;
     struct placed resident; /* the block's a; it has no buffer if a goes with the only slice */
     struct lane lanes[LANES];
@@ -37,48 +30,12 @@ struct pipeline {
 
 /* Layout */
 
-static int64_t padded_bytes(int64_t elements, jm_type type) {
-    return round_up(MAX(1, elements) * type_size(type), LINE_ALIGNMENT);
-}
-
-static int64_t footprint(const struct matrix *matrix) {
-    return line_count(matrix) * padded_bytes(line_length(matrix), matrix->type);
-}
-
-static struct placed place(jm_buffer *buffer, int64_t offset, struct matrix like) {
-    char *base = jm_buffer_data(buffer);
-    like.data = base ? base + offset : NULL;
-    like.pitch = padded_bytes(line_length(&like), like.type) / type_size(like.type);
-    return (struct placed){buffer, offset, like};
-}
-
 static struct placed stage(struct pipeline *pipeline, jm_buffer *staging, int64_t offset,
                            const struct matrix *source) {
     struct placed staged = place(staging, offset, *source);
     int reach = copy_in(&staged.matrix, source);
     pipeline->audit.reach = MAX(pipeline->audit.reach, reach);
     return staged;
-}
-
-static struct placed placed_rows(struct placed placed, struct range rows) {
-    placed.offset += byte_offset(&placed.matrix, rows.start, 0);
-    placed.matrix.rows = rows.count;
-    return placed;
-}
-
-static struct placed flipped_if(bool flip, struct placed placed) {
-    if (flip)
-        placed.matrix = transposed(placed.matrix);
-    return placed;
-}
-
-static jm_operand operand(const char *name, struct placed placed) {
-    const struct matrix *matrix = &placed.matrix;
-    jm_tensor tensor =
-        jm_matrix(placed.buffer, (uint64_t)placed.offset, matrix->type, matrix->rows, matrix->columns);
-    tensor.strides[0] = matrix->by_rows ? matrix->pitch : 1;
-    tensor.strides[1] = matrix->by_rows ? 1 : matrix->pitch;
-    return (jm_operand){name, tensor};
 }
 
 /* The rows that a slice has in the block's part of c. */
@@ -112,7 +69,7 @@ static void settle(struct pipeline *pipeline, struct range columns, const struct
             struct matrix values = submatrix(*result, within, (struct range){0, columns.count});
             copy_out(&part, &values);
         } else {
-            pipeline->fallback.multiply(pipeline->fallback.context, &part);
+            product_run(pipeline->fallback, part);
         }
     }
 }
@@ -138,23 +95,14 @@ static void drain(struct pipeline *pipeline) {
 
 /* Starting */
 
-static bool submit(struct pipeline *pipeline, int lane, jm_job job) {
-    job.struct_size = sizeof job;
-    jm_ticket ticket;
-    if (!link_check(jm_submit(link_queue(lane), &job, &ticket)))
-        return false;
-    pipeline->lanes[lane].ticket = ticket;
-    return true;
-}
-
 static void upload_a(struct pipeline *pipeline, int64_t lane_bytes) {
     const struct matrix *a = &pipeline->block.a;
-    jm_buffer *buffer = link_resident(footprint(a));
+    jm_buffer *buffer = link_resident(0, footprint(a));
     if (!buffer)
         return;
     pipeline->resident = place(buffer, 0, *a);
     struct matrix from = a->by_rows ? *a : transposed(*a);
-    struct placed to = flipped_if(!a->by_rows, pipeline->resident);
+    struct placed to = a->by_rows ? pipeline->resident : placed_transposed(pipeline->resident);
     int64_t height = MAX(1, lane_bytes / padded_bytes(from.columns, from.type));
     for (int64_t row = 0; row < from.rows; row += height) {
         struct range rows = {row, MIN(height, from.rows - row)};
@@ -163,30 +111,10 @@ static void upload_a(struct pipeline *pipeline, int64_t lane_bytes) {
         jm_buffer *staging = link_staging(lane, lane_bytes);
         if (!staging)
             break;
-        jm_operand operands[] = {operand("x", stage(pipeline, staging, 0, &slice)),
-                                 operand("y", placed_rows(to, rows))};
-        submit(pipeline, lane,
-               (jm_job){.kind = JM_APPLY, .program = "y = x", .operands = operands, .operand_count = 2});
+        pipeline->lanes[lane].ticket =
+            submit_copy(lane, placed_rows(to, rows), stage(pipeline, staging, 0, &slice));
     }
     drain(pipeline);
-}
-
-/* Kernels are at their best on a result that is stored by rows. */
-static bool submit_product(struct pipeline *pipeline, int lane, struct placed a, struct placed b,
-                           struct placed d) {
-    bool flip = !d.matrix.by_rows;
-    struct placed left = flipped_if(flip, flip ? b : a), right = flipped_if(flip, flip ? a : b);
-    jm_operand operands[] = {operand("a", left), operand("b", right), operand("d", flipped_if(flip, d))};
-    double complex alpha = pipeline->block.alpha;
-    jm_scalar scalar = {"alpha", {cimag(alpha) != 0 ? JM_COMPLEX : JM_REAL, {creal(alpha)}, cimag(alpha)}};
-    return submit(pipeline, lane,
-                  (jm_job){.kind = JM_GEMM,
-                           .operands = operands,
-                           .operand_count = 3,
-                           .scalars = &scalar,
-                           .scalar_count = 1,
-                           .conjugate_a = left.matrix.conjugate,
-                           .conjugate_b = right.matrix.conjugate});
 }
 
 /* A lane holds a slice's result, then its b, then a if that is not resident. */
@@ -200,15 +128,16 @@ static bool start_slice(struct pipeline *pipeline, struct range columns, int64_t
     struct placed d = place(staging, 0, slice.c), a, b;
     bool resident = pipeline->resident.buffer;
     if (resident && pipeline->block.part != PART_ALL) {
-        b = flipped_if(true, placed_rows(pipeline->resident, columns));
+        b = placed_transposed(placed_rows(pipeline->resident, columns));
         b.matrix.conjugate = slice.b.conjugate;
     } else {
         b = stage(pipeline, staging, footprint(&slice.c), &slice.b);
     }
     a = resident ? placed_rows(pipeline->resident, rows)
                  : stage(pipeline, staging, footprint(&slice.c) + footprint(&slice.b), &slice.a);
-    pipeline->lanes[lane] = (struct lane){.columns = columns, .result = d.matrix};
-    return submit_product(pipeline, lane, a, b, d);
+    jm_ticket ticket = submit_product(lane, d, pipeline->block.alpha, a, b, 0, d);
+    pipeline->lanes[lane] = (struct lane){ticket, columns, d.matrix};
+    return ticket;
 }
 
 /* Slicing */
@@ -228,7 +157,7 @@ static int64_t slice_width(const struct product *block) {
     return MIN(width, block->c.columns);
 }
 
-static void run_block(struct fallback fallback, struct product block) {
+static void run_block(struct library fallback, struct product block) {
     struct pipeline pipeline = {.fallback = fallback, .block = block, .audit.block = &block};
     int64_t width = slice_width(&block), lane_bytes = slice_bytes(&block, width);
     int64_t bytes_with_a = lane_bytes + footprint(&block.a);
@@ -248,7 +177,7 @@ static void run_block(struct fallback fallback, struct product block) {
 }
 
 /* Runs what a block of a gives to c. */
-static void run_block_of_a(struct fallback fallback, struct product product, const struct slice *block) {
+static void run_block_of_a(struct library fallback, struct product product, const struct slice *block) {
     struct range rows = {block->origin[AXIS_ROW], MIN(block->size[AXIS_ROW], product.a.rows)};
     struct range depth = {block->origin[AXIS_COLUMN], MIN(block->size[AXIS_COLUMN], product.a.columns)};
     product.a = submatrix(product.a, (struct range){0, product.c.rows}, depth);
@@ -260,7 +189,7 @@ static void run_block_of_a(struct fallback fallback, struct product product, con
     for (int i = 0; i < (parts[1].count ? 2 : 1); i++) {
         struct product part = product_block(product, rows, parts[i]);
         if (link_has_failed())
-            fallback.multiply(fallback.context, &part);
+            product_run(fallback, part);
         else
             run_block(fallback, part);
     }
@@ -274,7 +203,7 @@ static enum verdict judge_block(void *context, const struct slicing *slicing, st
     return side * side <= most_elements ? SLICE_FITS : SLICE_TOO_LARGE;
 }
 
-unsigned offload(const struct product *product, struct fallback fallback) {
+unsigned offload(const struct product *product, struct library fallback) {
     exceptions_take();
     if (product->beta == 0)
         fault_in(&product->c);

@@ -7,12 +7,6 @@
 
 #include "client/blas/level3/product.h"
 
-/* Does a part of the product in this process. */
-struct fallback {
-    void (*multiply)(const void *context, const struct product *part);
-    const void *context;
-};
-
 /* The caller has acquired the link; if that fails, the fallback finishes the work.
  * Returns the floating-point exceptions that the product gives rise to. */
-unsigned offload(const struct product *product, struct fallback fallback);
+unsigned offload(const struct product *product, struct library fallback);

@@ -21,6 +21,7 @@ enum { MOST_THREADS = 16 };
 #define LAST_SHARE_NS (200 * MICROSECOND)
 
 static struct copy_threads {
+    pthread_mutex_t turn;
     sem_t wakes, finished;
     int helpers;
     atomic_int sleepers; /* for whom `wakes` has not been posted */
@@ -77,9 +78,7 @@ static void start_helpers(int helpers) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void copy_threads_run(copy_threads_task *task, const void *argument, int shares) {
-    if (!shares)
-        return;
+static void share_out(copy_threads_task *task, const void *argument, int shares) {
     threads.task = task;
     threads.argument = argument;
     threads.shares = shares;
@@ -99,8 +98,19 @@ void copy_threads_run(copy_threads_task *task, const void *argument, int shares)
     exceptions_flag(atomic_exchange(&threads.exceptions, 0));
 }
 
+/* One task takes all the memory's bandwidth, so callers lose nothing by taking turns. */
+void copy_threads_run(copy_threads_task *task, const void *argument, int shares) {
+    if (shares == 1) {
+        task(argument, 0, 1);
+    } else if (shares) {
+        pthread_mutex_lock(&threads.turn);
+        share_out(task, argument, shares);
+        pthread_mutex_unlock(&threads.turn);
+    }
+}
+
 void copy_threads_reset(void) {
-    threads = (struct copy_threads){0};
+    threads = (struct copy_threads){.turn = PTHREAD_MUTEX_INITIALIZER};
     sem_init(&threads.wakes, 0, 0);
     sem_init(&threads.finished, 0, 0);
 }

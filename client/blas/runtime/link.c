@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "client/blas/runtime/settings.h"
 #include "proto/arithmetic.h"
@@ -12,87 +13,152 @@ enum { SMALLEST_BUFFER = 64 << 10, RESIDENT_PER_STAGING = 4 };
 /* The program's BLAS takes over within 2 s of silence. A daemon that has been silent gets only a glance. */
 enum { SILENCE_MS = 1500, GLANCE_MS = 25 };
 
-struct link_latest link_latest;
+struct link {
+    struct link *next; /* among the idle */
+    uint64_t failures_before;
+    jm_status status;
+    bool is_full;
+    struct {
+        jm_connection *connection;
+        jm_inventory *inventory;
+        jm_queue *queues[LANES];
+        jm_buffer *staging[STAGING_COUNT], *resident[RESIDENT_COUNT];
+    } open;
+};
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t next_attempt;
-static bool was_silent;
+/* The lock is never held while the daemon or the program's library is called. */
+static struct pool {
+    pthread_mutex_t lock;
+    struct link *idle;
+    uint64_t failures, next_attempt;
+    bool was_silent;
+    struct link_latest latest;
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static struct state {
-    jm_connection *connection;
-    jm_inventory *inventory;
-    jm_queue *queues[LANES];
-    jm_buffer *staging[LANES], *resident;
-    bool failed, grew;
-} state;
+static _Thread_local struct link *held;
+
+struct link_latest link_latest(void) {
+    pthread_mutex_lock(&pool.lock);
+    struct link_latest latest = pool.latest;
+    pthread_mutex_unlock(&pool.lock);
+    return latest;
+}
 
 bool link_check(jm_status status) {
-    if (status && !state.failed) {
-        state.failed = true;
-        was_silent = status == JM_PENDING;
-        snprintf(link_latest.error, sizeof link_latest.error, "%s", jm_error());
+    if (status && !held->status) {
+        held->status = status;
+        pthread_mutex_lock(&pool.lock);
+        snprintf(pool.latest.error, sizeof pool.latest.error, "%s", jm_error());
+        pthread_mutex_unlock(&pool.lock);
     }
     return !status;
 }
 
 bool link_has_failed(void) {
-    return state.failed;
+    return held->status;
+}
+
+bool link_is_full(void) {
+    return held->is_full;
 }
 
 const jm_device_info *link_device(void) {
-    return jm_inventory_device(state.inventory, 0);
+    return jm_inventory_device(held->open.inventory, 0);
 }
 
+/* Connecting */
+
 static bool connect_within(int silence_ms) {
-    return link_check(jm_connect_bounded(NULL, silence_ms, &state.connection)) &&
-           link_check(jm_query(state.connection, "auto", &state.inventory));
+    return link_check(jm_connect_bounded(NULL, silence_ms, &held->open.connection)) &&
+           link_check(jm_query(held->open.connection, "auto", &held->open.inventory));
 }
 
 /* The staging goes too, since a daemon that wakes may still write it. */
 static void hang_up(void) {
-    jm_inventory_free(state.inventory);
-    jm_disconnect(state.connection);
-    state = (struct state){0};
+    jm_inventory_free(held->open.inventory);
+    jm_disconnect(held->open.connection);
+    held->open = (struct link){0}.open;
 }
 
-static void connect_to_daemon(void) {
-    if (was_silent) {
-        if (!connect_within(GLANCE_MS) || !link_queue(0)) /* the worker may be the one that has stopped */
-            return;
-        hang_up();
-        was_silent = false;
-    }
-    if (connect_within(SILENCE_MS))
-        snprintf(link_latest.device, sizeof link_latest.device, "%s", link_device()->name);
+static void connect_to_daemon(bool was_silent) {
+    /* The worker may be the one that has stopped. */
+    if (was_silent && (!connect_within(GLANCE_MS) || !link_queue(0)))
+        return;
+    hang_up();
+    if (!connect_within(SILENCE_MS))
+        return;
+    pthread_mutex_lock(&pool.lock);
+    pool.was_silent = false;
+    snprintf(pool.latest.device, sizeof pool.latest.device, "%s", link_device()->name);
+    pthread_mutex_unlock(&pool.lock);
 }
 
 bool link_acquire(void) {
-    pthread_mutex_lock(&lock);
-    if (!state.connection && now_ns() >= next_attempt)
-        connect_to_daemon();
-    if (state.connection && !state.failed)
+    pthread_mutex_lock(&pool.lock);
+    uint64_t failures = pool.failures;
+    bool may_try = now_ns() >= pool.next_attempt, was_silent = pool.was_silent;
+    /* Hanging up an old link on a silent daemon would take long. */
+    held = may_try && !was_silent ? pool.idle : NULL;
+    if (held)
+        pool.idle = held->next;
+    pthread_mutex_unlock(&pool.lock);
+    if (!may_try || (!held && !(held = calloc(1, sizeof *held))))
+        return false;
+    /* What has broken another link has probably broken this one. */
+    if (!held->open.connection || held->failures_before != failures)
+        connect_to_daemon(was_silent);
+    held->failures_before = failures;
+    if (!held->status)
         return true;
     link_release();
     return false;
 }
 
-bool link_release(void) {
-    bool was_ready = !state.grew;
-    state.grew = false;
-    if (state.failed) {
-        hang_up();
-        next_attempt = now_ns() + SECOND;
+static void trim_resident(int64_t room) {
+    for (int i = 0; i < RESIDENT_COUNT; i++) {
+        if (link_resident_size(i) <= room) {
+            room -= link_resident_size(i);
+        } else {
+            jm_buffer_free(held->open.resident[i]);
+            held->open.resident[i] = NULL;
+        }
     }
-    pthread_mutex_unlock(&lock);
-    return was_ready;
 }
 
-jm_queue *link_queue(int lane) {
-    if (!state.failed && !state.queues[lane]) {
-        state.grew = true;
-        link_check(jm_queue_open(state.connection, link_device()->name, &state.queues[lane]));
+void link_release(void) {
+    bool is_broken = held->status && !held->is_full;
+    if (is_broken)
+        hang_up();
+    else
+        trim_resident(held->is_full ? 0 : link_resident_limit());
+    pthread_mutex_lock(&pool.lock);
+    if (is_broken) {
+        pool.failures++;
+        pool.next_attempt = now_ns() + SECOND;
+        pool.was_silent = held->status == JM_PENDING;
+        free(held);
+    } else {
+        held->status = JM_OK;
+        held->is_full = false;
+        held->next = pool.idle;
+        pool.idle = held;
     }
-    return state.failed ? NULL : state.queues[lane];
+    pthread_mutex_unlock(&pool.lock);
+    held = NULL;
+}
+
+void link_forget(void) {
+    pool = (struct pool){
+        .lock = PTHREAD_MUTEX_INITIALIZER, .next_attempt = pool.next_attempt, .was_silent = pool.was_silent};
+}
+
+/* Queues and buffers */
+
+jm_queue *link_queue(int lane) {
+    jm_queue **queue = &held->open.queues[lane];
+    if (!held->status && !*queue)
+        link_check(jm_queue_open(held->open.connection, link_device()->name, queue));
+    return held->status ? NULL : *queue;
 }
 
 int64_t link_staging_limit(void) {
@@ -103,36 +169,36 @@ int64_t link_resident_limit(void) {
     return settings.staging_bytes * RESIDENT_PER_STAGING;
 }
 
-/* Frees a buffer that is too small, and returns the size for its successor; 0 if none is needed. */
+/* Frees a buffer that is too small, and returns the size for its successor; 0 if none is needed. That has
+ * room to spare, up to `limit`. */
 static uint64_t outgrow(jm_buffer **buffer, int64_t bytes, int64_t limit) {
-    if (state.failed || (*buffer && jm_buffer_size(*buffer) >= (uint64_t)bytes))
+    if (held->status || (*buffer && jm_buffer_size(*buffer) >= (uint64_t)bytes))
         return 0;
     jm_buffer_free(*buffer);
     *buffer = NULL;
-    state.grew = true;
     int64_t size = SMALLEST_BUFFER;
     while (size < bytes)
         size *= 2;
-    return (uint64_t)MIN(size, limit);
+    return (uint64_t)MAX(bytes, MIN(size, limit));
 }
 
-jm_buffer *link_staging(int lane, int64_t bytes) {
-    uint64_t size = outgrow(&state.staging[lane], bytes, link_staging_limit());
+jm_buffer *link_staging(int index, int64_t bytes) {
+    jm_buffer **buffer = &held->open.staging[index];
+    uint64_t size = outgrow(buffer, bytes, link_staging_limit());
     if (size)
-        link_check(jm_buffer_host(state.connection, size, &state.staging[lane]));
-    return link_queue(lane) ? state.staging[lane] : NULL;
+        link_check(jm_buffer_host(held->open.connection, size, buffer));
+    return held->status ? NULL : *buffer;
 }
 
-jm_buffer *link_resident(int64_t bytes) {
+jm_buffer *link_resident(int index, int64_t bytes) {
     jm_queue *queue = link_queue(0);
-    uint64_t size = outgrow(&state.resident, bytes, link_resident_limit());
-    if (size)
-        link_check(jm_buffer_device(queue, size, &state.resident));
-    return state.failed ? NULL : state.resident;
+    jm_buffer **buffer = &held->open.resident[index];
+    uint64_t size = outgrow(buffer, bytes, link_resident_limit());
+    if (size && !link_check(jm_buffer_device(queue, size, buffer)))
+        held->is_full = held->status == JM_ERROR_NO_MEMORY || held->status == JM_ERROR_LIMIT;
+    return held->status ? NULL : *buffer;
 }
 
-void link_forget(void) {
-    pthread_mutex_init(&lock, NULL);
-    state = (struct state){0};
-    link_latest = (struct link_latest){0};
+int64_t link_resident_size(int index) {
+    return held->open.resident[index] ? (int64_t)jm_buffer_size(held->open.resident[index]) : 0;
 }

@@ -1,21 +1,27 @@
-/* The process's connection to the daemon, with the queues and buffers that calls reuse. */
+/* Connections to the daemon, with the queues and buffers that calls reuse. Each call in flight has a link of
+ * its own, so none ever waits for another. These functions act on the calling thread's. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "jm.h"
 
-/* A lane is a queue with its share of the staging. One is filled or emptied while the others run. */
-enum { LANES = 4 };
+/* A lane is a queue with its share of the staging. One is filled or emptied while the others run. Beyond the
+ * lanes' staging there is a little for diagonal blocks. */
+enum { LANES = 4, STAGING_COUNT = LANES + 2, RESIDENT_COUNT = 6 };
 
 /* For the log. It outlasts a connection. */
-extern struct link_latest { char device[64], error[512]; } link_latest;
+struct link_latest {
+    char device[64], error[512];
+};
 
-/* Connects if need be, and gives this thread sole use of the link. False if no daemon is available. */
+struct link_latest link_latest(void);
+
+/* Takes an idle link, or makes one. False if no daemon is available. */
 bool link_acquire(void);
 
-/* Hangs up if something failed. Returns whether all that was used had been set up beforehand. */
-bool link_release(void);
+/* Hangs up if something failed. */
+void link_release(void);
 
 const jm_device_info *link_device(void);
 
@@ -23,12 +29,17 @@ const jm_device_info *link_device(void);
 bool link_check(jm_status status);
 bool link_has_failed(void);
 
+/* Whether the failure was only a lack of room on the device, which is no reason to hang up. So no job may be
+ * in flight when a resident buffer grows. */
+bool link_is_full(void);
+
 /* These return NULL after a failure. A buffer that has to grow loses its contents. */
 jm_queue *link_queue(int lane);
-jm_buffer *link_staging(int lane, int64_t bytes);
-jm_buffer *link_resident(int64_t bytes);
+jm_buffer *link_staging(int index, int64_t bytes);
+jm_buffer *link_resident(int index, int64_t bytes);
+int64_t link_resident_size(int index);
 
-/* The most that those two may be asked for. */
+/* The most that a lane's staging may be asked for, and the most device memory that is kept between calls. */
 int64_t link_staging_limit(void);
 int64_t link_resident_limit(void);
 

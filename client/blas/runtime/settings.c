@@ -11,7 +11,7 @@ struct settings settings;
 /* Below this size even the reference BLAS has little to gain from a trip to the daemon. */
 enum { DEFAULT_MIN = 128, DEFAULT_STAGING_MIB = 512 };
 
-static bool read_number(const char *name, long least, long most, long *value) {
+static bool read_setting(const char *name, long least, long most, long *value) {
     const char *text = getenv(name);
     if (!text || !*text)
         return false;
@@ -26,15 +26,21 @@ static bool read_number(const char *name, long least, long most, long *value) {
     return true;
 }
 
+bool settings_ask_for_log(void) {
+    long log = 0;
+    read_setting("JM_BLAS_LOG", 0, 1, &log);
+    return log;
+}
+
 void settings_read(void) {
-    long min = DEFAULT_MIN, log = 0, staging = DEFAULT_STAGING_MIB;
-    settings.forced = read_number("JM_BLAS_MIN", 0, INT32_MAX, &min);
+    long min = DEFAULT_MIN, staging = DEFAULT_STAGING_MIB;
+    settings.forced = read_setting("JM_BLAS_MIN", 0, INT32_MAX, &min);
     settings.min_terms = (double)min * (double)min * (double)min;
-    read_number("JM_BLAS_LOG", 0, 1, &log);
-    settings.log = log;
-    read_number("JM_BLAS_STAGING", 1, 1 << 20, &staging);
+    settings.log = settings_ask_for_log();
+    read_setting("JM_BLAS_STAGING", 1, 1 << 20, &staging);
     settings.staging_bytes = staging << 20;
     unsigned filled = standard_fill();
     settings.cores = usable_cores();
+    settings.memory = usable_memory();
     standard_vacate(filled);
 }

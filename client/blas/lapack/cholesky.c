@@ -1,0 +1,70 @@
+/* Everything is done on a lower triangle. An upper one is transposed: that stands for the conjugate matrix,
+ * and so its factor is the transpose of the one that LAPACK stores. */
+#include "client/blas/lapack/cholesky.h"
+
+#include "client/blas/resident/transfer.h"
+#include "client/blas/resident/triangle.h"
+
+static bool read_cholesky(const struct request *request, struct operands *operands, struct cost *cost) {
+    bool factors = request->kind != POTRS, solves = request->kind != POTRF;
+    operands->a = region_transformed(triangle_of(request, request->n), request->uplo == 'U' ? 'T' : 'N');
+    if (factors)
+        operands->a.diagonal = DIAGONAL_REAL;
+    if (solves)
+        operands->b = region_of(request, request->b, request->ldb, request->n, request->k);
+    double n = (double)request->n, k = (double)request->k;
+    *cost = (struct cost){request->type, factors * n * n * n / 6 + n * n * k, .slowness = 1,
+                          .elements = n * n / 2 * (1 + factors * RESULT_PASSES) + n * k * (1 + RESULT_PASSES),
+                          .jobs = n * SOLVE_JOBS * (3 * factors + 2 * solves)};
+    return pitches_are_valid(operands);
+}
+
+/* Left-looking, so that each step is one product, which runs while this process factors the diagonal block.
+ */
+static int64_t factor(struct session *session, struct placed a) {
+    int64_t n = a.matrix.rows;
+    for (int64_t start = 0; start < n; start += BLOCK) {
+        struct range done = {0, start}, own = range_within(start, n, BLOCK),
+                     below = range_of(range_end(own), n);
+        struct placed row = placed_block(a, own, done), column = placed_transformed(row, 'C');
+        struct placed diagonal = placed_block(a, own, own), panel = placed_block(a, below, own);
+        session_update(session, diagonal, -1, row, column, 1);
+        struct placed staged = session_stage(session, own.count, own.count, false);
+        session_copy(session, staged, diagonal);
+        session_update(session, panel, -1, placed_block(a, below, done), column, 1);
+        if (!session_await(session, staged))
+            break;
+        int64_t info = session_ask(session, (struct request){.kind = POTRF,
+                                                             .uplo = 'L',
+                                                             .n = own.count,
+                                                             .a = staged.matrix.data,
+                                                             .lda = staged.matrix.pitch});
+        session_copy(session, diagonal, staged);
+        if (info)
+            return start + info;
+        struct triangle l = {{staged.matrix, .part = PART_LOWER}, diagonal};
+        triangle_solve(session, triangle_conjugated(l), 1, placed_transposed(panel));
+    }
+    return 0;
+}
+
+static int64_t run_cholesky(struct session *session, const struct request *request,
+                            const struct operands *operands) {
+    struct triangle l = {operands->a, upload(session, SLOT_MATRIX_A, operands->a)};
+    int64_t info = 0;
+    if (request->kind != POTRS) {
+        info = factor(session, l.device);
+        l.host.matrix = download(session, operands->a, l.device, NULL);
+    }
+    if (request->kind == POTRF || info || !request->k)
+        return info;
+    if (request->uplo == 'U')
+        l = triangle_conjugated(l);
+    struct placed b = upload(session, SLOT_MATRIX_B, operands->b);
+    triangle_solve(session, l, 1, b);
+    triangle_solve(session, triangle_transformed(l, 'C'), 1, b);
+    download(session, operands->b, b, NULL);
+    return 0;
+}
+
+const struct method cholesky_method = {read_cholesky, run_cholesky};

@@ -1,0 +1,210 @@
+/* LU with partial pivoting. The program's library factors the panels, which takes longer than the device's
+ * updates. So it also brings each panel up to date with the one before, and never waits for the device, which
+ * works one step behind it. */
+#include "client/blas/lapack/lu.h"
+
+#include "client/blas/level3/product.h"
+#include "client/blas/resident/blocks.h"
+#include "client/blas/resident/transfer.h"
+#include "client/blas/resident/triangle.h"
+
+/* LAPACK's ipiv: row i was swapped with the one that entry i names, counting from 1. */
+struct pivots {
+    char *data;
+    int width;
+};
+
+static int64_t pivot_row(struct pivots pivots, int64_t row) {
+    return read_integer(pivots.data + row * pivots.width, pivots.width) - 1;
+}
+
+/* Factoring */
+
+/* A panel in staging has the rows from `top` on, which is where the panel before it starts. */
+struct panel {
+    struct range columns;
+    int64_t top;
+    struct placed staged;
+};
+
+static struct matrix panel_rows(const struct panel *panel, struct range rows) {
+    return placed_rows(panel->staged, (struct range){rows.start - panel->top, rows.count}).matrix;
+}
+
+static struct placed panel_place(const struct panel *panel, struct placed a) {
+    return placed_block(a, range_of(panel->top, a.matrix.rows), panel->columns);
+}
+
+static struct panel fetch_panel(struct session *session, struct placed a, int64_t start) {
+    struct panel panel = {range_within(start, MIN(a.matrix.rows, a.matrix.columns), BLOCK),
+                          .top = MAX(0, start - BLOCK)};
+    if (panel.columns.count) {
+        panel.staged = session_stage(session, a.matrix.rows - panel.top, panel.columns.count, false);
+        session_copy(session, panel.staged, panel_place(&panel, a));
+    }
+    return panel;
+}
+
+static void swap_staged_rows(const struct panel *panel, int64_t one, int64_t other) {
+    const struct matrix *matrix = &panel->staged.matrix;
+    for (int64_t column = 0; column < matrix->columns; column++) {
+        char *x = element_at(matrix, one - panel->top, column),
+             *y = element_at(matrix, other - panel->top, column);
+        double complex kept = read_number(x, matrix->type);
+        write_number(x, matrix->type, read_number(y, matrix->type));
+        write_number(y, matrix->type, kept);
+    }
+}
+
+static void catch_up(struct session *session, const struct panel *panel, const struct panel *before,
+                     struct pivots pivots, int64_t rows) {
+    struct range above = before->columns, below = range_of(range_end(above), rows);
+    for (int64_t row = above.start; row < range_end(above); row++)
+        swap_staged_rows(panel, row, pivot_row(pivots, row));
+    struct matrix u = panel_rows(panel, above);
+    block_solve(session, unit_lower(panel_rows(before, above)), u);
+    product_run(session->library, (struct product){panel_rows(before, below), u, panel_rows(panel, below),
+                                                   .alpha = -1, .beta = 1});
+}
+
+static int64_t factor_panel(struct session *session, const struct panel *panel, struct pivots pivots,
+                            int64_t rows) {
+    int64_t start = panel->columns.start;
+    struct matrix own = panel_rows(panel, range_of(start, rows));
+    int64_t info = session_ask(session, (struct request){.kind = GETRF,
+                                                         .m = own.rows,
+                                                         .n = own.columns,
+                                                         .a = own.data,
+                                                         .lda = own.pitch,
+                                                         .pivots = pivots.data + start * pivots.width});
+    for (int64_t row = start; row < range_end(panel->columns); row++)
+        write_integer(pivots.data + row * pivots.width, pivots.width, start + pivot_row(pivots, row) + 1);
+    return info > 0 ? start + info : 0;
+}
+
+/* The next panel's columns are stale on the device, and are left out. */
+static void update_device(struct session *session, struct placed a, const struct panel *panel,
+                          struct pivots pivots, struct range rest) {
+    struct range own = panel->columns, below = range_of(range_end(own), a.matrix.rows);
+    for (int64_t row = own.start; row < range_end(own); row++)
+        if (pivot_row(pivots, row) != row)
+            session_swap(session, placed_rows(a, (struct range){row, 1}),
+                         placed_rows(a, (struct range){pivot_row(pivots, row), 1}));
+    session_copy(session, panel_place(panel, a), panel->staged);
+    struct placed u = placed_block(a, own, rest);
+    triangle_solve(session, (struct triangle){unit_lower(panel_rows(panel, own)), placed_block(a, own, own)},
+                   1, u);
+    session_update(session, placed_block(a, below, rest), -1, placed_block(a, below, own), u, 1);
+}
+
+/* `a` is stored by rows, so that a swap moves two contiguous lines. */
+static int64_t factor(struct session *session, struct placed a, struct pivots pivots) {
+    int64_t rows = a.matrix.rows, first_zero = 0;
+    struct panel before = {0}, panel = fetch_panel(session, a, 0), next = fetch_panel(session, a, BLOCK);
+    while (panel.columns.count && session_await(session, panel.staged)) {
+        if (before.columns.count)
+            catch_up(session, &panel, &before, pivots, rows);
+        int64_t zero = factor_panel(session, &panel, pivots, rows);
+        first_zero = first_zero ? first_zero : zero;
+        update_device(session, a, &panel, pivots,
+                      range_of(range_end(panel.columns) + next.columns.count, a.matrix.columns));
+        before = panel;
+        panel = next;
+        next = fetch_panel(session, a, panel.columns.start + BLOCK);
+    }
+    return first_zero;
+}
+
+/* Solving */
+
+/* Which row the swaps bring to each place; or, if `undone`, which they take from there. NULL if the session
+ * stops. */
+static int64_t *row_order(struct session *session, struct pivots pivots, int64_t n, bool undone) {
+    int64_t *order = session_memory(session, n * (int64_t)sizeof *order);
+    for (int64_t row = 0; order && row < n; row++)
+        order[row] = row;
+    for (int64_t i = 0; order && i < n; i++) {
+        int64_t row = undone ? n - 1 - i : i, other = pivot_row(pivots, row), kept = order[row];
+        if (other < 0 || other >= n) {
+            session_stop(session, STOP_UNUSUAL);
+            return NULL;
+        }
+        order[row] = order[other];
+        order[other] = kept;
+    }
+    return order;
+}
+
+/* Solves for the right-hand sides `b`, and makes the solution a result for `x`. */
+static void solve(struct session *session, struct triangle lu, struct pivots pivots, char trans,
+                  struct region b, struct region x) {
+    struct triangle l = {unit_lower(lu.host.matrix), lu.device},
+                    u = {{lu.host.matrix, .part = PART_UPPER}, lu.device};
+    bool is_plain = trans == 'N';
+    const int64_t *order = row_order(session, pivots, b.matrix.rows, !is_plain);
+    struct placed placed =
+        session_place(session, SLOT_MATRIX_B, b.matrix.rows, b.matrix.columns, b.matrix.by_rows);
+    upload_to(session, placed, b, is_plain ? order : NULL);
+    triangle_solve(session, triangle_transformed(is_plain ? l : u, trans), 1, placed);
+    triangle_solve(session, triangle_transformed(is_plain ? u : l, trans), 1, placed);
+    download(session, x, placed, is_plain ? NULL : order);
+}
+
+static bool read_lu(const struct request *request, struct operands *operands, struct cost *cost) {
+    bool factors = request->kind != GETRS, solves = request->kind != GETRF;
+    operands->a = region_of(request, request->a, request->lda, request->m, request->n);
+    if (solves)
+        operands->b = region_of(request, request->b, request->ldb, request->n, request->k);
+    double m = (double)request->m, n = (double)request->n, k = (double)request->k,
+           steps = factors * MIN(m, n);
+    *cost = (struct cost){request->type,
+                          steps * (m * n - (m + n) * steps / 2 + steps * steps / 3) + n * n * k,
+                          .slowness = 1,
+                          .elements = m * n * (1 + factors * RESULT_PASSES) + n * k * (1 + RESULT_PASSES),
+                          .panel_terms = steps * (m - steps / 2) * MIN(steps, BLOCK) / 2,
+                          .jobs = steps * (1 + 2 * SOLVE_JOBS) + solves * 2 * n * SOLVE_JOBS};
+    return pitches_are_valid(operands);
+}
+
+static int64_t run_lu(struct session *session, const struct request *request,
+                      const struct operands *operands) {
+    struct pivots pivots = {request->pivots, request->width};
+    struct triangle lu = {operands->a, session_place(session, SLOT_MATRIX_A, request->m, request->n, true)};
+    upload_to(session, lu.device, operands->a, NULL);
+    int64_t info = 0;
+    if (request->kind != GETRS) {
+        int64_t count = MIN(request->m, request->n);
+        struct matrix ipiv = {pivots.data, pivots.width == 8 ? JM_S64 : JM_S32, false, false, count, 1,
+                              count};
+        pivots.data = session_output(session, (struct region){.matrix = ipiv}, NULL).data;
+        info = factor(session, lu.device, pivots);
+        lu.host.matrix = download(session, operands->a, lu.device, NULL);
+    }
+    if (request->k && !info)
+        solve(session, lu, pivots, request->kind == GESV ? 'N' : request->trans, operands->b, operands->b);
+    return info;
+}
+
+const struct method lu_method = {read_lu, run_lu};
+
+/* Inverting */
+
+static bool read_getri(const struct request *request, struct operands *operands, struct cost *cost) {
+    operands->a = region_of(request, request->a, request->lda, request->n, request->n);
+    double n = (double)request->n;
+    *cost = (struct cost){request->type, 2 * n * n * n / 3, .slowness = 1.5,
+                          .elements = n * n * (2 + RESULT_PASSES), .jobs = 2 * n * SOLVE_JOBS};
+    return pitches_are_valid(operands) && request->lwork >= MAX(1, request->n);
+}
+
+/* It solves x*a = 1, as LAPACK does, so that the residual on that side is the small one. */
+static int64_t run_getri(struct session *session, const struct request *request,
+                         const struct operands *operands) {
+    triangle_check(session, operands->a);
+    struct triangle lu = {operands->a, upload(session, SLOT_MATRIX_A, operands->a)};
+    struct region x = region_transformed(operands->a, 'T');
+    solve(session, lu, (struct pivots){request->pivots, request->width}, 'T', identity_like(x.matrix), x);
+    return 0;
+}
+
+const struct method getri_method = {read_getri, run_getri};

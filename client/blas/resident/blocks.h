@@ -1,0 +1,15 @@
+/* Work in this process on diagonal blocks and panels. None of it conjugates unless it says so. */
+#pragma once
+
+#include "client/blas/resident/session.h"
+
+/* Writes the whole square that a triangle stands for. `mirror` is 'T' for a symmetric matrix, 'C' for a
+ * Hermitian one, and 0 for a triangular one. */
+void block_expand(struct matrix to, struct region from, char mirror);
+
+/* b = t^-1 * b, by the program's library. */
+void block_solve(struct session *session, struct region t, struct matrix b);
+
+/* Whether the inverse is good enough that one step of refinement gives substitution's backward error. Both
+ * matrices are expanded. */
+bool block_inverse_serves(struct matrix t, struct matrix inverse);

@@ -1,0 +1,146 @@
+#include "client/blas/resident/session.h"
+
+#include <sys/mman.h>
+
+#include "client/blas/runtime/settings.h"
+
+/* A result takes its size again in private memory, which must not be what exhausts the machine's. */
+enum { MEMORY_PER_MATRIX = 4 };
+
+void session_stop(struct session *session, enum stop stop) {
+    if (!session->stop)
+        session->stop = stop;
+}
+
+static bool goes_on(struct session *session) {
+    if (link_has_failed())
+        session_stop(session, link_is_full() ? STOP_TOO_LARGE : STOP_FAILED);
+    return !session->stop;
+}
+
+/* This waits even in a session that has stopped, since the link's next call will reuse the staging. */
+static bool wait_for(struct session *session, jm_ticket ticket) {
+    if (ticket && !link_has_failed())
+        link_check(jm_wait(link_queue(0), ticket, -1, NULL));
+    return goes_on(session);
+}
+
+/* Private memory */
+
+void *session_memory(struct session *session, int64_t bytes) {
+    if (session->stop)
+        return NULL;
+    void *start = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) {
+        session_stop(session, STOP_TOO_LARGE);
+        return NULL;
+    }
+    madvise(start, (size_t)bytes, MADV_HUGEPAGE);
+    session->mappings[session->mapping_count].start = start;
+    session->mappings[session->mapping_count++].bytes = (size_t)bytes;
+    return start;
+}
+
+struct matrix session_output(struct session *session, struct region target, const int64_t *order) {
+    struct matrix held = target.matrix;
+    held.pitch = line_length(&held);
+    held.data = session_memory(session, held.rows * held.columns * type_size(held.type));
+    session->outputs[session->output_count++] = (struct output){target, held, order};
+    return held;
+}
+
+enum stop session_end(struct session *session) {
+    bool is_whole = wait_for(session, session->last_ticket);
+    for (int i = 0; is_whole && i < session->output_count; i++) {
+        const struct output *output = &session->outputs[i];
+        const struct matrix *to = &output->target.matrix;
+        region_copy(&(struct region_copy){
+            *to, output->held, output->target, {{0, to->rows}, {0, to->columns}}, .order = output->order});
+    }
+    for (int i = 0; i < session->mapping_count; i++)
+        munmap(session->mappings[i].start, session->mappings[i].bytes);
+    return session->stop;
+}
+
+/* Buffers */
+
+static struct matrix shaped(const struct session *session, int64_t rows, int64_t columns, bool by_rows) {
+    return (struct matrix){.type = session->type, .by_rows = by_rows, .rows = rows, .columns = columns};
+}
+
+struct placed session_place(struct session *session, enum slot slot, int64_t rows, int64_t columns,
+                            bool by_rows) {
+    struct matrix like = shaped(session, rows, columns, by_rows);
+    if ((uint64_t)footprint(&like) > settings.memory / MEMORY_PER_MATRIX)
+        session_stop(session, STOP_TOO_LARGE);
+    if (link_resident_size(slot) < footprint(&like))
+        wait_for(session, session->last_ticket);
+    jm_buffer *buffer = session->stop ? NULL : link_resident(slot, footprint(&like));
+    goes_on(session);
+    return place(buffer, 0, like);
+}
+
+static struct placed stage(struct session *session, int index, struct matrix like) {
+    bool is_free = !session->stop && wait_for(session, session->staging[index].ticket);
+    session->staging[index].buffer = is_free ? link_staging(index, footprint(&like)) : NULL;
+    goes_on(session);
+    return place(session->staging[index].buffer, 0, like);
+}
+
+struct placed session_stage(struct session *session, int64_t rows, int64_t columns, bool by_rows) {
+    struct matrix like = shaped(session, rows, columns, by_rows);
+    if (footprint(&like) > link_staging_limit())
+        session_stop(session, STOP_TOO_LARGE);
+    return stage(session, session->lanes_taken++ % LANES, like);
+}
+
+struct placed session_stage_blocks(struct session *session, int64_t rows, int64_t columns) {
+    int index = LANES + session->blocks_taken++ % (STAGING_COUNT - LANES);
+    return stage(session, index, shaped(session, rows, columns, false));
+}
+
+bool session_await(struct session *session, struct placed staged) {
+    for (int i = 0; i < STAGING_COUNT && !session->stop; i++)
+        if (session->staging[i].buffer == staged.buffer)
+            wait_for(session, session->staging[i].ticket);
+    return !session->stop;
+}
+
+/* Jobs */
+
+static bool has_work(const struct session *session, struct placed result) {
+    return !session->stop && result.matrix.rows && result.matrix.columns;
+}
+
+static void note_job(struct session *session, jm_ticket ticket) {
+    if (goes_on(session))
+        session->last_ticket = ticket;
+}
+
+void session_copy(struct session *session, struct placed to, struct placed from) {
+    if (!has_work(session, to))
+        return;
+    note_job(session, submit_copy(0, to, from));
+    for (int i = 0; i < STAGING_COUNT; i++)
+        if (session->staging[i].buffer == to.buffer || session->staging[i].buffer == from.buffer)
+            session->staging[i].ticket = session->last_ticket;
+}
+
+void session_swap(struct session *session, struct placed x, struct placed y) {
+    if (has_work(session, x))
+        note_job(session, submit_swap(0, x, y));
+}
+
+void session_product(struct session *session, struct placed d, double complex alpha, struct placed a,
+                     struct placed b, double complex beta, struct placed c) {
+    if (has_work(session, d) && a.matrix.columns)
+        note_job(session, submit_product(0, d, alpha, a, b, beta, c));
+}
+
+int64_t session_ask(struct session *session, struct request request) {
+    request.type = session->type;
+    int64_t info = session->stop ? 0 : session->library.run(session->library.context, &request);
+    if (info < 0)
+        session_stop(session, STOP_UNUSUAL);
+    return info;
+}

@@ -1,0 +1,90 @@
+/* One call whose matrices stay on the device from start to end. Its jobs run in order, on one queue.
+ *
+ * Once a session has stopped, its functions do nothing, and the matrices that they return have no buffer and
+ * no data. Results gather in private memory, and reach the program's arrays only if the session ends without
+ * stopping. So the program's library can always do the whole call instead. */
+#pragma once
+
+#include "client/blas/level3/placed.h"
+#include "client/blas/resident/region.h"
+#include "client/blas/runtime/link.h"
+
+/* The width of a panel, and the side of a diagonal block. The program's library works on panels for a time
+ * that grows with it, and with a smaller one a GPU's products would be bound by its memory. */
+enum { BLOCK = 64 };
+
+enum stop {
+    STOP_NONE,
+    STOP_FAILED,
+    STOP_UNUSUAL, /* values for which only the program's library gives just what it would */
+    STOP_TOO_LARGE,
+};
+
+/* Places on the device, each for one matrix at a time. */
+enum slot { SLOT_MATRIX_A, SLOT_MATRIX_B, SLOT_MATRIX_C, SLOT_BLOCKS, SLOT_FIRST, SLOT_SECOND };
+
+struct output {
+    struct region target; /* in the program's memory */
+    struct matrix held;
+    const int64_t *order; /* as in a region_copy */
+};
+
+enum { MOST_OUTPUTS = 3, MOST_MAPPINGS = 8 };
+
+struct session {
+    struct library library;
+    jm_type type;
+    enum stop stop;
+    jm_ticket last_ticket;
+    struct {
+        jm_buffer *buffer;
+        jm_ticket ticket; /* of the last job that uses it */
+    } staging[STAGING_COUNT];
+    int lanes_taken, blocks_taken;
+    struct output outputs[MOST_OUTPUTS];
+    struct {
+        void *start;
+        size_t bytes;
+    } mappings[MOST_MAPPINGS];
+    int output_count, mapping_count;
+};
+
+void session_stop(struct session *session, enum stop stop);
+
+/* Private memory, which is zero at first, and lasts until the session ends. */
+void *session_memory(struct session *session, int64_t bytes);
+
+/* Private memory for a result, which the session's end copies to `target`. */
+struct matrix session_output(struct session *session, struct region target, const int64_t *order);
+
+/* Waits for the jobs, gives the program its results unless the session has stopped, and frees the memory. */
+enum stop session_end(struct session *session);
+
+/* A matrix on the device, in place of the slot's last. */
+struct placed session_place(struct session *session, enum slot slot, int64_t rows, int64_t columns,
+                            bool by_rows);
+
+/* A matrix in the next lane's staging, once the jobs that used that have ended. */
+struct placed session_stage(struct session *session, int64_t rows, int64_t columns, bool by_rows);
+
+/* Likewise for up to two diagonal blocks side by side, by columns. There are two such places. */
+struct placed session_stage_blocks(struct session *session, int64_t rows, int64_t columns);
+
+/* Waits for the jobs that use that staging. Returns whether the session goes on. */
+bool session_await(struct session *session, struct placed staged);
+
+/* The jobs of placed.h. One with nothing to do is left out, so K must not be 0 unless d is c and beta is 1.
+ */
+void session_copy(struct session *session, struct placed to, struct placed from);
+void session_swap(struct session *session, struct placed x, struct placed y);
+void session_product(struct session *session, struct placed d, double complex alpha, struct placed a,
+                     struct placed b, double complex beta, struct placed c);
+
+/* c = alpha*a*b + beta*c */
+static inline void session_update(struct session *session, struct placed c, double complex alpha,
+                                  struct placed a, struct placed b, double complex beta) {
+    session_product(session, c, alpha, a, b, beta, c);
+}
+
+/* Has the program's library do a request of the session's type, and returns `info`. */
+int64_t session_ask(struct session *session, struct request request);
