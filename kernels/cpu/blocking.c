@@ -4,11 +4,13 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/items.h"
+#include "kernels/cpu/kept.h"
 
 enum {
     PASS_CYCLES = 5000000, /* the longest that a thread goes without looking for more urgent work */
     COMPLEX_DEPTH = 384,
     MAX_SHARED_BYTES = 16 * MIB,
+    LARGEST_KEPT_INDEX = 32 * MIB, /* of what is searched: a larger one is not worth having twice */
     CROSSING_ROWS = 48 /* a strip that is transposed should take whole cache lines and whole vectors */
 };
 
@@ -18,6 +20,8 @@ struct search {
     const struct machine *machine;
     double output_cost; /* for each element */
     bool sums_are_d;    /* with alpha 1, the micro-kernel can store them there */
+    bool keeps_order;   /* along K, whatever the number of rows */
+    bool b_is_kept;
     int depth_grain;
     int64_t most_held_rows;
     bool needs_whole_parts; /* its reductions feed one another, so a strip must have all of a part */
@@ -121,7 +125,9 @@ static double chunk_cycles(const struct search *search, const struct blocking *b
                             source_run(&blocking->a, blocking->strip_rows, blocking->chunk_depth));
     double b = reading_cost(&blocking->b, blocking->b_in_place, is_dot,
                             source_run(&blocking->b, blocking->block_columns, blocking->chunk_depth));
-    if (blocking->reduces && !blocking->b_in_place) /* a search waits for memory while it packs */
+    if (search->b_is_kept && !blocking->b_in_place)
+        b = 0.1 * type_size(kernel->element) * blocking->b.parts * blocking->b.parts;
+    else if (blocking->reduces && !blocking->b_in_place) /* a search waits for memory while it packs */
         b += 0.3;
     double sums = rows * (double)blocking->sums_pitch;
     double spilling = blocking->sums_leave_cache ? sums * 0.06 : 0;
@@ -137,7 +143,7 @@ static void fit_chunk(const struct search *search, struct blocking *blocking) {
     int64_t sliver_row =
         round_up(MIN(blocking->block_columns, blocking->tile_columns) * parts, kernel->lanes) * word;
     /* With few rows b is hardly reused: a shallow chunk stays near the core, and is read in long runs. */
-    bool is_shallow = blocking->block_rows <= 64 && !runs_along_lines(&blocking->b);
+    bool is_shallow = blocking->block_rows <= 64 && (search->b_is_kept || !runs_along_lines(&blocking->b));
     int64_t b_bytes = !is_shallow ? 512 * KIB : uses_tiles(kernel) ? 384 * KIB : 96 * KIB;
     b_bytes = MIN(b_bytes, search->machine->l2_bytes / 2);
     int64_t words =
@@ -212,7 +218,7 @@ static double block_cycles(const struct search *search, const struct blocking *b
 
 static void consider(struct search *search, struct blocking *blocking, int threads, int64_t k_parts) {
     double sums = (double)blocking->block_rows * (double)blocking->sums_pitch;
-    blocking->k_parts = blocking->reduces ? 1 : (int)MIN(k_parts, blocking->chunks);
+    blocking->k_parts = search->keeps_order ? 1 : (int)MIN(k_parts, blocking->chunks);
     if (blocking->transposed && blocking->block_columns > search->most_held_rows)
         return;
     if (blocking->chunks > 1 && sums > SUMS_BYTES)
@@ -326,7 +332,9 @@ static void set_needs(struct blocking *blocking, const struct microkernel *kerne
     double footprint = (double)blocking->k * (double)problem->batch_count *
                        ((double)blocking->m + (double)blocking->n) * blocking->a.lines.size;
     footprint += (double)(blocking->m * blocking->n * problem->batch_count) * type_size(problem->sum_type);
-    blocking->prefetches = footprint > 512.0 * KIB * schedule->threads;
+    /* Between two uses of a layer's weights, the other layers' pass through the cache. */
+    blocking->prefetches =
+        footprint > 512.0 * KIB * schedule->threads || (has_weights(problem) && !blocking->is_direct);
     /* The CPU itself prefetches a batch of tiny matrices, and long rows that are read once. */
     if (blocking->prefetches &&
         (blocking->m + blocking->n) * blocking->chunk_depth * blocking->a.lines.size > 8 * KIB)
@@ -334,16 +342,10 @@ static void set_needs(struct blocking *blocking, const struct microkernel *kerne
     blocking->streams_a = blocking->a_in_place && rows_are_dense(&blocking->a.lines) &&
                           blocking->block_columns <= 32 &&
                           blocking->chunk_depth * blocking->a.lines.size >= 2 * KIB;
-    double chunks = (double)problem->batch_count * (double)blocking->column_blocks * (double)blocking->chunks;
-    /* An index that is searched is too large to have twice. */
-    bool is_index =
-        blocking->reduces && (double)blocking->k * (double)blocking->n * blocking->b.lines.size > 32 * MIB;
-    if (!blocking->b_in_place && kernel->style != STYLE_DOT && chunks < MIB && !is_index) {
-        schedule->kept_slot = blocking->b.slot;
-        schedule->kept_chunks = (int64_t)chunks;
-        schedule->kept_chunk_bytes = divide_up(blocking->block_columns, blocking->tile_columns) *
-                                     blocking->b_pitch * padded_words_in(&blocking->b, blocking->chunk_depth);
-    }
+    bool is_index = blocking->reduces &&
+                    (double)blocking->k * (double)blocking->n * blocking->b.lines.size > LARGEST_KEPT_INDEX;
+    if (!blocking->b_in_place && kernel->style != STYLE_DOT && !is_index)
+        size_kept_packing(blocking, problem);
 }
 
 /* Most kernels carry each sum along K from first to last, whatever the chunks. Transposing changes only which
@@ -354,6 +356,14 @@ static uint32_t sum_order_of(const struct blocking *blocking, const struct micro
                                  : 1 + blocking->transposed + 2 * (chunks_matter ? blocking->chunk_depth : 0);
 }
 
+bool has_weights(const struct problem *problem) {
+    const double bytes = (double)problem->k * (double)problem->n * type_size(problem->operands[SLOT_B].type);
+    const bool is_index = problem->program->reduction_count && bytes > LARGEST_KEPT_INDEX;
+    /* A narrow and very deep one needs threads to share its K. */
+    return problem->operands[SLOT_B].on_device && !differs_by_batch(problem, SLOT_B) && problem->n >= 64 &&
+           problem->k / 64 <= problem->n && !is_index;
+}
+
 void block_product(struct blocking *blocking, const struct engine *engine, const struct machine *machine,
                    const struct problem *problem) {
     struct search search = {.problem = problem, .kernel = engine->microkernel, .machine = machine};
@@ -361,9 +371,12 @@ void block_product(struct blocking *blocking, const struct engine *engine, const
     search.most_held_rows = most_held_rows(machine, problem);
     const bool reduces = problem->program->reduction_count;
     search.needs_whole_parts = reduces && outline_of(problem).stage_count > 1;
+    search.keeps_order = reduces || has_weights(problem);
+    search.b_is_kept = has_weights(problem);
     try_orientation(&search, engine, false);
     /* Transposed, a complex product adds in another order, and a reduced row's bits must not depend on m. */
-    if (!problem->tile_m && !search.needs_whole_parts && !(reduces && type_is_complex(problem->sum_type)))
+    if (!problem->tile_m && !search.needs_whole_parts && !search.b_is_kept &&
+        !(reduces && type_is_complex(problem->sum_type)))
         try_orientation(&search, engine, true);
     *blocking = search.best;
     set_needs(blocking, search.kernel, problem);

@@ -50,7 +50,8 @@ double nest_estimate(const struct engine *engine, const struct machine *machine,
              blocking.k_parts > 1 ? " sharing K" : "",
              (turned ? blocking.b_in_place : blocking.a_in_place) ? "read in place" : "packed",
              (turned ? blocking.a_in_place : blocking.b_in_place) ? "read in place" : "packed");
-    return reduces ? seconds_at_full_speed(engine->microkernel, &blocking, problem) : schedule->seconds;
+    return reduces || has_weights(problem) ? seconds_at_full_speed(engine->microkernel, &blocking, problem)
+                                           : schedule->seconds;
 }
 
 /* A sweep runs the way that the sums lie, unless that makes its vectors too short. */

@@ -105,7 +105,8 @@ static void shape_across(struct blocking *blocking, const struct problem *proble
     while (rows > 2 * VECTOR_GRAIN && threads > 1 && others * divide_up(problem->m, rows) < 2 * threads)
         rows /= 2;
     blocking->block_columns = (int)MIN(problem->m, rows);
-    blocking->block_rows = (int)MIN(blocking->part_rows, divide_up(elements, blocking->block_columns));
+    blocking->block_rows =
+        (int)MAX(1, MIN(blocking->part_rows, divide_up(elements, blocking->block_columns)));
 }
 
 void block_reduction(struct blocking *blocking, const struct machine *machine,
@@ -146,14 +147,13 @@ static struct block block_in_part(const struct blocking *blocking, int64_t index
     struct region region = {row, column,
                             (int)MAX(0, MIN(blocking->block_rows, (turned ? end : blocking->m) - row)),
                             (int)MAX(0, MIN(blocking->block_columns, (turned ? blocking->n : end) - column))};
-    return (struct block){index, batch, region,
-                          batch * blocking->column_blocks + (turned ? group : part * per_part + within)};
+    return (struct block){index, batch, region};
 }
 
 /* Blocks run down the rows first, so that neighbours share their part of b. */
 struct block block_at(const struct blocking *blocking, int64_t index) {
     if (blocking->row_blocks == 1 && blocking->column_blocks == 1) /* a tiny job would notice the divisions */
-        return (struct block){index, index, {0, 0, blocking->block_rows, blocking->block_columns}, index};
+        return (struct block){index, index, {0, 0, blocking->block_rows, blocking->block_columns}};
     if (blocking->reduces)
         return block_in_part(blocking, index);
     int64_t column_and_batch = index / blocking->row_blocks;
@@ -161,7 +161,7 @@ struct block block_at(const struct blocking *blocking, int64_t index) {
     int64_t column = column_and_batch % blocking->column_blocks * blocking->block_columns;
     struct region region = {row, column, (int)MIN(blocking->block_rows, blocking->m - row),
                             (int)MIN(blocking->block_columns, blocking->n - column)};
-    return (struct block){index, column_and_batch / blocking->column_blocks, region, column_and_batch};
+    return (struct block){index, column_and_batch / blocking->column_blocks, region};
 }
 
 struct steps steps_of_pass(const struct blocking *blocking, const struct cursor *cursor, int64_t per_block) {

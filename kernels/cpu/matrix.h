@@ -49,6 +49,13 @@ static inline char *matrix_of(const struct problem *problem, const struct argume
            (batch ? batch_offset(problem, operand, batch) * type_size(operand->type) : 0);
 }
 
+static inline bool differs_by_batch(const struct problem *problem, int slot) {
+    int64_t strides = 0;
+    for (int i = 0; i < problem->batch_rank; i++)
+        strides |= problem->operands[slot].batch_strides[i];
+    return strides;
+}
+
 /* The program's operands that have an element for each of the domain's. */
 static inline uint32_t elementwise_slots(const struct problem *problem) {
     const struct ir_program *program = problem->program;

@@ -33,6 +33,7 @@ struct blocking {
     int64_t blocks_per_part;         /* 1 without reductions */
     int64_t blocks_per_pass;         /* with reductions; 0 if a pass is a single step */
     ptrdiff_t a_pitch, b_pitch, sums_pitch; /* of the packed forms, in bytes */
+    ptrdiff_t kept_pitch;                   /* from one kept sliver to the next */
     struct schedule schedule;
 };
 
@@ -62,7 +63,6 @@ struct nest {
 struct block {
     int64_t index, batch;
     struct region region;
-    int64_t b_index; /* equal for blocks with the same part of b */
 };
 
 /* As some are in a last part that is narrower than the others. */
@@ -80,6 +80,10 @@ struct steps {
 static inline ptrdiff_t part_bytes_of(const struct blocking *blocking) {
     return round_up(blocking->block_rows * blocking->sums_pitch, VECTOR_GRAIN * sizeof(double));
 }
+
+/* Whether b is likely to be a layer's weights: used again and again, by jobs that may be merged. Then its
+ * packing is taken to be kept, and no choice that changes a sum depends on the rows. */
+bool has_weights(const struct problem *problem);
 
 void block_product(struct blocking *blocking, const struct engine *engine, const struct machine *machine,
                    const struct problem *problem);

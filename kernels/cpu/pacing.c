@@ -108,5 +108,5 @@ void choose_pacing(struct nest *nest) {
     }
     if (is_product)
         weigh_product(nest, &nest->pacing);
-    blocking->schedule.is_scattered = all_faults(nest, nest->problem->batch_count) > MAX_ACTION_FAULTS;
+    blocking->schedule.faults = all_faults(nest, nest->problem->batch_count);
 }

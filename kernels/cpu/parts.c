@@ -7,7 +7,8 @@ enum {
     MOST_PARTS = 256,          /* enough for every thread, and few enough to fold at once */
     COLUMNS_PER_WINNER = 128,  /* so that few of a part's elements beat a top's bar */
     WIDEST_CHAIN = MIB,        /* one thread does the whole row */
-    WIDEST_PRODUCT_CHAIN = 32 * KIB
+    WIDEST_PRODUCT_CHAIN = 32 * KIB,
+    LARGEST_CHAINED_B = 64 * KIB /* elements */
 };
 
 int64_t choose_part_width(const struct problem *problem) {
@@ -34,6 +35,11 @@ const char *objection_to(const struct engine *engine, const struct problem *prob
         return NULL;
     if (problem->tile_m)
         return "a named tile does not feed reductions";
+    /* The result is stored anyway. With few rows, few threads would have work, and each would read all of b.
+     */
+    if (problem->features & FEATURE_CHAIN && problem->program->written & ~problem->reduced &&
+        (double)problem->k * (double)problem->n > LARGEST_CHAINED_B)
+        return "b is too large to be read again for every few rows";
     if (outline.stage_count > 1 && width > widest_block(engine->microkernel, problem))
         return "the rows are too long for a block of sums";
     return NULL;

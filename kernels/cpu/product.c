@@ -2,10 +2,9 @@
 #include <float.h>
 #include <math.h>
 
+#include "kernels/cpu/kept.h"
 #include "kernels/cpu/nest.h"
 #include "kernels/cpu/prefetch.h"
-
-enum kept_state { KEPT_EMPTY, KEPT_PACKING, KEPT_READY };
 
 /* One chunk of one block. */
 struct pass {
@@ -79,33 +78,21 @@ static void use_b_in_place(struct pass *pass) {
     pass->tile.b_pitch = b_pitch_in_place(pass->nest);
 }
 
-static int64_t kept_index(const struct blocking *blocking, const struct block *block, int64_t chunk) {
-    return block->b_index * blocking->chunks + chunk;
-}
-
-/* A kept chunk is packed by the first thread to want it. Others that want it meanwhile pack their own. */
-static const char *pack_b(const struct pass *pass, int64_t chunk, struct region lines) {
+static const char *pack_b(const struct pass *pass, struct region lines) {
     const struct blocking *blocking = pass->blocking;
-    const struct kept_packing *kept = pass->work->kept;
-    char *packed = pass->scratch->b_chunk;
-    if (pass->nest->engine.microkernel->style == STYLE_DOT) {
-        pack_lines(&blocking->b, pass->b, lines, packed, blocking->b_pitch);
-        return packed;
-    }
-    int64_t index = kept ? kept_index(blocking, &pass->block, chunk) : 0;
-    unsigned char state = kept ? atomic_load(&kept->states[index]) : KEPT_PACKING;
-    bool fills =
-        state == KEPT_EMPTY && atomic_compare_exchange_strong(&kept->states[index], &state, KEPT_PACKING);
-    if (fills || state == KEPT_READY)
-        packed = kept->chunks + index * blocking->schedule.kept_chunk_bytes;
-    if (state != KEPT_READY)
-        pack_slivers(&blocking->b, pass->b, lines, blocking->tile_columns, packed, blocking->b_pitch);
-    if (fills)
-        atomic_store(&kept->states[index], KEPT_READY);
-    return packed;
+    char *kept = pass->work->kept, *own = pass->scratch->b_chunk;
+    const char *chunk =
+        kept ? kept_chunk(pass->nest, kept, &pass->block, pass->k, pass->depth, pass->b) : NULL;
+    if (chunk)
+        return chunk;
+    if (pass->nest->engine.microkernel->style == STYLE_DOT)
+        pack_lines(&blocking->b, pass->b, lines, own, blocking->b_pitch);
+    else
+        pack_slivers(&blocking->b, pass->b, lines, blocking->tile_columns, own, blocking->b_pitch);
+    return own;
 }
 
-static void point_at_b(struct pass *pass, int64_t chunk) {
+static void point_at_b(struct pass *pass) {
     const struct blocking *blocking = pass->blocking;
     struct region lines = {pass->block.region.column, pass->k, pass->block.region.columns, pass->depth};
     if (pass->nest->pacing.touches_b && !pass->work->kept) /* which has been read before */
@@ -116,10 +103,12 @@ static void point_at_b(struct pass *pass, int64_t chunk) {
         return;
     }
     if (is_due)
-        pass->cursor->b_chunk = pack_b(pass, chunk, lines);
+        pass->cursor->b_chunk = pack_b(pass, lines);
     bool is_dot = pass->nest->engine.microkernel->style == STYLE_DOT;
     pass->b_chunk = pass->cursor->b_chunk;
-    pass->sliver_bytes = (is_dot ? blocking->tile_columns : pass->tile.words) * blocking->b_pitch;
+    pass->sliver_bytes = pass->b_chunk != pass->scratch->b_chunk
+                             ? blocking->kept_pitch
+                             : (is_dot ? blocking->tile_columns : pass->tile.words) * blocking->b_pitch;
     pass->tile.b_pitch = blocking->b_pitch;
 }
 
@@ -139,15 +128,17 @@ static void find_excess(struct pass *pass) {
 
 static struct stream stream_of_b(const struct pass *pass, const struct block *block, int64_t chunk) {
     const struct blocking *blocking = pass->blocking;
-    const struct kept_packing *kept = pass->work->kept;
-    int64_t index = kept ? kept_index(blocking, block, chunk) : 0, k = chunk * blocking->chunk_depth;
-    if (kept && atomic_load(&kept->states[index]) == KEPT_READY) {
-        int64_t bytes = blocking->schedule.kept_chunk_bytes;
-        return stream_of_rows(kept->chunks + index * bytes, 0, 1, bytes);
-    }
+    const int64_t k = chunk * blocking->chunk_depth;
+    const int depth = depth_at(blocking, k);
+    const char *kept =
+        pass->work->kept ? kept_chunk(pass->nest, pass->work->kept, block, k, depth, NULL) : NULL;
+    if (kept)
+        return stream_of_rows(kept, blocking->kept_pitch,
+                              divide_up(block->region.columns, blocking->tile_columns),
+                              padded_words_in(&blocking->b, depth) * blocking->b_pitch);
     if (blocking->b.looks_ahead && !blocking->b_in_place)
         return (struct stream){0};
-    struct region lines = {block->region.column, k, block->region.columns, depth_at(blocking, k)};
+    struct region lines = {block->region.column, k, block->region.columns, depth};
     return stream_of_region(
         &blocking->b.lines,
         matrix_of(pass->nest->problem, pass->work->arguments, blocking->b.slot, block->batch), lines);
@@ -306,7 +297,7 @@ static void run_chunk(struct pass *pass, int64_t chunk, bool is_first) {
     pass->tile = pass->nest->tile;
     pass->tile.words = padded_words_in(&blocking->a, pass->depth);
     pass->is_whole_words = is_whole_words(&blocking->a, pass->k, pass->depth);
-    point_at_b(pass, chunk);
+    point_at_b(pass);
     if (blocking->a.flips_signs && pace_admits(pass->pace, 0))
         find_excess(pass);
 

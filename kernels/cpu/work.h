@@ -39,20 +39,14 @@ struct schedule {
     double seconds; /* the estimate from start to finish */
     int threads;    /* how many are worth using */
     int64_t items;
-    bool is_scattered;   /* over so many pages that faults could take far longer than the estimate */
+    double faults;       /* at most; thousands could take far longer than the estimate */
     bool needs_sums;     /* items take several passes, and keep SUMS_BYTES between them */
     size_t state_bytes;  /* what reductions keep between the passes of an item */
     size_t shared_bytes; /* see struct work */
     int64_t counters;
-    int kept_slot; /* the operand whose packing could be kept, in this many chunks of this size */
-    int64_t kept_chunks, kept_chunk_bytes;
+    int kept_slot; /* the operand whose packing could be kept, if that has any bytes */
+    int64_t kept_bytes;
     uint32_t sum_order; /* see struct backend */
-};
-
-/* The packed form of an operand, filled in by whichever thread first needs each chunk. */
-struct kept_packing {
-    char *chunks;
-    atomic_uchar *states; /* zero at first */
 };
 
 /* What the threads of one job share. */
@@ -60,9 +54,9 @@ struct work {
     const struct nest *nest;
     const struct arguments *arguments;
     char *shared;
-    atomic_int *counters;            /* zero at first */
-    const struct kept_packing *kept; /* or NULL */
-    atomic_bool *met_bad_index;      /* set if a take does */
+    atomic_int *counters;       /* zero at first */
+    char *kept;                 /* or NULL: see kept.h */
+    atomic_bool *met_bad_index; /* set if a take does */
 };
 
 /* An item in progress. Any thread may continue it. */

@@ -77,6 +77,7 @@ struct task {
     const struct task *previous;
     uint64_t slices_started; /* before this call of start() */
     int slices_running;      /* likewise */
+    bool ends_run;           /* so a client may be waiting for its end */
 
     /* The back end's to write; zero at first. */
     void *state;

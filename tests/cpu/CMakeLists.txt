@@ -15,7 +15,7 @@ jm_add_test(cpu_orders SOURCES test_orders.c trial.c LIBRARIES jm_cpu_kernels)
 jm_add_test(cpu_stages SOURCES test_stages.c trial.c ${amx_source} LIBRARIES jm_cpu_kernels)
 target_compile_definitions(test_cpu_stages PRIVATE TILE_INSTRUCTIONS="tests/cpu/tile_model.h")
 jm_add_test(cpu_pool SOURCES test_pool.c ${PROJECT_SOURCE_DIR}/server/backends/cpu/pool.c
-  LIBRARIES jm_proto Threads::Threads m)
+  ${PROJECT_SOURCE_DIR}/server/backends/cpu/threads.c LIBRARIES jm_proto Threads::Threads m)
 jm_add_test(cpu_cgroup SOURCES test_cgroup.c LIBRARIES jm_proto)
 
 set(cgroups ${CMAKE_CURRENT_BINARY_DIR}/cgroups)

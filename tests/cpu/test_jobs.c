@@ -97,6 +97,48 @@ static void test_a_kept_packing_follows_its_buffer(void **state) {
     }
 }
 
+static jm_tensor rows_of(jm_tensor matrix, int64_t rows) {
+    matrix.sizes[0] = rows;
+    return matrix;
+}
+
+/* Each height has its own blocking, and they fill and read one packing. */
+static void test_weights_give_a_row_the_same_bits_at_any_height(void **state) {
+    (void)state;
+    enum { M = 150, N = 330, K = 2100 };
+    static const int64_t heights[] = {M, 1, 40, 2, 13, 70, M};
+    jm_queue *queue = queues[0];
+    jm_tensor a = random_matrix(M, K), expected = random_matrix(M, N), d = random_matrix(M, N);
+    for (int is_turned = 0; is_turned < 2; is_turned++) {
+        jm_tensor weights = jm_matrix(NULL, 0, JM_F32, K, N);
+        weights.strides[0] = is_turned ? 1 : N;
+        weights.strides[1] = is_turned ? K : 1;
+        assert_int_equal(jm_buffer_device(queue, sizeof(float) * K * N, &weights.buffer), JM_OK);
+        finish(queue, submit(queue, "y = x", (jm_operand[]){{"y", weights}, {"x", random_matrix(K, N)}}, 2));
+        finish(queue, start_product(queue, a, weights, expected));
+        for (size_t i = 1; i < sizeof heights / sizeof *heights; i++) {
+            memset(values_of(d), 0, sizeof(float) * M * N);
+            finish(queue, start_product(queue, rows_of(a, heights[i]), weights, rows_of(d, heights[i])));
+            assert_memory_equal(values_of(d), values_of(expected), sizeof(float) * heights[i] * N);
+        }
+    }
+}
+
+/* They are queued faster than they run, so they wait in the pool's lines, with tiny ones among them. */
+static void test_queued_jobs_take_effect_in_order(void **state) {
+    (void)state;
+    enum { SIDE = 700, ROUNDS = 100 };
+    jm_tensor x = random_matrix(SIDE, SIDE);
+    jm_ticket ticket = submit(queues[0], "x = 0", (jm_operand[]){{"x", x}}, 1);
+    for (int round = 0; round < ROUNDS; round++) {
+        submit(queues[0], "x = x + 1", (jm_operand[]){{"x", x}}, 1);
+        ticket = submit(queues[0], "x = 3 - x", (jm_operand[]){{"x", rows_of(x, 1)}}, 1);
+    }
+    finish(queues[0], ticket);
+    for (int i = 0; i < SIDE * SIDE; i++)
+        assert_true(values_of(x)[i] == (i < SIDE ? 0 : ROUNDS));
+}
+
 /* The endless jobs take threads away in mid-block, and the second shape has threads share its K. */
 static void test_bits_do_not_depend_on_the_load(void **state) {
     (void)state;
@@ -152,6 +194,8 @@ static void test_more_endless_jobs_than_seats_starve_nobody(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_a_kept_packing_follows_its_buffer),
+                                       cmocka_unit_test(test_weights_give_a_row_the_same_bits_at_any_height),
+                                       cmocka_unit_test(test_queued_jobs_take_effect_in_order),
                                        cmocka_unit_test(test_bits_do_not_depend_on_the_load),
                                        cmocka_unit_test(test_a_paused_pass_keeps_its_scratch),
                                        cmocka_unit_test(test_more_endless_jobs_than_seats_starve_nobody)};

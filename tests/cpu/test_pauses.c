@@ -113,7 +113,7 @@ static struct outcome run_trial(const struct trial *trial, uint64_t allowed_ns) 
     struct machine machine = {trial->threads, trial->threads, MIB};
     struct nest *nest = nest_new(&(struct engine){&isa, trial->kernel}, &machine, &problem);
     if (trial->spread_slot >= 0)
-        assert_true(nest_schedule(nest)->is_scattered);
+        assert_true(nest_schedule(nest)->faults > MAX_ACTION_FAULTS);
     struct outcome outcome = {arguments.data[SLOT_D], bytes[SLOT_D], 0, 0};
     run_nest(nest, &arguments, allowed_ns, &outcome);
     nest_free(nest);

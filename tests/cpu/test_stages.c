@@ -45,7 +45,8 @@ static double first_sum(struct trial trial, jm_type type, bool is_column_major) 
     trial.features = FEATURE_REDUCE;
     trial.part_width = trial.n;
     struct matrix x = trial.matrices[0] = noisy("x", type, trial.m, trial.n, is_column_major);
-    trial.matrices[1] = matrix_new("s", JM_F64, trial.m, 1, false);
+    const struct matrix sums = matrix_new("s", JM_F64, trial.m, 1, false);
+    trial.matrices[1] = sums;
     for (int64_t c = 0; c + 1 < trial.n; c += 5) {
         double large = c % 10 ? -0x1p60 : 0x1p60;
         if (type == JM_F32)
@@ -60,7 +61,7 @@ static double first_sum(struct trial trial, jm_type type, bool is_column_major) 
             wanted += type == JM_F32 ? (float)noise(r, c) : noise(r, c);
         assert_near(AT(double, trial.matrices[1], r, 0), (double)wanted, type == JM_F32 ? 1e-5 : 1e-13);
     }
-    double sum = AT(double, trial.matrices[1], 0, 0);
+    double sum = AT(double, sums, 0, 0);
     free_trial(&trial);
     return sum;
 }
@@ -255,7 +256,7 @@ static void test_a_row_of_a_product_keeps_its_bits_among_others(void **state) {
 
 static void test_a_chain_follows_a_product(void **state) {
     (void)state;
-    enum { M = 20, N = 1000, K = 200 };
+    enum { M = 20, N = 1000, K = 64 };
     struct matrix y = matrix_new("y", JM_F32, M, N, false);
     struct trial trial = {
         "y = acc - row_sum(acc) / 1000",

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "kernels/cpu/amx.h"
+#include "kernels/cpu/pace.h"
 #include "kernels/cpu/parts.h"
 #include "proto/cgroup.h"
 #include "server/backends/cpu/host.h"
@@ -78,7 +79,6 @@ static jm_status cpu_prepare(const struct kernel *kernel, const struct problem *
 }
 
 static void cpu_forget(void *prepared) {
-    packings_drop(NULL, prepared);
     nest_free(prepared);
 }
 
@@ -105,63 +105,75 @@ static jm_status cpu_acquire(struct memory *memory, struct failure *failure) {
 static void cpu_release(struct memory *memory) {
     if (!memory->on_device)
         return;
-    packings_drop(memory, NULL);
+    packings_drop(memory);
     pages_unmap(memory->address, memory->size);
 }
 
-static enum start_result finish(struct task *task, uint64_t slice_ns, bool met_bad_index) {
-    static const struct failure bad_index = {JM_ERROR_INVALID, BAD_INDEX};
+static enum start_result finish(struct task *task, uint64_t slice_ns, const struct failure *failure) {
     task->progress = 1;
     task->slice_ns = slice_ns;
-    slice_finished(task, 0, slice_ns, met_bad_index ? &bad_index : NULL);
+    slice_finished(task, 0, slice_ns, failure);
     return START_LAST;
+}
+
+static struct work work_of(const struct task *task) {
+    const struct schedule *schedule = nest_schedule(task->prepared);
+    const struct memory *memory = task->memory[schedule->kept_slot];
+    /* Behind a writer in its line, it could be given what another queue's job had packed too soon. */
+    bool may_keep =
+        schedule->kept_bytes && memory->on_device && (memory->read_only || !pool_is_writing(memory));
+    return (struct work){task->prepared, &task->arguments, .kept = may_keep ? packings_borrow(task) : NULL};
 }
 
 static enum start_result run_inline(struct task *task, const struct schedule *schedule) {
     uint64_t began = now_ns();
     atomic_bool met_bad_index = false;
-    struct work work = {task->prepared, &task->arguments, .kept = packings_borrow(task, task->prepared),
-                        .met_bad_index = &met_bad_index};
+    struct work work = work_of(task);
+    work.met_bad_index = &met_bad_index;
     for (int64_t item = 0; item < schedule->items; item++) {
         struct cursor cursor = {.item = item, .sums = inline_memory->sums, .state = inline_memory->state};
         while (run_pass(&work, &cursor, &inline_memory->scratch, SLICE_NS) < 1) {
         }
     }
     packings_return(work.kept);
-    return finish(task, now_ns() - began, met_bad_index);
+    return finish(task, now_ns() - began, met_bad_index ? &bad_index : NULL);
 }
 
-static struct job *open_job(const struct task *task) {
-    struct work work = {task->prepared, &task->arguments, .kept = packings_borrow(task, task->prepared)};
-    struct job *job = job_new(&work);
+static struct job *open_job(const struct task *task, const struct schedule *schedule) {
+    struct work work = work_of(task);
+    struct job *job = job_new(&work, schedule);
     if (!job)
         packings_return(work.kept);
     return job;
 }
 
+static bool is_tiny(const struct schedule *schedule) {
+    return schedule->threads == 1 && schedule->seconds < inline_seconds &&
+           schedule->faults <= MAX_ACTION_FAULTS && schedule->state_bytes <= INLINE_STATE_BYTES;
+}
+
 /* Slices are measured in time, so which was the last is known only afterwards: an empty one ends the task. */
 static enum start_result cpu_start(struct task *task, struct failure *failure) {
-    const struct schedule *schedule = nest_schedule(task->prepared);
-    if (task->previous)
-        return START_BUSY;
-    if (schedule->threads == 1 && schedule->seconds < inline_seconds && !schedule->is_scattered &&
-        schedule->state_bytes <= INLINE_STATE_BYTES)
-        return run_inline(task, schedule);
-
     struct job *job = task->state;
-    if (job && !task->slices_running && !job->out_of_memory && job_has_ended(job))
-        return finish(task, 0, job->met_bad_index);
-    if (!pool_has_room(task, schedule))
+    const struct schedule *schedule = nest_schedule(task->prepared);
+    if (!task->previous && is_tiny(schedule))
+        return run_inline(task, schedule);
+    if (job && !task->slices_running && job_has_ended(job))
+        return finish(task, 0, job_failure(job));
+    const enum admission admission = pool_admission(task, schedule);
+    if (admission == ADMIT_LATER)
         return START_BUSY;
     if (!job)
-        task->state = job = open_job(task);
+        task->state = job = open_job(task, schedule);
     if (!job || job->out_of_memory) {
         (void)FAIL_NO_MEMORY(failure);
         return START_FAILED;
     }
-    task->progress = (float)job_progress(job);
+    task->progress = admission == ADMIT_WHOLE ? 1 : (float)job_progress(job);
     task->slice_ns = (uint64_t)fmin(schedule->seconds * 1e9, SLICE_NS);
-    return pool_grant(task, job, failure) == JM_OK ? START_MORE : START_FAILED;
+    if (pool_grant(task, job, admission, failure))
+        return START_FAILED;
+    return admission == ADMIT_WHOLE ? START_LAST : START_MORE;
 }
 
 static void cpu_retire(struct task *task) {
@@ -174,7 +186,7 @@ static void cpu_retire(struct task *task) {
     for (uint32_t written = task->problem->program->written; written; written &= written - 1) {
         const struct memory *memory = task->memory[__builtin_ctz(written)];
         if (memory->on_device)
-            packings_drop(memory, NULL);
+            packings_drop(memory);
     }
 }
 

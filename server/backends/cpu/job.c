@@ -12,6 +12,8 @@ _Static_assert(sizeof(struct scratch) <= SCRATCH_MAPPING, "a thread's scratch is
 #define PASS_NS (3 * MILLISECOND)
 #define RESUMED_PASS_NS MILLISECOND
 
+const struct failure bad_index = {JM_ERROR_INVALID, BAD_INDEX};
+
 static atomic_int_fast64_t scratch_room; /* in mappings */
 
 void jobs_open(uint64_t budget_bytes) {
@@ -26,8 +28,7 @@ static void drop_scratch(struct lane *lane) {
     scratch_room++;
 }
 
-struct job *job_new(const struct work *work) {
-    const struct schedule *schedule = nest_schedule(work->nest);
+struct job *job_new(const struct work *work, const struct schedule *schedule) {
     size_t lanes_end = sizeof(struct job) + schedule->threads * sizeof(struct lane);
     size_t header = round_up((int64_t)(lanes_end + schedule->counters * sizeof(atomic_int)), CACHE_LINE);
     size_t states = header + schedule->shared_bytes;
@@ -39,7 +40,7 @@ struct job *job_new(const struct work *work) {
     job->work.counters = (atomic_int *)((char *)job + lanes_end);
     job->work.shared = (char *)job + header;
     job->work.met_bad_index = &job->met_bad_index;
-    job->schedule = schedule;
+    job->schedule = *schedule;
     int64_t share = schedule->items / schedule->threads, longer = schedule->items % schedule->threads;
     for (int i = 0; i < schedule->threads; i++) {
         int64_t first = i * share + MIN(i, longer);
@@ -52,7 +53,7 @@ struct job *job_new(const struct work *work) {
 }
 
 void job_free(struct job *job) {
-    for (int i = 0; i < job->schedule->threads; i++) {
+    for (int i = 0; i < job->schedule.threads; i++) {
         pages_unmap(job->lanes[i].cursor.sums, SUMS_BYTES);
         drop_scratch(&job->lanes[i]);
     }
@@ -60,8 +61,8 @@ void job_free(struct job *job) {
 }
 
 static bool claim_item(struct job *job, struct lane *lane) {
-    int lanes = job->schedule->threads;
-    int ranges = job->schedule->items == lanes ? 1 : lanes; /* otherwise a late lane still has its one item */
+    int lanes = job->schedule.threads;
+    int ranges = job->schedule.items == lanes ? 1 : lanes; /* otherwise a late lane still has its one item */
     for (int tried = 0; tried < ranges; tried++, lane->range = (lane->range + 1) % lanes) {
         struct lane *owner = &job->lanes[lane->range];
         if (atomic_load(&owner->next_item) >= owner->end_item)
@@ -77,11 +78,11 @@ static bool claim_item(struct job *job, struct lane *lane) {
 static bool provide_memory(const struct job *job, struct lane *lane, struct workspace *workspace) {
     if (!workspace->scratch && !lane->scratch)
         workspace->scratch = pages_map(SCRATCH_MAPPING, true);
-    if (job->schedule->needs_sums && !lane->cursor.sums) {
+    if (job->schedule.needs_sums && !lane->cursor.sums) {
         lane->cursor.sums = workspace->sums ? workspace->sums : pages_map(SUMS_BYTES, true);
         workspace->sums = NULL;
     }
-    return (workspace->scratch || lane->scratch) && (lane->cursor.sums || !job->schedule->needs_sums);
+    return (workspace->scratch || lane->scratch) && (lane->cursor.sums || !job->schedule.needs_sums);
 }
 
 bool job_pass(struct job *job, struct lane *lane, struct workspace *workspace) {
@@ -122,11 +123,16 @@ void job_leave(struct job *job, struct lane *lane, struct workspace *workspace) 
     lane->cursor.sums = NULL;
 }
 
+const struct failure *job_failure(const struct job *job) {
+    static const struct failure no_memory = {JM_ERROR_NO_MEMORY, "out of host memory"};
+    return job->out_of_memory ? &no_memory : job->met_bad_index ? &bad_index : NULL;
+}
+
 double job_progress(const struct job *job) {
     double done = 0;
-    for (int i = 0; i < job->schedule->threads; i++)
+    for (int i = 0; i < job->schedule.threads; i++)
         done += job->lanes[i].items_done;
-    return done / (double)job->schedule->items;
+    return done / (double)job->schedule.items;
 }
 
 void workspace_empty(struct workspace *workspace) {
@@ -136,7 +142,7 @@ void workspace_empty(struct workspace *workspace) {
 }
 
 bool job_has_ended(const struct job *job) {
-    for (int i = 0; i < job->schedule->threads; i++) {
+    for (int i = 0; i < job->schedule.threads; i++) {
         if (!job->lanes[i].has_ended)
             return false;
     }

@@ -2,6 +2,10 @@
 #pragma once
 
 #include "kernels/cpu/driver.h"
+#include "proto/clock.h"
+#include "proto/failure.h"
+
+#define SLICE_NS (3 * MILLISECOND)
 
 /* Each lane starts on a range of items of its own, so that a repeated job finds its operands in the same
  * caches, and then helps with the others'. */
@@ -16,9 +20,11 @@ struct lane {
     bool has_ended;
 };
 
+extern const struct failure bad_index;
+
 struct job {
     struct work work;
-    const struct schedule *schedule;
+    struct schedule schedule;
     atomic_bool out_of_memory, met_bad_index;
     struct lane lanes[];
 };
@@ -33,7 +39,7 @@ struct workspace {
 void jobs_open(uint64_t budget_bytes);
 
 /* NULL if out of memory. */
-struct job *job_new(const struct work *work);
+struct job *job_new(const struct work *work, const struct schedule *schedule);
 void job_free(struct job *job);
 
 /* The lane's next pass. Returns false, and sets has_ended, when nothing is left for it. */
@@ -42,6 +48,9 @@ bool job_pass(struct job *job, struct lane *lane, struct workspace *workspace);
 /* The thread stops working on the lane, which keeps only the sums of an unfinished item and the scratch of a
  * paused pass. With no room to keep that, the pass is finished first. */
 void job_leave(struct job *job, struct lane *lane, struct workspace *workspace);
+
+/* NULL if it has met none. */
+const struct failure *job_failure(const struct job *job);
 
 double job_progress(const struct job *job);
 bool job_has_ended(const struct job *job); /* only while no thread works on it */

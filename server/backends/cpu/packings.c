@@ -1,22 +1,27 @@
 #include "server/backends/cpu/packings.h"
 
 #include <pthread.h>
+#include <string.h>
 
+#include "kernels/cpu/kept.h"
 #include "server/backends/cpu/host.h"
 
-enum { ENTRIES = 512, SMALLEST_BYTES = 64 * KIB };
+enum { ENTRIES = 512, SMALLEST_BYTES = 32 * KIB };
+
+/* A buffer's packings have at most this many times its bytes, so a user's share follows what they pay for. */
+enum { MOST_GROWTH = 3 };
 
 /* Only a packing that has gone unused this long makes way: a cycle larger than the budget must not churn. */
 #define STALE_NS (5 * SECOND)
 
 struct entry {
-    struct kept_packing packing; /* empty until the operand is seen again */
-    size_t bytes;
-    const struct nest *nest; /* NULL: free, once it has no borrowers */
-    const struct memory *memory;
-    const char *data;
+    const char *data;            /* NULL: free, once it has no borrowers */
+    const struct memory *memory; /* NULL: free */
     uint64_t version, last_use;
+    char *packing; /* NULL until the operand is seen again */
+    size_t bytes;
     int borrowers;
+    struct kept_form form;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -29,10 +34,10 @@ void packings_open(uint64_t budget_bytes) {
 }
 
 static void drop(struct entry *entry) {
-    entry->nest = NULL;
+    entry->data = NULL;
     if (entry->borrowers)
         return;
-    pages_unmap(entry->packing.chunks, entry->bytes);
+    pages_unmap(entry->packing, entry->bytes);
     room += entry->bytes;
     *entry = (struct entry){0};
     while (entry_count > 0 && !entries[entry_count - 1].memory)
@@ -40,7 +45,7 @@ static void drop(struct entry *entry) {
 }
 
 static bool is_stale(const struct entry *entry, uint64_t now) {
-    return entry->nest && !entry->borrowers && now - entry->last_use > STALE_NS;
+    return entry->data && !entry->borrowers && now - entry->last_use > STALE_NS;
 }
 
 static void remember(const struct entry *key) {
@@ -54,71 +59,70 @@ static void remember(const struct entry *key) {
     entry_count = (int)MAX(entry_count, entry - entries + 1);
 }
 
-static void provide_storage(struct entry *entry, const struct schedule *schedule) {
-    size_t packed_bytes = (size_t)(schedule->kept_chunks * schedule->kept_chunk_bytes);
-    size_t bytes = packed_bytes + schedule->kept_chunks;
-    for (int i = 0; i < entry_count && room < bytes; i++) {
-        if (is_stale(&entries[i], entry->last_use))
+static void provide_storage(struct entry *entry, size_t bytes) {
+    size_t buffers_own = bytes;
+    for (int i = 0; i < entry_count; i++) {
+        bool is_rival = entries[i].data == entry->data; /* the same matrix in another form */
+        if ((room < bytes || is_rival) && is_stale(&entries[i], entry->last_use))
             drop(&entries[i]);
+        else if (entries[i].memory == entry->memory)
+            buffers_own += entries[i].bytes;
     }
-    char *pages = bytes <= room ? pages_map(bytes, true) : NULL;
-    if (!pages)
-        return;
-    room -= bytes;
-    entry->bytes = bytes;
-    entry->packing = (struct kept_packing){pages, (atomic_uchar *)(pages + packed_bytes)};
+    bool fits = bytes <= room && buffers_own <= MOST_GROWTH * entry->memory->size;
+    entry->packing = fits ? pages_map(bytes, true) : NULL;
+    entry->bytes = entry->packing ? bytes : 0;
+    room -= entry->bytes;
 }
 
 static struct entry *find(const struct entry *key) {
     for (struct entry *entry = entries; entry < entries + entry_count; entry++) {
-        if (entry->nest == key->nest && entry->data == key->data && entry->version == key->version)
+        if (entry->data == key->data && entry->version == key->version &&
+            memcmp(&entry->form, &key->form, sizeof key->form) == 0)
             return entry;
     }
     return NULL;
 }
 
-const struct kept_packing *packings_borrow(const struct task *task, const struct nest *nest) {
-    const struct schedule *schedule = nest_schedule(nest);
-    const struct memory *memory = task->memory[schedule->kept_slot];
-    if (schedule->kept_chunks * schedule->kept_chunk_bytes < SMALLEST_BYTES || !memory->on_device)
+char *packings_borrow(const struct task *task) {
+    const struct schedule *schedule = nest_schedule(task->prepared);
+    if (schedule->kept_bytes < SMALLEST_BYTES)
         return NULL;
-    struct entry key = {.nest = nest,
-                        .memory = memory,
-                        .data = task->arguments.data[schedule->kept_slot],
-                        .version = memory->version,
-                        .last_use = now_ns()};
+    const struct memory *memory = task->memory[schedule->kept_slot];
+    struct entry key = {task->arguments.data[schedule->kept_slot], memory, memory->version,
+                        .form = kept_form_of(task->prepared), .last_use = now_ns()};
     pthread_mutex_lock(&lock);
     struct entry *entry = find(&key);
     if (entry) {
         entry->last_use = key.last_use;
-        if (!entry->bytes)
-            provide_storage(entry, schedule);
-        entry = entry->bytes ? entry : NULL;
+        if (!entry->packing)
+            provide_storage(entry, schedule->kept_bytes);
+        entry->borrowers += entry->packing != NULL;
     } else {
         remember(&key);
     }
-    if (entry)
-        entry->borrowers++;
+    char *packing = entry ? entry->packing : NULL;
     pthread_mutex_unlock(&lock);
-    return entry ? &entry->packing : NULL;
+    return packing;
 }
 
-void packings_return(const struct kept_packing *packing) {
+void packings_return(const char *packing) {
     if (!packing)
         return;
-    struct entry *entry = (struct entry *)packing;
     pthread_mutex_lock(&lock);
-    if (--entry->borrowers == 0 && !entry->nest)
+    struct entry *entry = entries;
+    while (entry->packing != packing)
+        entry++;
+    if (--entry->borrowers == 0 && !entry->data)
         drop(entry);
     pthread_mutex_unlock(&lock);
 }
 
-void packings_drop(const struct memory *memory, const struct nest *nest) {
+void packings_drop(const struct memory *memory) {
     if (entry_count == 0)
         return;
     pthread_mutex_lock(&lock);
     for (int i = 0; i < entry_count; i++) {
-        if (entries[i].nest && (entries[i].memory == memory || entries[i].nest == nest))
+        if (entries[i].memory == memory)
             drop(&entries[i]);
     }
     pthread_mutex_unlock(&lock);

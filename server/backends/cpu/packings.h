@@ -7,8 +7,8 @@
 void packings_open(uint64_t budget_bytes);
 
 /* NULL the first time that an operand is seen, since many are used only once, or if there is no room. */
-const struct kept_packing *packings_borrow(const struct task *task, const struct nest *nest);
-void packings_return(const struct kept_packing *packing);
+char *packings_borrow(const struct task *task);
+void packings_return(const char *packing);
 
-/* Drops what was made from this memory, or for this nest. Any thread may call it. */
-void packings_drop(const struct memory *memory, const struct nest *nest);
+/* Drops what was made from this memory. Any thread may call it. */
+void packings_drop(const struct memory *memory);

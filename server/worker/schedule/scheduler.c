@@ -104,6 +104,8 @@ static bool offer(struct scheduler *scheduler, struct run_queue *queue) {
     if (task->slices_started == 0) /* afterwards the back end's threads read it */
         task->prepared = step->step->prepared;
     task->previous = running_before(queue, step);
+    const struct run_step *last = &run->steps[run->step_count - 1];
+    task->ends_run = step == last || (step->whole == last && last->is_exhausted);
     for (uint32_t written = step->step->written; written; written &= written - 1)
         task->memory[__builtin_ctz(written)]->version = buffers_next_version(scheduler->buffers);
     if (task->slices_running == 0)
