@@ -15,7 +15,11 @@ add_library(jm_cuda_families STATIC
   host/reduce.c
   host/row_codegen.c
   host/row_kernel.c
+  host/sweep.c
+  host/sweep_cost.c
+  host/sweep_launch.c
   host/take.c
+  host/tensor_map.c
   host/tiled.c
   host/tiled_launch.c
   host/tiny.c

@@ -88,7 +88,7 @@ static void add_entry(const struct entry *entry, int arch, const struct problem 
     else
         snprintf(added.group, sizeof added.group, "%s %.*s%s", entry->file, (int)strcspn(entry->name, "_"),
                  entry->name, is_fused ? " fused" : "");
-    if (!(is_fused && problem->features && !problem->is_product) && is_listed(&added))
+    if (!(is_fused && problem->features) && is_listed(&added))
         return;
     struct generated generated = {0};
     struct failure failure;
@@ -171,6 +171,8 @@ static void add_row_problem(const struct family *family, const struct gpu_kernel
         struct gpu gpu = gpu_at(i);
         struct choice choice = {0};
         char reason[CHOICE_REASON];
+        if (!kernel_suits(row, gpu.arch, oldest_toolkit()))
+            continue;
         if (problem.features & FEATURE_REDUCE)
             problem.part_width = family->part_width(row, &gpu, &problem);
         if (family->choose(row, &gpu, &problem, &choice, reason))
@@ -183,7 +185,8 @@ static void add_row_problem(const struct family *family, const struct gpu_kernel
 
 static void add_row_problems(const struct family *family, const struct gpu_kernel *row) {
     for (int i = 0; i < row_problem_count; i++)
-        if (strcmp(row_problems[i].kernel, row->name) == 0)
+        if (strcmp(row_problems[i].kernel, row->name) == 0 &&
+            (!row->a || (row->a == row_problems[i].type && row->b == row->a)))
             add_row_problem(family, row, &row_problems[i]);
 }
 

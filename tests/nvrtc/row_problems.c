@@ -8,11 +8,13 @@
 
 #include "kernels/expr/expr.h"
 
-enum { ROWS = 4096 };
+enum { ROWS = 4096, DEPTH = 128 };
 
 #define SOFTMAX "e = exp(x - row_max(x)); y = e / row_sum(e)"
 #define LAYER_NORM "c = x - row_sum(x) / 4096; y = c * rsqrt(row_sum(c*c) / 4096 + 1e-5) * g + h"
 #define TOP(k) "r = row_top(x, " #k "); i = row_argtop(x, " #k ")"
+#define SEARCH(k) "r = row_top(acc, " #k "); i = row_argtop(acc, " #k ")"
+#define NEAREST "i = row_argmin(g - 2*acc)"
 
 const struct row_problem row_problems[] = {
     {"cuda_reduce", "r = row_sum(x)", JM_F32, 16384, false},
@@ -36,6 +38,13 @@ const struct row_problem row_problems[] = {
     {"cuda_chain", "t = take(table, ids); y = t - row_logsumexp(t); i = row_argmax(t)", JM_F16, 384, false},
     {"cuda_take", "y = take(table, ids) + x", JM_BF16, 768, false},
     {"cuda_take", "y = take(table, (ids + col) % 7)", JM_C64, 1001, true},
+    {"cuda_wgmma_reduce", SEARCH(16), JM_BF16, 1 << 20, false},
+    {"cuda_wgmma_reduce", SEARCH(32), JM_S8, 1 << 20, true},
+    {"cuda_wgmma_reduce", NEAREST, JM_BF16, 1024, true},
+    {"cuda_wgmma_reduce", "r = row_logsumexp(acc * x)", JM_F32, 50000, true},
+    {"cuda_wgmma_reduce", "r = row_sum(gelu(acc) * tanh(g))", JM_F16, 1024, false},
+    {"cuda_mma_reduce", SEARCH(10), JM_BF16, 1 << 20, true},
+    {"cuda_mma_reduce", NEAREST, JM_F16, 1024, false},
 };
 
 const int row_problem_count = sizeof row_problems / sizeof *row_problems;
@@ -78,11 +87,22 @@ static void add_operands(const struct row_problem *given, struct expr_operand *n
     }
 }
 
+static void add_factors(const struct row_problem *given, struct problem *problem) {
+    problem->is_product = true;
+    problem->k = DEPTH;
+    problem->sum_type = type_of_sum(given->type, given->type);
+    problem->operands[problem->operand_count++] = (struct operand){given->type, 1, 64, true, DEPTH, 1, {0}};
+    problem->operands[problem->operand_count++] = (struct operand){
+        given->type, 1, 64, true, given->by_columns ? 1 : given->n, given->by_columns ? DEPTH : 1, {0}};
+}
+
 void build_row_problem(const struct row_problem *given, struct problem *problem) {
-    struct expr_operand named[MAX_SLOTS];
+    struct expr_operand named[MAX_SLOTS] = {0};
     *problem = (struct problem){.m = ROWS, .n = given->n, .batch_count = 1};
+    if (names(given->text, "acc"))
+        add_factors(given, problem);
     add_operands(given, named, problem);
-    struct expr_source source = {given->text, named, .operand_count = problem->operand_count};
+    struct expr_source source = {given->text, named, .operand_count = problem->operand_count, .acc = problem->sum_type};
     struct ir_program *typed, *lowered;
     struct failure failure;
     if (expr_compile(&source, &typed, &failure) || ir_lower(typed, &lowered, &failure))

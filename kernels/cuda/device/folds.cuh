@@ -1,7 +1,7 @@
 // Reductions, as kernels/expr/ir.h defines them. A fold is what is known of some of a row's terms:
 //
 //     Fold::none()              of no terms
-//     Fold::of(terms, position) of a run, whose first term has this position in the row
+//     Fold::of(terms, position) of a run, whose term i is at position + i in the row
 //     fold.merge(other)         both sides get the same bits, so threads that swap folds agree
 //     fold.result()
 #pragma once
@@ -73,8 +73,8 @@ template <class Key> struct Ranked {
 };
 
 // For a fold that has one(term, position).
-template <class Fold, class T, int W> INLINE Fold fold_in_turn(const Run<T, W> &terms, u32 position) {
-    Fold fold = Fold::one(terms.at[0], position);
+template <class Fold, class T, int W, class Position> INLINE Fold fold_in_turn(const Run<T, W> &terms, Position position) {
+    Fold fold = Fold::one(terms.at[0], position + 0);
 #pragma unroll
     for (int i = 1; i < W; i++)
         fold.merge(Fold::one(terms.at[i], position + i));
@@ -90,7 +90,7 @@ template <class T> struct SumOf {
     static INLINE SumOf one(T term, u32) {
         return {term};
     }
-    template <int W> static INLINE SumOf of(const Run<T, W> &terms, u32 position) {
+    template <int W, class Position> static INLINE SumOf of(const Run<T, W> &terms, Position position) {
         return fold_in_turn<SumOf>(terms, position);
     }
     INLINE void merge(const SumOf &other) {
@@ -107,11 +107,12 @@ template <class T, bool IS_MAX> struct ExtremeOf {
     static INLINE ExtremeOf none() {
         return {IS_MAX ? lowest<T>() : highest<T>()};
     }
-    static INLINE ExtremeOf one(T term, u32) {
-        return {term};
-    }
-    template <int W> static INLINE ExtremeOf of(const Run<T, W> &terms, u32 position) {
-        return fold_in_turn<ExtremeOf>(terms, position);
+    template <int W, class Position> static INLINE ExtremeOf of(Run<T, W> terms, Position) {
+        // In pairs, so that each step does not wait for the one before.
+#pragma unroll
+        for (int i = 0; i + 1 < W; i++)
+            terms.at[i] = extreme<IS_MAX>(terms.at[2 * i % W], terms.at[(2 * i + 1) % W]);
+        return {terms.at[W > 1 ? W - 2 : 0]};
     }
     INLINE void merge(const ExtremeOf &other) {
         best = extreme<IS_MAX>(best, other.best);
@@ -123,6 +124,19 @@ template <class T, bool IS_MAX> struct ExtremeOf {
 
 template <class T> using MaxOf = ExtremeOf<T, true>;
 template <class T> using MinOf = ExtremeOf<T, false>;
+
+// The first of the terms that is `best`, their greatest or least. A long run tests for NaN only if it has one.
+template <bool MAY_BE_NAN = true, class T, int W> INLINE u32 first_equal(const Run<T, W> &terms, T best) {
+    if constexpr (MAY_BE_NAN && W > 8) {
+        if (best == best)
+            return first_equal<false>(terms, best);
+    }
+    u32 index = W - 1;
+#pragma unroll
+    for (int i = W - 2; i >= 0; i--)
+        index = (terms.at[i] == best) | (MAY_BE_NAN && terms.at[i] != terms.at[i]) ? i : index;
+    return index;
+}
 
 // Its result is the position. NaN wins both ways.
 template <class T, bool IS_MAX> struct PositionOf {
@@ -139,8 +153,9 @@ template <class T, bool IS_MAX> struct PositionOf {
         else
             return {{ordered_key(-term), position}};
     }
-    template <int W> static INLINE PositionOf of(const Run<T, W> &terms, u32 position) {
-        return fold_in_turn<PositionOf>(terms, position);
+    template <int W, class Position> static INLINE PositionOf of(const Run<T, W> &terms, Position position) {
+        T best = ExtremeOf<T, IS_MAX>::of(terms, position).result();
+        return one(best, position + first_equal(terms, best));
     }
     INLINE void merge(const PositionOf &other) {
         bool loses = other.best.beats(best);
@@ -164,7 +179,7 @@ template <class T> struct LogSumExpOf {
     static INLINE LogSumExpOf none() {
         return {lowest<T>(), 0};
     }
-    template <int W> static INLINE LogSumExpOf of(Run<T, W> terms, u32 position) {
+    template <int W, class Position> static INLINE LogSumExpOf of(Run<T, W> terms, Position position) {
         T greatest = MaxOf<T>::of(terms, position).result();
 #pragma unroll
         for (T &term : terms.at)

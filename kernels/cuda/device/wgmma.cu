@@ -3,7 +3,6 @@
 #include "kernels/cuda/device/wgmma.cuh"
 
 constexpr int FRAGMENTS = K_BLOCK_BYTES / 32;
-constexpr int TOOLKIT = __CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10;
 
 // A stage's tiles, as describe() takes them.
 struct Places {
@@ -42,8 +41,7 @@ template <class T, int N> struct Direct : WgmmaEngine<T, N> {
     }
 
     template <class Start, class Meanwhile> INLINE void loop(Feed &feed, Start start, Meanwhile meanwhile) {
-        // The first wgmma overwrites the sums, but older compilers serialise every wgmma if they are unset.
-        if constexpr (TOOLKIT < 12090) {
+        if constexpr (NEEDS_SET_SUMS) {
             this->sums.clear();
             pin(this->sums.at[0]);
         }

@@ -4,6 +4,11 @@
 #include "kernels/cuda/abi/tiling.h"
 #include "kernels/cuda/device/element.cuh"
 
+constexpr int TOOLKIT = __CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10;
+
+// The first wgmma overwrites the sums, but older compilers serialise every wgmma if they are unset.
+constexpr bool NEEDS_SET_SUMS = TOOLKIT < 12090;
+
 // Inline assembly has no arrays, so these spell out the N / 2 registers. They start at %3 in every width
 // because the descriptors and the flag are listed first, as outputs.
 // clang-format off

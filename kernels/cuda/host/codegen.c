@@ -74,12 +74,13 @@ jm_status generate_program(const struct problem *problem, bool transposed, struc
     return writer_close(&writer, failure);
 }
 
+int node_slots(const struct ir_node *node, const struct gpu *gpu) {
+    return node_cycles(node) * (type_size(node->type) < 8 ? 1 : node->type == JM_F64 ? gpu->f64_slowdown : 3);
+}
+
 double program_cycles(const struct ir_program *program, const struct gpu *gpu) {
     double cycles = 0;
-    for (uint32_t i = 0; i < program->node_count; i++) {
-        const struct ir_node *node = &program->nodes[i];
-        int weight = type_size(node->type) < 8 ? 1 : node->type == JM_F64 ? gpu->f64_slowdown : 3;
-        cycles += weight * node_cycles(node);
-    }
+    for (uint32_t i = 0; i < program->node_count; i++)
+        cycles += node_slots(&program->nodes[i], gpu);
     return cycles;
 }

@@ -10,5 +10,6 @@
 jm_status generate_program(const struct problem *problem, bool transposed, struct generated *generated,
                            struct failure *failure);
 
-/* Roughly, the instruction slots that one element takes. */
+/* Roughly, the instruction slots that one element takes, at one node and in all. */
+int node_slots(const struct ir_node *node, const struct gpu *gpu);
 double program_cycles(const struct ir_program *program, const struct gpu *gpu);

@@ -46,6 +46,7 @@ struct choice {
     uint64_t workspace;           /* bytes */
     int64_t granule_m, granule_n; /* slices start at multiples of these, and of 64 */
     uint32_t sum_order;           /* see struct backend */
+    bool must_divide;             /* it is too large for a slice, whatever its seconds */
     int entry_count;
     struct entry entries[MAX_ENTRIES];
     int64_t detail[16]; /* the family's own */

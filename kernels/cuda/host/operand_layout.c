@@ -167,6 +167,23 @@ uint64_t repacked_bytes(const struct problem *problem, int slot, struct format f
     return round_up((int64_t)fmin(bytes, 0x1p52), K_BLOCK_BYTES * 8);
 }
 
+void add_repacking(const struct gpu *gpu, const struct problem *problem, struct format format,
+                   const uint8_t layouts[2], struct choice *choice) {
+    static const double REPACK_SECONDS = 1.5e-06, REPACK_BANDWIDTH_SHARE = 0.82;
+    if (layouts[SLOT_A] != LAYOUT_REPACKED && layouts[SLOT_B] != LAYOUT_REPACKED)
+        return;
+    for (int slot = SLOT_A; slot <= SLOT_B; slot++) {
+        if (layouts[slot] != LAYOUT_REPACKED)
+            continue;
+        uint64_t bytes = repacked_bytes(problem, slot, format);
+        choice->workspace += bytes;
+        choice->seconds +=
+            (distinct_bytes(problem, slot) + (double)bytes) / (gpu->bandwidth * REPACK_BANDWIDTH_SHARE);
+    }
+    choice->seconds += REPACK_SECONDS;
+    choice->entries[choice->entry_count++] = (struct entry){.file = "repack", .name = "repack_operands"};
+}
+
 static int log2_up(int64_t value) {
     return value > 1 ? 64 - __builtin_clzll(value - 1) : 0;
 }

@@ -34,6 +34,10 @@ enum layout_kind layout_kind_of(const struct problem *problem, int slot, struct 
 
 uint64_t repacked_bytes(const struct problem *problem, int slot, struct format format);
 
+/* If the layouts say to repack, adds that kernel's entry, time and workspace to the choice. */
+void add_repacking(const struct gpu *gpu, const struct problem *problem, struct format format,
+                   const uint8_t layouts[2], struct choice *choice);
+
 /* How Hopper's epilogue would send the result, and the layout that it would use but for its data. */
 enum store_method store_method_of(const struct problem *problem, struct operand_layout *layout);
 

@@ -238,8 +238,8 @@ static void write_folds(const struct writer *writer, const struct row_analysis *
         {"", "    $<@> v#;\n"},
         {"    static INLINE Folds none() {\n        return {", "$<@>::none(), "},
         {"};\n    }\n"
-         "    template <int W> static INLINE Folds of(const RowProgram::Values (&values)[W], u32 position) "
-         "{\n"
+         "    template <int W, class Position>\n"
+         "    static INLINE Folds of(const RowProgram::Values (&values)[W], Position position) {\n"
          "        return {",
          "$<@>::of(run_of(values, &RowProgram::Values::term#), position), "},
         {"};\n    }\n    INLINE void merge(const Folds &other) {\n", "        v#.merge(other.v#);\n"},

@@ -126,8 +126,6 @@ static const double TMA_BYTE_CYCLES = 0.038;
 static const double COPY_BYTE_CYCLES = 0.07;
 static const double OPERAND_CYCLES = 0.21;
 static const double STORE_HIDDEN_SHARE = 0.3;
-static const double REPACK_SECONDS = 1.5e-06;
-static const double REPACK_BANDWIDTH_SHARE = 0.82;
 static const double INSTRUCTION_CYCLES = 1.0 / 128;
 
 static void price_epilogue(const struct gpu_kernel *kernel, const struct gpu *gpu,
@@ -242,23 +240,6 @@ static void name_entry(const struct gpu_kernel *kernel, const struct problem *pr
              plan->blocking.width, access_of(problem), plan->operation);
 }
 
-static void add_repacking(const struct gpu *gpu, const struct problem *problem, const struct tiled_plan *plan,
-                          struct choice *choice) {
-    for (int slot = SLOT_A; slot <= SLOT_B; slot++) {
-        if (plan->layouts[slot] != LAYOUT_REPACKED)
-            continue;
-        uint64_t bytes = repacked_bytes(problem, slot, plan->format);
-        choice->workspace += bytes;
-        choice->seconds +=
-            (distinct_bytes(problem, slot) + (double)bytes) / (gpu->bandwidth * REPACK_BANDWIDTH_SHARE);
-        choice->entry_count = TILED_REPACK + 1;
-    }
-    if (choice->entry_count > TILED_REPACK) {
-        choice->seconds += REPACK_SECONDS;
-        choice->entries[TILED_REPACK] = (struct entry){.file = "repack", .name = "repack_operands"};
-    }
-}
-
 static void explain(const struct tiled_plan *plan, const char *why_repacked[2], char reason[CHOICE_REASON]) {
     const struct blocking *blocking = &plan->blocking;
     int used = snprintf(reason, CHOICE_REASON, "%dx%d tiles%s", blocking->height, blocking->width,
@@ -301,7 +282,7 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
                             plan.blocking.width << 8 | plan.blocking.height << 20;
     choice->entry_count = 1;
     name_entry(kernel, problem, &plan, &choice->entries[TILED_PRODUCT]);
-    add_repacking(gpu, problem, &plan, choice);
+    add_repacking(gpu, problem, plan.format, plan.layouts, choice);
     memcpy(choice->detail, &plan, sizeof plan);
     explain(&plan, why_repacked, reason);
     return true;

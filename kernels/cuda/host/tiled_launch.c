@@ -1,36 +1,9 @@
 /* Turns a tiled plan and one slice of a job into launches. */
 #include <string.h>
 
+#include "kernels/cuda/host/tensor_map.h"
 #include "kernels/cuda/host/tiled.h"
 #include "proto/arithmetic.h"
-
-/* `element` is the type's size, unless the loads should round to tf32. */
-struct box {
-    CUtensorMapDataType element;
-    uint32_t size, length, lines;
-};
-
-static CUtensorMapDataType unsigned_of(int size) {
-    return size == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-           : size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-           : size == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
-                       : CU_TENSOR_MAP_DATA_TYPE_UINT64;
-}
-
-static CUresult encode(CUtensorMap *map, const struct operand_layout *layout, uint32_t length, uint32_t lines,
-                       struct box box) {
-    const cuuint64_t sizes[] = {length, lines, layout->matrix_count};
-    const cuuint64_t pitches[] = {layout->pitch, layout->matrix_pitch};
-    const cuuint32_t box_sizes[] = {box.length, box.lines, 1}, element_strides[] = {1, 1, 1};
-    uint32_t line = box.length * box.size;
-    CUtensorMapSwizzle swizzle = line == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                                 : line == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                              : CU_TENSOR_MAP_SWIZZLE_32B;
-    return driver.cuTensorMapEncodeTiled(map, box.element, 3, layout->data, sizes, pitches, box_sizes,
-                                         element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                         CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                                         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-}
 
 /* As TensorMaps in hopper.cuh. */
 struct maps {
@@ -44,24 +17,23 @@ static CUresult encode_factor(struct maps *maps, const struct tiled_plan *plan, 
     uint32_t extent = view == VIEW_A ? tiling->rows : tiling->cols, depth = tiling->depth / size;
     uint32_t tile = view == VIEW_A ? tiling->height : tiling->width,
              sharers = view == tiling->shared_view ? tiling->cluster : 1;
-    CUtensorMapDataType element =
-        plan->operation == OPERATION_TF32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : unsigned_of((int)size);
+    bool rounds = plan->operation == OPERATION_TF32;
     layout->line_elements = line;
     if (layout->transposed) {
         layout->box_extent = MIN(tile, line);
         layout->extent = round_up(extent, layout->box_extent);
-        return encode(&maps->of[view], layout, extent, depth,
-                      (struct box){element, size, layout->box_extent, line});
+        return encode_map(&maps->of[view], layout, extent, depth,
+                      (struct box){size, layout->box_extent, line, rounds});
     }
     layout->extent = extent;
     layout->box_extent = MIN(extent, tile / sharers);
     layout->has_edge = extent % layout->box_extent != 0;
     CUresult result =
-        encode(&maps->of[view], layout, depth, extent, (struct box){element, size, line, layout->box_extent});
+        encode_map(&maps->of[view], layout, depth, extent, (struct box){size, line, layout->box_extent, rounds});
     if (result != CUDA_SUCCESS || !layout->has_edge)
         return result;
-    return encode(&maps->edges[view], layout, depth, extent,
-                  (struct box){element, size, line, extent % layout->box_extent});
+    return encode_map(&maps->edges[view], layout, depth, extent,
+                  (struct box){size, line, extent % layout->box_extent, rounds});
 }
 
 static CUresult encode_result(CUtensorMap *map, const struct launch *launch, struct tiling *tiling) {
@@ -72,8 +44,8 @@ static CUresult encode_result(CUtensorMap *map, const struct launch *launch, str
     if (tiling->store_method != STORE_TMA)
         return CUDA_SUCCESS;
     int size = type_size(launch->problem->operands[SLOT_D].type);
-    return encode(map, layout, tiling->cols, tiling->rows,
-                  (struct box){unsigned_of(size), size, K_BLOCK_BYTES / size, BOX_ROWS});
+    return encode_map(map, layout, tiling->cols, tiling->rows,
+                  (struct box){size, K_BLOCK_BYTES / size, BOX_ROWS, false});
 }
 
 static CUresult launch_hopper(const struct launch *launch, const struct tiled_plan *plan,

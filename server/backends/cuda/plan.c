@@ -99,7 +99,7 @@ static enum verdict judge(void *context, const struct slicing *slicing, struct s
     double limit = choice->entry_count > 1 ? REPACKING_SLICE_SECONDS : SLICE_SECONDS;
     /* Dividing a batch repeats no work, so it is worth staying within the standing workspace. */
     uint64_t room = full->batch_count > 1 ? direct_workspace_bytes() : MOST_WORKSPACE;
-    bool is_short = choice->seconds <= limit || is_least_primitive(full);
+    bool is_short = (choice->seconds <= limit && !choice->must_divide) || is_least_primitive(full);
     return is_short && choice->workspace <= room ? SLICE_FITS : SLICE_TOO_LARGE;
 }
 
