@@ -32,7 +32,7 @@ add_executable(with-gpu with_gpu.c)
 target_link_libraries(with-gpu PRIVATE CUDA::cudart)
 set_target_properties(with-gpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-foreach(program routes programs rows fault failures)
+foreach(program routes programs rows fault failures sweeps)
   add_executable(test_cuda_${program} test_${program}.c)
   target_link_libraries(test_cuda_${program} PRIVATE cuda_trial)
   set_target_properties(test_cuda_${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -108,7 +108,7 @@ template <class T, bool IS_MAX> struct ExtremeOf {
         return {IS_MAX ? lowest<T>() : highest<T>()};
     }
     template <int W, class Position> static INLINE ExtremeOf of(Run<T, W> terms, Position) {
-        // In pairs, so that each step does not wait for the one before.
+        // In pairs, so that steps do not wait for one another. Each winner joins the end of a circular queue.
 #pragma unroll
         for (int i = 0; i + 1 < W; i++)
             terms.at[i] = extreme<IS_MAX>(terms.at[2 * i % W], terms.at[(2 * i + 1) % W]);

@@ -99,7 +99,7 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     struct sweep_cost cost = sweep_shape(gpu, problem, &plan);
     *choice = (struct choice){.seconds = cost.seconds,
                               .granule_m = (int64_t)plan.groups * GROUP_ROWS,
-                              .entry_count = SWEEP_PRODUCT + 1};
+                              .sum_order = 1, .entry_count = SWEEP_PRODUCT + 1};
     name_entry(gpu, problem, &plan, &choice->entries[SWEEP_PRODUCT]);
     add_repacking(gpu, problem, plan.format, plan.layouts, choice);
     choice->must_divide =
