@@ -92,9 +92,9 @@ def translate_shared(match: re.Match[str]) -> str:
     names = [re.findall(r"\w+", declarator)[-1] for declarator in split(bare, ",")[0]]
     holder = f"Shared_{names[0]}"
     if match[1]:
-        first = f"(*reinterpret_cast<{holder} *>(dynamic_shared())).{names[0]}"
+        first = f"(*reinterpret_cast<{holder} *>(::dynamic_shared())).{names[0]}"
         return f"struct {holder} {{ {declaration.replace('[]', '[1]')}; }}; auto *{names[0]} = {first};"
-    place = f"static_shared(&key_{holder}, sizeof({holder}), alignof({holder}))"
+    place = f"::static_shared(&key_{holder}, sizeof({holder}), alignof({holder}))"
     members = "".join(f"auto &{name} = reinterpret_cast<{holder} *>({place})->{name};" for name in names)
     return f"struct {holder} {{ {declaration}; }}; static char key_{holder}; {members}"
 
