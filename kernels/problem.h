@@ -28,7 +28,8 @@ enum shortcut {
  * Every reduction is ALONG_ROW, over the problem's n columns, whatever its argument varies along; a column's
  * arrives as a row's of the transposed problem, so either stride may be the small one. None is a mean. The
  * order of a float sum may depend on n, the strides and the part's width, but never on the number of rows or
- * matrices. Nor may that width, or whether a kernel takes the problem: merged jobs must keep their bits. */
+ * matrices. Nor may whether a kernel takes the problem, or that width if there is such a sum: merged jobs
+ * must keep their bits. */
 enum feature {
     /* The row is divided into parts, and each is reduced by itself. Every store's argument is a reduction, to
      * a `reduced` operand, and no reduction feeds anything else. A top and an argtop come only with each

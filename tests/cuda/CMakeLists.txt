@@ -93,6 +93,8 @@ add_gpu_test(cuda_routes_as_virtual_gpu LD_PRELOAD=$<TARGET_FILE:virtual_gpu_shi
   $<TARGET_FILE:test_cuda_routes>)
 add_gpu_test(cuda_programs ${daemon} $<TARGET_FILE:test_cuda_programs>)
 add_gpu_test(cuda_rows ${daemon} $<TARGET_FILE:test_cuda_rows>)
+add_gpu_test(cuda_mma_sweeps ${daemon} $<TARGET_FILE:test_cuda_sweeps>)
+add_gpu_test(cuda_wgmma_sweeps JM_TEST_KERNEL=cuda_wgmma_reduce ${daemon} $<TARGET_FILE:test_cuda_sweeps>)
 add_gpu_test(cuda_fault ${faulty} ${daemon} $<TARGET_FILE:test_cuda_fault>)
 add_gpu_test(conformance_cuda ${conformance})
 set_tests_properties(cuda_programs PROPERTIES RUN_SERIAL TRUE) # it fills the device

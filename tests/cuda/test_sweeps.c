@@ -1,5 +1,5 @@
-/* Products that are only reduced, on a real GPU or in the emulator. Factors are small whole numbers, so sums are
- * exact and ties are many. JM_TEST_KERNEL names the kernel. */
+/* Products that are only reduced, on a real GPU or in the emulator. Factors are small whole numbers, so sums
+ * are exact and ties are many. JM_TEST_KERNEL names the kernel. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +13,7 @@
 #define NEAREST "s = g - 2*acc; i = row_argmin(s); r = row_sum(s)"
 
 enum { A, B, G, RESULT, INDEX, OPERANDS };
+enum { SKIPPED = 77 };
 
 /* What g adds to each column. */
 enum pattern { NOISE, ASCENDING, DESCENDING, LEVEL, FEW_FINITE, SOME_NAN, PATTERNS };
@@ -66,12 +67,13 @@ static void add_operand(struct operands *operands, const struct search *search, 
     for (int64_t i = 0; i < count; i++)
         element_write(type, (char *)jm_buffer_data(*host) + i * type_size(type),
                       (jm_number){JM_REAL, {value_of(search, which, i)}, 0});
-    operands->of[which] = (jm_operand){names[which],
-                                       {.buffer = search->on_host ? *host : upload(*host),
-                                        .type = type,
-                                        .rank = 3,
-                                        .sizes = {batches, rows, cols},
-                                        .strides = {rows * cols, by_columns ? 1 : cols, by_columns ? rows : 1}}};
+    operands->of[which] =
+        (jm_operand){names[which],
+                     {.buffer = search->on_host ? *host : upload(*host),
+                      .type = type,
+                      .rank = 3,
+                      .sizes = {batches, rows, cols},
+                      .strides = {rows * cols, by_columns ? 1 : cols, by_columns ? rows : 1}}};
 }
 
 static void release(struct operands *operands) {
@@ -90,8 +92,9 @@ static void run_and_keep(const struct search *search, struct operands *operands)
     add_operand(operands, search, G, sum, search->g_has_rows ? search->m : 1, search->n, false);
     add_operand(operands, search, RESULT, sum, search->m, search->results, false);
     add_operand(operands, search, INDEX, JM_S64, search->m, search->results, false);
-    struct check_job check = {{sizeof(jm_job), JM_GEMM, type == JM_F32 ? JM_PRECISION_TF32 : JM_PRECISION_FULL,
-                               search->program, operands->of, OPERANDS, .kernel = getenv("JM_TEST_KERNEL")},
+    struct check_job check = {{sizeof(jm_job), JM_GEMM,
+                               type == JM_F32 ? JM_PRECISION_TF32 : JM_PRECISION_FULL, search->program,
+                               operands->of, OPERANDS, .kernel = getenv("JM_TEST_KERNEL")},
                               .effort = CHECK_EVERYTHING};
     run_job(&check.job);
     for (int i = 0; i < OPERANDS; i++) {
@@ -140,8 +143,8 @@ static void folds_every_kind(void **state) {
     for (enum pattern pattern = 0; pattern < PATTERNS; pattern++) {
         run((struct search){"s = acc + g; r = row_logsumexp(s); i = row_argmax(s)", 1, 9, 2500, 32,
                             .pattern = pattern, .g_has_rows = true});
-        run((struct search){"r = row_min(acc - g); i = row_argmin(f64(acc) + g + col % 3 * row)", 1, 70, 390, 32,
-                            .pattern = pattern});
+        run((struct search){"r = row_min(acc - g); i = row_argmin(f64(acc) + g + col % 3 * row)", 1, 70, 390,
+                            32, .pattern = pattern});
     }
     /* Too long to repeat for each sum. */
     run((struct search){"s = pow(abs(acc), 1.5) + g; r = row_sum(s); i = row_argmax(acc)", 1, 20, 1200, 32,
@@ -159,9 +162,14 @@ static void takes_every_layout_and_depth(void **state) {
     run((struct search){NEAREST, 1, 500, 260, 384, .batches = 2});
 }
 
+static bool asks_for_wgmma(void) {
+    const char *kernel = getenv("JM_TEST_KERNEL");
+    return kernel && strstr(kernel, "wgmma");
+}
+
 static void takes_other_types(void **state) {
     (void)state;
-    if (!strstr(getenv("JM_TEST_KERNEL"), "wgmma"))
+    if (!asks_for_wgmma())
         skip();
     run((struct search){SEARCH(5), 5, 70, 300, 48, .type = JM_F32});
     run((struct search){SEARCH(5), 5, 70, 300, 144, .type = JM_S8});
@@ -171,7 +179,8 @@ static void takes_other_types(void **state) {
 /* Merged jobs count on this. */
 static void gives_a_row_the_same_bits_among_others(void **state) {
     (void)state;
-    struct search search = {"r = row_sum(acc + g); i = row_argmax(acc)", 1, 1, 3000, 96, .has_fractions = true};
+    struct search search = {
+        "r = row_sum(acc + g); i = row_argmax(acc)", 1, 1, 3000, 96, .has_fractions = true};
     struct operands alone, together;
     run_and_keep(&search, &alone);
     search.m = 200;
@@ -181,6 +190,19 @@ static void gives_a_row_the_same_bits_among_others(void **state) {
                             jm_buffer_size(alone.host[i]));
     release(&alone);
     release(&together);
+}
+
+/* Whether the GPU answers, and is some other. */
+static bool is_not_hopper(void) {
+    jm_connection *own = NULL;
+    jm_inventory *inventory = NULL;
+    const jm_device_info *gpu = jm_connect(NULL, &own) || jm_query(own, "cuda:0", &inventory)
+                                    ? NULL
+                                    : jm_inventory_device(inventory, 0);
+    bool is_other = gpu && gpu->arch[0] && strcmp(gpu->arch, "nvidia_gpu_sm_90") != 0;
+    jm_inventory_free(inventory);
+    jm_disconnect(own);
+    return is_other;
 }
 
 int main(int argc, char **argv) {
@@ -194,5 +216,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(gives_a_row_the_same_bits_among_others),
     };
     setenv("JM_TEST_KERNEL", "cuda_mma_reduce", 0);
-    return RUN_ON_GPU(tests, argc, argv);
+    return asks_for_wgmma() && is_not_hopper() ? SKIPPED : RUN_ON_GPU(tests, argc, argv);
 }

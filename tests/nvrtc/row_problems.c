@@ -102,7 +102,8 @@ void build_row_problem(const struct row_problem *given, struct problem *problem)
     if (names(given->text, "acc"))
         add_factors(given, problem);
     add_operands(given, named, problem);
-    struct expr_source source = {given->text, named, .operand_count = problem->operand_count, .acc = problem->sum_type};
+    struct expr_source source = {given->text, named, .operand_count = problem->operand_count,
+                                 .acc = problem->sum_type};
     struct ir_program *typed, *lowered;
     struct failure failure;
     if (expr_compile(&source, &typed, &failure) || ir_lower(typed, &lowered, &failure))

@@ -3,7 +3,8 @@
 
 #include "kernels/problem.h"
 
-/* A program may use acc; x and y, which are m x n; g and h, 1 x n; table; ids, m x 1; and the reduced r and i. */
+/* A program may use acc; x and y, which are m x n; g and h, 1 x n; table; ids, m x 1; and the reduced r and
+ * i. */
 struct row_problem {
     const char *kernel, *text;
     jm_type type; /* of all but ids and i */

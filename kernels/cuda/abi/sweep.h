@@ -1,7 +1,7 @@
 /* A product that is only reduced. Shared by C, nvcc and NVRTC.
  *
- * In a sweep, a block takes some rows of a along one part of b, tile by tile. Each warp has 16 of the rows, and
- * folds their sums straight from its registers. */
+ * In a sweep, a block takes some rows of a along one part of b, tile by tile. Each warp has 16 of the rows,
+ * and folds their sums straight from its registers. */
 #pragma once
 
 #include "kernels/cuda/abi/tiling.h"
@@ -38,8 +38,8 @@ SHARED_FUNCTION struct sweep sweep_at(const struct sweeps *sweeps, uint32_t inde
     sweep.batch = divide(&sweep.part, &sweeps->parts);
     sweep.row = index * height;
     sweep.first_col = sweep.part * sweeps->part_width;
-    sweep.end_col = sweep.part + 1 < sweeps->parts.value ? sweep.first_col + sweeps->part_width
-                                                         : sweeps->tiling.cols;
+    sweep.end_col =
+        sweep.part + 1 < sweeps->parts.value ? sweep.first_col + sweeps->part_width : sweeps->tiling.cols;
     sweep.tiles = (sweep.end_col - sweep.first_col + SWEEP_WIDTH - 1) / SWEEP_WIDTH;
     return sweep;
 }

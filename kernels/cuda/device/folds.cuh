@@ -73,7 +73,8 @@ template <class Key> struct Ranked {
 };
 
 // For a fold that has one(term, position).
-template <class Fold, class T, int W, class Position> INLINE Fold fold_in_turn(const Run<T, W> &terms, Position position) {
+template <class Fold, class T, int W, class Position>
+INLINE Fold fold_in_turn(const Run<T, W> &terms, Position position) {
     Fold fold = Fold::one(terms.at[0], position + 0);
 #pragma unroll
     for (int i = 1; i < W; i++)
@@ -125,7 +126,8 @@ template <class T, bool IS_MAX> struct ExtremeOf {
 template <class T> using MaxOf = ExtremeOf<T, true>;
 template <class T> using MinOf = ExtremeOf<T, false>;
 
-// The first of the terms that is `best`, their greatest or least. A long run tests for NaN only if it has one.
+// The first of the terms that is `best`, their greatest or least. A long run tests for NaN only if it has
+// one.
 template <bool MAY_BE_NAN = true, class T, int W> INLINE u32 first_equal(const Run<T, W> &terms, T best) {
     if constexpr (MAY_BE_NAN && W > 8) {
         if (best == best)

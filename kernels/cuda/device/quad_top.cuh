@@ -1,5 +1,6 @@
 // The K greatest terms of a row, in the registers of the four lanes that hold its sums. Most runs cost one
-// maximum for each term and one test. The whole warp makes every call, so eight rows take their turns together.
+// maximum for each term and one test. The whole warp makes every call, so eight rows take their turns
+// together.
 #pragma once
 
 #include "kernels/cuda/device/folds.cuh"
@@ -32,8 +33,8 @@ template <class T, u32 K> struct QuadTop {
             own[i] = vacant();
     }
 
-    // No earlier run may have had a position between this one's first and last. The best goes in first, so a run
-    // takes at most K turns.
+    // No earlier run may have had a position between this one's first and last. The best goes in first, so a
+    // run takes at most K turns.
     template <int W, class Position> INLINE void offer(Run<T, W> terms, Position position, bool counts) {
         for (;;) {
             T best = MaxOf<T>::of(terms, position).result();
@@ -52,7 +53,8 @@ template <class T, u32 K> struct QuadTop {
         }
     }
 
-    // If places are vacant, every position that is not listed has the lowest value, and the first ones fill them.
+    // If places are vacant, every position that is not listed has the lowest value, and the first ones fill
+    // them.
     INLINE void finish(u32 position, u32 end, bool counts) {
         if (!__any_sync(ALL_LANES, counts && floor.key == vacant().key))
             return;

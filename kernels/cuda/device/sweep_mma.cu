@@ -5,7 +5,8 @@
 
 template <u32 GROUPS, int OPERATION, class Job> struct PortableSweep {
     static constexpr u32 HEIGHT = GROUPS * GROUP_ROWS, THREADS = GROUPS * GROUP_THREADS;
-    static constexpr u32 A_BYTES = HEIGHT * K_BLOCK_BYTES, STAGE_BYTES = A_BYTES + SWEEP_WIDTH * K_BLOCK_BYTES;
+    static constexpr u32 A_BYTES = HEIGHT * K_BLOCK_BYTES,
+                         STAGE_BYTES = A_BYTES + SWEEP_WIDTH * K_BLOCK_BYTES;
 
     const struct tiling &tiling;
     const device_job &job;
@@ -17,10 +18,12 @@ template <u32 GROUPS, int OPERATION, class Job> struct PortableSweep {
         return stage_offset + STAGE_BYTES < STAGES * STAGE_BYTES ? stage_offset + STAGE_BYTES : 0;
     }
 
-    template <int EXTENT, bool TRANSPOSED> INLINE void copy_factor(int view, u32 first, u32 size, u32 to) const {
+    template <int EXTENT, bool TRANSPOSED>
+    INLINE void copy_factor(int view, u32 first, u32 size, u32 to) const {
         const operand_layout &layout = tiling.operands[view];
-        Copier<EXTENT, THREADS, TRANSPOSED> copier(layout, batch_place(tiling, job, sweep.batch, layout.batch_strides),
-                                                   first, size, next_byte, tiling.depth, to);
+        Copier<EXTENT, THREADS, TRANSPOSED> copier(
+            layout, batch_place(tiling, job, sweep.batch, layout.batch_strides), first, size, next_byte,
+            tiling.depth, to);
 #pragma unroll
         for (int fragment = 0; fragment < FRAGMENTS; fragment++)
             copier.copy(filled, fragment);
@@ -64,10 +67,11 @@ template <u32 GROUPS, int OPERATION, class Job> struct PortableSweep {
     }
 };
 
-#define ENTRY(name, GROUPS, OPERATION, ...)                                                          \
-    extern "C" __global__ void __launch_bounds__(GROUPS * GROUP_THREADS, 1)                         \
-        name(const __grid_constant__ struct sweeps sweeps, const __grid_constant__ device_job job) { \
-        extern __shared__ __align__(1024) char shared[];                                             \
-        using Sweep = PortableSweep<GROUPS, OPERATION, SweepJob<__VA_ARGS__>>;                       \
-        Sweep{sweeps.tiling, job, sweep_at(&sweeps, blockIdx.x, Sweep::HEIGHT), shared_address(shared)}.run(); \
+#define ENTRY(name, GROUPS, OPERATION, ...)                                                             \
+    extern "C" __global__ void __launch_bounds__(GROUPS *GROUP_THREADS, 1)                              \
+        name(const __grid_constant__ struct sweeps sweeps, const __grid_constant__ device_job job) {    \
+        extern __shared__ __align__(1024) char shared[];                                                \
+        using Sweep = PortableSweep<GROUPS, OPERATION, SweepJob<__VA_ARGS__>>;                          \
+        Sweep{sweeps.tiling, job, sweep_at(&sweeps, blockIdx.x, Sweep::HEIGHT), shared_address(shared)} \
+            .run();                                                                                     \
     }

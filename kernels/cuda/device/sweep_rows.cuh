@@ -46,11 +46,10 @@ template <class Job> struct SweepCursor {
     template <class T, int W, int VIEW> INLINE Run<T, W> load() const {
         if constexpr (Job::PAIRED >> VIEW & 1)
             return load_wide<W>(address<T, VIEW>(0));
-        Run<T, W> run;
-#pragma unroll
-        for (int i = 0; i < W; i++)
-            run.at[i] = *address<T, VIEW>(i);
-        return run;
+        else if constexpr (W == 1)
+            return {*address<T, VIEW>(0)};
+        else
+            return {*address<T, VIEW>(0), *address<T, VIEW>(1)};
     }
 
     template <int VIEW, class T> INLINE void store(const Run<T, 1> &run) const {
@@ -72,7 +71,8 @@ template <class Job> struct Prefetcher {
 template <class Job, class Folds> struct FoldedRow {
     Folds folds = Folds::none();
 
-    template <int W> INLINE void add(const RowProgram::Values (&values)[W], LaneColumns columns, bool counts) {
+    template <int W>
+    INLINE void add(const RowProgram::Values (&values)[W], LaneColumns columns, bool counts) {
         merge_if(W > 1 || counts, folds, Folds::of(values, columns)); // no row past the edge is stored
     }
 
@@ -142,7 +142,8 @@ template <class Job> struct SweepRows {
     INLINE void prefetch(u32 col) const {
         col = min(col + lane_index() * (SWEEP_WIDTH / WARP_LANES), sweep.end_col - 1);
         RowProgram::Inputs<1> unused;
-        RowProgram::load<RowProgram::EARLY_VIEWS & Job::SAME_DOWN & Job::PAIRED>(Prefetcher<Job>{cursor(0, col)}, unused);
+        RowProgram::load<RowProgram::EARLY_VIEWS & Job::SAME_DOWN & Job::PAIRED>(
+            Prefetcher<Job>{cursor(0, col)}, unused);
     }
 
     // The tile starts at `col`.
@@ -182,7 +183,8 @@ template <class Job> struct SweepRows {
     }
 
     template <int W>
-    INLINE void evaluate(const SweepCursor<Job> &at, const TileSums::Type *sums, RowProgram::Values *values) const {
+    INLINE void evaluate(const SweepCursor<Job> &at, const TileSums::Type *sums,
+                         RowProgram::Values *values) const {
         RowProgram::Inputs<W> inputs;
         RowProgram::load<RowProgram::EARLY_VIEWS>(at, inputs);
 #pragma unroll
@@ -202,8 +204,8 @@ template <class Job> struct SweepRows {
                 RowProgram::Values values[SWEEP_RUN];
 #pragma unroll
                 for (int i = 0; i < SWEEP_RUN / 2; i++)
-                    evaluate<2>(cursor(half, s64(col) + (first + i) * 8), &sums.at[0][(first + i) * 4 + half * 2],
-                                &values[2 * i]);
+                    evaluate<2>(cursor(half, s64(col) + (first + i) * 8),
+                                &sums.at[0][(first + i) * 4 + half * 2], &values[2 * i]);
                 rows[half].add(values, {col + first * 8}, has_row(half));
             }
     }

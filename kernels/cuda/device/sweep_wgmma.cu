@@ -1,5 +1,5 @@
-// Sweeps (abi/sweep.h) on Hopper, in persistent blocks. One warp loads a by TMA and another b, each into a ring
-// of its own. Each group of four warps multiplies 64 of a's rows by every tile of b.
+// Sweeps (abi/sweep.h) on Hopper, in persistent blocks. One warp loads a by TMA and another b, each into a
+// ring of its own. Each group of four warps multiplies 64 of a's rows by every tile of b.
 #include "kernels/cuda/device/overlap.cuh"
 #include "kernels/cuda/device/sweep_rows.cuh"
 #include "kernels/cuda/device/tma.cuh"
@@ -36,7 +36,8 @@ template <u32 GROUPS, int OPERATION, class Job> struct HopperSweeps {
     static constexpr u32 A_BYTES = HEIGHT * K_BLOCK_BYTES, B_BYTES = SWEEP_WIDTH * K_BLOCK_BYTES;
     static constexpr u32 RING_BARRIER_BYTES = 2 * MAX_STAGES * 8;
 
-    // The loaders' group gives up registers. A launch has 128 for each thread of four groups, or 168 of three.
+    // The loaders' group gives up registers. A launch has 128 for each thread of four groups, or 168 of
+    // three.
     static constexpr u32 LOADER_REGISTERS = 32, GROUP_REGISTERS = GROUPS == 3 ? 160 : 232;
 
     const struct sweeps &sweeps;
@@ -45,7 +46,8 @@ template <u32 GROUPS, int OPERATION, class Job> struct HopperSweeps {
 
     // Shared memory holds a's stages, b's, their barriers, and one for each group's turn.
     INLINE HopperSweeps(const struct sweeps &sweeps, u32 shared)
-        : sweeps(sweeps), warp(__shfl_sync(ALL_LANES, threadIdx.x / WARP_LANES, 0)), // now known to be uniform
+        : sweeps(sweeps),
+          warp(__shfl_sync(ALL_LANES, threadIdx.x / WARP_LANES, 0)), // now known to be uniform
           k_blocks((sweeps.tiling.depth + K_BLOCK_BYTES - 1) / K_BLOCK_BYTES) {
         u32 first_b = shared + sweeps.stages[VIEW_A] * A_BYTES;
         u32 barriers = first_b + sweeps.stages[VIEW_B] * B_BYTES;
@@ -67,7 +69,8 @@ template <u32 GROUPS, int OPERATION, class Job> struct HopperSweeps {
         barrier_publish();
     }
 
-    template <u32 VIEW> INLINE void load_tile(Stage &stage, const TensorMap &map, u32 start, u32 matrix) const {
+    template <u32 VIEW>
+    INLINE void load_tile(Stage &stage, const TensorMap &map, u32 start, u32 matrix) const {
         const operand_layout &from = sweeps.tiling.operands[VIEW];
         constexpr bool TRANSPOSED = is_transposed(VIEW);
 #pragma unroll 1
@@ -108,13 +111,14 @@ template <u32 GROUPS, int OPERATION, class Job> struct HopperSweeps {
     INLINE void start_k_block(TileSums &sums, bool adds) const {
         barrier_wait(a.full(), a.phase);
         barrier_wait(b.full(), b.phase);
-        u32 from_a = place_of(a.address() + warp / 4 * GROUP_ROWS * K_BLOCK_BYTES), from_b = place_of(b.address());
+        u32 from_a = place_of(a.address() + warp / 4 * GROUP_ROWS * K_BLOCK_BYTES),
+            from_b = place_of(b.address());
         wgmma_begin();
 #pragma unroll
         for (int fragment = 0; fragment < K_BLOCK_BYTES / 32; fragment++)
-            wgmma<SWEEP_WIDTH, OPERATION>(sums.at[0], describe<is_transposed(VIEW_A), GROUP_ROWS>(from_a, fragment),
-                                          describe<is_transposed(VIEW_B), SWEEP_WIDTH>(from_b, fragment),
-                                          adds || fragment > 0);
+            wgmma<SWEEP_WIDTH, OPERATION>(
+                sums.at[0], describe<is_transposed(VIEW_A), GROUP_ROWS>(from_a, fragment),
+                describe<is_transposed(VIEW_B), SWEEP_WIDTH>(from_b, fragment), adds || fragment > 0);
         wgmma_commit();
     }
 
@@ -190,10 +194,11 @@ template <u32 GROUPS, int OPERATION, class Job> struct HopperSweeps {
     }
 };
 
-#define ENTRY(name, GROUPS, OPERATION, ...)                                                              \
-    extern "C" __global__ void __launch_bounds__((GROUPS + 1) * GROUP_THREADS, 1)      \
-        name(const __grid_constant__ FactorMaps maps, const __grid_constant__ struct sweeps sweeps,      \
-             const __grid_constant__ device_job job) {                                                   \
-        extern __shared__ __align__(1024) char shared[];                                                 \
-        HopperSweeps<GROUPS, OPERATION, SweepJob<__VA_ARGS__>>(sweeps, shared_address(shared)).run(maps, job); \
+#define ENTRY(name, GROUPS, OPERATION, ...)                                                         \
+    extern "C" __global__ void __launch_bounds__((GROUPS + 1) * GROUP_THREADS, 1)                   \
+        name(const __grid_constant__ FactorMaps maps, const __grid_constant__ struct sweeps sweeps, \
+             const __grid_constant__ device_job job) {                                              \
+        extern __shared__ __align__(1024) char shared[];                                            \
+        HopperSweeps<GROUPS, OPERATION, SweepJob<__VA_ARGS__>>(sweeps, shared_address(shared))      \
+            .run(maps, job);                                                                        \
     }

@@ -5,6 +5,6 @@ extern const struct family reduce_family, top_family, chain_family, take_family,
 extern struct family general_family;
 
 const struct family *const families[] = {
-    &apply_family,  &tiled_family, &unaligned_family, &shallow_family, &tiny_family, &general_family,
-    &reduce_family, &top_family,   &chain_family,     &take_family, &sweep_family,    NULL,
+    &apply_family,  &tiled_family, &unaligned_family, &shallow_family, &tiny_family,  &general_family,
+    &reduce_family, &top_family,   &chain_family,     &take_family,    &sweep_family, NULL,
 };

@@ -5,7 +5,8 @@
 
 #include "kernels/cuda/host/row_kernel.h"
 
-_Static_assert(sizeof(struct sweep_plan) <= sizeof((struct choice *)0)->detail, "a plan must fit in a choice");
+_Static_assert(sizeof(struct sweep_plan) <= sizeof((struct choice *)0)->detail,
+               "a plan must fit in a choice");
 
 /* Past these, storing the product block by block is no slower. */
 enum { LONGEST_TOP = 32, MOST_FOLDS = 8, DEEPEST_BYTES = 16 << 10 };
@@ -50,14 +51,15 @@ static struct sweep_plan plan_operands(const struct gpu_kernel *kernel, const st
 }
 
 static const char *why_refused(const struct problem *problem, const struct sweep_plan *plan) {
-    return sums_bytes_widely(problem)                          ? NARROW_SUMS
-           : problem->part_results > LONGEST_TOP               ? "it keeps no more than a top 32"
-           : problem->program->reduction_count > MOST_FOLDS    ? "it keeps no more than 8 reductions"
-           : depth_of(problem, plan->format) > DEEPEST_BYTES   ? "it does not divide K, which is long"
-                                                               : NULL;
+    return sums_bytes_widely(problem)                        ? NARROW_SUMS
+           : problem->part_results > LONGEST_TOP             ? "it keeps no more than a top 32"
+           : problem->program->reduction_count > MOST_FOLDS  ? "it keeps no more than 8 reductions"
+           : depth_of(problem, plan->format) > DEEPEST_BYTES ? "it does not divide K, which is long"
+                                                             : NULL;
 }
 
-static int64_t part_width(const struct gpu_kernel *kernel, const struct gpu *gpu, const struct problem *problem) {
+static int64_t part_width(const struct gpu_kernel *kernel, const struct gpu *gpu,
+                          const struct problem *problem) {
     struct sweep_plan plan = plan_operands(kernel, problem);
     return why_refused(problem, &plan) ? problem->n : sweep_part_width(gpu, problem, &plan);
 }
@@ -86,9 +88,9 @@ static void name_entry(const struct gpu *gpu, const struct problem *problem, con
                             .name = "sweep_program",
                             .shared_bytes = gpu->shared_bytes,
                             .fused = true};
-    snprintf(entry->arguments, sizeof entry->arguments, "%d, %d, %d, %d, 0x%x, 0x%x, 0x%x, 0x%x", plan->groups,
-             plan->operation, find_top(problem->program) ? (int)problem->part_results : 0, plan->unrolls,
-             same_down, same_across, paired, index_outputs(problem->program));
+    snprintf(entry->arguments, sizeof entry->arguments, "%d, %d, %d, %d, 0x%x, 0x%x, 0x%x, 0x%x",
+             plan->groups, plan->operation, find_top(problem->program) ? (int)problem->part_results : 0,
+             plan->unrolls, same_down, same_across, paired, index_outputs(problem->program));
 }
 
 static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const struct problem *problem,
@@ -99,15 +101,17 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     struct sweep_cost cost = sweep_shape(gpu, problem, &plan);
     *choice = (struct choice){.seconds = cost.seconds,
                               .granule_m = (int64_t)plan.groups * GROUP_ROWS,
-                              .sum_order = 1, .entry_count = SWEEP_PRODUCT + 1};
+                              .sum_order = 1,
+                              .entry_count = SWEEP_PRODUCT + 1};
     name_entry(gpu, problem, &plan, &choice->entries[SWEEP_PRODUCT]);
     add_repacking(gpu, problem, plan.format, plan.layouts, choice);
     choice->must_divide =
         cost.worst_seconds > LONGEST_WORST_SLICE_SECONDS || choice->workspace > MOST_REPACKED_BYTES;
     memcpy(choice->detail, &plan, sizeof plan);
-    snprintf(reason, CHOICE_REASON, "%dx%d tiles, reduced in registers%s", plan.groups * GROUP_ROWS, SWEEP_WIDTH,
-             choice->workspace ? "; a factor is repacked" : "");
+    snprintf(reason, CHOICE_REASON, "%dx%d tiles, reduced in registers%s", plan.groups * GROUP_ROWS,
+             SWEEP_WIDTH, choice->workspace ? "; a factor is repacked" : "");
     return true;
 }
 
-const struct family sweep_family = {kernels, sizeof kernels / sizeof *kernels, choose, sweep_launch, part_width};
+const struct family sweep_family = {kernels, sizeof kernels / sizeof *kernels, choose, sweep_launch,
+                                    part_width};

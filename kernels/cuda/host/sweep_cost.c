@@ -1,5 +1,5 @@
-/* The shape of a sweep's blocks, and the width of its parts. Cycles are a multiprocessor's. They are counted from
- * the machine code and the tiled kernels' rates, and not fitted to measurements. */
+/* The shape of a sweep's blocks, and the width of its parts. Cycles are a multiprocessor's. They are counted
+ * from the machine code and the tiled kernels' rates, and not fitted to measurements. */
 #include <math.h>
 
 #include "kernels/cuda/host/codegen.h"
@@ -41,8 +41,8 @@ int sweep_shared_bytes(const struct sweep_plan *plan) {
 static void divide_shared_memory(const struct gpu *gpu, int64_t k_blocks, struct sweep_plan *plan) {
     int64_t room = gpu->shared_bytes - SWEEP_BARRIER_BYTES, a_bytes = plan->groups * GROUP_STAGE_BYTES;
     int64_t a = plan->portable ? PORTABLE_STAGES(gpu->arch) : room / (a_bytes + B_STAGE_BYTES), b = a;
-    plan->keeps_a =
-        !plan->portable && k_blocks <= MAX_STAGES && k_blocks * a_bytes + LEAST_B_STAGES * B_STAGE_BYTES <= room;
+    plan->keeps_a = !plan->portable && k_blocks <= MAX_STAGES &&
+                    k_blocks * a_bytes + LEAST_B_STAGES * B_STAGE_BYTES <= room;
     if (plan->keeps_a) {
         int64_t spare = (room - (k_blocks + STAGES_AHEAD) * B_STAGE_BYTES) / a_bytes;
         a = MAX(k_blocks, MIN(spare, MIN(2 * k_blocks, MAX_STAGES)));
@@ -85,25 +85,27 @@ static struct folding folding_of(const struct gpu *gpu, const struct problem *pr
     return folding;
 }
 
-/* The rounds that a warp spends on a top in each tile. Of n terms in a random order, about k (1 + ln(n/k)) enter
- * a row's list, and eight rows share a round about half as often as they might. */
+/* The rounds that a warp spends on a top in each tile. Of n terms in a random order, about k (1 + ln(n/k))
+ * enter a row's list, and eight rows share a round about half as often as they might. */
 static double top_rounds(const struct problem *problem, int64_t width, bool is_worst) {
     if (!find_top(problem->program))
         return 0;
-    double k = (double)problem->part_results, halves = problem->m > 8 ? 2 : 1, runs = SWEEP_WIDTH / 4.0 / SWEEP_RUN;
+    double k = (double)problem->part_results, halves = problem->m > 8 ? 2 : 1,
+           runs = SWEEP_WIDTH / 4.0 / SWEEP_RUN;
     double entries = k * (1 + log(fmax((double)width / k, 1))) * pow((double)MIN(problem->m, 8), 0.75);
     return halves * fmin(k * runs, is_worst ? INFINITY : entries / (double)divide_up(width, SWEEP_WIDTH));
 }
 
-static double sweep_seconds(const struct gpu *gpu, const struct problem *problem, const struct sweep_plan *plan,
-                            int64_t width, bool is_worst) {
+static double sweep_seconds(const struct gpu *gpu, const struct problem *problem,
+                            const struct sweep_plan *plan, int64_t width, bool is_worst) {
     double k_blocks = (double)k_blocks_of(problem, plan), groups = plan->groups;
     double multiply = k_blocks * GROUP_ROWS * SWEEP_WIDTH * gpu->tensor_slowdown *
                       (plan->portable ? MMA_SUM_CYCLES : WGMMA_SUM_CYCLES);
     double fold = SWEEP_WIDTH / 2.0 * folding_of(gpu, problem).instructions * INSTRUCTION_CYCLES +
                   top_rounds(problem, width, is_worst) * TOP_ROUND_CYCLES;
     double load = k_blocks * (B_STAGE_BYTES + !plan->keeps_a * groups * GROUP_STAGE_BYTES) * LOAD_BYTE_CYCLES;
-    double work = plan->takes_turns ? fmax(multiply + fold, groups * fmax(multiply, fold)) : groups * (multiply + fold);
+    double work =
+        plan->takes_turns ? fmax(multiply + fold, groups * fmax(multiply, fold)) : groups * (multiply + fold);
     return (SWEEP_CYCLES + (double)divide_up(width, SWEEP_WIDTH) * fmax(work, load)) / gpu->clock;
 }
 
@@ -113,7 +115,8 @@ static double bands_of(const struct problem *problem, const struct sweep_plan *p
 
 /* The sweeps that run at once. */
 static double slots_of(const struct gpu *gpu, const struct sweep_plan *plan) {
-    return gpu->multiprocessors * (plan->portable && 2 * sweep_shared_bytes(plan) < gpu->shared_bytes ? 2 : 1);
+    return gpu->multiprocessors *
+           (plan->portable && 2 * sweep_shared_bytes(plan) < gpu->shared_bytes ? 2 : 1);
 }
 
 static struct sweep_cost cost_of(const struct gpu *gpu, const struct problem *problem,
@@ -124,14 +127,16 @@ static struct sweep_cost cost_of(const struct gpu *gpu, const struct problem *pr
         bytes += slot_is_reduced(problem, slot) ? 0 : distinct_bytes(problem, slot);
     double busy_share = sweeps / (ceil(sweeps / slots_of(gpu, plan)) * slots_of(gpu, plan));
     double traffic = bytes / (gpu->bandwidth * BANDWIDTH_SHARE * sqrt(busy_share));
-    return (struct sweep_cost){LAUNCH_SECONDS + fmax(waves * sweep_seconds(gpu, problem, plan, width, false), traffic),
+    return (struct sweep_cost){LAUNCH_SECONDS +
+                                   fmax(waves * sweep_seconds(gpu, problem, plan, width, false), traffic),
                                waves * sweep_seconds(gpu, problem, plan, width, true)};
 }
 
 /* Moves to the next shape, and returns false if there is none. Start with no groups. */
 static bool next_shape(const struct gpu *gpu, const struct problem *problem, struct sweep_plan *plan) {
     bool has_room = !plan->portable && folding_of(gpu, problem).words <= MOST_CROWDED_WORDS;
-    if (plan->groups == (has_room ? MOST_GROUPS : MOST_PORTABLE_GROUPS) || plan->groups * GROUP_ROWS >= problem->m)
+    if (plan->groups == (has_room ? MOST_GROUPS : MOST_PORTABLE_GROUPS) ||
+        plan->groups * GROUP_ROWS >= problem->m)
         return false;
     plan->groups++;
     divide_shared_memory(gpu, k_blocks_of(problem, plan), plan);
@@ -155,8 +160,8 @@ static int64_t share_of_row(const struct problem *problem, int64_t parts) {
 }
 
 /* The widest part that a slice can afford, if b is shared by so many bands of rows. */
-static int64_t widest_part(const struct gpu *gpu, const struct problem *problem, const struct sweep_plan *plan,
-                           double bands) {
+static int64_t widest_part(const struct gpu *gpu, const struct problem *problem,
+                           const struct sweep_plan *plan, double bands) {
     double bytes = problem->operands[SLOT_B].on_device ? MOST_PART_BYTES : HOST_PART_BYTES;
     if (plan->layouts[SLOT_B] == LAYOUT_REPACKED)
         bytes = fmin(bytes, bands * REPACKED_PART_BYTES);
@@ -176,7 +181,8 @@ static int64_t width_for_sums(const struct gpu *gpu, const struct problem *probl
 }
 
 /* Other results are exact, so they take the parts that are quickest: as few as fill some waves of blocks. */
-int64_t sweep_part_width(const struct gpu *gpu, const struct problem *problem, const struct sweep_plan *plan) {
+int64_t sweep_part_width(const struct gpu *gpu, const struct problem *problem,
+                         const struct sweep_plan *plan) {
     enum { WAVES_TRIED = 4 };
     static const double SECOND_STEP_SECONDS = 4e-6;
     if (folding_of(gpu, problem).has_float_sum)

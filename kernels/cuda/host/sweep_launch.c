@@ -4,9 +4,10 @@
 #include "kernels/cuda/host/sweep.h"
 #include "kernels/cuda/host/tensor_map.h"
 
-/* TMA is slow to fill in what lies past an edge, so a factor that is smaller than its tile gets smaller loads.
- * The rest of the stage keeps whatever it held, since those sums are never used. */
-static CUresult encode_factor(CUtensorMap *map, const struct sweep_plan *plan, struct tiling *tiling, int view) {
+/* TMA is slow to fill in what lies past an edge, so a factor that is smaller than its tile gets smaller
+ * loads. The rest of the stage keeps whatever it held, since those sums are never used. */
+static CUresult encode_factor(CUtensorMap *map, const struct sweep_plan *plan, struct tiling *tiling,
+                              int view) {
     struct operand_layout *layout = &tiling->operands[view];
     uint32_t size = plan->format.size, line = K_BLOCK_BYTES / size, depth = tiling->depth / size;
     uint32_t extent = view == VIEW_A ? tiling->rows : tiling->cols;
@@ -19,7 +20,8 @@ static CUresult encode_factor(CUtensorMap *map, const struct sweep_plan *plan, s
                               : encode_map(map, layout, depth, extent, box);
 }
 
-static CUresult launch_hopper(const struct launch *launch, const struct sweep_plan *plan, struct sweeps *sweeps) {
+static CUresult launch_hopper(const struct launch *launch, const struct sweep_plan *plan,
+                              struct sweeps *sweeps) {
     CUtensorMap maps[2];
     CUresult result = encode_factor(&maps[VIEW_A], plan, &sweeps->tiling, VIEW_A);
     result = result ? result : encode_factor(&maps[VIEW_B], plan, &sweeps->tiling, VIEW_B);
@@ -28,8 +30,7 @@ static CUresult launch_hopper(const struct launch *launch, const struct sweep_pl
     void *parameters[] = {maps, sweeps, (void *)launch->job};
     return launch_overlapped(launch, launch->functions[SWEEP_PRODUCT],
                              MIN(sweeps->count, (uint32_t)launch->gpu->multiprocessors),
-                             (plan->groups + 1) * GROUP_THREADS, 1, sweep_shared_bytes(plan),
-                             parameters);
+                             (plan->groups + 1) * GROUP_THREADS, 1, sweep_shared_bytes(plan), parameters);
 }
 
 CUresult sweep_launch(const struct launch *launch) {
@@ -49,12 +50,14 @@ CUresult sweep_launch(const struct launch *launch) {
     for (int i = 0; i < problem->batch_rank; i++)
         sweeps.tiling.batch_sizes[i] = divisor_of(problem->batch_sizes[i]);
     CUfunction repack = launch->choice->entry_count > SWEEP_REPACK ? launch->functions[SWEEP_REPACK] : NULL;
-    CUresult result = prepare_factors(launch, plan.format, plan.layouts, repack, launch->workspace, &sweeps.tiling);
+    CUresult result =
+        prepare_factors(launch, plan.format, plan.layouts, repack, launch->workspace, &sweeps.tiling);
     if (result)
         return result;
     if (!plan.portable)
         return launch_hopper(launch, &plan, &sweeps);
     void *parameters[] = {&sweeps, (void *)launch->job};
-    return driver.cuLaunchKernel(launch->functions[SWEEP_PRODUCT], sweeps.count, 1, 1, plan.groups * GROUP_THREADS,
-                                 1, 1, sweep_shared_bytes(&plan), launch->stream, parameters, NULL);
+    return driver.cuLaunchKernel(launch->functions[SWEEP_PRODUCT], sweeps.count, 1, 1,
+                                 plan.groups * GROUP_THREADS, 1, 1, sweep_shared_bytes(&plan), launch->stream,
+                                 parameters, NULL);
 }

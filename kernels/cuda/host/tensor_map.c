@@ -8,7 +8,7 @@ static CUtensorMapDataType unsigned_of(uint32_t size) {
 }
 
 CUresult encode_map(CUtensorMap *map, const struct operand_layout *layout, uint32_t length, uint32_t lines,
-                       struct box box) {
+                    struct box box) {
     const cuuint64_t sizes[] = {length, lines, layout->matrix_count};
     const cuuint64_t pitches[] = {layout->pitch, layout->matrix_pitch};
     const cuuint32_t box_sizes[] = {box.length, box.lines, 1}, element_strides[] = {1, 1, 1};
@@ -16,7 +16,8 @@ CUresult encode_map(CUtensorMap *map, const struct operand_layout *layout, uint3
     CUtensorMapSwizzle swizzle = line == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                  : line == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                               : CU_TENSOR_MAP_SWIZZLE_32B;
-    CUtensorMapDataType element = box.rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : unsigned_of(box.element_size);
+    CUtensorMapDataType element =
+        box.rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : unsigned_of(box.element_size);
     return driver.cuTensorMapEncodeTiled(map, element, 3, layout->data, sizes, pitches, box_sizes,
                                          element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                                          CU_TENSOR_MAP_L2_PROMOTION_L2_128B,

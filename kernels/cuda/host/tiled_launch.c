@@ -23,17 +23,17 @@ static CUresult encode_factor(struct maps *maps, const struct tiled_plan *plan, 
         layout->box_extent = MIN(tile, line);
         layout->extent = round_up(extent, layout->box_extent);
         return encode_map(&maps->of[view], layout, extent, depth,
-                      (struct box){size, layout->box_extent, line, rounds});
+                          (struct box){size, layout->box_extent, line, rounds});
     }
     layout->extent = extent;
     layout->box_extent = MIN(extent, tile / sharers);
     layout->has_edge = extent % layout->box_extent != 0;
-    CUresult result =
-        encode_map(&maps->of[view], layout, depth, extent, (struct box){size, line, layout->box_extent, rounds});
+    CUresult result = encode_map(&maps->of[view], layout, depth, extent,
+                                 (struct box){size, line, layout->box_extent, rounds});
     if (result != CUDA_SUCCESS || !layout->has_edge)
         return result;
     return encode_map(&maps->edges[view], layout, depth, extent,
-                  (struct box){size, line, extent % layout->box_extent, rounds});
+                      (struct box){size, line, extent % layout->box_extent, rounds});
 }
 
 static CUresult encode_result(CUtensorMap *map, const struct launch *launch, struct tiling *tiling) {
@@ -45,7 +45,7 @@ static CUresult encode_result(CUtensorMap *map, const struct launch *launch, str
         return CUDA_SUCCESS;
     int size = type_size(launch->problem->operands[SLOT_D].type);
     return encode_map(map, layout, tiling->cols, tiling->rows,
-                  (struct box){size, K_BLOCK_BYTES / size, BOX_ROWS, false});
+                      (struct box){size, K_BLOCK_BYTES / size, BOX_ROWS, false});
 }
 
 static CUresult launch_hopper(const struct launch *launch, const struct tiled_plan *plan,

@@ -19,7 +19,8 @@ file(READ with-emulator.in script)
 string(CONFIGURE "${script}" script @ONLY)
 file(GENERATE OUTPUT ${with_emulator} CONTENT "${script}" FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
 
-# add_emulated_test(NAME [VARIABLE=VALUE...] COMMAND...). The sanitizers cannot follow its fibers.
+# add_emulated_test(NAME [VARIABLE=VALUE...] COMMAND... [CONFIGURATIONS thorough]). The sanitizers cannot follow
+# its fibers. A thorough one takes minutes, and runs only with `ctest -C thorough`.
 function(add_emulated_test name)
   add_test(NAME cuda_${name}_emulated COMMAND ${PROJECT_BINARY_DIR}/tests/bin/with-emulator ${ARGN})
   set_tests_properties(cuda_${name}_emulated PROPERTIES TIMEOUT 600 LABELS plain)
@@ -31,3 +32,20 @@ target_link_libraries(test_emulated_products PRIVATE cuda_trial)
 set(hopper JM_SIMULATED_GPUS=arch=90,multiprocessors=4)
 add_emulated_test(rows ${hopper} $<TARGET_FILE:test_cuda_rows> quick_*)
 add_emulated_test(all_rows ${hopper} $<TARGET_FILE:test_cuda_rows> CONFIGURATIONS thorough)
+
+jm_add_test(cuda_emulator SOURCES test_faults.c LIBRARIES emulator simulated_driver cuda_trial)
+target_include_directories(test_cuda_emulator SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_options(test_cuda_emulator PRIVATE LINKER:--disable-new-dtags) # so LD_LIBRARY_PATH cannot bring the real ones
+set_tests_properties(cuda_emulator PROPERTIES LABELS plain)
+
+# add_engine_tests(ENGINE ARCH TILED_KERNELS QUICK_TESTS)
+function(add_engine_tests engine arch tiled quick)
+  set(gpu JM_SIMULATED_GPUS=arch=${arch},multiprocessors)
+  set(sweeps JM_TEST_KERNEL=cuda_${engine}_reduce $<TARGET_FILE:test_cuda_sweeps>)
+  add_emulated_test(${engine}_sweeps ${gpu}=1 ${sweeps} ${quick})
+  add_emulated_test(${engine}_all_sweeps ${gpu}=2 JM_EMULATED_KERNELS=repack ${sweeps} CONFIGURATIONS thorough)
+  add_emulated_test(${engine}_products ${gpu}=4 JM_EMULATED_KERNELS=repack,${tiled} JM_TEST_KERNEL=cuda_${engine}
+    $<TARGET_FILE:test_emulated_products> CONFIGURATIONS thorough)
+endfunction()
+add_engine_tests(wgmma 90 Direct_f32_256 quickly_*)
+add_engine_tests(mma 80 Mma_f32 quickly_finds_*)
