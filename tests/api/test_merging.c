@@ -27,12 +27,17 @@ static float weights[DEPTH * WIDTH];
 static struct form {
     const char *program, *kernel;
     bool on_device, transposes, has_table;
+    bool is_narrow;     /* the factors' bytes are read as bf16 */
     int depth, results; /* a's and d's columns, if not WIDTH */
 } form;
 
+/* Both halves of each are modest numbers as bf16, too. */
 static void fill(float *values, int count) {
-    for (int i = 0; i < count; i++)
-        values[i] = (float)drand48() - 0.5F;
+    for (int i = 0; i < count; i++) {
+        float halves[] = {(float)drand48() - 0.5F, (float)drand48() - 0.5F};
+        memcpy(&halves[0], (char *)&halves[1] + 2, 2);
+        values[i] = halves[0];
+    }
 }
 
 static jm_tensor slot(const struct client *client, int index, int columns) {
@@ -50,6 +55,8 @@ static void submit(struct client *client, int from, int to) {
                              {"b", b},
                              {"d", slot(client, to, form.results)},
                              {"table", jm_matrix(client->weights, 0, JM_F32, DEPTH, WIDTH)}};
+    if (form.is_narrow)
+        operands[0].tensor.type = operands[1].tensor.type = JM_BF16;
     jm_scalar scale = jm_real("alpha", client->scale);
     assert_ok(jm_submit(client->queue,
                         GEMM(.program = form.program, .kernel = form.kernel, .scalars = &scale,
@@ -166,6 +173,14 @@ static void reductions_keep_their_bits(void **state) {
     check_form((struct form){"e = exp(alpha*acc - row_max(acc)); d = e / row_sum(e)", .on_device = true});
 }
 
+static void narrow_searches_keep_their_bits(void **state) {
+    (void)state;
+    struct form search = {"d = row_top(alpha*acc, 10)", .transposes = true, .is_narrow = true, .results = 10};
+    check_form(search);
+    check_form(
+        (struct form){"d = row_logsumexp(alpha*acc)", .on_device = true, .is_narrow = true, .results = 1});
+}
+
 static void a_bad_index_fails_its_own_job(void **state) {
     (void)state;
     open_clients((struct form){"d = take(table, s64(row_max(alpha*acc)))", .has_table = true}, MOST_ROWS);
@@ -259,6 +274,7 @@ int main(int argc, char **argv) {
         CLIENT_TEST(plain_products_keep_their_bits),
         cmocka_unit_test(programs_and_other_kernels_keep_their_bits),
         cmocka_unit_test(reductions_keep_their_bits),
+        cmocka_unit_test(narrow_searches_keep_their_bits),
         cmocka_unit_test_teardown(a_bad_index_fails_its_own_job, close_clients),
         cmocka_unit_test_teardown(a_job_that_differs_runs_alone, close_clients),
         cmocka_unit_test_teardown(jobs_of_one_queue_keep_their_order, close_clients),

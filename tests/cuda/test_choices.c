@@ -10,7 +10,7 @@
 
 #include "kernels/cuda/host/embedded.h"
 #include "server/backends/cuda/device.h"
-#include "server/worker/plan/kernel_table.h"
+#include "server/worker/plan/passes/passes.h"
 #include "tests/cuda/paired_shapes.h"
 
 /* Choosing loads and runs nothing. */
@@ -227,6 +227,65 @@ static void a_busy_h100_chooses_as_an_unmeasured_one(void **state) {
     }
 }
 
+struct search {
+    int64_t m, n, k, results;
+    const char *program;
+};
+
+static struct passes *split(const struct search *search, struct description **description) {
+    static struct memory memory = {.size = UINT64_MAX / 2, .on_device = true};
+    struct {
+        char *name;
+        jm_type type;
+        int64_t sizes[2], strides[2];
+    } given[] = {{"a", JM_BF16, {search->m, search->k}, {search->k, 1}},
+                 {"b", JM_BF16, {search->k, search->n}, {1, search->k}},
+                 {"g", JM_F32, {1, search->n}, {search->n, 1}},
+                 {"i", JM_S64, {search->m, search->results}, {search->results, 1}}};
+    Jm__Operand operands[4], *pointers[4];
+    struct binding binding = {.memory = {&memory, &memory, &memory, &memory}};
+    for (int i = 0; i < 4; i++) {
+        jm__operand__init(pointers[i] = &operands[i]);
+        operands[i].name = given[i].name;
+        operands[i].has_type = true;
+        operands[i].type = (Jm__Type)given[i].type;
+        operands[i].n_sizes = operands[i].n_strides = 2;
+        operands[i].sizes = given[i].sizes;
+        operands[i].strides = given[i].strides;
+    }
+    Jm__Job job = JM__JOB__INIT;
+    job.kind = JM__JOB__KIND__GEMM;
+    job.program = (char *)search->program;
+    job.operands = pointers;
+    job.n_operands = 4;
+    struct passes *passes = NULL;
+    struct failure failure;
+    char reason[REASON_TEXT];
+    if (description_build(&job, &binding, description, &failure) ||
+        passes_make(&table, *description, (struct pass_limits){.arena_bytes = ARENA_BYTES}, &passes, reason,
+                    &failure))
+        fail_msg("%s", failure.text);
+    return passes;
+}
+
+static void searches_never_store_their_scores(void **state) {
+    (void)state;
+    static const struct search searches[] = {{1, 1000000, 384, 10, "i = row_argtop(acc + g, 10)"},
+                                             {12, 1000000, 384, 10, "i = row_argtop(acc + g, 10)"},
+                                             {256, 1000000, 384, 10, "i = row_argtop(acc + g, 10)"},
+                                             {1024, 10000000, 384, 10, "i = row_argtop(acc + g, 10)"},
+                                             {4096, 1000000, 128, 16, "i = row_argtop(acc + g, 16)"},
+                                             {1000000, 1024, 128, 1, "i = row_argmin(g - 2*acc)"}};
+    for (size_t i = 0; i < 2 * sizeof searches / sizeof *searches; i++) {
+        install(i % 2 ? &A100 : &H100);
+        struct description *description;
+        struct passes *passes = split(&searches[i / 2], &description);
+        assert_string_equal(passes->main->name, i % 2 ? "cuda_mma_reduce" : "cuda_wgmma_reduce");
+        passes_free(passes);
+        description_free(description);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_paired_shapes_take_pairs),
                                        cmocka_unit_test(no_estimate_outruns_the_memory),
@@ -234,6 +293,7 @@ int main(void) {
                                        cmocka_unit_test(f32_avoids_f64_units_that_are_reduced),
                                        cmocka_unit_test(estimates_follow_the_rates),
                                        cmocka_unit_test(a_slow_link_is_priced),
+                                       cmocka_unit_test(searches_never_store_their_scores),
                                        cmocka_unit_test(no_choice_depends_on_the_link),
                                        cmocka_unit_test(a_busy_h100_chooses_as_an_unmeasured_one)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -25,6 +25,7 @@ struct search {
     enum pattern pattern;
     bool a_by_columns, b_by_rows, g_has_rows, on_host;
     bool has_fractions; /* so that the order of a sum shows */
+    bool is_free;       /* the daemon chooses the kernels */
 };
 
 struct operands {
@@ -92,10 +93,10 @@ static void run_and_keep(const struct search *search, struct operands *operands)
     add_operand(operands, search, G, sum, search->g_has_rows ? search->m : 1, search->n, false);
     add_operand(operands, search, RESULT, sum, search->m, search->results, false);
     add_operand(operands, search, INDEX, JM_S64, search->m, search->results, false);
-    struct check_job check = {{sizeof(jm_job), JM_GEMM,
-                               type == JM_F32 ? JM_PRECISION_TF32 : JM_PRECISION_FULL, search->program,
-                               operands->of, OPERANDS, .kernel = getenv("JM_TEST_KERNEL")},
-                              .effort = CHECK_EVERYTHING};
+    struct check_job check = {
+        {sizeof(jm_job), JM_GEMM, type == JM_F32 ? JM_PRECISION_TF32 : JM_PRECISION_FULL, search->program,
+         operands->of, OPERANDS, .kernel = search->is_free ? NULL : getenv("JM_TEST_KERNEL")},
+        .effort = CHECK_EVERYTHING};
     run_job(&check.job);
     for (int i = 0; i < OPERANDS; i++) {
         if (i >= RESULT && !search->on_host)
@@ -136,6 +137,13 @@ static void finds_the_top_of_many_parts(void **state) {
     run((struct search){SEARCH(10), 10, 3, 10, 64, .pattern = FEW_FINITE});
     run((struct search){SEARCH(1), 1, 40, 700, 64, .batches = 3});
     run((struct search){SEARCH(32), 32, 40, 700, 64, .pattern = FEW_FINITE, .on_host = true});
+}
+
+static void searches_with_any_number_of_queries_and_results(void **state) {
+    (void)state;
+    run((struct search){SEARCH(10), 10, 1, 20000, 64, .is_free = true});
+    run((struct search){SEARCH(16), 16, 4096, 130, 16, .is_free = true});
+    run((struct search){SEARCH(1000), 1000, 3, 2500, 32, .is_free = true});
 }
 
 static void folds_every_kind(void **state) {
@@ -210,6 +218,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(quickly_finds_the_top_of_every_pattern),
         cmocka_unit_test(quickly_folds_in_several_groups),
         cmocka_unit_test(finds_the_top_of_many_parts),
+        cmocka_unit_test(searches_with_any_number_of_queries_and_results),
         cmocka_unit_test(folds_every_kind),
         cmocka_unit_test(takes_every_layout_and_depth),
         cmocka_unit_test(takes_other_types),

@@ -2,7 +2,8 @@
  *
  *   test_nvrtc_12         today's round: one case of each group
  *   test_nvrtc_12 ROUND   the round with this number
- *   test_nvrtc_12 all     every case, on every core */
+ *   test_nvrtc_12 all     every case, on every core
+ *   test_nvrtc_12 FILE    every case of device/FILE.cu, likewise */
 #include <err.h>
 #include <limits.h>
 #include <nvrtc.h>
@@ -19,6 +20,12 @@
 enum { DAY_SECONDS = 24 * 60 * 60, MOST_OPTIONS = 32, MOST_ARCHS = 64 };
 
 static bool is_serialised;
+static long registers, spilled_bytes;
+
+static long number_after(const char *log, const char *words) {
+    const char *found = strstr(log, words);
+    return found ? strtol(found + strlen(words), NULL, 10) : 0;
+}
 
 /* The worker reads the log only after a failure, and ptxas tells of a slow kernel only in a remark. */
 __typeof__(nvrtcCompileProgram) real_compile __asm__("__real_nvrtcCompileProgram");
@@ -34,6 +41,8 @@ nvrtcResult watch_compile(nvrtcProgram program, int count, const char *const *op
     if (!log || nvrtcGetProgramLog(program, log))
         errx(1, "NVRTC gave no log");
     is_serialised = strstr(log, "instructions are serialized");
+    registers = number_after(log, "Used ");
+    spilled_bytes = number_after(log, "stack frame, ");
     free(log);
     return result;
 }
@@ -71,9 +80,10 @@ static bool passes(const struct test_case *test) {
     struct failure failure;
     clock_t start = clock();
     const char *fault = try_case(test, &failure);
-    printf("%s %4.1f s  sm_%-3d %s.cu %s(%s) %.40s\n", fault ? "FAILED" : "ok    ",
-           (double)(clock() - start) / CLOCKS_PER_SEC, test->arch, test->entry.file, test->entry.name,
-           test->entry.arguments, test->source ? test->source : "");
+    printf("%s %4.1f s  %3ld registers, %4ld bytes spilled  sm_%-3d %s.cu %s(%s) %.40s\n",
+           fault ? "FAILED" : "ok    ", (double)(clock() - start) / CLOCKS_PER_SEC, registers, spilled_bytes,
+           test->arch, test->entry.file, test->entry.name, test->entry.arguments,
+           test->source ? test->source : "");
     if (fault)
         puts(fault);
     fflush(stdout);
@@ -93,7 +103,7 @@ static int run_round(const struct test_case *cases, int count, long round) {
 }
 
 /* In processes, since an old NVRTC compiles for one thread at a time. Returns how many of them failed. */
-static int run_all(const struct test_case *cases, int count) {
+static int run_all(const struct test_case *cases, int count, const char *file) {
     long processes = sysconf(_SC_NPROCESSORS_ONLN);
     int failed = 0;
     fflush(stdout);
@@ -102,7 +112,7 @@ static int run_all(const struct test_case *cases, int count) {
         if (child < 0)
             err(1, "fork");
         for (long i = first; !child && i < count; i += processes)
-            failed += !passes(&cases[i]);
+            failed += (!file || strcmp(file, cases[i].entry.file) == 0) && !passes(&cases[i]);
         if (!child)
             exit(failed > 0);
     }
@@ -111,17 +121,24 @@ static int run_all(const struct test_case *cases, int count) {
     return failed;
 }
 
+static bool has_file(const struct test_case *cases, int count, const char *file) {
+    while (count > 0 && strcmp(cases[count - 1].entry.file, file) != 0)
+        count--;
+    return count > 0;
+}
+
 int main(int argc, char **argv) {
-    bool all = argc > 1 && strcmp(argv[1], "all") == 0;
+    int major, minor, count;
+    const struct test_case *cases = list_cases(&count);
+    const char *file = argc > 1 && has_file(cases, count, argv[1]) ? argv[1] : NULL;
+    bool all = file || (argc > 1 && strcmp(argv[1], "all") == 0);
     char *end = "";
     long round = argc > 1 && !all ? strtol(argv[1], &end, 10) : time(NULL) / DAY_SECONDS;
     if (*end || round < 0 || round > INT_MAX || argc > 2)
-        errx(2, "give a round's number, or `all`");
-    int major, minor, count;
-    const struct test_case *cases = list_cases(&count);
+        errx(2, "give a round's number, a device file's name, or `all`");
     nvrtcVersion(&major, &minor);
     printf("NVRTC %d.%d has %d cases\n", major, minor, count);
-    int failed = all ? run_all(cases, count) : run_round(cases, count, round);
+    int failed = all ? run_all(cases, count, file) : run_round(cases, count, round);
     puts(failed ? "FAILED" : "passed");
     return failed > 0;
 }

@@ -1,6 +1,7 @@
 // Sweeps (abi/sweep.h) of 16-bit factors on mma.sync, for every GPU from sm_75. A block takes one sweep. Its
 // copies run some stages ahead, from one tile into the next, and so go on while it folds.
 #include "kernels/cuda/device/copier.cuh"
+#include "kernels/cuda/device/overlap.cuh"
 #include "kernels/cuda/device/sweep_rows.cuh"
 
 template <u32 GROUPS, int OPERATION, class Job> struct PortableSweep {
@@ -42,6 +43,7 @@ template <u32 GROUPS, int OPERATION, class Job> struct PortableSweep {
     }
 
     INLINE void run() {
+        await_earlier_kernels();
 #pragma unroll 1
         for (int stage = 0; stage < STAGES - 1; stage++)
             copy_stage();

@@ -16,6 +16,7 @@ static const double LOAD_BYTE_CYCLES = 1.0 / 32;
 static const double BANDWIDTH_SHARE = 0.9;
 static const double INSTRUCTION_CYCLES = 1.5; /* a warp's; comparisons and selects take two */
 static const double TOP_ROUND_CYCLES = 400;   /* for a warp to insert one term in each of eight rows */
+static const double TOP_WAITING_SHARE = 0.4;  /* of those, which another group can use */
 static const double SWEEP_CYCLES = 1500;      /* to begin and end one */
 static const double LAUNCH_SECONDS = 3e-6;
 
@@ -101,11 +102,12 @@ static double sweep_seconds(const struct gpu *gpu, const struct problem *problem
     double k_blocks = (double)k_blocks_of(problem, plan), groups = plan->groups;
     double multiply = k_blocks * GROUP_ROWS * SWEEP_WIDTH * gpu->tensor_slowdown *
                       (plan->portable ? MMA_SUM_CYCLES : WGMMA_SUM_CYCLES);
-    double fold = SWEEP_WIDTH / 2.0 * folding_of(gpu, problem).instructions * INSTRUCTION_CYCLES +
-                  top_rounds(problem, width, is_worst) * TOP_ROUND_CYCLES;
+    double ranking = top_rounds(problem, width, is_worst) * TOP_ROUND_CYCLES;
+    double fold = SWEEP_WIDTH / 2.0 * folding_of(gpu, problem).instructions * INSTRUCTION_CYCLES + ranking;
+    double busy = fold - TOP_WAITING_SHARE * ranking;
     double load = k_blocks * (B_STAGE_BYTES + !plan->keeps_a * groups * GROUP_STAGE_BYTES) * LOAD_BYTE_CYCLES;
     double work =
-        plan->takes_turns ? fmax(multiply + fold, groups * fmax(multiply, fold)) : groups * (multiply + fold);
+        fmax(multiply + fold, groups * (plan->takes_turns ? fmax(multiply, busy) : multiply + busy));
     return (SWEEP_CYCLES + (double)divide_up(width, SWEEP_WIDTH) * fmax(work, load)) / gpu->clock;
 }
 

@@ -57,7 +57,6 @@ CUresult sweep_launch(const struct launch *launch) {
     if (!plan.portable)
         return launch_hopper(launch, &plan, &sweeps);
     void *parameters[] = {&sweeps, (void *)launch->job};
-    return driver.cuLaunchKernel(launch->functions[SWEEP_PRODUCT], sweeps.count, 1, 1,
-                                 plan.groups * GROUP_THREADS, 1, 1, sweep_shared_bytes(&plan), launch->stream,
-                                 parameters, NULL);
+    return launch_overlapped(launch, launch->functions[SWEEP_PRODUCT], sweeps.count,
+                             plan.groups * GROUP_THREADS, 1, sweep_shared_bytes(&plan), parameters);
 }
