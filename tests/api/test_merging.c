@@ -48,7 +48,7 @@ static jm_tensor slot(const struct client *client, int index, int columns) {
 }
 
 static void submit(struct client *client, int from, int to) {
-    int depth = form.depth ? form.depth : DEPTH, width = DEPTH * WIDTH / depth;
+    int depth = form.depth ? form.depth : DEPTH, width = DEPTH * WIDTH * (1 + form.is_narrow) / depth;
     jm_tensor b = form.transposes ? jm_transposed(jm_matrix(client->weights, 0, JM_F32, width, depth))
                                   : jm_matrix(client->weights, 0, JM_F32, depth, width);
     jm_operand operands[] = {{"a", slot(client, from, depth)},

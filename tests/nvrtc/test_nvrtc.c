@@ -130,15 +130,15 @@ static bool has_file(const struct test_case *cases, int count, const char *file)
 int main(int argc, char **argv) {
     int major, minor, count;
     const struct test_case *cases = list_cases(&count);
-    const char *file = argc > 1 && has_file(cases, count, argv[1]) ? argv[1] : NULL;
-    bool all = file || (argc > 1 && strcmp(argv[1], "all") == 0);
+    bool names_file = argc > 1 && has_file(cases, count, argv[1]);
+    bool all = names_file || (argc > 1 && strcmp(argv[1], "all") == 0);
     char *end = "";
     long round = argc > 1 && !all ? strtol(argv[1], &end, 10) : time(NULL) / DAY_SECONDS;
     if (*end || round < 0 || round > INT_MAX || argc > 2)
         errx(2, "give a round's number, a device file's name, or `all`");
     nvrtcVersion(&major, &minor);
     printf("NVRTC %d.%d has %d cases\n", major, minor, count);
-    int failed = all ? run_all(cases, count, file) : run_round(cases, count, round);
+    int failed = all ? run_all(cases, count, names_file ? argv[1] : NULL) : run_round(cases, count, round);
     puts(failed ? "FAILED" : "passed");
     return failed > 0;
 }

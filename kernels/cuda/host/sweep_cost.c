@@ -158,7 +158,7 @@ struct sweep_cost sweep_shape(const struct gpu *gpu, const struct problem *probl
 }
 
 static int64_t share_of_row(const struct problem *problem, int64_t parts) {
-    return round_up(divide_up(problem->n, parts), SWEEP_WIDTH);
+    return MAX(round_up(divide_up(problem->n, parts), SWEEP_WIDTH), SWEEP_WIDTH);
 }
 
 /* The widest part that a slice can afford, if b is shared by so many bands of rows. */
@@ -171,7 +171,7 @@ static int64_t widest_part(const struct gpu *gpu, const struct problem *problem,
     while (width > SWEEP_WIDTH && (sweep_seconds(gpu, problem, plan, width, false) > LONGEST_SWEEP_SECONDS ||
                                    sweep_seconds(gpu, problem, plan, width, true) > LONGEST_WORST_SECONDS))
         width = width * 7 / 8 / SWEEP_WIDTH * SWEEP_WIDTH;
-    return width;
+    return MAX(width, SWEEP_WIDTH);
 }
 
 /* It depends on neither the rows nor their shape, so one row gets enough parts to fill the GPU. */

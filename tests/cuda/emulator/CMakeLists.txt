@@ -42,7 +42,7 @@ set_tests_properties(cuda_emulator PROPERTIES LABELS plain)
 function(add_engine_tests engine arch tiled quick)
   set(gpu JM_SIMULATED_GPUS=arch=${arch},multiprocessors)
   set(sweeps JM_TEST_KERNEL=cuda_${engine}_reduce $<TARGET_FILE:test_cuda_sweeps>)
-  add_emulated_test(${engine}_sweeps ${gpu}=1 ${sweeps} ${quick})
+  add_emulated_test(${engine}_sweeps ${gpu}=2 ${sweeps} ${quick})
   add_emulated_test(${engine}_all_sweeps ${gpu}=2 JM_EMULATED_KERNELS=repack ${sweeps} CONFIGURATIONS thorough)
   add_emulated_test(${engine}_merging ${gpu}=2,bus_bits=256 JM_EMULATED_KERNELS=repack
     $<TARGET_FILE:test_api_merging> narrow_* CONFIGURATIONS thorough)
