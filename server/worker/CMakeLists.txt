@@ -17,5 +17,5 @@ add_library(jm_worker STATIC
   schedule/arena.c schedule/host_take.c schedule/run.c schedule/scheduler.c schedule/unfold.c
   schedule/merge/company.c schedule/merge/merge.c schedule/merge/rows.c schedule/merge/stack.c
   schedule/merge/stackable.c schedule/merge/summing.c
-  startup/known_answer.c startup/own_queue.c startup/rates.c)
+  startup/known_answer.c startup/own_queue.c startup/rates.c startup/trials.c)
 target_link_libraries(jm_worker PUBLIC jm_server jm_validation jm_fair_share jm_limits)

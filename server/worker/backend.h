@@ -39,10 +39,11 @@ struct device_facts {
     const char *uuid, *model, *arch, *engine;
     const char *note; /* what the device cannot do and why, or NULL */
     uint64_t memory;
-    int threads;                 /* the CPU's; rates that were measured with another number are stale */
-    bool is_exclusive;           /* no other process can use the device while this one has it open */
-    bool works_in_place;         /* on host buffers as on its own, so there is no link to measure */
-    bool shares_memory;          /* its own buffers lie in the machine's memory */
+    int threads;            /* the CPU's; rates that were measured with another number are stale */
+    bool is_exclusive;      /* no other process can use the device while this one has it open */
+    bool works_in_place;    /* on host buffers as on its own, so there is no link to measure */
+    bool shares_memory;     /* its own buffers lie in the machine's memory */
+    bool compiles_features; /* its kernels with features are made for each job, and not tested at start-up */
     uint64_t least_merged_bytes; /* reading a smaller b again costs less than stacking a job's rows */
     jm_block_io block_io;
     const struct kernel *kernels; /* those that this device can run, the preferred first */

@@ -105,8 +105,8 @@ static double compute(const struct row *at, const struct ir_node *node, int64_t 
     case IR_DIVIDE:
         return node->op == IR_MULTIPLY ? x[0] * x[1] : x[0] / x[1];
     default:
-        assert_int_equal(node->op, IR_EXP);
-        return exp(x[0]);
+        assert_true(node->op == IR_EXP || node->op == IR_NEGATE);
+        return node->op == IR_EXP ? exp(x[0]) : -x[0];
     }
 }
 
@@ -124,11 +124,12 @@ static int64_t next_best(const double *x, int64_t count, double sign, int64_t la
 static void reduce(const struct row *at, const struct ir_node *node, double *results) {
     assert_true(node->axis == ALONG_ROW && node->reduction != REDUCE_MEAN);
     const double *x = at->values[node->arguments[0]];
+    int64_t count = at->count - (at->task->kernel == model.flawed);
     double sign = node->reduction == REDUCE_MIN || node->reduction == REDUCE_ARGMIN ? -1 : 1, sum = 0;
-    for (int64_t i = 0; i < at->count; i++)
+    for (int64_t i = 0; i < count; i++)
         sum += node->reduction == REDUCE_SUM ? x[i] : exp(x[i]);
     for (int64_t i = 0, best = -1; i < at->count; i++) {
-        best = i < node->k ? next_best(x, at->count, sign, best) : best;
+        best = i < node->k ? next_best(x, count, sign, best) : best;
         results[i] = node->reduction == REDUCE_SUM         ? sum
                      : node->reduction == REDUCE_LOGSUMEXP ? log(sum)
                      : !ir_gives_index(node)               ? x[best]

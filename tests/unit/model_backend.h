@@ -7,5 +7,6 @@
 extern struct model {
     int64_t part_width;
     int64_t longest_chain;
+    const struct kernel *flawed; /* its reductions miss a row's last element */
     int tasks_started, products_started, tasks_held, steps_prepared;
 } model;

@@ -6,6 +6,7 @@
 
 #include "kernels/reference/check.h"
 #include "server/worker/plan/plan_cache.h"
+#include "server/worker/startup/known_answer.h"
 #include "server/worker/startup/own_queue.h"
 #include "tests/unit/cmocka.h"
 #include "tests/unit/model_backend.h"
@@ -375,6 +376,25 @@ static void an_evicted_plan_is_split_again(void **state) {
     plan_cache_empty(&cache);
 }
 
+/* The last test, since what it withdraws stays so. */
+static void a_kernel_that_reduces_wrongly_is_withdrawn_and_others_stand_in(void **state) {
+    (void)state;
+    facts.compiles_features = true;
+    model.flawed = &kernels[PRIMITIVE_KERNELS + 1];
+    assert_int_equal(prove_kernels(&planner, &failure), JM_OK);
+    assert_int_equal(model.tasks_started, 3);
+    facts.compiles_features = false;
+    assert_int_equal(prove_kernels(&planner, &failure), JM_OK);
+    assert_runs(SEARCH, "a:9x3 b:3x64 s:9x5 i:9x5i", "product", 2, 1);
+    assert_runs("y = row_sum(acc)", "a:9x3b b:3x64b y:9x1i", "fused", 1, 1);
+    assert_runs(SOFTMAX, "x:9x256 y:9x256", "chain", 1, 0);
+    assert_runs("y = take(t, ids)", "t:4x3 ids:9x1i y:9x3", "take", 1, 0);
+
+    const Jm__Device *listed = table_describe(&table);
+    assert_int_equal(listed->n_kernels, 4);
+    assert_non_null(strstr(listed->kernels[3]->withdrawn, "known-answer"));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -391,6 +411,7 @@ int main(void) {
                                        TEST(a_bad_index_fails_the_run),
                                        TEST(a_run_can_be_cancelled_at_any_pass),
                                        TEST(the_arena_is_charged_and_given_back_when_idle),
-                                       TEST(an_evicted_plan_is_split_again)};
+                                       TEST(an_evicted_plan_is_split_again),
+                                       TEST(a_kernel_that_reduces_wrongly_is_withdrawn_and_others_stand_in)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -47,6 +47,7 @@ void list_kernels(struct device_facts *facts) {
     add_rows(NULL, small_kernels, small_kernel_count);
     facts->kernels = kernels;
     facts->kernel_count = kernel_count;
+    facts->compiles_features = true;
 }
 
 static jm_status open_backend(const struct device_settings *settings, struct device_facts *facts,

@@ -1,4 +1,3 @@
-/* The jobs hold integers from -3 to 3, which every element type and every sum keeps exactly. */
 #include "server/worker/startup/known_answer.h"
 
 #include <stdlib.h>
@@ -6,24 +5,14 @@
 
 #include "server/log.h"
 #include "server/worker/startup/own_queue.h"
+#include "server/worker/startup/trials.h"
 
-enum { MAX_SIDE = 128, REGION_BYTES = MAX_SIDE * MAX_SIDE * 16, HOST_BYTES = 3 * REGION_BYTES };
-
-/* A kernel is tried on the first of these that it accepts. */
-static const struct trial {
-    int64_t m, n, k; /* k is 0 for an apply job */
-    bool b_by_columns;
-    const char *program;
-    int factor; /* what the program multiplies by */
-} trials[] = {
-    {24, 48, 80, true, NULL, 1}, {24, 48, 80, false, NULL, 1},       {128, 128, 128, true, NULL, 1},
-    {1, 48, 80, true, NULL, 1},  {1, 48, 80, false, NULL, 1},        {48, 1, 80, true, NULL, 1},
-    {8, 8, 8, false, NULL, 1},   {24, 48, 0, false, "d = a + a", 2}, {24, 48, 0, false, "d = a", 1}};
+enum { REGION_BYTES = MAX_SIDE * MAX_SIDE * 16, HOST_BYTES = 3 * REGION_BYTES };
 
 /* a, b and d each have a region of the queue's host buffer, and the same region of its temporaries. */
 struct prover {
     struct own_queue queue;
-    int8_t samples[2][MAX_SIDE * MAX_SIDE][2]; /* a and b as plain integers, for working out the answer */
+    struct samples samples;
 };
 
 /* Not for complex types, nor for a value that a float type would have to round. */
@@ -53,40 +42,26 @@ static char *place_of(struct prover *prover, jm_type type, int region, int64_t e
 static void fill(struct prover *prover, jm_type type, int region, int64_t count) {
     for (int64_t i = 0; i < count; i++)
         for (int part = 0; part < 2; part++) {
-            prover->samples[region][i][part] = (int8_t)sample(type, region, i, part);
-            uint64_t bits = encode(type_part(type), prover->samples[region][i][part]);
+            prover->samples.of[region][i][part] = (int8_t)sample(type, region, i, part);
+            uint64_t bits = encode(type_part(type), prover->samples.of[region][i][part]);
             if (part == 0 || type_is_complex(type))
                 memcpy(place_of(prover, type, region, i, part), &bits, type_size(type_part(type)));
         }
 }
 
-static int answer(struct prover *prover, const struct trial *trial, int64_t row, int64_t column, int part) {
-    if (trial->program)
-        return trial->factor * prover->samples[0][row * trial->n + column][0];
-    int sum = 0;
-    for (int64_t i = 0; i < trial->k; i++) {
-        const int8_t *a = prover->samples[0][row * trial->k + i];
-        const int8_t *b =
-            prover->samples[1][trial->b_by_columns ? column * trial->k + i : i * trial->n + column];
-        sum += part ? a[0] * b[1] + a[1] * b[0] : a[0] * b[0] - a[1] * b[1];
-    }
-    return sum;
-}
-
-static jm_status compare(struct prover *prover, const struct trial *trial, jm_type type,
-                         struct failure *failure) {
-    int size = type_size(type_part(type));
+static jm_status compare(struct prover *prover, const struct trial *trial, jm_type type, int64_t row,
+                         int part, struct failure *failure) {
+    int size = type_size(type_part(type)), answer[MAX_SIDE];
     uint64_t negative_zero = type_is_integer(type) ? 0 : UINT64_C(1) << (8 * size - 1);
-    for (int64_t i = 0; i < trial->m * trial->n; i++)
-        for (int part = 0; part <= type_is_complex(type); part++) {
-            uint64_t found = 0, wanted = encode(type_part(type),
-                                                answer(prover, trial, i / trial->n, i % trial->n, part));
-            memcpy(&found, place_of(prover, type, 2, i, part), size);
-            found = found == negative_zero ? 0 : found;
-            if (memcmp(&found, &wanted, size) != 0)
-                return FAIL(failure, JM_ERROR_SYSTEM, "element %d, %d of the result is wrong",
-                            (int)(i / trial->n), (int)(i % trial->n));
-        }
+    trial_answer(trial, &prover->samples, row, part, answer);
+    for (int64_t column = 0, columns = trial_columns(trial); column < columns; column++) {
+        uint64_t found = 0, wanted = encode(type_part(type), answer[column]);
+        memcpy(&found, place_of(prover, type, 2, row * columns + column, part), size);
+        found = found == negative_zero ? 0 : found;
+        if (memcmp(&found, &wanted, size) != 0)
+            return FAIL(failure, JM_ERROR_SYSTEM, "element %d, %d of the result is wrong", (int)row,
+                        (int)column);
+    }
     return JM_OK;
 }
 
@@ -109,7 +84,7 @@ static jm_status attempt(struct prover *prover, const struct kernel *kernel, con
         own_step_add(step, "b", place, REGION_BYTES, kernel->b, trial->k, trial->n, trial->b_by_columns);
         fill(prover, kernel->b, 1, trial->k * trial->n);
     }
-    own_step_add(step, "d", place, 2 * REGION_BYTES, d, trial->m, trial->n, false);
+    own_step_add(step, "d", place, 2 * REGION_BYTES, d, trial->m, trial_columns(trial), false);
     memset(place_of(prover, d, 2, 0, 0), 0x7f, trial->m * trial->n * type_size(d));
 
     struct plan *plan;
@@ -119,41 +94,55 @@ static jm_status attempt(struct prover *prover, const struct kernel *kernel, con
         return status == JM_ERROR_UNSUPPORTED ? JM_PENDING : status;
     status = own_queue_run(&prover->queue, plan, failure);
     plan_release(plan);
-    return status ? status : compare(prover, trial, d, failure);
+    for (int64_t row = 0; row < trial->m && !status; row++)
+        for (int part = 0; part <= type_is_complex(d) && !status; part++)
+            status = compare(prover, trial, d, row, part, failure);
+    return status;
 }
 
+/* An element-wise kernel is tried on the first job that it takes. Any other has code of its own for each. */
 static jm_status prove(struct prover *prover, const struct kernel *kernel, struct failure *failure) {
-    for (int on_device = 0; on_device < 2; on_device++)
-        for (size_t i = 0; i < sizeof trials / sizeof *trials; i++) {
-            if ((trials[i].program == NULL) != (kernel->a != JM_TYPE_NONE))
+    int passed = 0;
+    for (int on_device = 0; on_device < 2 && !passed; on_device++)
+        for (int i = 0; i < trial_count && (!passed || kernel->features); i++) {
+            if (!trial_suits(&trials[i], kernel))
                 continue;
             jm_status status = attempt(prover, kernel, &trials[i], on_device, failure);
-            if (status != JM_PENDING)
+            if (status > JM_PENDING)
                 return status;
+            passed += status == JM_OK;
         }
-    return FAIL(failure, JM_ERROR_UNSUPPORTED, "it takes none of the test's jobs");
+    return passed ? JM_OK : FAIL(failure, JM_ERROR_UNSUPPORTED, "it takes none of the test's jobs");
 }
 
-jm_status prove_kernels(const struct planner *planner, struct failure *failure) {
-    const struct device_facts *device = planner->table->device;
-    struct prover prover;
-    if (own_queue_open(&prover.queue, planner, HOST_BYTES, failure))
-        return failure->code;
+/* Of those with features, or of those without. Returns how many passed. */
+static int prove_all(struct prover *prover, bool with_features, struct failure *failure) {
+    struct kernel_table *table = prover->queue.planner->table;
+    const struct kernel *kernels = table->device->kernels;
     int proven = 0;
-    failure_set(failure, JM_ERROR_UNSUPPORTED, "there is no kernel for it");
-    for (const struct kernel *kernel = device->kernels; kernel < device->kernels + device->kernel_count;
-         kernel++) {
-        if (kernel->features)
+    for (const struct kernel *kernel = kernels; kernel < kernels + table->device->kernel_count; kernel++) {
+        if (!kernel->features == with_features)
             continue;
-        if (prove(&prover, kernel, failure) == JM_OK) {
+        if (prove(prover, kernel, failure) == JM_OK) {
             proven++;
             continue;
         }
         failure_set(failure, JM_ERROR_UNSUPPORTED, "it failed its known-answer test: %.200s", failure->text);
-        log_line(LOG_WARNING, "withdrew kernel %s (%s x %s): %s", kernel->name, type_name(kernel->a),
-                 type_name(kernel->b), failure->text);
-        table_withdraw(planner->table, kernel, failure->text);
+        log_line(LOG_WARNING, "withdrew kernel %s (%s x %s%s): %s", kernel->name, type_name(kernel->a),
+                 type_name(kernel->b), with_features ? ", for reductions or take" : "", failure->text);
+        table_withdraw(table, kernel, failure->text);
     }
+    return proven;
+}
+
+jm_status prove_kernels(const struct planner *planner, struct failure *failure) {
+    struct prover prover;
+    if (own_queue_open(&prover.queue, planner, HOST_BYTES, failure))
+        return failure->code;
+    failure_set(failure, JM_ERROR_UNSUPPORTED, "there is no kernel for it");
+    int proven = prove_all(&prover, false, failure);
+    if (proven && !planner->table->device->compiles_features)
+        prove_all(&prover, true, failure);
     own_queue_close(&prover.queue);
     return proven ? JM_OK
                   : FAIL(failure, JM_ERROR_UNSUPPORTED, "the device takes no jobs: %s", failure->text);
