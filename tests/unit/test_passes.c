@@ -200,10 +200,12 @@ static const char *const jobs[][2] = {
     {"d = acc - row_logsumexp(acc); y = row_max(acc)", "a:20x3 b:3x1000 d:20x1000 y:20x1"},
     {"y = row_sum(acc*z)", "a:100x3 b:3x70 z:2x1x70 y:2x100x1"},
     {"y = take(t, ids) + row", "t:7x33 ids:2x300x1i y:2x300x33"},
-    {"y = take(t, ids)", "t:7x33ct ids:40x33i y:40x33c"},
+    {"y = take(t, ids) + row", "t:301x33 ids:300x1i y:300x33"},
+    {"y = take(t, ids)", "t:2x7x3ct ids:2x40x3i y:2x40x3c"},
+    {"y = take(t, ids)", "t:70x33ct ids:40x33i y:40x33c"},
     {"y = col_sum(take(t, ids)); z = row_max(take(t, ids))", "t:4x70 ids:300x1i y:1x70 z:300x1"},
     {"y = take(t, row_argmin(acc)) - x", "a:500x3 b:3x20 t:20x3 x:500x3 y:500x3@"},
-    {"d = acc + take(t, take(u, ids))", "a:90x3 b:3x70 t:4x70 u:4x1i ids:90x1i d:90x70"}};
+    {"d = acc + take(t, take(u, ids))", "a:90x3 b:3x70 t:99x70 u:99x1i ids:90x1i d:90x70"}};
 
 static void every_way_to_split_a_job_is_right(void **state) {
     (void)state;
@@ -288,13 +290,26 @@ static void bad_jobs_are_refused(void **state) {
     assert_refused(SEARCH, "a:90x3 b:3x700 s:90x5 i:90x5i", JM_ERROR_LIMIT, "temporaries do not fit");
 }
 
+static void only_the_rows_taken_from_a_large_host_table_reach_the_device(void **state) {
+    (void)state;
+    facts.works_in_place = false;
+    assert_runs("y = take(t, ids)", "t:98x3 ids:99x1i y:99x3", "take", 2, 0);
+    assert_string_equal(own.request.reason, "2 passes (apply, take); ");
+    assert_runs("y = take(t, ids)", "t:9999x3 ids:99x1i y:99x3", "apply", 2, 0);
+    assert_string_equal(own.request.reason, "3 passes (apply, host-take); ");
+    assert_int_equal(plan->steps->passes->arena_bytes[DEVICE_ARENA], 0);
+}
+
+/* The indices run from -3 to 3. */
 static void a_bad_index_fails_the_run(void **state) {
     (void)state;
-    for (int i = 0; i < 4; i++) {
-        facts.works_in_place = i % 2;
-        assert_refused(i / 2 ? "y = take(t, ids + 1)" : "y = take(t, ids - 2)", "t:4x3 ids:99x1i y:99x3",
-                       JM_ERROR_INVALID, BAD_INDEX);
-        assert_right("y = take(t, ids - 1)", "t:4x3 ids:99x1i y:99x3");
+    static const char *const operands = "t:100x3 ids:99x1i y:99x3";
+    for (int i = 0; i < 2; i++) {
+        facts.works_in_place = i;
+        assert_refused("y = take(t, ids + 97)", operands, JM_ERROR_INVALID, BAD_INDEX);
+        assert_right("y = take(t, ids + 96)", operands);
+        assert_refused("y = take(t, ids - 98)", operands, JM_ERROR_INVALID, BAD_INDEX);
+        assert_right("y = take(t, ids - 97)", operands);
     }
 }
 
@@ -313,7 +328,7 @@ static void a_run_can_be_cancelled_at_any_pass(void **state) {
     (void)state;
     facts.works_in_place = false;
     planner.arena_bytes = SMALL_ARENA;
-    describe("y = col_sum(take(t, ids))", "t:4x30 ids:200x1i y:1x30");
+    describe("y = col_sum(take(t, ids))", "t:400x30 ids:200x1i y:1x30");
     assert_int_equal(make_plan(), JM_OK);
     assert_true(plan->steps->passes->steps_run > plan->steps->passes->count);
     for (int started = 0; started < 15; started++) {
@@ -408,6 +423,7 @@ int main(void) {
                                        TEST(a_named_kernel_runs_the_product_or_the_job_is_refused),
                                        TEST(a_vast_job_has_few_passes_and_little_arena),
                                        TEST(bad_jobs_are_refused),
+                                       TEST(only_the_rows_taken_from_a_large_host_table_reach_the_device),
                                        TEST(a_bad_index_fails_the_run),
                                        TEST(a_run_can_be_cancelled_at_any_pass),
                                        TEST(the_arena_is_charged_and_given_back_when_idle),

@@ -191,9 +191,16 @@ static void compile(struct background_work *work) {
 
 static void on_background_done(struct background_work *work);
 
+/* As soon as they are made, since many plans may be waiting to be compiled. */
+static void charge_passes(struct plan *plan) {
+    for (struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        if (step->passes && !step->passes->is_charged) {
+            charge(plan, (int64_t)passes_bytes(step->passes));
+            step->passes->is_charged = true;
+        }
+}
+
 static void charge_prepared(struct plan *plan, struct step *step) {
-    if (step->passes)
-        charge(plan, (int64_t)passes_bytes(step->passes));
     for (int i = 0; i < piece_count(step) && backend.prepared_bytes; i++)
         if (piece_of(step, i)->is_prepared)
             charge(plan, (int64_t)backend.prepared_bytes(piece_of(step, i)->prepared));
@@ -205,6 +212,7 @@ static void settle(struct plan *plan) {
     jm_status status = plan->failure->code;
     plan->request = NULL;
     plan->is_preparing = status == JM_PENDING;
+    charge_passes(plan);
     if (status == JM_PENDING)
         background_start(plan->planner->background, &plan->work, plan->client, RESOURCE_COMPILES, compile,
                          on_background_done);

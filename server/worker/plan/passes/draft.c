@@ -56,15 +56,12 @@ void draft_start(struct splitter *splitter, const struct shape *domain, unsigned
     slot_of(draft, &splitter->places[draft->is_transposed ? SLOT_A : SLOT_B]);
 }
 
-static node_id load_part(struct draft *draft, const struct place *place, jm_type type, int part) {
+node_id draft_load(struct splitter *splitter, const struct place *place, jm_type type, int part) {
+    struct draft *draft = &splitter->draft;
     return build(&draft->builder, (struct ir_node){.op = IR_LOAD,
                                                    .type = type,
                                                    .index = slot_of(draft, place),
                                                    .part = type_is_complex(place->view.type) ? part : 0});
-}
-
-node_id draft_load(struct splitter *splitter, const struct place *place, jm_type type) {
-    return load_part(&splitter->draft, place, type, 0);
 }
 
 node_id draft_take(struct splitter *splitter, const struct place *table, struct ir_node take, node_id index) {
@@ -140,7 +137,7 @@ static node_id draft_reduction(struct splitter *splitter, const struct value *va
     if (length == 0)
         return build_real(builder, node->type, is_mean ? NAN : -INFINITY);
     node_id result = value->known
-                         ? draft_load(splitter, value->known, node->type)
+                         ? draft_load(splitter, value->known, node->type, 0)
                          : build_reduction(builder, is_mean ? REDUCE_SUM : node->reduction, ALONG_ROW,
                                            node->k, draft_value(splitter, node->arguments[0]), 0);
     return is_mean ? divide_by_length(splitter, result, node->type, length) : result;
@@ -152,8 +149,8 @@ static node_id draft_anew(struct splitter *splitter, const struct value *value) 
     if (node.op == IR_REDUCE)
         return draft_reduction(splitter, value);
     if (value->known || node.op == IR_LOAD)
-        return load_part(draft, value->known ? value->known : &splitter->places[node.index], node.type,
-                         node.part);
+        return draft_load(splitter, value->known ? value->known : &splitter->places[node.index], node.type,
+                          node.part);
     if (node.op == IR_TAKE)
         return draft_take(splitter, &splitter->places[node.index], node,
                           draft_value(splitter, node.arguments[0]));

@@ -97,7 +97,7 @@ static void copy_results(struct splitter *splitter, const struct group *group,
         const struct ir_node *node = &splitter->values[group->values[i]].node;
         if (!to[i])
             continue;
-        node_id result = draft_load(splitter, from[i], node->type);
+        node_id result = draft_load(splitter, from[i], node->type, 0);
         draft_store(splitter, to[i],
                     loop >= 0 && ir_gives_index(node) ? draft_from_origin(splitter, result, loop) : result,
                     0);

@@ -34,6 +34,7 @@ struct passes {
     uint64_t arena_bytes[ARENAS];
     double steps_run;          /* with every trip counted */
     const struct kernel *main; /* the product's, or else the largest pass's */
+    bool is_charged;
     int count;
     struct pass **list;
 };

@@ -11,8 +11,8 @@ static node_id draft_member(struct splitter *splitter, const struct group *group
     node_id argument, position = 0;
     if (group->from[member]) {
         const struct place *values = group->from[gives_index ? group_find(group, value->partner) : member];
-        argument = draft_load(splitter, values, values->view.type);
-        position = gives_index ? draft_load(splitter, group->from[member], JM_S64) : 0;
+        argument = draft_load(splitter, values, values->view.type, 0);
+        position = gives_index ? draft_load(splitter, group->from[member], JM_S64, 0) : 0;
     } else {
         argument = draft_value(splitter, node->arguments[0]);
     }

@@ -1,6 +1,9 @@
 /* What a pass reads that a kernel may not be able to fuse: the product, tables, and VNNI operands. */
 #include "server/worker/plan/passes/splitter.h"
 
+/* Tables that are uploaded whole take at most this share of the arena. */
+enum { TABLES_SHARE = 8 };
+
 const struct kernel host_take = {.name = "host-take", .features = FEATURE_TAKE};
 
 static bool is_host_take(const struct splitter *splitter, const struct value *value) {
@@ -79,7 +82,7 @@ static void take_on_host(struct splitter *splitter, struct value *value, const s
     struct shape shape = shape_within(value, domain), block = block_of(splitter, &shape);
     const struct place *rows = temporary_sized(splitter, table->view.type, &shape, &block, HOST_ARENA);
     draft_start(splitter, &shape, 0);
-    node_id index = draft_load(splitter, indices, JM_S64);
+    node_id index = draft_load(splitter, indices, JM_S64, 0);
     draft_store(splitter, rows, draft_take(splitter, table, value->node, index), value->node.part);
     struct pass *pass = draft_finish(splitter, 0);
     pass_insist(splitter, pass);
@@ -88,6 +91,34 @@ static void take_on_host(struct splitter *splitter, struct value *value, const s
         pass_append(splitter, pass);
     }
     value->known = rows;
+}
+
+static void upload_table(struct splitter *splitter, struct place *table, const struct shape *shape,
+                         jm_type type) {
+    struct place *copy = temporary(splitter, table->view.type, shape);
+    draft_start(splitter, shape, 0);
+    for (int part = 0; part <= type_is_complex(table->view.type); part++)
+        draft_store(splitter, copy, draft_load(splitter, table, type, part), part);
+    pass_insist(splitter, pass_try(splitter, draft_finish(splitter, 0)));
+    copy->shape = table->shape;
+    *table = *copy;
+}
+
+void upload_small_tables(struct splitter *splitter) {
+    for (const struct value *value = splitter->values; value < splitter->values + splitter->value_count;
+         value++) {
+        if (!is_host_take(splitter, value))
+            continue;
+        struct place *table = &splitter->places[value->node.index];
+        struct shape shape = table->shape;
+        shape.sizes[AXIS_ROW] = table->view.sizes[AXIS_ROW];
+        double elements = shape_elements(&shape), bytes = elements * type_size(table->view.type);
+        if (elements > 0 && elements <= shape_elements(&value->shape) &&
+            ((double)splitter->used[DEVICE_ARENA] + bytes) * TABLES_SHARE <=
+                (double)splitter->limits.arena_bytes)
+            upload_table(splitter, table, &shape, value->node.type);
+    }
+    splitter->largest_bytes = 0; /* no block makes them smaller */
 }
 
 void keep_host_takes(struct splitter *splitter, const struct value_set *reached, const struct shape *domain) {

@@ -40,6 +40,7 @@ static uint64_t attempt(struct splitter *splitter) {
     for (int id = 0; id < splitter->value_count; id++)
         stores.has[id] =
             splitter->values[id].node.op == IR_STORE && shape_elements(&splitter->values[id].shape) > 0;
+    upload_small_tables(splitter);
     loops_store(splitter, &stores, 0);
     return splitter->passes->arena_bytes[DEVICE_ARENA] + splitter->passes->arena_bytes[HOST_ARENA];
 }

@@ -165,7 +165,7 @@ enum { WITH_PRODUCT = 1, TRANSPOSED = 2 };
 /* Over the current block of the domain. `options` are bits of the above. */
 void draft_start(struct splitter *splitter, const struct shape *domain, unsigned options);
 node_id draft_value(struct splitter *splitter, int value);
-node_id draft_load(struct splitter *splitter, const struct place *place, jm_type type);
+node_id draft_load(struct splitter *splitter, const struct place *place, jm_type type, int part);
 node_id draft_take(struct splitter *splitter, const struct place *table, struct ir_node take, node_id index);
 node_id draft_from_origin(struct splitter *splitter, node_id position, int loop);
 void draft_store(struct splitter *splitter, const struct place *place, node_id id, int part);
@@ -200,6 +200,9 @@ struct sources {
 struct sources sources_of(const struct splitter *splitter, const struct value_set *reached);
 bool can_fuse_product(const struct splitter *splitter, const struct sources *sources,
                       const struct shape *domain, bool is_transposed);
+
+/* Before any loop. A host table that is smaller than what is taken from it moves to a temporary. */
+void upload_small_tables(struct splitter *splitter);
 
 /* These make values known, as they are within the domain. The last two need the product to be known. */
 void keep_product(struct splitter *splitter, const struct value *product);
