@@ -13,6 +13,7 @@ enum { AXIS_ROW = MAX_BATCH_RANK, AXIS_COLUMN, AXIS_SUMMED, AXIS_COUNT };
 
 /* A product's operands start with a and b. D, C and the scalars' places hold only under a shortcut. */
 enum { SLOT_A, SLOT_B, SLOT_D, SLOT_C };
+enum { SLOT_QUERIES = SLOT_A, SLOT_KEYS = SLOT_B, SLOT_ATTENDED = SLOT_D, SLOT_VALUES = SLOT_C };
 enum { SCALAR_ALPHA, SCALAR_BETA };
 
 /* A program common enough to deserve built-in code. problem->program computes the same. */
@@ -42,7 +43,24 @@ enum feature {
     FEATURE_CHAIN = 2,
 
     /* The program has tables. They are on the device, unless the back end works in place. */
-    FEATURE_TAKE = 4
+    FEATURE_TAKE = 4,
+
+    /* attended = softmax(scores) x values, with the softmax along each row. It comes with no other feature.
+     *
+     * It is a product of the queries, m x k, and the transposed keys, k x n. The values are n x value_width,
+     * and the output m x value_width. Those three inputs have one type, f16, bf16 or f32, and the output any
+     * of the three. Further operands, such as masks, are m x n and only read. Any input may have a stride of
+     * 0, as grouped keys do along a batch axis. None is VNNI, the output overlaps nothing, and all are on the
+     * device, unless the back end works in place.
+     *
+     * The program is element-wise, and its last node is its one store, to SLOT_ATTENDED. What it stores is
+     * the score, an f32, which is not rounded and goes to no memory. A weight is exp(score - the row's
+     * greatest), which may be rounded to the values' type. A row is void if it has a NaN or +inf, or only
+     * -inf. Its output is NaN, or zeros with `zeroes_void_rows`. A value whose weight is 0 need not be read.
+     *
+     * A row's bits depend on its own problem alone, whatever other segments there are. Whether a kernel takes
+     * the problem should not depend on m or n. If none does, the planner keeps the unfused steps. */
+    FEATURE_ATTENTION = 8
 };
 
 /* With JM_ERROR_INVALID, how a slice fails that met an index outside its table. It may write what it likes to
@@ -91,6 +109,13 @@ struct problem {
      * than k columns gives only that many. */
     int64_t part_results;
     int64_t table_rows[MAX_SLOTS]; /* at least 1, for each of program->tables */
+
+    /* All zero but in attention. */
+    int64_t value_width;
+    bool zeroes_void_rows;
+    bool is_causal; /* the program gives -inf wherever col > row + causal_offset, so such tiles may be skipped
+                     */
+    int64_t causal_offset;
 };
 
 /* What may change from run to run. */
@@ -99,8 +124,22 @@ struct arguments {
     jm_number scalars[JM_MAX_SCALARS];
 };
 
+/* One client's share of a merged attention. The segments of a task have equal programs, types, precision, k,
+ * value_width, flags and causal_offset. Each has its own m, n, batch axes, strides, addresses and scalars,
+ * and counts its coordinates from 0. */
+struct segment {
+    const struct problem *problem;
+    struct arguments arguments;
+};
+
+enum { MOST_SEGMENTS = 64 };
+
+static inline bool is_attention(const struct problem *problem) {
+    return problem->features & FEATURE_ATTENTION;
+}
+
 static inline bool slot_is_factor(const struct problem *problem, int slot) {
-    return problem->is_product && slot <= SLOT_B;
+    return (problem->is_product && slot <= SLOT_B) || (is_attention(problem) && slot == SLOT_VALUES);
 }
 
 static inline bool slot_is_read(const struct problem *problem, int slot) {
@@ -131,7 +170,8 @@ static inline int64_t operand_columns(const struct problem *problem, int slot, i
            MIN(columns % problem->part_width, problem->part_results);
 }
 
-/* The axes along which an operand's own rows and columns are counted. */
+/* The axes along which an operand's own rows and columns are counted. Not for attention's values or output.
+ */
 static inline int row_axis(const struct problem *problem, int slot) {
     return problem->is_product && slot == SLOT_B ? AXIS_SUMMED : AXIS_ROW;
 }

@@ -80,6 +80,12 @@ struct task {
     int slices_running;      /* likewise */
     bool ends_run;           /* so a client may be waiting for its end */
 
+    /* Of a merged attention, and otherwise 0. They are the task's work, the first repeating `problem` and
+     * `arguments`, and last until it is retired. Their steps all have this kernel, and one non-zero
+     * sum_order(). */
+    int segment_count;
+    const struct segment *segments;
+
     /* The back end's to write; zero at first. */
     void *state;
     uint64_t scratch[6];
@@ -132,7 +138,8 @@ struct backend {
 
     /* For a product. Two steps of one kernel with the same non-zero answer give a row the same bits, if they
      * differ only in their number of rows, and in the row strides and alignment of operands other than b.
-     * Jobs are merged only then. 0 promises nothing. May be NULL. */
+     * Jobs are merged only then. For attention, either's `prepared` can then run the other as a segment, to
+     * the same bits. 0 promises nothing. May be NULL. */
     uint64_t (*sum_order)(const void *prepared);
 
     /* The most memory that a task of this step holds from its first slice until it is retired. The worker
