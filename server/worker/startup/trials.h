@@ -2,7 +2,7 @@
  * every sum keeps exactly. */
 #pragma once
 
-#include "server/worker/backend.h"
+#include "server/worker/plan/kernel_table.h"
 
 enum { MAX_SIDE = 128 };
 
