@@ -6,15 +6,15 @@ set(avx2_sources vector/vnni.c)
 set(avx512_sources vector/vnni.c vector/bf16.c)
 
 add_library(jm_cpu_kernels STATIC
-  apply.c blocking.c direct.c driver.c interpreter.c interpreter_compile.c items.c kept.c matrix.c
-  pace.c pacing.c pack.c parts.c product.c reduce.c stages.c values.c)
+  apply.c attention.c attention_plan.c blocking.c direct.c driver.c interpreter.c interpreter_compile.c items.c kept.c
+  matrix.c pace.c pacing.c pack.c parts.c product.c reduce.c stages.c values.c)
 target_compile_options(jm_cpu_kernels PRIVATE -fno-strict-aliasing)
 target_link_libraries(jm_cpu_kernels PUBLIC jm_expr jm_types mvec m)
 
 foreach(isa portable avx2 avx512)
   add_library(jm_cpu_${isa} OBJECT
-    vector/arithmetic.c vector/bests.c vector/casts.c vector/microkernels.c vector/moves.c vector/sums.c vector/tops.c
-    ${${isa}_sources})
+    vector/arithmetic.c vector/bests.c vector/casts.c vector/microkernels.c vector/moves.c vector/softmax.c
+    vector/sums.c vector/tops.c ${${isa}_sources})
   target_compile_definitions(jm_cpu_${isa} PRIVATE ISA=${isa})
   target_compile_options(jm_cpu_${isa} PRIVATE ${${isa}_flags}
     -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=fast -fno-strict-aliasing)

@@ -33,25 +33,13 @@ static struct packer packer_for(const struct engine *engine, const struct proble
     const struct microkernel *kernel = engine->microkernel;
     bool is_problems_b = is_b != transposed;
     const struct operand *operand = &problem->operands[is_problems_b ? SLOT_B : SLOT_A];
-    jm_type part = type_part(operand->type);
-    bool keeps_sign = type_is_integer(part) && type_size(part) == type_size(kernel->element);
-    struct packer packer = {
-        .isa = engine->isa,
-        .slot = (int)(operand - problem->operands),
-        .lines = layout_of(operand, is_problems_b),
-        .depths = layout_of(operand, !is_problems_b),
-        .cast = cast_between(engine->isa, part, keeps_sign ? part : kernel->element),
-        .word_size = word_size(kernel),
-        .group_shift = __builtin_ctz(word_size(kernel) / type_size(kernel->element)),
-        .parts = type_is_complex(operand->type) ? 2 : 1,
-        .word_grain = 1,
-        .is_b = is_b,
-        .splits = kernel->style == STYLE_SPLIT,
-        .flips_signs = kernel->style == STYLE_MIXED && !is_b &&
-                       problem->operands[SLOT_A].type == problem->operands[SLOT_B].type,
-        .conjugate_own = is_problems_b ? problem->conjugate_b : problem->conjugate_a,
-        .conjugate_other = is_problems_b ? problem->conjugate_a : problem->conjugate_b,
-    };
+    struct packer packer = packer_of(engine->isa, kernel, operand, is_problems_b);
+    packer.slot = is_problems_b ? SLOT_B : SLOT_A;
+    packer.is_b = is_b;
+    packer.flips_signs = kernel->style == STYLE_MIXED && !is_b &&
+                         problem->operands[SLOT_A].type == problem->operands[SLOT_B].type;
+    packer.conjugate_own = is_problems_b ? problem->conjugate_b : problem->conjugate_a;
+    packer.conjugate_other = is_problems_b ? problem->conjugate_a : problem->conjugate_b;
     /* A dimension of size 1 may be given whichever stride suits. */
     if (problem->k == 1 && !layout_is_vnni(&packer.lines))
         packer.lines.column_stride = packer.depths.row_stride = packer.lines.size;

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/cpu/nest.h"
+#include "kernels/cpu/attention_plan.h"
 #include "kernels/cpu/parts.h"
 
 static void choose_blocking(struct blocking *blocking, const struct engine *engine,
@@ -29,10 +29,16 @@ static double seconds_at_full_speed(const struct microkernel *kernel, const stru
 double nest_estimate(const struct engine *engine, const struct machine *machine,
                      const struct problem *problem, char *reason, size_t reason_size) {
     const bool reduces = problem->program->reduction_count;
-    const char *objection = reduces ? objection_to(engine, problem) : NULL;
+    const char *objection = is_attention(problem) ? objection_to_attention(problem)
+                            : reduces             ? objection_to(engine, problem)
+                                                  : NULL;
     if (objection) {
         snprintf(reason, reason_size, "%s", objection);
         return -1;
+    }
+    if (is_attention(problem)) {
+        snprintf(reason, reason_size, "attention, %d keys at a time", KEY_CHUNK);
+        return attention_seconds_at_full_speed(engine->microkernel, problem);
     }
     struct blocking blocking;
     choose_blocking(&blocking, engine, machine, problem);
@@ -74,6 +80,14 @@ static bool compile_program(struct nest *nest) {
     return nest->stages;
 }
 
+static bool prepare(struct nest *nest, const struct machine *machine) {
+    choose_blocking(&nest->blocking, &nest->engine, machine, nest->problem);
+    choose_pacing(nest);
+    if (nest->problem->is_product)
+        product_prepare(nest);
+    return compile_program(nest);
+}
+
 struct nest *nest_new(const struct engine *engine, const struct machine *machine,
                       const struct problem *problem) {
     struct nest *nest = calloc(1, sizeof *nest);
@@ -81,11 +95,7 @@ struct nest *nest_new(const struct engine *engine, const struct machine *machine
         return NULL;
     nest->problem = problem;
     nest->engine = *engine;
-    choose_blocking(&nest->blocking, engine, machine, problem);
-    choose_pacing(nest);
-    if (problem->is_product)
-        product_prepare(nest);
-    if (compile_program(nest))
+    if (is_attention(problem) ? attention_prepare(nest, machine) : prepare(nest, machine))
         return nest;
     free(nest);
     return NULL;
@@ -108,9 +118,11 @@ const struct schedule *nest_schedule(const struct nest *nest) {
 double run_pass(const struct work *work, struct cursor *cursor, struct scratch *scratch,
                 uint64_t allowed_ns) {
     struct pace pace = pace_from(cursor->actions_done, allowed_ns);
-    double share = work->nest->problem->is_product ? product_pass(work, cursor, &pace, scratch)
-                   : work->nest->stages            ? reduce_pass(work, cursor, &pace, scratch)
-                                                   : apply_pass(work, cursor->item, &pace, scratch);
+    const struct problem *problem = work->nest->problem;
+    double share = is_attention(problem) ? attention_pass(work, cursor, &pace, scratch)
+                   : problem->is_product ? product_pass(work, cursor, &pace, scratch)
+                   : work->nest->stages  ? reduce_pass(work, cursor, &pace, scratch)
+                                         : apply_pass(work, cursor->item, &pace, scratch);
     cursor->actions_done = pace.is_paused ? pace.actions_done : 0;
     return share > 0 ? share : DBL_EPSILON;
 }

@@ -10,7 +10,7 @@ struct frame {
     struct region span, held_span, sums_span; /* as operands, held arrays and acc count rows and columns */
     int count;                                /* the span's elements, rounded up to whole grains */
     char *matrices[SLOT_ACC + 1];             /* acc's starts at the span */
-    struct layout sums_layout;
+    struct layout layouts[SLOT_ACC + 1];      /* acc's, and those of a segment's operands */
     const void *values[MAX_REGISTERS]; /* where each register's elements are: in it, or in an operand */
 };
 
@@ -48,6 +48,11 @@ static char *matrix_for(const struct frame *frame, const struct instruction *acc
     return frame->setting->state + access->offset;
 }
 
+static inline const struct layout *layout_for(const struct frame *frame, const struct instruction *access) {
+    return access->slot == SLOT_ACC || frame->setting->segment ? &frame->layouts[access->slot]
+                                                               : &access->layout;
+}
+
 static inline const struct region *span_for(const struct frame *frame, int slot) {
     return slot == SLOT_ACC ? &frame->sums_span : slot == SLOT_HELD ? &frame->held_span : &frame->span;
 }
@@ -62,7 +67,7 @@ static void prefetch_ahead(const struct frame *frame, const char *place, const s
 }
 
 static const void *run_load(const struct frame *frame, const struct instruction *load, char *out) {
-    const struct layout *layout = load->slot == SLOT_ACC ? &frame->sums_layout : &load->layout;
+    const struct layout *layout = layout_for(frame, load);
     const struct region *span = span_for(frame, load->slot);
     char *matrix = matrix_for(frame, load);
     const char *place = in_place(frame, layout, matrix, span);
@@ -143,7 +148,8 @@ static bool run_compute(struct frame *frame, const struct instruction *compute, 
     const struct instruction *next = compute + 1;
     char *place = NULL;
     if (next->action == DO_STORE && next->in[0] == compute->out && frame->interpreter->has_one_store)
-        place = in_place(frame, &next->layout, matrix_for(frame, next), span_for(frame, next->slot));
+        place =
+            in_place(frame, layout_for(frame, next), matrix_for(frame, next), span_for(frame, next->slot));
     const void *in[] = {frame->values[compute->in[0]], frame->values[compute->in[1]],
                         frame->values[compute->in[2]]};
     compute->op(place ? place : out, in, frame->count);
@@ -161,7 +167,7 @@ static void run_span(struct frame *frame) {
         } else if (instruction->action == DO_LOAD) {
             frame->values[instruction->out] = run_load(frame, instruction, out);
         } else if (instruction->action == DO_STORE) {
-            scatter(interpreter->isa, &instruction->layout, matrix_for(frame, instruction),
+            scatter(interpreter->isa, layout_for(frame, instruction), matrix_for(frame, instruction),
                     *span_for(frame, instruction->slot), frame->values[instruction->in[0]],
                     (ptrdiff_t)frame->span.columns * instruction->layout.size);
         } else if (instruction->action == DO_FOLD) {
@@ -178,18 +184,23 @@ static void run_span(struct frame *frame) {
 
 void interpreter_run(const struct interpreter *interpreter, const struct setting *setting,
                      struct region region, struct grid sums) {
-    const struct problem *problem = interpreter->problem;
+    const struct problem *problem = setting->segment ? setting->segment : interpreter->problem;
     struct frame frame; /* too large to clear */
     frame.interpreter = interpreter;
     frame.setting = setting;
     if (sums.data)
-        frame.sums_layout =
+        frame.layouts[SLOT_ACC] =
             (struct layout){sums.pitch, sums.stride, .size = type_size(type_part(problem->sum_type))};
     for (int i = 0; i <= interpreter->fill_count; i++)
         frame.values[i] = register_at(interpreter, setting->registers, i);
-    for (uint32_t used = problem->program->read | problem->program->written; used; used &= used - 1)
-        frame.matrices[__builtin_ctz(used)] =
-            matrix_of(problem, setting->arguments, __builtin_ctz(used), setting->batch);
+    for (uint32_t used = problem->program->read | problem->program->written; used; used &= used - 1) {
+        const int slot = __builtin_ctz(used);
+        frame.matrices[slot] = matrix_of(problem, setting->arguments, slot, setting->batch);
+        if (setting->segment) {
+            frame.layouts[slot] = layout_of(&problem->operands[slot], false);
+            frame.layouts[slot].size = type_size(type_part(problem->operands[slot].type));
+        }
+    }
 
     const int64_t held_row =
         region.row - (interpreter->transposed ? setting->first_column : setting->first_row);

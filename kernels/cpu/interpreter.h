@@ -18,6 +18,9 @@ struct setting {
     char *state;
     int held_rows;
     int64_t first_row, first_column;
+
+    const struct problem
+        *segment; /* if not NULL, its sizes and strides stand for the interpreter's problem's */
 };
 
 struct interpreter;
@@ -29,6 +32,9 @@ struct interpreter *interpreter_new(const struct isa *isa, const struct problem 
 /* Likewise, for a listing instead of the problem's program. Its folds too must outlive the result. */
 struct interpreter *interpreter_of_listing(const struct isa *isa, const struct problem *problem,
                                            const struct listing *listing, bool transposed);
+
+/* Likewise, for attention's program, whose scores take the place of acc. */
+struct interpreter *interpreter_of_scores(const struct isa *isa, const struct problem *problem);
 
 /* Rough cycles for each element. */
 double program_cost(const struct problem *problem, bool transposed);

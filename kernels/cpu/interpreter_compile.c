@@ -46,7 +46,7 @@ static uint16_t emit_cast(struct compiler *compiler, uint16_t value, jm_type fro
 static uint16_t emit_access(struct compiler *compiler, const struct ir_node *node, uint16_t value) {
     const struct problem *problem = compiler->result->problem;
     const struct operand sums = {.type = problem->sum_type, .packed_rows = 1, .col_stride = 1};
-    bool is_acc = node->op == IR_ACC;
+    bool is_acc = node->op == IR_ACC || node->index == SLOT_ACC;
     const struct operand *operand = is_acc ? &sums : &problem->operands[node->index];
     jm_type part = type_part(operand->type);
     struct instruction access = {
@@ -167,15 +167,26 @@ struct interpreter *interpreter_of_listing(const struct isa *isa, const struct p
     return trimmed ? trimmed : result;
 }
 
-struct interpreter *interpreter_new(const struct isa *isa, const struct problem *problem, bool transposed) {
+static struct interpreter *interpreter_of_program(const struct isa *isa, const struct problem *problem,
+                                                  bool transposed, bool stores_to_acc) {
     struct listing *listing = listing_new(problem->program->node_count);
     if (!listing)
         return NULL;
     for (; listing->count < (int)problem->program->node_count; listing->count++)
         listing->lines[listing->count].node = problem->program->nodes[listing->count];
+    if (stores_to_acc)
+        listing->lines[listing->count - 1].node.index = SLOT_ACC;
     struct interpreter *result = interpreter_of_listing(isa, problem, listing, transposed);
     free(listing);
     return result;
+}
+
+struct interpreter *interpreter_new(const struct isa *isa, const struct problem *problem, bool transposed) {
+    return interpreter_of_program(isa, problem, transposed, false);
+}
+
+struct interpreter *interpreter_of_scores(const struct isa *isa, const struct problem *problem) {
+    return interpreter_of_program(isa, problem, false, true);
 }
 
 static double access_cost(const struct operand *operand, bool transposed) {

@@ -42,6 +42,25 @@ struct moves {
     void (*flip_signs)(char *bytes, int count);
 };
 
+/* What attention keeps for each of some queries: `width` weighted values in f32, padded to whole grains, and
+ * then RUNNING_BYTES. Rows start on cache lines. */
+struct running_rows {
+    char *first;
+    ptrdiff_t pitch;
+    int rows, width;
+};
+
+enum { RUNNING_BYTES = 2 * CACHE_LINE };
+
+struct softmax {
+    /* Turns each row's scores, which have room for `padded`, into that many weights of f32 or bf16, in place.
+     * The weighted values are scaled to match them. */
+    void (*weigh)(const struct running_rows *rows, char *scores, int keys, int padded, bool is_first,
+                  jm_type type);
+    /* Divides the weighted values by the weights' total. */
+    void (*finish)(const struct running_rows *rows, char *out, ptrdiff_t pitch, float void_value);
+};
+
 struct microkernels {
     struct microkernel f32, f64, s16, s64, f32_dot, f64_dot;
 };
@@ -51,14 +70,15 @@ struct isa {
     const struct casts *casts;
     const struct moves *moves;
     const struct keys *keys;
+    const struct softmax *softmax;
     const struct fold_routines *folds[FOLD_KINDS];
 };
 
-#define ISA_NAMED(name)                                                   \
-    {                                                                     \
-        &name##_arithmetic, &name##_casts, &name##_moves, &name##_keys, { \
-            &name##_sums, &name##_bests, &name##_tops                     \
-        }                                                                 \
+#define ISA_NAMED(name)                                                                    \
+    {                                                                                      \
+        &name##_arithmetic, &name##_casts, &name##_moves, &name##_keys, &name##_softmax, { \
+            &name##_sums, &name##_bests, &name##_tops                                      \
+        }                                                                                  \
     }
 
 #define DECLARE_ISA(name)                                                     \
@@ -66,6 +86,7 @@ struct isa {
     extern const struct casts name##_casts;                                   \
     extern const struct moves name##_moves;                                   \
     extern const struct keys name##_keys;                                     \
+    extern const struct softmax name##_softmax;                               \
     extern const struct fold_routines name##_sums, name##_bests, name##_tops; \
     extern const struct microkernels name##_microkernels
 DECLARE_ISA(portable);

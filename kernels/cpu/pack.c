@@ -7,6 +7,23 @@
 
 enum { LONG_SIDE = 64, LARGEST_ELEMENT = 16, DEPTHS_AT_ONCE = 16, SPLIT_WORDS = 3 };
 
+struct packer packer_of(const struct isa *isa, const struct microkernel *kernel,
+                        const struct operand *operand, bool lines_are_columns) {
+    jm_type part = type_part(operand->type);
+    bool keeps_sign = type_is_integer(part) && type_size(part) == type_size(kernel->element);
+    return (struct packer){
+        .isa = isa,
+        .lines = layout_of(operand, lines_are_columns),
+        .depths = layout_of(operand, !lines_are_columns),
+        .cast = cast_between(isa, part, keeps_sign ? part : kernel->element),
+        .word_size = word_size(kernel),
+        .group_shift = __builtin_ctz(word_size(kernel) / type_size(kernel->element)),
+        .parts = type_is_complex(operand->type) ? 2 : 1,
+        .word_grain = 1,
+        .splits = kernel->style == STYLE_SPLIT,
+    };
+}
+
 bool runs_along_lines(const struct packer *packer) {
     const struct layout *lines = &packer->lines;
     if (layout_is_vnni(lines) || rows_are_dense(lines) || rows_are_dense(&packer->depths))

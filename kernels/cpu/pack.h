@@ -21,6 +21,10 @@ struct packer {
     bool conjugate_own, conjugate_other; /* b's packing applies both */
 };
 
+/* With no padding, conjugation or other options. */
+struct packer packer_of(const struct isa *isa, const struct microkernel *kernel,
+                        const struct operand *operand, bool lines_are_columns);
+
 /* The words of one line, without padding. */
 static inline int words_in(const struct packer *packer, int depth) {
     return (((depth - 1) >> packer->group_shift) + 1) * (packer->splits ? 3 : packer->parts);

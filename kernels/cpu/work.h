@@ -46,6 +46,7 @@ struct schedule {
     int64_t counters;
     int kept_slot; /* the operand whose packing could be kept, if that has any bytes */
     int64_t kept_bytes;
+    int query_rows;     /* in a block of attention */
     uint32_t sum_order; /* see struct backend */
 };
 
@@ -57,6 +58,10 @@ struct work {
     atomic_int *counters;       /* zero at first */
     char *kept;                 /* or NULL: see kept.h */
     atomic_bool *met_bad_index; /* set if a take does */
+
+    /* Of attention. With segments, they stand for the nest's problem and `arguments`. */
+    int query_rows, segment_count;
+    const struct segment *segments;
 };
 
 /* An item in progress. Any thread may continue it. */

@@ -78,15 +78,14 @@ struct problem problem_of(const struct trial *trial) {
 }
 
 /* The state starts as rubbish, and is no larger than the schedule says. */
-static void run_items(const struct work *work, uint64_t allowed_ns, struct report *report) {
+void run_items(const struct work *work, const struct schedule *schedule, bool pauses, struct report *report) {
     static _Alignas(CACHE_LINE) struct scratch scratch;
     static _Alignas(CACHE_LINE) char sums[SUMS_BYTES];
-    const struct schedule *schedule = nest_schedule(work->nest);
     char *state = aligned_alloc(CACHE_LINE, MAX(schedule->state_bytes, CACHE_LINE));
     memset(state, 0x7f, schedule->state_bytes);
     for (int64_t item = 0; item < schedule->items; item++) {
         struct cursor cursor = {.item = item, .sums = sums, .state = state};
-        while (run_pass(work, &cursor, &scratch, allowed_ns) < 1)
+        while (run_pass(work, &cursor, &scratch, pauses ? 0 : 1000 * SECOND) < 1)
             report->pauses += cursor.actions_done > 0;
     }
     free(state);
@@ -104,8 +103,8 @@ struct report run_trial(const struct trial *trial) {
         arguments.data[slot] = trial->matrices[slot].data;
     atomic_bool met_bad_index = false;
     struct nest *nest = nest_new(&engine, &machine, &problem);
-    run_items(&(struct work){nest, &arguments, .met_bad_index = &met_bad_index},
-              trial->pauses ? 0 : 1000 * SECOND, &report);
+    run_items(&(struct work){nest, &arguments, .met_bad_index = &met_bad_index}, nest_schedule(nest),
+              trial->pauses, &report);
     report.met_bad_index = met_bad_index;
     nest_free(nest);
     free((void *)problem.program);

@@ -44,5 +44,6 @@ static inline int64_t place_in(const struct matrix *matrix, int64_t row, int64_t
 /* An output is reduced if it is narrower than n, or the trial's features are REDUCE. Free the program. */
 struct problem problem_of(const struct trial *trial);
 
+void run_items(const struct work *work, const struct schedule *schedule, bool pauses, struct report *report);
 struct report run_trial(const struct trial *trial);
 void free_trial(struct trial *trial);

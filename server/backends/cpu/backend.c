@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "kernels/cpu/amx.h"
-#include "kernels/cpu/pace.h"
+#include "kernels/cpu/attention_plan.h"
 #include "kernels/cpu/parts.h"
 #include "proto/cgroup.h"
 #include "server/backends/cpu/host.h"
@@ -116,19 +116,23 @@ static enum start_result finish(struct task *task, uint64_t slice_ns, const stru
     return START_LAST;
 }
 
-static struct work work_of(const struct task *task) {
-    const struct schedule *schedule = nest_schedule(task->prepared);
+static struct work work_of(const struct task *task, const struct schedule *schedule) {
     const struct memory *memory = task->memory[schedule->kept_slot];
     /* Behind a writer in its line, it could be given what another queue's job had packed too soon. */
     bool may_keep =
         schedule->kept_bytes && memory->on_device && (memory->read_only || !pool_is_writing(memory));
-    return (struct work){task->prepared, &task->arguments, .kept = may_keep ? packings_borrow(task) : NULL};
+    return (struct work){task->prepared,
+                         &task->arguments,
+                         .kept = may_keep ? packings_borrow(task) : NULL,
+                         .query_rows = schedule->query_rows,
+                         .segment_count = task->segment_count,
+                         .segments = task->segments};
 }
 
 static enum start_result run_inline(struct task *task, const struct schedule *schedule) {
     uint64_t began = now_ns();
     atomic_bool met_bad_index = false;
-    struct work work = work_of(task);
+    struct work work = work_of(task, schedule);
     work.met_bad_index = &met_bad_index;
     for (int64_t item = 0; item < schedule->items; item++) {
         struct cursor cursor = {.item = item, .sums = inline_memory->sums, .state = inline_memory->state};
@@ -140,7 +144,7 @@ static enum start_result run_inline(struct task *task, const struct schedule *sc
 }
 
 static struct job *open_job(const struct task *task, const struct schedule *schedule) {
-    struct work work = work_of(task);
+    struct work work = work_of(task, schedule);
     struct job *job = job_new(&work, schedule);
     if (!job)
         packings_return(work.kept);
@@ -155,7 +159,14 @@ static bool is_tiny(const struct schedule *schedule) {
 /* Slices are measured in time, so which was the last is known only afterwards: an empty one ends the task. */
 static enum start_result cpu_start(struct task *task, struct failure *failure) {
     struct job *job = task->state;
-    const struct schedule *schedule = nest_schedule(task->prepared);
+    const struct schedule *schedule = job ? &job->schedule : nest_schedule(task->prepared);
+    struct schedule merged;
+    if (!job && task->segment_count) {
+        merged = schedule_attention(
+            &(struct work){task->prepared, .segment_count = task->segment_count, .segments = task->segments},
+            &machine);
+        schedule = &merged;
+    }
     if (!task->previous && is_tiny(schedule))
         return run_inline(task, schedule);
     if (job && !task->slices_running && job_has_ended(job))

@@ -124,14 +124,19 @@ static void add_kernels(const struct family *family, const struct engine *engine
     }
 }
 
-/* A second row for each kernel whose order along K is the same in every blocking. */
-static void add_reducing_kernels(void) {
+/* Further rows for each kernel whose order along K is the same in every blocking. */
+static void add_fusing_kernels(void) {
     for (int i = 0, count = kernel_count; i < count; i++) {
         const struct microkernel *microkernel = ((const struct engine *)kernels[i].detail)->microkernel;
         if (microkernel && (microkernel->style == STYLE_DOT || microkernel->style == STYLE_SPLIT))
             continue;
         kernels[kernel_count] = kernels[i];
         kernels[kernel_count++].features = FEATURE_REDUCE | FEATURE_CHAIN | FEATURE_TAKE;
+        if (!microkernel || kernels[i].a != kernels[i].b ||
+            !(inputs_of(kernels[i].a) & (FLOATS | BRAIN_FLOATS)))
+            continue;
+        kernels[kernel_count] = kernels[i];
+        kernels[kernel_count++].features = FEATURE_ATTENTION;
     }
 }
 
@@ -161,7 +166,7 @@ void describe_kernels(struct device_facts *facts) {
         if ((features & families[i].needs) == families[i].needs)
             add_kernels(&families[i], &engines[i], features & AMX);
     }
-    add_reducing_kernels();
+    add_fusing_kernels();
     facts->kernels = kernels;
     facts->kernel_count = kernel_count;
     facts->engine = features & AMX ? "amx" : features & AVX512 ? "avx512" : features & AVX2 ? "avx2" : "sse2";
