@@ -41,7 +41,7 @@ static void enter_item(struct pass *pass, const struct work *work, int64_t item)
     for (int i = 0;; i++) {
         pass->problem = work->segment_count ? work->segments[i].problem : work->nest->problem;
         pass->setting.arguments = work->segment_count ? &work->segments[i].arguments : work->arguments;
-        blocks = divide_up(pass->problem->m, work->query_rows);
+        blocks = MAX(1, divide_up(pass->problem->m, work->query_rows));
         if (item < blocks * pass->problem->batch_count)
             break;
         item -= blocks * pass->problem->batch_count;

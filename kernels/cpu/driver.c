@@ -19,9 +19,10 @@ static void choose_blocking(struct blocking *blocking, const struct engine *engi
 }
 
 /* Kernels differ in their order along K, so which of them is quickest must not depend on the rows. */
-static double seconds_at_full_speed(const struct microkernel *kernel, const struct blocking *blocking,
-                                    const struct problem *problem) {
-    double words = words_in(&blocking->a, MAX_DEPTH) / (double)MAX_DEPTH * (double)problem->k;
+static double seconds_at_full_speed(const struct microkernel *kernel, const struct problem *problem) {
+    const int parts = kernel->style == STYLE_SPLIT ? 3 : type_is_complex(problem->sum_type) ? 4 : 1;
+    double words = (double)problem->k * parts *
+                   (kernel->style == STYLE_SPLIT ? 4 : type_size(kernel->element)) / word_size(kernel);
     return (double)(problem->batch_count * problem->m * problem->n) * words / kernel->speed /
            CYCLES_PER_SECOND;
 }
@@ -40,6 +41,11 @@ double nest_estimate(const struct engine *engine, const struct machine *machine,
         snprintf(reason, reason_size, "attention, %d keys at a time", KEY_CHUNK);
         return attention_seconds_at_full_speed(engine->microkernel, problem);
     }
+    if (problem->is_product && !reduces &&
+        has_weights(problem)) { /* a graph has many, and must plan quickly */
+        snprintf(reason, reason_size, "b is taken for weights: the rows do not change the order of its sums");
+        return seconds_at_full_speed(engine->microkernel, problem);
+    }
     struct blocking blocking;
     choose_blocking(&blocking, engine, machine, problem);
     const struct schedule *schedule = &blocking.schedule;
@@ -56,8 +62,7 @@ double nest_estimate(const struct engine *engine, const struct machine *machine,
              blocking.k_parts > 1 ? " sharing K" : "",
              (turned ? blocking.b_in_place : blocking.a_in_place) ? "read in place" : "packed",
              (turned ? blocking.a_in_place : blocking.b_in_place) ? "read in place" : "packed");
-    return reduces || has_weights(problem) ? seconds_at_full_speed(engine->microkernel, &blocking, problem)
-                                           : schedule->seconds;
+    return reduces ? seconds_at_full_speed(engine->microkernel, problem) : schedule->seconds;
 }
 
 /* A sweep runs the way that the sums lie, unless that makes its vectors too short. */

@@ -132,15 +132,12 @@ static void run_fold(const struct frame *frame, const struct instruction *feed) 
 }
 
 static void run_coordinate(const struct frame *frame, enum action action, int64_t *out) {
-    struct region span = frame->span;
-    for (int r = 0; r < span.rows; r++) {
-        int64_t first = action == DO_BATCH ? frame->setting->batch
-                        : action == DO_ROW ? span.row + r
-                                           : span.column;
-        int64_t increment = action == DO_COLUMN;
-        for (int c = 0; c < span.columns; c++)
-            *out++ = first + increment * c;
-    }
+    const struct region *span = &frame->span;
+    const int64_t first = action == DO_BATCH ? frame->setting->batch
+                          : action == DO_ROW ? span->row
+                                             : span->column;
+    frame->interpreter->isa->moves->count(out, span->rows, span->columns, first, action == DO_ROW,
+                                          action == DO_COLUMN);
 }
 
 /* Returns true if it also did the store that follows. */
@@ -188,9 +185,8 @@ void interpreter_run(const struct interpreter *interpreter, const struct setting
     struct frame frame; /* too large to clear */
     frame.interpreter = interpreter;
     frame.setting = setting;
-    if (sums.data)
-        frame.layouts[SLOT_ACC] =
-            (struct layout){sums.pitch, sums.stride, .size = type_size(type_part(problem->sum_type))};
+    frame.layouts[SLOT_ACC] = (struct layout){
+        sums.pitch, sums.stride, .size = sums.data ? type_size(type_part(problem->sum_type)) : 0};
     for (int i = 0; i <= interpreter->fill_count; i++)
         frame.values[i] = register_at(interpreter, setting->registers, i);
     for (uint32_t used = problem->program->read | problem->program->written; used; used &= used - 1) {

@@ -39,6 +39,8 @@ struct moves {
                            bool conjugate_a, bool conjugate_b);
     /* From f32, the three words of bf16 for one side of a split product, `pitch` apart. */
     void (*split)(char *out, ptrdiff_t pitch, const char *in, int count, bool is_b);
+    /* Dense rows of s64 that count from `first`, in these steps. It may write a vector too many. */
+    void (*count)(int64_t *out, int rows, int columns, int64_t first, int row_step, int column_step);
     void (*flip_signs)(char *bytes, int count);
 };
 

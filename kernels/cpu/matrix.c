@@ -25,14 +25,31 @@ static void exchange(const struct isa *isa, const struct layout *layout, char *m
     }
 }
 
+static struct grid grid_at(const struct layout *layout, char *matrix, struct region region) {
+    return (struct grid){matrix + region.row * layout->row_stride + region.column * layout->column_stride,
+                         layout->row_stride, layout->column_stride};
+}
+
 void gather(const struct isa *isa, const struct layout *layout, const char *matrix, struct region region,
             char *rows, ptrdiff_t pitch) {
-    exchange(isa, layout, (char *)matrix, region, rows, pitch, true);
+    if (layout_is_vnni(layout)) {
+        exchange(isa, layout, (char *)matrix, region, rows, pitch, true);
+        return;
+    }
+    const struct grid from = grid_at(layout, (char *)matrix, region);
+    isa->moves->copy(&(struct grid){rows, pitch, layout->size}, &from, region.rows, region.columns,
+                     layout->size);
 }
 
 void scatter(const struct isa *isa, const struct layout *layout, char *matrix, struct region region,
              const char *rows, ptrdiff_t pitch) {
-    exchange(isa, layout, matrix, region, (char *)rows, pitch, false);
+    if (layout_is_vnni(layout)) {
+        exchange(isa, layout, matrix, region, (char *)rows, pitch, false);
+        return;
+    }
+    const struct grid to = grid_at(layout, matrix, region);
+    isa->moves->copy(&to, &(struct grid){(char *)rows, pitch, layout->size}, region.rows, region.columns,
+                     layout->size);
 }
 
 /* The type to pass through when there is no direct cast. Each cast is exact, saturates no sooner than the

@@ -66,7 +66,7 @@ INLINE void transpose(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t 
 }
 
 static void copy_rows(struct grid to, struct grid from, int rows, int bytes) {
-    int whole = bytes & -VECTOR_BYTES;
+    const int whole = bytes & -VECTOR_BYTES;
     for (int row = 0; row < rows; row++) {
         char *target = to.data + row * to.pitch;
         const char *source = from.data + row * from.pitch;
@@ -94,6 +94,12 @@ INLINE void copy_elements(struct grid to, struct grid from, int rows, int column
         if (from.stride == 0 && to.stride == size && (size == 4 || size == 8)) {
             vector value = broadcast(source, size);
             int left = columns * size;
+            for (; left > BURST * VECTOR_BYTES;
+                 left -= BURST * VECTOR_BYTES, target += BURST * VECTOR_BYTES) {
+                UNROLLED for (int v = 0; v < BURST; v++) {
+                    store(target + v * VECTOR_BYTES, value);
+                }
+            }
             for (; left > VECTOR_BYTES; left -= VECTOR_BYTES, target += VECTOR_BYTES)
                 store(target, value);
             store_part(target, value, left);
@@ -257,10 +263,23 @@ static void split(char *out, ptrdiff_t pitch, const char *in, int count, bool is
     }
 }
 
+static void count_up(int64_t *out, int rows, int columns, int64_t first, int row_step, int column_step) {
+    enum { LANES = VECTOR_BYTES / sizeof *out };
+    vector start;
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        start[i] = i * column_step;
+    }
+    for (int r = 0; r < rows; r++, out += columns) {
+        vector_u64 values = (vector_u64)start + (u64)(first + r * row_step);
+        for (int c = 0; c < columns; c += LANES, values += (u64)LANES * column_step)
+            store((char *)(out + c), (vector)values);
+    }
+}
+
 static void flip_signs(char *bytes, int count) {
     VECTORISED for (int i = 0; i < count; i++) {
         bytes[i] ^= INT8_MIN;
     }
 }
 
-const struct moves OF_ISA(moves) = {copy, interleave, expand_complex, split, flip_signs};
+const struct moves OF_ISA(moves) = {copy, interleave, expand_complex, split, count_up, flip_signs};

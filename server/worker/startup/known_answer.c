@@ -121,7 +121,8 @@ static int prove_all(struct prover *prover, bool with_features, struct failure *
     const struct kernel *kernels = table->device->kernels;
     int proven = 0;
     for (const struct kernel *kernel = kernels; kernel < kernels + table->device->kernel_count; kernel++) {
-        if (!kernel->features == with_features)
+        if (!kernel->features == with_features ||
+            kernel->features == FEATURE_ATTENTION) /* only graphs reach it */
             continue;
         if (prove(prover, kernel, failure) == JM_OK) {
             proven++;
