@@ -3,6 +3,8 @@ include(Embed.cmake)
 # The families' host code, which needs no device code to be built.
 add_library(jm_cuda_families STATIC
   host/apply.c
+  host/attention.c
+  host/attention_launch.c
   host/blocking.c
   host/chain.c
   host/codegen.c

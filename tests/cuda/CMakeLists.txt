@@ -38,6 +38,11 @@ foreach(program routes programs rows fault failures sweeps)
   set_target_properties(test_cuda_${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 endforeach()
 
+# It calls the back end as the worker would.
+add_executable(test_cuda_attention test_attention.c attention_problem.c ${PROJECT_SOURCE_DIR}/server/backends/cuda/backend.c)
+target_link_libraries(test_cuda_attention PRIVATE jm_cuda_backend jm_cuda_built_in jm_reference PkgConfig::CMOCKA)
+set_target_properties(test_cuda_attention PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
 jm_add_test(cuda_codegen SOURCES test_codegen.c LIBRARIES jm_cuda_families jm_expr)
 jm_add_test(cuda_letters SOURCES test_letters.c)
 jm_add_test(cuda_tiling SOURCES test_tiling.c LIBRARIES jm_cuda_families)
@@ -95,6 +100,9 @@ add_gpu_test(cuda_programs ${daemon} $<TARGET_FILE:test_cuda_programs>)
 add_gpu_test(cuda_rows ${daemon} $<TARGET_FILE:test_cuda_rows>)
 add_gpu_test(cuda_mma_sweeps ${daemon} $<TARGET_FILE:test_cuda_sweeps>)
 add_gpu_test(cuda_wgmma_sweeps JM_TEST_KERNEL=cuda_wgmma_reduce ${daemon} $<TARGET_FILE:test_cuda_sweeps>)
+add_gpu_test(cuda_attention $<TARGET_FILE:test_cuda_attention>)
+add_gpu_test(cuda_attention_as_sm_86 LD_PRELOAD=$<TARGET_FILE:older_gpu_shim> JM_TEST_ARCH=86
+  $<TARGET_FILE:test_cuda_attention>)
 add_gpu_test(cuda_fault ${faulty} ${daemon} $<TARGET_FILE:test_cuda_fault>)
 add_gpu_test(conformance_cuda ${conformance})
 set_tests_properties(cuda_programs PROPERTIES RUN_SERIAL TRUE) # it fills the device

@@ -4,7 +4,8 @@ endif()
 
 # The worker's compiler, linked in turn with each NVRTC wheel of tests/requirements.txt.
 set(backend ${PROJECT_SOURCE_DIR}/server/backends/cuda)
-add_library(nvrtc_matrix OBJECT cases.c row_problems.c test_nvrtc.c ${backend}/jit/cache.c ${backend}/jit/compiler.c)
+add_library(nvrtc_matrix OBJECT cases.c row_problems.c test_nvrtc.c ../cuda/attention_problem.c
+  ${backend}/jit/cache.c ${backend}/jit/compiler.c)
 target_link_libraries(nvrtc_matrix PUBLIC jm_cuda_families jm_cuda_sources jm_validation Threads::Threads)
 
 execute_process(COMMAND ${JM_PYTHON} -c "import sysconfig; print(sysconfig.get_path('platlib'), end='')"

@@ -10,6 +10,7 @@
 #include "kernels/cuda/host/speeds.h"
 #include "server/backends/cuda/jit/compiler.h"
 #include "server/worker/plan/description.h"
+#include "tests/cuda/attention_problem.h"
 #include "tests/nvrtc/row_problems.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -190,6 +191,25 @@ static void add_row_problems(const struct family *family, const struct gpu_kerne
             add_row_problem(family, row, &row_problems[i]);
 }
 
+static void add_attention(const struct family *family, const struct gpu_kernel *row, int turn) {
+    static const char *const names[] = {"scaled", "causal", "masked", "capped"};
+    static const int64_t heads[] = {32, 64, 128};
+    for (int i = 0; i < COUNT(heads) * COUNT(gpus); i++) {
+        struct gpu gpu = gpu_at(i / COUNT(heads));
+        if (!kernel_suits(row, gpu.arch, oldest_toolkit()))
+            continue;
+        enum scoring scoring = (i + turn) % COUNT(names);
+        struct problem problem;
+        build_attention(&(struct attention){row->a, heads[i % COUNT(heads)], SIDE, SIDE, .scoring = scoring}, &problem);
+        struct choice choice = {0};
+        char reason[CHOICE_REASON];
+        if (!family->choose(row, &gpu, &problem, &choice, reason) || choice.entries[0].shared_bytes > gpu.shared_bytes)
+            errx(1, "%s does not take heads of %ld on sm_%d: %s", row->name, problem.k, gpu.arch, reason);
+        add_entry(&choice.entries[0], gpu.arch, &problem, names[scoring]);
+        free((void *)problem.program);
+    }
+}
+
 static int compare_cases(const void *left, const void *right) {
     const struct test_case *x = left, *y = right;
     int order = strcmp(x->group, y->group);
@@ -202,7 +222,9 @@ const struct test_case *list_cases(int *count) {
     for (const struct family *const *family = families; *family; family++) {
         for (int i = 0; i < (*family)->kernel_count; i++) {
             const struct gpu_kernel *row = &(*family)->kernels[i];
-            if (row->features)
+            if (row->features & FEATURE_ATTENTION)
+                add_attention(*family, row, i);
+            else if (row->features)
                 add_row_problems(*family, row);
             else
                 row->a ? add_products(*family, row, i) : add_applies(*family, row);

@@ -25,10 +25,14 @@ INLINE void end_copies() {
 #endif
 }
 
-template <int PENDING> INLINE void await_copies() {
+template <int PENDING> INLINE void await_own_copies() {
 #if HAS_AMPERE
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 #endif
+}
+
+template <int PENDING> INLINE void await_copies() {
+    await_own_copies<PENDING>();
     __syncthreads();
 }
 

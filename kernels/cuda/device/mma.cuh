@@ -59,6 +59,16 @@ template <int OPERATION, class T> INLINE void mma(T *sums, const u32 (&a)[4], co
 #undef MMA
 }
 
+// The instruction would truncate.
+template <int OPERATION, int COUNT> INLINE void round_operands(u32 (&words)[COUNT]) {
+#if HAS_AMPERE
+    if constexpr (OPERATION == OPERATION_TF32)
+#pragma unroll
+        for (u32 &word : words)
+            asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(bit_cast<f32>(word)));
+#endif
+}
+
 // Four 8 x 8 blocks of the 16 x 16 at (outer, depth): the second is 8 further out, and the third 8 deeper.
 template <bool TRANSPOSED> INLINE void load_blocks(u32 (&blocks)[4], u32 tile, u32 outer, u32 depth) {
     u32 lane = threadIdx.x % 32;

@@ -82,16 +82,6 @@ template <class Engine> struct Loop {
     }
 };
 
-// The instruction would truncate.
-template <int OPERATION> INLINE void round_operands(u32 (&words)[4]) {
-#if HAS_AMPERE
-    if constexpr (OPERATION == OPERATION_TF32)
-#pragma unroll
-        for (u32 &word : words)
-            asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(bit_cast<f32>(word)));
-#endif
-}
-
 template <class T, int N> struct Mma {
     static constexpr int WIDTH = N;
     using Sums = ::Sums<T, 4, 8>;

@@ -66,6 +66,23 @@ constexpr bool NEEDS_SET_SUMS = TOOLKIT < 12090;
 template <int N, int OPERATION, class T> INLINE void wgmma(T *sums, u64 a, u64 b, u32 adds) {
     WGMMA_16_BITS(16) WGMMA_16_BITS(32) WGMMA_16_BITS(64) WGMMA_16_BITS(128) WGMMA_16_BITS(192)
     WGMMA_16_BITS(256) WGMMA_8_BITS(64) WGMMA_8_BITS(128) WGMMA_8_BITS(256)
+}
+
+#define WGMMA_FROM_REGISTERS(n, operation, types, places)                                              \
+    if constexpr (N == n && OPERATION == (operation))                                                  \
+        asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %1, 0;"                                     \
+                     "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32" types " {" PLACES_##n "}, {"     \
+                     places "}, %0, adds, 1, 1, 1; }"                                                  \
+                     : "+l"(b), "+r"(adds), "=r"(unused), SUMS_##n("+f", 0)                            \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
+
+// Starts sums += a*b, with 16-bit factors: a as mma.sync takes it, and b transposed.
+template <int N, int OPERATION> INLINE void wgmma_from_registers(f32 *sums, const u32 (&a)[4], u64 b) {
+    u32 adds = 1, unused;
+    WGMMA_FROM_REGISTERS(64, OPERATION_BF16, ".bf16.bf16", "%35,%36,%37,%38")
+    WGMMA_FROM_REGISTERS(64, OPERATION_F16, ".f16.f16", "%35,%36,%37,%38")
+    WGMMA_FROM_REGISTERS(128, OPERATION_BF16, ".bf16.bf16", "%67,%68,%69,%70")
+    WGMMA_FROM_REGISTERS(128, OPERATION_F16, ".f16.f16", "%67,%68,%69,%70")
 } // clang-format on
 
 INLINE void wgmma_begin() {
@@ -96,12 +113,13 @@ INLINE u32 place_of(u32 address) {
     return (address & 0x3ffff) / 16;
 }
 
-// Describes a fragment (of four along K) of a swizzled tile of EXTENT rows or columns, at `place`. A
-// transposed tile is boxes of up to 64 16-bit elements a line, each with a line for every K.
-template <bool TRANSPOSED, int EXTENT> INLINE u64 describe(u32 place, u32 fragment) {
+// Describes a fragment (of 32 bytes of K) of a swizzled tile of EXTENT rows or columns, at `place`. A
+// transposed tile is boxes of up to 64 16-bit elements a line, each with a line for every one of DEPTH values
+// of K.
+template <bool TRANSPOSED, int EXTENT, int DEPTH = 64> INLINE u64 describe(u32 place, u32 fragment) {
     constexpr u64 LINE = TRANSPOSED && EXTENT < 64 ? EXTENT * 2 : K_BLOCK_BYTES;
     constexpr u64 SWIZZLE = LINE == 128 ? 1 : LINE == 64 ? 2 : 3;
-    constexpr u64 NEXT_BOX = TRANSPOSED ? 64 * LINE : 16, NEXT_EIGHT_LINES = 8 * LINE;
+    constexpr u64 NEXT_BOX = TRANSPOSED ? DEPTH * LINE : 16, NEXT_EIGHT_LINES = 8 * LINE;
     constexpr u32 NEXT_FRAGMENT = TRANSPOSED ? 16 * LINE : 32;
     u32 low = place + fragment * (NEXT_FRAGMENT / 16) + u32(NEXT_BOX / 16 << 16);
     return low | NEXT_EIGHT_LINES / 16 << 32 | SWIZZLE << 62;

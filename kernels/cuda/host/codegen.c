@@ -65,6 +65,12 @@ static void write_program(const struct writer *writer) {
 jm_status generate_program(const struct problem *problem, bool transposed, struct generated *generated,
                            struct failure *failure) {
     struct writer writer = {.problem = problem, .transposed = transposed, .generated = generated};
+    struct problem scoring;
+    if (is_attention(problem)) { /* what it stores is the score */
+        scoring = *problem;
+        scoring.operands[SLOT_ATTENDED].type = JM_F32;
+        writer.problem = &scoring;
+    }
     if (writer_open(&writer, failure))
         return failure->code;
     if (ir_is_elementwise(problem->program))

@@ -90,7 +90,7 @@ struct family {
     bool (*choose)(const struct gpu_kernel *kernel, const struct gpu *gpu, const struct problem *problem,
                    struct choice *choice, char reason[CHOICE_REASON]);
 
-    /* Queues all the launches of one slice, without waiting for anything. */
+    /* Queues all the launches of one slice, without waiting for anything. Attention has its own way. */
     CUresult (*launch)(const struct launch *launch);
 
     /* As the worker's backend.part_width. Only for a family that has FEATURE_REDUCE. */

@@ -2,19 +2,21 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/kernels/cuda ${PROJECT_BINARY_DIR}/kernel
 
 # Without the compiled kernels, so that tests which need no GPU build quickly.
 add_library(jm_cuda_backend STATIC
-  device.c memory.c plan.c pool.c
+  attention.c device.c memory.c plan.c pool.c
   jit/cache.c jit/compiler.c jit/modules.c
   routes/alarm.c routes/bounce.c routes/direct.c routes/feeder.c routes/gather.c routes/gather_plan.c
   routes/scratch.c routes/transfer.c)
 target_link_libraries(jm_cuda_backend PUBLIC jm_cuda_families jm_cuda_sources jm_expr jm_server jm_slicer CUDA::nvrtc Threads::Threads)
 
-jm_add_worker(cuda backend.c)
-target_link_libraries(jm-worker-cuda PRIVATE jm_cuda_backend)
 if(JM_CUDA_DEVICE_CODE)
-  target_link_libraries(jm-worker-cuda PRIVATE jm_cuda_images)
+  add_library(jm_cuda_built_in ALIAS jm_cuda_images)
 else()
   # The simulated driver never looks inside an image, so each file's source stands in for it.
   get_directory_property(images DIRECTORY ${PROJECT_SOURCE_DIR}/kernels/cuda JM_CUDA_IMAGES)
-  jm_embed(jm-worker-cuda embedded_images ${PROJECT_SOURCE_DIR}/kernels/cuda/device .cu ${images})
+  add_library(jm_cuda_built_in STATIC)
+  jm_embed(jm_cuda_built_in embedded_images ${PROJECT_SOURCE_DIR}/kernels/cuda/device .cu ${images})
 endif()
+
+jm_add_worker(cuda backend.c)
+target_link_libraries(jm-worker-cuda PRIVATE jm_cuda_backend jm_cuda_built_in)
 set_property(TARGET jm-worker-cuda PROPERTY INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "server/backends/cuda/attention.h"
 #include "server/backends/cuda/memory.h"
 #include "server/backends/cuda/pool.h"
 #include "server/backends/cuda/routes/direct.h"
@@ -124,7 +125,7 @@ static double draft(const struct kernel *kernel, const struct problem *problem, 
                                                                   : -1;
     }
     char phrase[CHOICE_REASON] = "";
-    bool runs = plan_slices(plan, origin->kernel, phrase);
+    bool runs = (is_attention(problem) ? plan_attention : plan_slices)(plan, origin->kernel, phrase);
     snprintf(reason, REASON_TEXT, "%s%s", phrase,
              runs && slicing->staged_bytes ? "; streamed from host memory" : "");
     if (!runs)

@@ -44,6 +44,7 @@ function(add_engine_tests engine arch tiled quick)
   set(sweeps JM_TEST_KERNEL=cuda_${engine}_reduce $<TARGET_FILE:test_cuda_sweeps>)
   add_emulated_test(${engine}_sweeps ${gpu}=2 ${sweeps} ${quick})
   add_emulated_test(${engine}_all_sweeps ${gpu}=2 JM_EMULATED_KERNELS=repack ${sweeps} CONFIGURATIONS thorough)
+  add_emulated_test(${engine}_all_attention ${gpu}=2 $<TARGET_FILE:test_cuda_attention> CONFIGURATIONS thorough)
   add_emulated_test(${engine}_merging ${gpu}=2,bus_bits=256 JM_EMULATED_KERNELS=repack
     $<TARGET_FILE:test_api_merging> narrow_* CONFIGURATIONS thorough)
   add_emulated_test(${engine}_products ${gpu}=4 JM_EMULATED_KERNELS=repack,${tiled} JM_TEST_KERNEL=cuda_${engine}
@@ -51,3 +52,4 @@ function(add_engine_tests engine arch tiled quick)
 endfunction()
 add_engine_tests(wgmma 90 Direct_f32_256 quickly_*)
 add_engine_tests(mma 80 Mma_f32 quickly_finds_*)
+add_emulated_test(attention ${hopper} $<TARGET_FILE:test_cuda_attention> quickly_*)

@@ -72,6 +72,15 @@ inline void ptx_cvt_rn_bf16_f32(Opcode, uint16_t &to, float x) {
     uint32_t word = bits<uint32_t>(x);
     to = x != x ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;
 }
+inline void ptx_cvt_rn_f16x2_f32(Opcode, uint32_t &to, float high, float low) {
+    to = bits<uint16_t>(_Float16(high)) << 16 | bits<uint16_t>(_Float16(low));
+}
+inline void ptx_cvt_rn_bf16x2_f32(Opcode opcode, uint32_t &to, float high, float low) {
+    uint16_t halves[2];
+    ptx_cvt_rn_bf16_f32(opcode, halves[0], low);
+    ptx_cvt_rn_bf16_f32(opcode, halves[1], high);
+    to = halves[1] << 16 | halves[0];
+}
 inline void ptx_cvt_rna_tf32_f32(Opcode, uint32_t &to, float x) {
     to = x != x ? 0x7fffe000 : (bits<uint32_t>(x) + 0x1000) & ~0x1fffu;
 }
@@ -152,6 +161,13 @@ template <int COUNT>
 void ptx_wgmma_mma_async(Opcode opcode, const Vector<COUNT> &sums, uint64_t a, uint64_t b, bool adds, int = 1,
                          int = 1, bool transposed_a = false, bool transposed_b = false) {
     wgmma_operands operands = {opcode, sums.at, {a, b}, adds, {transposed_a, transposed_b}};
+    wgmma_start(&operands);
+}
+
+template <int COUNT>
+void ptx_wgmma_mma_async(Opcode opcode, const Vector<COUNT> &sums, Vector<4> a, uint64_t b, bool adds, int,
+                         int, bool transposed_b) {
+    wgmma_operands operands = {opcode, sums.at, {0, b}, adds, {false, transposed_b}, a.at};
     wgmma_start(&operands);
 }
 

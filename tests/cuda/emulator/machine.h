@@ -74,6 +74,7 @@ struct wgmma_operands {
     void *const *sums;
     uint64_t descriptors[2];
     bool adds, transposed[2];
+    void *const *a; /* its registers, or NULL if it has a descriptor */
 };
 
 void wgmma_start(const struct wgmma_operands *operands);

@@ -125,6 +125,7 @@ static struct queue {
     struct started {
         struct wgmma_operands operands;
         char *sums[LANES]; /* each lane's are an array */
+        char a[LANES][4][4];
         unsigned group;
     } products[MOST_PRODUCTS];
     unsigned started, done, groups;
@@ -141,8 +142,12 @@ static void start_for_warp(void *const lanes[LANES]) {
         emulator_fail("too many products are in flight");
     struct started *product = &queue->products[queue->started++ % MOST_PRODUCTS];
     *product = (struct started){*(const struct wgmma_operands *)lanes[0], .group = queue->groups};
-    for (int lane = 0; lane < LANES; lane++)
-        product->sums[lane] = ((const struct wgmma_operands *)lanes[lane])->sums[0];
+    for (int lane = 0; lane < LANES; lane++) {
+        const struct wgmma_operands *own = lanes[lane];
+        product->sums[lane] = own->sums[0];
+        for (int i = 0; i < 4 && own->a; i++)
+            memcpy(product->a[lane][i], own->a[i], sizeof **product->a);
+    }
 }
 
 void wgmma_start(const struct wgmma_operands *operands) {
@@ -170,6 +175,14 @@ static const char *described(uint64_t descriptor, bool transposed, uint32_t line
     return shared_at(self->rank << RANK_SHIFT | swizzle(start + offset, width), 1, 1);
 }
 
+static const char *factor_byte(const struct started *started, int factor, uint32_t line, uint32_t byte) {
+    const struct wgmma_operands *operands = &started->operands;
+    if (factor == 0 && operands->a)
+        return &started->a[line % 8 * 4 + byte % 16 / 4][byte / 16 * 2 + line / 8][byte % 4];
+    return described(operands->descriptors[factor], operands->transposed[factor],
+                     line + (factor ? 0 : self->warp % 4 * ROWS), byte);
+}
+
 static void perform(const struct started *started) {
     const struct wgmma_operands *operands = &started->operands;
     struct product product = parse(operands->opcode);
@@ -178,9 +191,7 @@ static void perform(const struct started *started) {
         for (int line = 0; line < (factor ? product.cols : ROWS); line++)
             for (int byte = 0; byte < K_BYTES; byte += size)
                 factors[factor][line][byte / size] =
-                    decode(product.types[factor],
-                           described(operands->descriptors[factor], operands->transposed[factor],
-                                     line + (factor ? 0 : self->warp % 4 * ROWS), byte));
+                    decode(product.types[factor], factor_byte(started, factor, line, byte));
     for (int lane = 0; lane < LANES; lane++)
         for (int i = 0; i < product.cols / 2; i++) {
             char *sum = started->sums[lane] + i * sizeof(float);

@@ -1,5 +1,6 @@
 #include "server/backends/cuda/routes/direct.h"
 
+#include "server/backends/cuda/attention.h"
 #include "server/backends/cuda/memory.h"
 #include "server/backends/cuda/routes/alarm.h"
 
@@ -53,25 +54,31 @@ static void mark(void) {
     direct.unmarked_ns = 0;
 }
 
+static cudaError_t launch(const struct task *task, int64_t index, struct index_alarm alarm) {
+    if (is_attention(task->problem))
+        return launch_attention(task, index, &direct.lane);
+    const struct plan *plan = task->prepared;
+    struct slice slice = slice_at(&plan->slicing, index);
+    return launch_slice(task, &slice, NULL, &direct.lane, alarm);
+}
+
 enum start_result direct_start(struct task *task) {
     uint64_t running = direct.started - direct.finished;
     if (running == SLICES || (running >= 2 && direct.queued_ns >= ENOUGH_QUEUED_NS) || device_is_paused())
         return START_BUSY;
-    const struct plan *plan = task->prepared;
     int64_t index = (int64_t)task->slices_started;
-    enum start_result outcome = slice_started(task, index, 0);
+    enum start_result outcome =
+        is_attention(task->problem) ? attention_started(task, index) : slice_started(task, index, 0);
     if (direct.marked < direct.started && direct.unmarked_ns + task->slice_ns > MOST_UNMARKED_NS)
         mark();
     if (running == 0)
         device_contend(1);
 
-    struct slice slice = slice_at(&plan->slicing, index);
     struct queued *queued = queued_at(direct.started++);
     *queued = (struct queued){.task = task, .expected_ns = task->slice_ns + 1, .event = queued->event};
     queued->alarm = alarm_set(task->problem, &direct.alarm_words[queued - direct.queue]);
     if (!task->scratch[FAILED_LAUNCH]) /* the worker hears of it only once the slice has ended */
-        task->scratch[FAILED_LAUNCH] = queued->result =
-            launch_slice(task, &slice, NULL, &direct.lane, queued->alarm);
+        task->scratch[FAILED_LAUNCH] = queued->result = launch(task, index, queued->alarm);
     queued->launched_ns = now_ns();
     direct.queued_ns += queued->expected_ns;
     direct.unmarked_ns += queued->expected_ns;
