@@ -13,6 +13,7 @@ SOURCE = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("JM_BUILD", SOURCE / "build")).resolve()
 JMD = BUILD / "bin/jmd"
 JMCTL = BUILD / "bin/jmctl"
+SOLVING_WORKERS = BUILD / "tests/blas/solving"  # a CPU worker, with a solver on a mock of cuSOLVER
 
 
 def wait_until(condition, seconds=30):

@@ -4,8 +4,8 @@
 add_library(jmblas_parts STATIC
   ${PROJECT_SOURCE_DIR}/proto/cgroup.c
   interpose/binding.c interpose/call.c interpose/choice.c interpose/dispatch.c interpose/own.c interpose/probe.c
-  interpose/tally.c
-  lapack/cholesky.c lapack/lu.c lapack/qr.c lapack/reflectors.c
+  interpose/tally.c interpose/transposition.c
+  lapack/cholesky.c lapack/lu.c lapack/qr.c lapack/reflectors.c lapack/spectrum.c
   resident/blocks.c resident/level3.c resident/region.c resident/session.c resident/transfer.c resident/triangle.c
   level3/copy.c level3/exceptions.c level3/offload.c level3/placed.c level3/product.c
   runtime/copy_threads.c runtime/link.c runtime/rate_cache.c runtime/settings.c)

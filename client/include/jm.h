@@ -240,6 +240,28 @@ typedef struct jm_step_report {
 /* Lists the steps that the graph runs as, after fusion. It fills in up to `capacity`, and counts them all. */
 jm_status jm_graph_report(jm_graph *graph, jm_step_report *steps, size_t capacity, size_t *count);
 
+/* Decompositions, by a vendor's library. See "Decompositions" in docs/api.md. */
+
+typedef enum jm_decomposition_kind {
+    JM_EIGEN_LOWER, /* of a Hermitian matrix, given by its lower triangle */
+    JM_EIGEN_UPPER,
+    JM_SINGULAR
+} jm_decomposition_kind;
+
+/* Its arrays lie in one host buffer. The matrices are dense, and stored by columns. */
+typedef struct jm_decomposition {
+    size_t struct_size;
+    jm_decomposition_kind kind;
+    jm_type type;
+    uint64_t rows, columns;
+    uint64_t vectors; /* how many eigenvectors or left singular vectors: 0, `columns` or `rows` */
+    jm_buffer *buffer;
+    uint64_t matrix, values, right; /* offsets in bytes; those vectors take the matrix's place */
+} jm_decomposition;
+
+/* Runs on the queue's device, beside the queue's jobs, and returns once the results are in the buffer. */
+jm_status jm_decompose(jm_queue *queue, const jm_decomposition *decomposition);
+
 /* A dense row-major matrix. */
 static inline jm_tensor jm_matrix(jm_buffer *buffer, uint64_t offset, jm_type type, int64_t rows,
                                   int64_t columns) {

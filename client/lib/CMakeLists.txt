@@ -3,7 +3,8 @@ target_link_libraries(jm_client_core PUBLIC jm_proto Threads::Threads)
 
 add_library(jm SHARED
   buffer.c catalogue.c completion.c connect.c connection.c constant.c copy.c device_link.c describe.c error.c facts.c
-  memfd.c outputs.c plan_cache.c query.c query_filter.c queue.c queue_socket.c start.c submit.c)
+  memfd.c outputs.c plan_cache.c query.c query_filter.c queue.c queue_socket.c
+  decompose.c start.c submit.c)
 target_include_directories(jm PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(jm PRIVATE jm_client_core jm_expr Threads::Threads)

@@ -8,6 +8,7 @@ target_link_libraries(jm_limits PUBLIC jm_server)
 add_library(jm_worker STATIC
   backend.c event_loop.c main.c
   accounts/account.c accounts/background.c accounts/claim.c
+  ipc/decomposition.c ipc/solvers.c
   ipc/control.c ipc/queue.c ipc/requests.c ipc/ring_server.c ipc/server.c
   memory/buffer.c memory/constant.c memory/sharing.c
   plan/kernel_table.c plan/plan.c plan/plan_cache.c

@@ -8,6 +8,7 @@
 #include "server/log.h"
 #include "server/worker/event_loop.h"
 #include "server/worker/ipc/control.h"
+#include "server/worker/ipc/solvers.h"
 #include "server/worker/startup/known_answer.h"
 #include "server/worker/startup/rates.h"
 
@@ -103,6 +104,7 @@ int main(void) {
     if (status)
         _exit(0); /* the report has the cause; another status would be logged as a second failure */
     server_open(&worker.server, &worker.accounts, &worker.planner, cores);
+    solvers_open(&worker.background, (int)start->index, worker.facts.is_exclusive, start->hang_ms);
     if (control_follow(&worker.control, &worker.server, &failure))
         device_lost("%s", failure.text);
     loop_run(&worker.loop, &worker.server);

@@ -27,9 +27,10 @@ target_sources(jm-bench PRIVATE suite_cpu.c cores.c peer_blas.c peer_torch.c)
 target_link_libraries(jm-bench PRIVATE Threads::Threads)
 configure_file(peer_torch.py ${PROJECT_BINARY_DIR}/lib/jm-bench/peer_torch.py COPYONLY)
 
-target_sources(jm-bench PRIVATE suite_numpy.c script.c)
+target_sources(jm-bench PRIVATE suite_numpy.c suite_lapack.c script.c sides.c)
 add_dependencies(jm-bench jmblas)
 configure_file(peer_numpy.py ${PROJECT_BINARY_DIR}/lib/jm-bench/peer_numpy.py COPYONLY)
+configure_file(peer_lapack.py ${PROJECT_BINARY_DIR}/lib/jm-bench/peer_lapack.py COPYONLY)
 
 target_sources(jm-bench PRIVATE suite_reduce.c reduction.c reduce_crowd.c mps.c)
 foreach(script peer_reduce reduce_truth reduce_ways)

@@ -20,6 +20,8 @@ struct suite {
 
 static const struct suite suites[] = {
     {"cpu", "products and programs on the CPU, beside OpenBLAS, MKL and oneDNN", suite_cpu, "cpu"},
+    {"lapack", "unchanged NumPy, SciPy and scikit-learn under libjmblas, beside them alone", suite_lapack,
+     NULL},
     {"numpy", "unchanged NumPy under libjmblas, beside NumPy alone and cuBLASXt", suite_numpy, NULL},
 #ifdef BENCH_CUDA
     {"gpu", "large products and programs on an NVIDIA GPU, beside cuBLAS", suite_gpu, "cuda"},

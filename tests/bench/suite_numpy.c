@@ -1,14 +1,11 @@
 /* NumPy's `a @ b` in f64: one process with libjmblas preloaded, beside one without and one with cuBLASXt. */
-#include <signal.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "tests/bench/bench.h"
-#include "tests/bench/script.h"
+#include "tests/bench/sides.h"
 #include "tests/bench/suites.h"
 
-enum { WITH_JM, ALONE, CUBLASXT, SIDES };
+enum { CUBLASXT = ALONE + 1, SIDES };
 enum { LARGEST = 8192 };
 
 static const char *const side_names[SIDES] = {"jm", "NumPy alone", "cuBLASXt, pageable"};
@@ -18,38 +15,15 @@ struct field {
     int count;
 };
 
-static void tell(struct script *side, const char *command) {
-    kill(side->pid, SIGCONT);
-    fprintf(side->commands, "%s\n", command);
-    fflush(side->commands);
-}
-
-/* A side is stopped between its turns, or OpenBLAS's spinning threads would slow the next one. */
-static double await_answer(struct script *side) {
-    char answer[32];
-    if (!script_hear(side, answer, sizeof answer))
-        bench_fatal("a NumPy process has ended; this suite needs a python3 with NumPy on the PATH");
-    kill(side->pid, SIGSTOP);
-    return strtod(answer, NULL);
-}
-
-static double ask(struct script *side, const char *command) {
-    tell(side, command);
-    return await_answer(side);
-}
-
 static void start_sides(struct field *field, int size) {
-    char library[PATH_MAX], command[32];
-    path_in_lib("libjmblas.so", library);
-    if (access(library, R_OK))
-        bench_fatal("cannot read %s: %m", library);
+    char command[32];
     snprintf(command, sizeof command, "prepare %d", size);
     for (int i = 0; i < field->count; i++) {
-        script_start(&field->sides[i], "jm-bench/peer_numpy.py", "LD_PRELOAD", i == WITH_JM ? library : NULL);
-        tell(&field->sides[i], command);
+        side_start(field->sides, i, "jm-bench/peer_numpy.py");
+        side_tell(&field->sides[i], command);
     }
     for (int i = 0; i < field->count; i++)
-        await_answer(&field->sides[i]);
+        side_await(&field->sides[i]);
 }
 
 /* The first `count` sides take turns. */
@@ -57,9 +31,9 @@ static void race(const char *name, struct script *sides, int count, int rounds) 
     double seconds[SIDES][MAX_ROUNDS];
     for (int round = 0; round < rounds; round++)
         for (int turn = 0; turn < count; turn++)
-            seconds[(round + turn) % count][round] = ask(&sides[(round + turn) % count], "take_turn");
+            seconds[(round + turn) % count][round] = side_ask(&sides[(round + turn) % count], "take_turn");
     for (int i = 0; i < count; i++)
-        if (ask(&sides[i], "count_wrong_rows") != 0)
+        if (side_ask(&sides[i], "count_wrong_rows") != 0)
             bench_fatal("%s: the result of %s is wrong", name, side_names[i]);
     for (int i = ALONE; i < count; i++)
         bench_row(name, "us", LOWER_IS_BETTER, bench_median(seconds[WITH_JM], rounds) * 1e6,
@@ -73,7 +47,7 @@ static void run_size(const char *name, int size, bool has_cuda) {
         char first_name[128];
         snprintf(first_name, sizeof first_name, "%s, a process's first", name);
         race(first_name, field.sides, CUBLASXT, 1);
-        ask(&field.sides[CUBLASXT], "use_cublasxt");
+        side_ask(&field.sides[CUBLASXT], "use_cublasxt");
     }
     race(name, field.sides, field.count,
          size <= 1024   ? MAX_ROUNDS

@@ -3,6 +3,7 @@
 
 void suite_cpu(void);
 void suite_gpu(void);
+void suite_lapack(void);
 void suite_numpy(void);
 void suite_reduce(void);
 void suite_share(void);

@@ -11,6 +11,7 @@
 #include "client/blas/lapack/cholesky.h"
 #include "client/blas/lapack/lu.h"
 #include "client/blas/lapack/qr.h"
+#include "client/blas/lapack/spectrum.h"
 #include "client/blas/level3/product.h"
 #include "client/blas/resident/level3.h"
 #include "client/blas/runtime/settings.h"
@@ -149,6 +150,35 @@ static void calls_that_are_mostly_panels_or_copies_stay(void **state) {
     }
 }
 
+static struct cost spectrum(const struct method *method, char job, int64_t n) {
+    struct request request = {.type = JM_F64,
+                              .uplo = 'L',
+                              .m = n,
+                              .n = n,
+                              .lda = n,
+                              .ldb = n,
+                              .ldc = n,
+                              .lwork = 3 * n * n,
+                              .job = job,
+                              .liwork = 6 * n};
+    struct cost cost;
+    assert_true(method->read(&request, &(struct operands){0}, &cost));
+    return cost;
+}
+
+static void a_solver_is_started_once_that_would_have_paid(void **state) {
+    (void)state;
+    boot(h100);
+    assert_int_equal(route_after(1, cube(JM_F64, 8192)), SENT_FASTER);
+    assert_int_equal(route_after(1, spectrum(&eigen_method, 'V', 4000)), KEPT_NOT_WORTH_STARTING);
+    assert_int_equal(route_after(1, spectrum(&eigen_method, 'V', 4000)), SENT_FASTER);
+    assert_int_equal(route_after(1, spectrum(&eigen_method, 'V', 2048)), SENT_FASTER);
+    assert_int_equal(route_after(1000, spectrum(&eigen_method, 'V', 512)), KEPT_FASTER);
+    assert_int_equal(route_after(1000, spectrum(&singular_method, 'A', 512)), KEPT_FASTER);
+    boot(h100);
+    assert_int_equal(route_after(1, spectrum(&singular_method, 'A', 4000)), SENT_FASTER);
+}
+
 /* Counts the calls that stay before the first is sent, and checks that none stays after it. */
 static void *count_calls_kept(void *count) {
     while (route_after(1, cube(JM_F64, 2048)) == KEPT_NOT_WORTH_STARTING)
@@ -182,6 +212,7 @@ int main(void) {
         cmocka_unit_test(small_products_stay_however_many),
         cmocka_unit_test(large_calls_go_at_once),
         cmocka_unit_test(calls_that_are_mostly_panels_or_copies_stay),
+        cmocka_unit_test(a_solver_is_started_once_that_would_have_paid),
         cmocka_unit_test(a_route_changes_once_whatever_other_threads_have_done),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

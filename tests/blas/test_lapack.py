@@ -4,41 +4,19 @@ import json
 
 import pytest
 
-from preload import FAILED, FORCED, REFERENCE_BLAS, REFERENCE_LAPACK, UNUSUAL, need, preloaded, python, routes
-
-# call() takes Fortran's arguments, and finds the routine under NumPy's names.
-PRELUDE = """
-import os
-from ctypes import *
-def call(name, *arguments, names="scipy_{}_64_", integer=c_int64):
-    def passed(value):
-        if isinstance(value, int):
-            return byref(integer(value))
-        return value.encode() if isinstance(value, str) else value.ctypes
-    info = integer(99)
-    library = CDLL(None if "LD_PRELOAD" in os.environ else np.linalg._umath_linalg.__file__)
-    library[names.format(name)](*map(passed, arguments), byref(info))
-    return info.value
-def normal(rows, columns, dtype=float):
-    values = random.normal(size=(rows, columns, 2)) @ [1, 1j]
-    return np.asfortranarray(values if np.dtype(dtype).kind == "c" else values.real, dtype)
-def product(a, b):  # with no BLAS, in extended precision
-    wide = np.result_type(a, b, np.longdouble)
-    return np.dot(a.astype(wide), b.astype(wide))
-def print_error(a, x, b):  # the backward error of the worst column, in units of rounding
-    scale = abs(a).sum(1).max() * abs(x).max(0) * np.finfo(x.dtype).eps
-    print((abs(product(a, x) - b).max(0) / scale).max())
-"""
-
-
-def forced(daemon, script, **variables):
-    """The routes. Each error that the script prints must be about as small as it is without libjmblas."""
-    done = python(PRELUDE + script, preloaded(daemon.socket, JM_BLAS_MIN="0", **variables))
-    if done.stdout:
-        alone = python(PRELUDE + script, {}).stdout
-        for ours, theirs in zip(done.stdout.split(), alone.split(), strict=True):
-            assert float(ours) < 3 * max(1, float(theirs)), (done.stdout, alone)
-    return {key: count for key, count in routes(done.stderr).items() if "query" not in key[1]}
+from preload import (
+    FAILED,
+    FORCED,
+    LAPACK_PRELUDE,
+    REFERENCE_BLAS,
+    REFERENCE_LAPACK,
+    UNUSUAL,
+    forced,
+    need,
+    preloaded,
+    python,
+    routes,
+)
 
 
 def test_numpys_linalg_is_offloaded(daemon):
@@ -116,8 +94,8 @@ for value in (np.nan, np.inf, 1e308):
         print(hashlib.sha256(result.tobytes()).hexdigest())
 print(np.linalg.solve(np.eye(100) * 1e-200, np.full(100, 1e200)))
 """
-    done = python(PRELUDE + script, preloaded(daemon.socket, JM_BLAS_MIN="0"))
-    assert done.stdout == python(PRELUDE + script, {}).stdout
+    done = python(LAPACK_PRELUDE + script, preloaded(daemon.socket, JM_BLAS_MIN="0"))
+    assert done.stdout == python(LAPACK_PRELUDE + script, {}).stdout
     assert routes(done.stderr)["dgesv", UNUSUAL] == 4 and routes(done.stderr)["dgeqrf", UNUSUAL] == 3
 
 
@@ -186,9 +164,9 @@ def kill_once_begun():
     os.kill({device["pid"]}, 9)
 threading.Thread(target=kill_once_begun).start()
 """
-    done = python(PRELUDE + kill + compute, preloaded(daemon.socket, JM_BLAS_MIN="0"))
+    done = python(LAPACK_PRELUDE + kill + compute, preloaded(daemon.socket, JM_BLAS_MIN="0"))
     assert routes(done.stderr)[routine, FAILED] == 1
-    assert done.stdout == python(PRELUDE + compute, {}).stdout
+    assert done.stdout == python(LAPACK_PRELUDE + compute, {}).stdout
 
 
 def test_threads_factor_at_once_and_get_the_same_bits(daemon):

@@ -23,6 +23,7 @@ from preload import (
     preloaded,
     routes,
     run,
+    solving_flags,
 )
 
 PBLAS = SYSTEM_LIBRARIES / "scalapack/openmpi-tests/PBLAS"
@@ -75,7 +76,12 @@ def lapack_settings(precision, sizes):
 def run_lapack_tester(daemon, precision, sizes, least):
     libraries = f"{REFERENCE_BLAS}:{REFERENCE_LAPACK}"
     env = preloaded(daemon.socket, JM_BLAS_MIN=str(least), LD_LIBRARY_PATH=libraries)
-    done = run([need(REFERENCE_LAPACK / f"xlintst{precision}")], env, input=lapack_settings(precision, sizes))
+    done = run(
+        [need(REFERENCE_LAPACK / f"xlintst{precision}")],
+        env,
+        input=lapack_settings(precision, sizes),
+        timeout=None,
+    )
     assert not re.search(r"fail|\*\*\*", done.stdout), done.stdout
     assert (
         done.stdout.count("passed the threshold") == done.stdout.count("passed the tests of the error") == 7
@@ -85,11 +91,39 @@ def run_lapack_tester(daemon, precision, sizes, least):
     for routine in named(precision, f"trtrs potrf potrs posv getrf getrs gesv getri geqrf gels {qr}", ""):
         assert sent[routine, FORCED], routine
     assert FAILED not in {route for _, route in sent}
+    return sent
 
 
 @pytest.mark.parametrize("precision", "sdcz")
 def test_lapack_tester(start_daemon, precision):
     run_lapack_tester(start_daemon("--threads", 1), precision, [67], least=20)
+
+
+def run_eigenvalue_tester(daemon, precision, orders, shapes):
+    """Runs the tests of the drivers alone, with all their types of matrix."""
+
+    def listed(values):
+        return " ".join(map(str, values))
+
+    blocking, choices = [1, 20, 2, 1], ["50.0", "F", "T", "T", 1]  # NB, NBMIN and NX; then what to test
+    symmetric = ["SEP", len(orders), listed(orders), *blocking, *choices, "SEP 21"]
+    general = ["SVD", len(shapes), *map(listed, zip(*shapes)), *blocking, 2, *choices, "SVD 16"]
+    libraries = f"{REFERENCE_BLAS}:{REFERENCE_LAPACK}"
+    env = preloaded(daemon.socket, JM_BLAS_MIN=str(min(orders)), LD_LIBRARY_PATH=libraries)
+    real = precision in "sd"
+    for lines, routines in [(symmetric, "syevd syevr" if real else "heevd heevr"), (general, "gesdd")]:
+        settings = "".join(f"{line}\n" for line in lines)
+        done = run([need(REFERENCE_LAPACK / f"xeigtst{precision}")], env, input=settings)
+        assert not re.search(r"fail|\*\*\*", done.stdout), done.stdout
+        assert "drivers  passed the threshold" in done.stdout, done.stdout
+        sent = routes(done.stderr)
+        assert all(sent[routine, FORCED] for routine in named(precision, routines, "")), sent
+        assert FAILED not in {route for _, route in sent}
+
+
+@pytest.mark.parametrize("precision", "dc")
+def test_eigenvalue_tester(start_daemon, precision):
+    run_eigenvalue_tester(start_daemon(*solving_flags()), precision, [9], [(11, 9), (9, 11)])
 
 
 def run_pblas_tester(precision, folder, ranks):

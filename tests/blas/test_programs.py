@@ -29,8 +29,8 @@ def test_it_exports_the_routines_names_alone():
         return [precision + name for precision in precisions for name in names.split()]
 
     blas = typed("sdcz", "gemm gemmt gemmtr syrk syr2k symm trmm trsm") + typed("cz", "herk her2k hemm")
-    lapack = typed("sdcz", "trtrs potrf potrs posv getrf getrs gesv getri geqrf gels")
-    lapack += typed("sd", "orgqr ormqr") + typed("cz", "ungqr unmqr")
+    lapack = typed("sdcz", "trtrs potrf potrs posv getrf getrs gesv getri geqrf gels gelsd gesdd copy")
+    lapack += typed("sd", "orgqr ormqr syevd syevr") + typed("cz", "ungqr unmqr heevd heevr")
     assert set(listing.split()[2::3]) == {
         prefix + name + suffix
         for name in [routine + "_" for routine in blas + lapack] + ["cblas_" + routine for routine in blas]
@@ -76,6 +76,19 @@ for prefix, suffix, INT in [(p, s, i) for p in ("", "scipy_") for s, i in (("", 
     assert (c == a @ b).all() and (d == a @ b).all()
 """
     assert routes(python(script, preloaded(daemon.socket, JM_BLAS_MIN="0")).stderr) == {("dgemm", FORCED): 8}
+
+
+def test_small_calls_give_the_programs_own_bits_when_nothing_is_logged(tmp_path):
+    """All but the first of each then take a shorter way."""
+    script = """
+import hashlib
+for dtype in 2 * [np.float32, float, np.complex64, complex]:
+    a = random.random((9, 9)).astype(dtype) + 9 * np.eye(9, dtype=dtype)
+    results = [a @ a, a @ a.T, np.linalg.inv(a), np.linalg.cholesky(a), np.linalg.lstsq(a, a)[0]]
+    results += [*np.linalg.qr(a), *np.linalg.eigh(a), *np.linalg.svd(a)]
+    print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
+"""
+    assert python(script, preloaded(tmp_path / "none", JM_BLAS_LOG="")).stdout == python(script, {}).stdout
 
 
 def test_small_calls_do_not_connect(tmp_path):
@@ -241,3 +254,34 @@ thread.join()
 """
     done = python(script, preloaded(daemon.socket, JM_BLAS_MIN="0"))
     assert routes(done.stderr)["sgemm", FORCED] == 5
+
+
+COPYING = """
+import glob
+from ctypes import *
+def copy_columns(to, source, name):
+    copy, count = CDLL(None)[f"scipy_{name}copy_64_"], byref(c_int64(len(to)))
+    to_step, step = (byref(c_int64(x.strides[0] // x.itemsize)) for x in (to, source))
+    for i in range(to.shape[1]):
+        copy(count, source[:, i].ctypes, step, to[:, i].ctypes, to_step)
+def has_shared():
+    return any(open(path).read() == "jmblas-copy\\n" for path in glob.glob("/proc/self/task/*/comm"))
+"""
+
+
+@pytest.mark.parametrize("name, dtype", [("s", "f4"), ("d", "f8"), ("c", "c8"), ("z", "c16")])
+def test_a_series_of_strided_copies_is_shared_among_threads_and_keeps_every_bit(tmp_path, name, dtype):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("one core has no copying threads")
+    script = f"""
+a = np.frombuffer(random.bytes(2051 * 1024 * np.dtype("{dtype}").itemsize), "{dtype}").reshape(2051, -1)
+by_columns, by_rows = np.zeros_like(a, order="F"), np.zeros_like(a)
+copy_columns(by_columns[:2000], a[:2000], "{name}")
+copy_columns(by_columns[:, ::2], a[:, ::2], "{name}")
+assert not has_shared()
+copy_columns(by_columns, a, "{name}")
+copy_columns(by_rows[:-1], by_columns[:-1], "{name}")
+assert by_columns.tobytes() == a.tobytes() and by_rows[:-1].tobytes() == a[:-1].tobytes()
+assert has_shared() and not by_rows[-1].any()
+"""
+    python(COPYING + script, preloaded(tmp_path / "none"))

@@ -293,7 +293,8 @@ static void arrays_change_only_after_the_last_word_with_the_daemon(void **state)
 /* Referring to one of its names keeps libjmblas among the libraries that this program loads. */
 void dgesv_(void);
 
-int main(void) {
+int main(int argc, char **argv) {
+    cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
     setenv("JM_BLAS_MIN", "0", true);
     setenv("JM_BLAS_STAGING", "1", true);
     setenv("OPENBLAS_NUM_THREADS", "1", true);

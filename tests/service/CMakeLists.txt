@@ -9,7 +9,7 @@ add_custom_command(
 add_custom_target(service_schema ALL DEPENDS schema.pb)
 
 foreach(topic bad_input constants devices faults install lifecycle memory private protocol_page rates
-    starting sweep users)
+    solvers starting sweep users)
   jm_add_pytest(service_${topic} test_${topic}.py)
 endforeach()
 set_tests_properties(service_install service_private service_protocol_page PROPERTIES LABELS plain)

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static _Atomic(struct binding *) bindings[FAMILY_COUNT][2][ROUTINE_COUNT];
+_Atomic(struct binding *) bindings[FAMILY_COUNT][2][ROUTINE_COUNT];
 
 /* A loaded object, picked by an address in it or, if that is 0, by its place in the list. */
 struct object {
@@ -96,23 +96,18 @@ const char *symbol_of(const struct call *call, char symbol[SYMBOL_TEXT]) {
     return symbol;
 }
 
-static struct binding *bind(const struct call *call, _Atomic(struct binding *) *list, struct binding *spare) {
+struct binding *binding_for(const struct call *call, struct binding *spare) {
+    struct binding *known = binding_known(call->origin, call->routine);
+    if (known)
+        return known;
     char symbol[SYMBOL_TEXT];
     *spare = find(symbol_of(call, symbol), (uintptr_t)call->origin.caller);
     struct binding *kept = spare->function ? malloc(sizeof *kept) : NULL;
     if (!kept)
         return spare;
     *kept = *spare;
+    _Atomic(struct binding *) *list = &bindings[call->origin.family][call->origin.cblas][call->routine];
     while (!atomic_compare_exchange_weak(list, &kept->next, kept))
         continue;
     return kept;
-}
-
-struct binding *binding_for(const struct call *call, struct binding *spare) {
-    _Atomic(struct binding *) *list = &bindings[call->origin.family][call->origin.cblas][call->routine];
-    uintptr_t caller = (uintptr_t)call->origin.caller;
-    for (struct binding *binding = *list; binding; binding = binding->next)
-        if (caller >= binding->start && caller < binding->end)
-            return binding;
-    return bind(call, list, spare);
 }

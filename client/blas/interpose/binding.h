@@ -14,6 +14,17 @@ struct binding {
     _Atomic double core_rate; /* of its library's products, once known */
 };
 
+extern _Atomic(struct binding *) bindings[FAMILY_COUNT][2][ROUTINE_COUNT];
+
+/* NULL until binding_for has found it. */
+static inline struct binding *binding_known(struct origin origin, enum routine routine) {
+    struct binding *binding = bindings[origin.family][origin.cblas][routine];
+    uintptr_t caller = (uintptr_t)origin.caller;
+    while (binding && (caller < binding->start || caller >= binding->end))
+        binding = binding->next;
+    return binding;
+}
+
 /* `spare` holds one that has no function, or that there is no memory to keep. */
 struct binding *binding_for(const struct call *call, struct binding *spare);
 

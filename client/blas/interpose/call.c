@@ -17,7 +17,7 @@ struct option {
 };
 
 static const struct option trans_option = {"NTC", 111}, uplo_option = {"UL", 121}, diag_option = {"NU", 131},
-                           side_option = {"LR", 141};
+                           side_option = {"LR", 141}, job_option = {"NVASO", 0}, range_option = {"AVI", 0};
 
 /* False for a value that the option does not have. */
 static bool decode(const struct option *option, bool cblas, by_address address, char *letter) {
@@ -68,13 +68,27 @@ bool call_to_request(const struct call *call, int width, struct request *request
         .pivots = (char *)call->pivots,
         .tau = (char *)call->tau,
         .work = (char *)call->work,
+        .lrwork = read_size(call->lrwork, width),
+        .liwork = read_size(call->liwork, width),
+        .rwork = (char *)call->rwork,
+        .iwork = (char *)call->iwork,
+        .values = (char *)call->values,
+        .support = (char *)call->support,
+        .found = (char *)call->found,
+        .tolerance = call->tolerance,
+        .lower = call->lower,
+        .upper = call->upper,
+        .first = call->first,
+        .last = call->last,
     };
     return (!cblas || request->by_rows || call->order == CBLAS_COLUMN_MAJOR) &&
            decode(&side_option, cblas, call->side, &request->side) &&
            decode(&uplo_option, cblas, call->uplo, &request->uplo) &&
            decode(&trans_option, cblas, call->trans, &request->trans) &&
            decode(&trans_option, cblas, call->trans_b, &request->trans_b) &&
-           decode(&diag_option, cblas, call->diag, &request->diag) && request->m >= 0 && request->n >= 0 &&
+           decode(&diag_option, cblas, call->diag, &request->diag) &&
+           decode(&job_option, cblas, call->job, &request->job) &&
+           decode(&range_option, cblas, call->range, &request->range) && request->m >= 0 && request->n >= 0 &&
            request->k >= 0;
 }
 
@@ -101,5 +115,9 @@ struct call call_from_request(struct origin origin, const struct request *reques
                          &request->m,      &request->n,          &request->k,         &request->lda,
                          &request->ldb,    &request->ldc,        &request->lwork,     &arguments->alpha,
                          &arguments->beta, request->a,           request->b,          request->c,
-                         request->pivots,  request->tau,         request->work,       &arguments->info};
+                         request->pivots,  request->tau,         request->work,       &arguments->info,
+                         &request->job,    &request->range,      &request->lrwork,    &request->liwork,
+                         request->rwork,   request->iwork,       request->values,     request->support,
+                         request->found,   request->tolerance,   request->lower,      request->upper,
+                         request->first,   request->last};
 }

@@ -28,6 +28,8 @@ struct call {
     int order;
     by_address side, uplo, trans, trans_b, diag, m, n, k, lda, ldb, ldc, lwork, alpha, beta;
     by_address a, b, c, pivots, tau, work, info;
+    by_address job, range, lrwork, liwork, rwork, iwork, values, support, found, tolerance, lower, upper,
+        first, last;
 };
 
 /* Room for the arguments of a call that is made here. x86 stores the low byte first, so an int also serves
@@ -46,7 +48,7 @@ static inline double call_size(const struct call *call, int width) {
     enum kind kind = routines[call->routine].kind;
     int64_t n = read_integer(call->n, width), m = call->m ? read_integer(call->m, width) : n;
     int64_t k = call->k ? read_integer(call->k, width) : MIN(m, n);
-    if (kind == POSV || kind == GESV || kind == GELS)
+    if (kind == POSV || kind == GESV || kind == GELS || kind == GELSD || kind == COMPLEX_GELSD)
         k = MAX(k, MIN(m, n));
     else if (!call->k && call->side)
         k = call_is_on_left(call) ? m : n;

@@ -10,7 +10,7 @@ static const double margin = 0.8;                 /* the daemon must promise thi
 static const double seconds_before_asking = 0.02; /* of work, before connecting is worth its cost */
 static const double call_seconds = 200e-6, job_seconds = 10e-6;
 static const double copy_rate_per_thread = 4e9, best_copy_rate = 30e9, first_touch_rate = 2e9; /* bytes/s */
-static const double cpu_setup_seconds = 0.005, gpu_setup_seconds = 0.05;
+static const double cpu_setup_seconds = 0.005, gpu_setup_seconds = 0.05, solver_setup_seconds = 1.5;
 static const double staged_share = 1.0 / 6; /* of a call's bytes, that the staging holds at once */
 
 /* What the daemon has measured of its device. */
@@ -25,6 +25,7 @@ struct speed {
 static _Thread_local struct history {
     struct speed device; /* zero until the daemon has answered */
     double seconds_unasked, seconds_forgone, bytes_set_up;
+    bool has_started_solver;
 } history;
 
 static struct speed speed_of(const jm_device_info *device) {
@@ -60,7 +61,8 @@ static double seconds_here(const struct cost *cost, double core_rate) {
 static double seconds_there(const struct cost *cost, double core_rate, double device_rate, double link_rate) {
     double copy_rate = fmin(fmin(best_copy_rate, copy_rate_per_thread * copy_threads_size()), link_rate);
     double panels = flops_of(cost->type, cost->panel_terms) * (1 + cost->slowness) / core_rate;
-    double jobs = cost->jobs * job_seconds + flops_of(cost->type, cost->terms) / device_rate;
+    double jobs = cost->jobs * job_seconds +
+                  flops_of(cost->type, cost->solver_terms ? cost->solver_terms : cost->terms) / device_rate;
     return call_seconds + bytes_of(cost) / copy_rate + fmax(panels, jobs);
 }
 
@@ -68,9 +70,11 @@ static double seconds_there(const struct cost *cost, double core_rate, double de
  */
 static bool repays_setting_up(const struct cost *cost, double gain) {
     double bytes = fmin(bytes_of(cost) * staged_share, (double)settings.staging_bytes);
-    if (bytes <= history.bytes_set_up)
+    bool starts_solver = cost->solver_terms && !history.has_started_solver;
+    if (bytes <= history.bytes_set_up && !starts_solver)
         return true;
-    double seconds = (bytes - history.bytes_set_up) / first_touch_rate;
+    bytes = fmax(bytes, history.bytes_set_up);
+    double seconds = (bytes - history.bytes_set_up) / first_touch_rate + starts_solver * solver_setup_seconds;
     if (history.bytes_set_up == 0)
         seconds += history.device.threads ? cpu_setup_seconds : gpu_setup_seconds;
     history.seconds_forgone += gain;
@@ -78,6 +82,7 @@ static bool repays_setting_up(const struct cost *cost, double gain) {
         return false;
     history.seconds_forgone = 0;
     history.bytes_set_up = bytes;
+    history.has_started_solver |= starts_solver;
     return true;
 }
 
@@ -94,6 +99,8 @@ enum route choose(const struct cost *cost, double core_rate) {
     double rate = device->flops[cost->type];
     if (rate == 0)
         return KEPT_NO_KERNEL;
+    if (cost->solver_terms && device->threads)
+        return KEPT_NO_SOLVER;
     /* A daemon on the CPU brings no cores of its own: other ranks may be using those beyond this process's.
      */
     if (device->threads) {

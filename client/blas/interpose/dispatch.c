@@ -6,9 +6,11 @@
 #include "client/blas/interpose/choice.h"
 #include "client/blas/interpose/own.h"
 #include "client/blas/interpose/probe.h"
+#include "client/blas/interpose/transposition.h"
 #include "client/blas/lapack/cholesky.h"
 #include "client/blas/lapack/lu.h"
 #include "client/blas/lapack/qr.h"
+#include "client/blas/lapack/spectrum.h"
 #include "client/blas/level3/offload.h"
 #include "client/blas/resident/level3.h"
 #include "client/blas/runtime/copy_threads.h"
@@ -18,13 +20,15 @@
 
 /* The kinds with no method are products, which stream through the device. */
 static const struct method *const methods[KIND_COUNT] = {
-    [GEMMT] = &gemmt_method,    [SYR2K] = &gemmt_method,   [HER2K] = &gemmt_method,
-    [SYMM] = &multiply_method,  [HEMM] = &multiply_method, [TRMM] = &multiply_method,
-    [TRSM] = &trsm_method,      [TRTRS] = &trsm_method,    [POTRF] = &cholesky_method,
-    [POTRS] = &cholesky_method, [POSV] = &cholesky_method, [GETRF] = &lu_method,
-    [GETRS] = &lu_method,       [GESV] = &lu_method,       [GETRI] = &getri_method,
-    [GEQRF] = &geqrf_method,    [ORGQR] = &orgqr_method,   [ORMQR] = &ormqr_method,
-    [GELS] = &gels_method,
+    [GEMMT] = &gemmt_method,    [SYR2K] = &gemmt_method,    [HER2K] = &gemmt_method,
+    [SYMM] = &multiply_method,  [HEMM] = &multiply_method,  [TRMM] = &multiply_method,
+    [TRSM] = &trsm_method,      [TRTRS] = &trsm_method,     [POTRF] = &cholesky_method,
+    [POTRS] = &cholesky_method, [POSV] = &cholesky_method,  [GETRF] = &lu_method,
+    [GETRS] = &lu_method,       [GESV] = &lu_method,        [GETRI] = &getri_method,
+    [GEQRF] = &geqrf_method,    [ORGQR] = &orgqr_method,    [ORMQR] = &ormqr_method,
+    [GELS] = &gels_method,      [GELSD] = &gelsd_method,    [COMPLEX_GELSD] = &gelsd_method,
+    [SYEVD] = &eigen_method,    [HEEVD] = &eigen_method,    [SYEVR] = &eigen_method,
+    [HEEVR] = &eigen_method,    [GESDD] = &singular_method, [COMPLEX_GESDD] = &singular_method,
 };
 
 /* What a call means. */
@@ -75,10 +79,18 @@ static enum route route_for(const struct call *call, unsigned environment, struc
     }
     if (call_size(call, width) < settings.min_terms || (meaning->method && meaning->cost.terms == 0))
         return KEPT_SMALL;
+    if (meaning->cost.lacks_method)
+        return KEPT_NO_METHOD;
     if ((environment & _MM_ROUND_MASK) != _MM_ROUND_NEAREST)
         return KEPT_ROUNDING;
     return settings.forced ? SENT_FORCED : choose(&meaning->cost, probe_core_rate(call));
 }
+
+static const enum route routes_after[] = {[STOP_FAILED] = KEPT_AFTER_FAILURE,
+                                          [STOP_UNUSUAL] = KEPT_UNUSUAL,
+                                          [STOP_TOO_LARGE] = KEPT_TOO_LARGE,
+                                          [STOP_NO_SOLVER] = KEPT_NO_SOLVER,
+                                          [STOP_SHORT_WORKSPACE] = KEPT_SHORT_WORKSPACE};
 
 /* Returns `wish` if the daemon did all the work. Otherwise the program's arrays are as they were. */
 static enum route run_session(const struct call *call, const struct meaning *meaning, enum route wish) {
@@ -87,9 +99,7 @@ static enum route run_session(const struct call *call, const struct meaning *mea
     int64_t info = meaning->method->run(&session, &request, &meaning->operands);
     enum stop stop = session_end(&session);
     if (stop)
-        return stop == STOP_FAILED    ? KEPT_AFTER_FAILURE
-               : stop == STOP_UNUSUAL ? KEPT_UNUSUAL
-                                      : KEPT_TOO_LARGE;
+        return routes_after[stop];
     if (call->lwork) { /* the best size of workspace is a result too */
         request.lwork = -1;
         session.library.run(session.library.context, &request);
@@ -150,8 +160,10 @@ void dispatch(const struct call *call) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start);
     /* An unknown width is taken for 32 bits: at worst, a call with a size past 2^31 stays. */
-    if ((call_size(call, family_widths[call->origin.family]) < settings.min_terms && !settings.log) ||
-        own_has_thread)
+    if (routines[call->routine].kind == COPY)
+        transposition_copy(call);
+    else if ((call_size(call, family_widths[call->origin.family]) < settings.min_terms && !settings.log) ||
+             own_has_thread)
         own_call(call);
     else
         dispatch_with_care(call);

@@ -54,12 +54,23 @@ typedef const void *by_address;
     COMPLEX(X, ungqr, ORGQR, __VA_ARGS__)   \
     REAL(X, ormqr, ORMQR, __VA_ARGS__)      \
     COMPLEX(X, unmqr, ORMQR, __VA_ARGS__)   \
-    ALL_TYPES(X, gels, GELS, __VA_ARGS__)
+    ALL_TYPES(X, gels, GELS, __VA_ARGS__)   \
+    REAL(X, syevd, SYEVD, __VA_ARGS__)      \
+    COMPLEX(X, heevd, HEEVD, __VA_ARGS__)   \
+    REAL(X, syevr, SYEVR, __VA_ARGS__)      \
+    COMPLEX(X, heevr, HEEVR, __VA_ARGS__)   \
+    REAL(X, gesdd, GESDD, __VA_ARGS__)      \
+    REAL(X, gelsd, GELSD, __VA_ARGS__)      \
+    COMPLEX(X, gesdd, COMPLEX_GESDD, __VA_ARGS__) \
+    COMPLEX(X, gelsd, COMPLEX_GELSD, __VA_ARGS__)
+
+#define EACH_COPY_ROUTINE(X, ...) ALL_TYPES(X, copy, COPY, __VA_ARGS__)
 
 /* With those that are only called, and not caught. */
 #define EACH_ROUTINE(X, ...)            \
     EACH_BLAS_ROUTINE(X, __VA_ARGS__)   \
     EACH_LAPACK_ROUTINE(X, __VA_ARGS__) \
+    EACH_COPY_ROUTINE(X, __VA_ARGS__)   \
     ALL_TYPES(X, geqrt, GEQRT, __VA_ARGS__)
 
 /* X(the C type in which CBLAS would pass it, name). Fortran passes each by address. */
@@ -103,6 +114,28 @@ typedef const void *by_address;
     OPTION(X, side) OPTION(X, trans) SIZE(X, m) SYSTEM(X) ARRAY(X, tau) MATRIX(X, c) WORKSPACE(X) INFO(X)
 #define GELS_ARGUMENTS(X, ...) OPTION(X, trans) SIZE(X, m) SYSTEM(X) MATRIX(X, b) WORKSPACE(X) INFO(X)
 #define GEQRT_ARGUMENTS(X, ...) SIZE(X, m) SYSTEM(X) MATRIX(X, b) ARRAY(X, work) INFO(X)
+
+/* b stands for z and u, and c for vt. */
+#define RWORK(X) ARRAY(X, rwork) SIZE(X, lrwork)
+#define IWORK(X) ARRAY(X, iwork) SIZE(X, liwork)
+#define EVD(X) OPTION(X, job) OPTION(X, uplo) SIZE(X, n) MATRIX(X, a) ARRAY(X, values) WORKSPACE(X)
+#define SYEVD_ARGUMENTS(X, ...) EVD(X) IWORK(X) INFO(X)
+#define HEEVD_ARGUMENTS(X, ...) EVD(X) RWORK(X) IWORK(X) INFO(X)
+#define EVR(X)                                                                             \
+    OPTION(X, job) OPTION(X, range) OPTION(X, uplo) SIZE(X, n) MATRIX(X, a)                \
+    ARRAY(X, lower) ARRAY(X, upper) ARRAY(X, first) ARRAY(X, last) ARRAY(X, tolerance)     \
+    ARRAY(X, found) ARRAY(X, values) MATRIX(X, b) ARRAY(X, support) WORKSPACE(X)
+#define SYEVR_ARGUMENTS(X, ...) EVR(X) IWORK(X) INFO(X)
+#define HEEVR_ARGUMENTS(X, ...) EVR(X) RWORK(X) IWORK(X) INFO(X)
+#define SDD(X) OPTION(X, job) SIZE(X, m) SIZE(X, n) MATRIX(X, a) ARRAY(X, values) MATRIX(X, b) MATRIX(X, c) WORKSPACE(X)
+#define GESDD_ARGUMENTS(X, ...) SDD(X) ARRAY(X, iwork) INFO(X)
+#define COMPLEX_GESDD_ARGUMENTS(X, ...) SDD(X) ARRAY(X, rwork) ARRAY(X, iwork) INFO(X)
+#define LSD(X) SIZE(X, m) SYSTEM(X) MATRIX(X, b) ARRAY(X, values) ARRAY(X, tolerance) ARRAY(X, found) WORKSPACE(X)
+#define GELSD_ARGUMENTS(X, ...) LSD(X) ARRAY(X, iwork) INFO(X)
+#define COMPLEX_GELSD_ARGUMENTS(X, ...) LSD(X) ARRAY(X, rwork) ARRAY(X, iwork) INFO(X)
+
+/* The pitches are the vectors' increments. */
+#define COPY_ARGUMENTS(X, ...) SIZE(X, n) MATRIX(X, a) MATRIX(X, b)
 
 /* clang-format on */
 

@@ -173,10 +173,7 @@ static int64_t run_lu(struct session *session, const struct request *request,
     upload_to(session, lu.device, operands->a, NULL);
     int64_t info = 0;
     if (request->kind != GETRS) {
-        int64_t count = MIN(request->m, request->n);
-        struct matrix ipiv = {pivots.data, pivots.width == 8 ? JM_S64 : JM_S32, false, false, count, 1,
-                              count};
-        pivots.data = session_output(session, (struct region){.matrix = ipiv}, NULL).data;
+        pivots.data = session_integers(session, request, pivots.data, MIN(request->m, request->n));
         info = factor(session, lu.device, pivots);
         lu.host.matrix = download(session, operands->a, lu.device, NULL);
     }

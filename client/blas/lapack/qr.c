@@ -147,3 +147,45 @@ static int64_t run_gels(struct session *session, const struct request *request,
 }
 
 const struct method gels_method = {read_gels, run_gels};
+
+/* gelsd itself starts with a QR factorisation from this shape on. */
+static const double tall = 1.6;
+
+static bool read_gelsd(const struct request *request, struct operands *operands, struct cost *cost) {
+    operands->a = region_of(request, request->a, request->lda, request->m, request->n);
+    operands->b = region_of(request, request->b, request->ldb, MAX(request->m, request->n), request->k);
+    int64_t count = request->k ? MIN(request->m, request->n) : 0;
+    *cost = cost_of(request->type, request->m, count, request->n + request->k, true);
+    cost->lacks_method = (double)request->m < tall * (double)request->n;
+    return pitches_are_valid(operands) && request->lwork > 0;
+}
+
+/* The program's library finishes the square problem that is left. */
+static int64_t run_gelsd(struct session *session, const struct request *request,
+                         const struct operands *operands) {
+    session_check_workspace(session, *request);
+    struct range square = {0, request->n};
+    struct placed a = upload(session, SLOT_MATRIX_A, operands->a);
+    char *tau = session_memory(session, square.count * type_size(request->type));
+    reflectors_make(session, a, tau);
+    struct reflectors q = {download(session, operands->a, a, NULL), tau};
+    struct placed b = upload(session, SLOT_MATRIX_B, operands->b);
+    reflectors_apply(session, q, true, b);
+    struct matrix x = download(session, operands->b, b, NULL), r = submatrix(q.v, square, square);
+    if (session->stop)
+        return 0;
+    for (int64_t i = 1; i < square.count; i++)
+        memset(element_at(&r, i, i - 1), 0, (size_t)((square.count - i) * type_size(r.type)));
+    struct request rest = *request;
+    rest.m = square.count;
+    rest.a = r.data;
+    rest.lda = r.pitch;
+    rest.b = x.data;
+    rest.ldb = x.pitch;
+    int64_t info = session_ask(session, rest);
+    if (read_integer(request->found, request->width) == 0) /* then gelsd clears all of b */
+        session_stop(session, STOP_UNUSUAL);
+    return info;
+}
+
+const struct method gelsd_method = {read_gelsd, run_gelsd};

@@ -95,6 +95,44 @@ static int copy_line(const struct region_copy *copy, int64_t line) {
     return MAX(top, rest);
 }
 
+static inline void transpose(const struct matrix *to, const struct matrix *from, struct range lines,
+                             size_t size) {
+    for (int64_t place = 0; place < line_length(to); place++)
+        for (int64_t line = lines.start; line < range_end(lines); line++)
+            memcpy(to->data + (line * to->pitch + place) * size,
+                   from->data + (place * from->pitch + line) * size, size);
+}
+
+/* A few lines at a time, so that whole cache lines are read. */
+static int copy_across(const struct matrix *to, const struct matrix *from, struct range share) {
+    enum { LINES = 8 };
+    int size = type_size(to->type), top = 0;
+    for (int64_t start = share.start; start < range_end(share); start += LINES) {
+        struct range lines = range_within(start, range_end(share), LINES);
+        if (size == sizeof(float))
+            transpose(to, from, lines, sizeof(float));
+        else if (size == sizeof(double))
+            transpose(to, from, lines, sizeof(double));
+        else
+            transpose(to, from, lines, sizeof(double complex));
+        for (int64_t line = lines.start; line < range_end(lines); line++) {
+            int line_top = greatest_top(to->data + line * to->pitch * size, line_length(to) * size,
+                                        type_size(type_part(to->type)));
+            top = MAX(top, line_top);
+        }
+    }
+    return top;
+}
+
+static int copy_along(const struct region_copy *copy, struct range lines) {
+    int top = 0;
+    for (int64_t line = lines.start; line < range_end(lines); line++) {
+        int line_top = copy_line(copy, line);
+        top = MAX(top, line_top);
+    }
+    return top;
+}
+
 struct task {
     const struct region_copy *copy;
     atomic_int *top;
@@ -102,12 +140,11 @@ struct task {
 
 static void copy_share(const void *argument, int share, int shares) {
     const struct task *task = argument;
-    int64_t lines = line_count(&task->copy->to);
-    int top = 0;
-    for (int64_t line = lines * share / shares; line < lines * (share + 1) / shares; line++) {
-        int line_top = copy_line(task->copy, line);
-        top = MAX(top, line_top);
-    }
+    const struct region_copy *copy = task->copy;
+    int64_t count = line_count(&copy->to);
+    struct range lines = range_of(count * share / shares, count * (share + 1) / shares);
+    int top = copy->to.by_rows == copy->from.by_rows ? copy_along(copy, lines)
+                                                     : copy_across(&copy->to, &copy->from, lines);
     _mm_sfence();
     for (int known = *task->top; known < top && !atomic_compare_exchange_weak(task->top, &known, top);)
         continue;

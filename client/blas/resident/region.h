@@ -32,7 +32,8 @@ struct strip {
 
 struct strip region_strip(const struct region *region, struct range lines);
 
-/* Copies what a strip has of a region. `to` and `from` hold only that strip, and lie as the region does. */
+/* Copies what a strip has of a region. `to` and `from` hold only that strip, and lie as the region does; but
+ * with PART_ALL and no `order`, either may lie the other way. */
 struct region_copy {
     struct matrix to, from;
     struct region region;

@@ -49,6 +49,15 @@ struct matrix session_output(struct session *session, struct region target, cons
     return held;
 }
 
+void session_give(struct session *session, struct region target, struct matrix held) {
+    session->outputs[session->output_count++] = (struct output){target, held, NULL};
+}
+
+char *session_integers(struct session *session, const struct request *request, char *target, int64_t count) {
+    struct matrix vector = {target, request->width == 8 ? JM_S64 : JM_S32, false, false, count, 1, count};
+    return session_output(session, (struct region){.matrix = vector}, NULL).data;
+}
+
 enum stop session_end(struct session *session) {
     bool is_whole = wait_for(session, session->last_ticket);
     for (int i = 0; is_whole && i < session->output_count; i++) {
@@ -143,4 +152,34 @@ int64_t session_ask(struct session *session, struct request request) {
     if (info < 0)
         session_stop(session, STOP_UNUSUAL);
     return info;
+}
+
+void session_check_workspace(struct session *session, struct request request) {
+    union number work = {.wide = 0}, rwork = work;
+    int64_t lwork = request.lwork, iwork = 0;
+    request.lwork = -1;
+    request.work = (char *)&work;
+    request.rwork = (char *)&rwork;
+    request.iwork = (char *)&iwork;
+    session_ask(session, request);
+    double best = creal(read_number(&work, request.type)); /* which may have overflowed */
+    if (best < 1 || (double)lwork < best)
+        session_stop(session, STOP_SHORT_WORKSPACE);
+}
+
+/* The solver */
+
+jm_buffer *session_whole(struct session *session, int64_t bytes) {
+    if ((uint64_t)bytes > settings.memory / MEMORY_PER_MATRIX)
+        session_stop(session, STOP_TOO_LARGE);
+    if (!session->stop && !link_has_solver())
+        session_stop(session, STOP_NO_SOLVER);
+    return goes_on(session) ? link_whole(bytes) : NULL;
+}
+
+void session_decompose(struct session *session, const jm_decomposition *decomposition) {
+    jm_status status = goes_on(session) ? link_decompose(decomposition) : JM_OK;
+    if (status == JM_ERROR_INVALID || status == JM_ERROR_SYSTEM)
+        session_stop(session, status == JM_ERROR_INVALID ? STOP_UNUSUAL : STOP_FAILED);
+    goes_on(session);
 }

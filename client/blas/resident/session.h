@@ -18,6 +18,8 @@ enum stop {
     STOP_FAILED,
     STOP_UNUSUAL, /* values for which only the program's library gives just what it would */
     STOP_TOO_LARGE,
+    STOP_NO_SOLVER,
+    STOP_SHORT_WORKSPACE,
 };
 
 /* Places on the device, each for one matrix at a time. */
@@ -29,7 +31,7 @@ struct output {
     const int64_t *order; /* as in a region_copy */
 };
 
-enum { MOST_OUTPUTS = 3, MOST_MAPPINGS = 8 };
+enum { MOST_OUTPUTS = 4, MOST_MAPPINGS = 8 };
 
 struct session {
     struct library library;
@@ -56,6 +58,12 @@ void *session_memory(struct session *session, int64_t bytes);
 
 /* Private memory for a result, which the session's end copies to `target`. */
 struct matrix session_output(struct session *session, struct region target, const int64_t *order);
+
+/* Likewise for a result that lies elsewhere. */
+void session_give(struct session *session, struct region target, struct matrix held);
+
+/* Likewise for a vector of the request's integers. */
+char *session_integers(struct session *session, const struct request *request, char *target, int64_t count);
 
 /* Waits for the jobs, gives the program its results unless the session has stopped, and frees the memory. */
 enum stop session_end(struct session *session);
@@ -88,3 +96,11 @@ static inline void session_update(struct session *session, struct placed c, doub
 
 /* Has the program's library do a request of the session's type, and returns `info`. */
 int64_t session_ask(struct session *session, struct request request);
+
+/* For the routines whose least workspace differs between libraries: stops unless it is as a query would ask.
+ */
+void session_check_workspace(struct session *session, struct request request);
+
+/* Shared memory for the device's solver, which reads and writes it whole. NULL if the session stops. */
+jm_buffer *session_whole(struct session *session, int64_t bytes);
+void session_decompose(struct session *session, const jm_decomposition *decomposition);

@@ -22,7 +22,8 @@ struct link {
         jm_connection *connection;
         jm_inventory *inventory;
         jm_queue *queues[LANES];
-        jm_buffer *staging[STAGING_COUNT], *resident[RESIDENT_COUNT];
+        jm_buffer *staging[STAGING_COUNT], *resident[RESIDENT_COUNT], *whole;
+        enum { SOLVER_UNKNOWN, SOLVER_WORKS, SOLVER_MISSING } solver;
     } open;
 };
 
@@ -114,7 +115,11 @@ bool link_acquire(void) {
     return false;
 }
 
-static void trim_resident(int64_t room) {
+static void trim(int64_t room) {
+    if (held->open.whole && jm_buffer_size(held->open.whole) > (uint64_t)settings.staging_bytes) {
+        jm_buffer_free(held->open.whole);
+        held->open.whole = NULL;
+    }
     for (int i = 0; i < RESIDENT_COUNT; i++) {
         if (link_resident_size(i) <= room) {
             room -= link_resident_size(i);
@@ -130,7 +135,7 @@ void link_release(void) {
     if (is_broken)
         hang_up();
     else
-        trim_resident(held->is_full ? 0 : link_resident_limit());
+        trim(held->is_full ? 0 : link_resident_limit());
     pthread_mutex_lock(&pool.lock);
     if (is_broken) {
         pool.failures++;
@@ -182,12 +187,19 @@ static uint64_t outgrow(jm_buffer **buffer, int64_t bytes, int64_t limit) {
     return (uint64_t)MAX(bytes, MIN(size, limit));
 }
 
-jm_buffer *link_staging(int index, int64_t bytes) {
-    jm_buffer **buffer = &held->open.staging[index];
-    uint64_t size = outgrow(buffer, bytes, link_staging_limit());
+static jm_buffer *host_buffer(jm_buffer **buffer, int64_t bytes, int64_t limit) {
+    uint64_t size = outgrow(buffer, bytes, limit);
     if (size)
         link_check(jm_buffer_host(held->open.connection, size, buffer));
     return held->status ? NULL : *buffer;
+}
+
+jm_buffer *link_staging(int index, int64_t bytes) {
+    return host_buffer(&held->open.staging[index], bytes, link_staging_limit());
+}
+
+jm_buffer *link_whole(int64_t bytes) {
+    return host_buffer(&held->open.whole, bytes, settings.staging_bytes);
 }
 
 jm_buffer *link_resident(int index, int64_t bytes) {
@@ -201,4 +213,25 @@ jm_buffer *link_resident(int index, int64_t bytes) {
 
 int64_t link_resident_size(int index) {
     return held->open.resident[index] ? (int64_t)jm_buffer_size(held->open.resident[index]) : 0;
+}
+
+/* The solver */
+
+jm_status link_decompose(const jm_decomposition *decomposition) {
+    jm_queue *queue = link_queue(0);
+    if (queue && !link_check(jm_decompose(queue, decomposition))) {
+        if (held->status == JM_ERROR_UNSUPPORTED || held->status == JM_ERROR_SYSTEM)
+            held->open.solver = SOLVER_MISSING;
+        held->is_full = held->open.solver == SOLVER_MISSING || held->status == JM_ERROR_INVALID ||
+                        held->status == JM_ERROR_NO_MEMORY || held->status == JM_ERROR_LIMIT;
+    }
+    return held->status;
+}
+
+bool link_has_solver(void) {
+    if (held->open.solver == SOLVER_UNKNOWN &&
+        !link_decompose(
+            &(jm_decomposition){sizeof(jm_decomposition), .type = JM_F64, .buffer = link_whole(1)}))
+        held->open.solver = SOLVER_WORKS;
+    return held->open.solver != SOLVER_MISSING;
 }

@@ -39,6 +39,15 @@ jm_buffer *link_staging(int index, int64_t bytes);
 jm_buffer *link_resident(int index, int64_t bytes);
 int64_t link_resident_size(int index);
 
+/* For a decomposition's arrays. It is kept for later calls only if it is no larger than the staging. */
+jm_buffer *link_whole(int64_t bytes);
+
+/* False once the daemon has said that it has none that works. The first call starts it. */
+bool link_has_solver(void);
+
+/* A refusal counts as a lack of room. */
+jm_status link_decompose(const jm_decomposition *decomposition);
+
 /* The most that a lane's staging may be asked for, and the most device memory that is kept between calls. */
 int64_t link_staging_limit(void);
 int64_t link_resident_limit(void);

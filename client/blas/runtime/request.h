@@ -32,6 +32,16 @@ enum kind {
     ORMQR,
     GELS,
     GEQRT,
+    /* The complex ones among these have more arguments */
+    SYEVD,
+    HEEVD,
+    SYEVR,
+    HEEVR,
+    GESDD,
+    COMPLEX_GESDD,
+    GELSD,
+    COMPLEX_GELSD,
+    COPY,
     KIND_COUNT
 };
 
@@ -46,6 +56,13 @@ struct request {
     int64_t lda, ldb, ldc, lwork;
     double complex alpha, beta;
     char *a, *b, *c, *pivots, *tau, *work;
+    /* Of the eigenvalue and singular value routines. */
+    char job, range;
+    int64_t lrwork, liwork;
+    char *rwork, *iwork, *values, *support;
+    char *found;           /* syevr's m, or gelsd's rank */
+    const char *tolerance; /* abstol or rcond */
+    const char *lower, *upper, *first, *last;
 };
 
 /* The program's own BLAS and LAPACK. run() returns `info`, which is negative if they lack the routine. */
@@ -57,11 +74,13 @@ struct library {
 /* What a call asks of each place, for choosing between them. */
 struct cost {
     jm_type type;
-    double terms;       /* multiplications */
-    double slowness;    /* of the program's library on them, against its products */
-    double elements;    /* that this process would copy */
-    double panel_terms; /* those that the program's library would still do */
-    double jobs;        /* that follow one another */
+    double terms;        /* multiplications */
+    double slowness;     /* of the program's library on them, against its products */
+    double elements;     /* that this process would copy */
+    double panel_terms;  /* those that the program's library would still do */
+    double jobs;         /* that follow one another */
+    double solver_terms; /* if the device's solver does it: the terms of a product that takes as long */
+    bool lacks_method;   /* for these options or this shape */
 };
 
 static inline double flops_of(jm_type type, double terms) {

@@ -37,6 +37,7 @@ void settings_read(void) {
     settings.forced = read_setting("JM_BLAS_MIN", 0, INT32_MAX, &min);
     settings.min_terms = (double)min * (double)min * (double)min;
     settings.log = settings_ask_for_log();
+    settings.small_side = settings.log ? 0 : (uint32_t)min;
     read_setting("JM_BLAS_STAGING", 1, 1 << 20, &staging);
     settings.staging_bytes = staging << 20;
     unsigned filled = standard_fill();

@@ -5,8 +5,9 @@
 #include <stdint.h>
 
 struct settings {
-    double min_terms; /* a call with m*n*k below this stays in the process */
-    bool forced;      /* every other call goes to the daemon */
+    double min_terms;    /* a call with m*n*k below this stays in the process */
+    uint32_t small_side; /* a call whose sizes are all below this stays, and is not logged */
+    bool forced;         /* every other call goes to the daemon */
     bool log;
     int64_t staging_bytes;
     int cores;       /* that the process's affinity and its cgroup's quota allow */

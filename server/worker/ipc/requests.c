@@ -4,6 +4,7 @@
 
 #include "server/discard.h"
 #include "server/worker/ipc/ring_server.h"
+#include "server/worker/ipc/solvers.h"
 #include "server/worker/memory/sharing.h"
 #include "server/worker/schedule/merge/merge.h"
 
@@ -121,7 +122,8 @@ static jm_status watch(struct queue *queue, int socket, struct failure *failure)
 static bool takes_descriptor(Jm__Request__BodyCase body) {
     return body == JM__REQUEST__BODY_MAP_BUFFER || body == JM__REQUEST__BODY_SHARE_BUFFER ||
            body == JM__REQUEST__BODY_IMPORT_BUFFER || body == JM__REQUEST__BODY_ATTACH_RING ||
-           body == JM__REQUEST__BODY_WATCH || body == JM__REQUEST__BODY_CONSTANT_PART;
+           body == JM__REQUEST__BODY_WATCH || body == JM__REQUEST__BODY_CONSTANT_PART ||
+           body == JM__REQUEST__BODY_DECOMPOSE;
 }
 
 /* A handler that keeps the descriptor sets it to -1. */
@@ -150,6 +152,10 @@ static jm_status handle(struct queue *queue, const Jm__Request *request, int *de
         queue->waiter.done = on_constant_part;
         status = upload_part(&queue->upload, buffers, client, request->constant_part, *descriptor,
                              &queue->waiter, failure);
+        *descriptor = status == JM_PENDING ? -1 : *descriptor;
+        return status;
+    case JM__REQUEST__BODY_DECOMPOSE:
+        status = solvers_submit(queue, request->decompose, *descriptor, failure);
         *descriptor = status == JM_PENDING ? -1 : *descriptor;
         return status;
     case JM__REQUEST__BODY_FREE_BUFFER:

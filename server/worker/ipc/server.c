@@ -7,6 +7,7 @@
 #include "server/log.h"
 #include "server/worker/ipc/requests.h"
 #include "server/worker/ipc/ring_server.h"
+#include "server/worker/ipc/solvers.h"
 
 enum { REQUESTS_PER_TURN = 4 };
 
@@ -44,6 +45,7 @@ void server_close_queue(struct queue *queue) {
     list_remove(&queue->of_client);
     list_remove(&queue->ready);
     ring_server_stop(queue);
+    solvers_abandon(queue);
     run_cancel_all(&queue->runs);
     plan_cache_empty(&queue->plans);
     uv_close((uv_handle_t *)&queue->poll, on_closed);
