@@ -84,6 +84,8 @@ struct operand {
  * columns are an output's smallest stride. */
 struct problem {
     bool is_product;
+    bool in_graph; /* its rows may be stacked with other runs', and another number of them should compile
+                      nothing */
     bool conjugate_a, conjugate_b; /* only ever set for complex types */
     jm_type sum_type;              /* type_of_sum(), or s64 for 8-bit integers: see sums_bytes_widely */
     enum shortcut shortcut;
@@ -113,8 +115,7 @@ struct problem {
     /* All zero but in attention. */
     int64_t value_width;
     bool zeroes_void_rows;
-    bool is_causal; /* the program gives -inf wherever col > row + causal_offset, so such tiles may be skipped
-                     */
+    bool is_causal; /* the program gives -inf wherever col > row + causal_offset: skip such tiles */
     int64_t causal_offset;
 };
 
@@ -170,8 +171,7 @@ static inline int64_t operand_columns(const struct problem *problem, int slot, i
            MIN(columns % problem->part_width, problem->part_results);
 }
 
-/* The axes along which an operand's own rows and columns are counted. Not for attention's values or output.
- */
+/* The axes along which an operand's rows and columns are counted. Not for attention's values or output. */
 static inline int row_axis(const struct problem *problem, int slot) {
     return problem->is_product && slot == SLOT_B ? AXIS_SUMMED : AXIS_ROW;
 }

@@ -2,10 +2,11 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/unit/cmocka.h"
 
-enum { MOST_NODES = 128 };
+enum { MOST_NODES = 256 };
 
 struct model model;
 
@@ -31,28 +32,59 @@ static char *address(const struct row *at, int slot, int64_t row, int64_t column
     return element;
 }
 
+static float bf16_value(uint16_t bits) {
+    return (union ir_value){.u32 = (uint32_t)bits << 16}.f32;
+}
+
+static uint16_t bf16_bits(float value) {
+    uint32_t bits = (union ir_value){.f32 = value}.u32;
+    return isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+static double saturated(double value, double lowest, double highest) {
+    return isnan(value) ? 0 : fmin(fmax(rint(value), lowest), highest);
+}
+
+#define PLAIN_TYPES(X)                                                       \
+    X(F32, float, value)                                                     \
+    X(F64, double, value) X(S64, int64_t, saturated(value, -0x1p62, 0x1p62)) \
+        X(S32, int32_t, saturated(value, INT32_MIN, INT32_MAX))              \
+            X(U32, uint32_t, saturated(value, 0, UINT32_MAX))                \
+                X(S8, int8_t, saturated(value, INT8_MIN, INT8_MAX))          \
+                    X(U8, uint8_t, saturated(value, 0, UINT8_MAX))
+#define GET(ID, c_type, stored) \
+    if (type == JM_##ID)        \
+        return (double)*(c_type *)memcpy(&(c_type){0}, element, sizeof(c_type));
+#define PUT(ID, c_type, stored) \
+    if (type == JM_##ID)        \
+        memcpy(element, &(c_type){(c_type)(stored)}, sizeof(c_type));
+
+double model_get(jm_type type, const void *element) {
+    PLAIN_TYPES(GET)
+    assert_int_equal(type, JM_BF16);
+    return bf16_value(*(uint16_t *)memcpy(&(uint16_t){0}, element, sizeof(uint16_t)));
+}
+
+void model_put(jm_type type, void *element, double value) {
+    PLAIN_TYPES(PUT)
+    if (type == JM_BF16)
+        memcpy(element, &(uint16_t){bf16_bits((float)value)}, sizeof(uint16_t));
+}
+
 static double load(const struct row *at, int slot, int64_t row, int64_t column, int part) {
-    const void *element = address(at, slot, row, column);
     jm_type type = type_part(at->task->problem->operands[slot].type);
-    assert_true(type == JM_F32 || type == JM_F64 || type == JM_S64 || type == JM_S32 || type == JM_S8);
-    return type == JM_F32   ? ((const float *)element)[part]
-           : type == JM_F64 ? ((const double *)element)[part]
-           : type == JM_S64 ? (double)*(const int64_t *)element
-           : type == JM_S32 ? *(const int32_t *)element
-                            : *(const int8_t *)element;
+    return model_get(type, address(at, slot, row, column) + part * type_size(type));
 }
 
 static void store(const struct row *at, const struct ir_node *node, int64_t column, double value) {
-    void *element = address(at, node->index, at->row, column);
     jm_type type = type_part(at->task->problem->operands[node->index].type);
-    if (type == JM_F32)
-        ((float *)element)[node->part] = (float)value;
-    else if (type == JM_F64)
-        ((double *)element)[node->part] = value;
-    else if (type == JM_S64)
-        *(int64_t *)element = (int64_t)value;
-    else
-        *(int32_t *)element = (int32_t)value;
+    model_put(type, address(at, node->index, at->row, column) + node->part * type_size(type), value);
+}
+
+static double converted(jm_type type, double value) {
+    uint64_t element = 0;
+    model_put(type, &element, value);
+    return model_get(type, &element);
 }
 
 static double number(jm_type type, union ir_value value) {
@@ -96,8 +128,20 @@ static double compute(const struct row *at, const struct ir_node *node, int64_t 
     case IR_BATCH:
         return (double)(node->op == IR_ROW ? at->row : node->op == IR_COL ? at->first + i : at->batch);
     case IR_STORE:
-    case IR_CONVERT:
         return x[0];
+    case IR_CONVERT:
+        return converted(node->index, x[0]);
+    case IR_EQUAL:
+    case IR_NOT_EQUAL:
+        return (x[0] == x[1]) == (node->op == IR_EQUAL);
+    case IR_LESS:
+    case IR_LESS_EQUAL:
+        return node->op == IR_LESS ? x[0] < x[1] : x[0] <= x[1];
+    case IR_SELECT:
+        return x[0] != 0 ? x[1] : x[2];
+    case IR_SQRT:
+    case IR_ERF:
+        return node->op == IR_SQRT ? sqrt(x[0]) : erf(x[0]);
     case IR_ADD:
     case IR_SUBTRACT:
         return node->op == IR_ADD ? x[0] + x[1] : x[0] - x[1];
@@ -110,12 +154,17 @@ static double compute(const struct row *at, const struct ir_node *node, int64_t 
     }
 }
 
+static bool ranks_before(const double *x, double sign, int64_t one, int64_t other) {
+    if (isnan(x[one]) || isnan(x[other]))
+        return isnan(x[one]) && (!isnan(x[other]) || one < other);
+    return sign * x[one] > sign * x[other] || (x[one] == x[other] && one < other);
+}
+
 /* The position of the value that ranks next after the one at `last`, which is -1 at first. */
 static int64_t next_best(const double *x, int64_t count, double sign, int64_t last) {
     int64_t best = -1;
     for (int64_t i = 0; i < count; i++) {
-        bool is_later = last < 0 || sign * x[i] < sign * x[last] || (x[i] == x[last] && i > last);
-        if (is_later && (best < 0 || sign * x[i] > sign * x[best]))
+        if ((last < 0 || ranks_before(x, sign, last, i)) && (best < 0 || ranks_before(x, sign, i, best)))
             best = i;
     }
     return best;
@@ -138,6 +187,24 @@ static void reduce(const struct row *at, const struct ir_node *node, double *res
     }
 }
 
+static void attend(const struct row *at, const struct ir_node *node, const double *scores) {
+    const struct problem *problem = at->task->problem;
+    int64_t count = at->count - (at->task->kernel == model.flawed);
+    double greatest = -INFINITY, total = 0;
+    for (int64_t i = 0; i < count; i++) {
+        assert_true(!problem->is_causal || i <= at->row + problem->causal_offset || scores[i] == -INFINITY);
+        greatest = fmax(greatest, scores[i]);
+    }
+    for (int64_t i = 0; i < count; i++)
+        total += exp(scores[i] - greatest);
+    for (int64_t column = 0; column < problem->value_width; column++) {
+        double sum = 0;
+        for (int64_t i = 0; i < count; i++)
+            sum += exp(scores[i] - greatest) * load(at, SLOT_VALUES, i, column, 0);
+        store(at, node, column, isnan(total) && problem->zeroes_void_rows ? 0 : sum / total);
+    }
+}
+
 static void run_part(struct row *at) {
     const struct problem *problem = at->task->problem;
     for (uint32_t id = 0; id < problem->program->node_count; id++) {
@@ -146,8 +213,14 @@ static void run_part(struct row *at) {
             at->values[id][i] = compute(at, node, i);
         if (node->op == IR_REDUCE)
             reduce(at, node, at->values[id]);
+        for (int64_t i = 0; i < at->count && node->type == JM_F32; i++)
+            at->values[id][i] = (float)at->values[id][i];
         if (node->op != IR_STORE)
             continue;
+        if (is_attention(problem)) {
+            attend(at, node, at->values[id]);
+            continue;
+        }
         int64_t first = operand_columns(problem, node->index, at->first);
         for (int64_t i = first; i < operand_columns(problem, node->index, at->first + at->count); i++)
             store(at, node, i, at->values[id][i - first]);
@@ -158,8 +231,8 @@ static void run(const struct task *task) {
     const struct problem *problem = task->problem;
     int64_t width = problem->part_width ? problem->part_width : problem->n;
     assert_true(problem->program->node_count <= MOST_NODES);
-    struct row at = {task, .values = {calloc(MOST_NODES * width, sizeof(double))}};
-    for (int id = 1; id < MOST_NODES; id++)
+    struct row at = {task, .values = {calloc(problem->program->node_count * width, sizeof(double))}};
+    for (uint32_t id = 1; id < problem->program->node_count; id++)
         at.values[id] = at.values[id - 1] + width;
     for (at.batch = 0; at.batch < problem->batch_count; at.batch++)
         for (at.row = 0; at.row < problem->m; at.row++)
@@ -174,7 +247,7 @@ static void assert_promises(const struct task *task) {
     const struct problem *problem = task->problem;
     const struct ir_node *nodes = problem->program->nodes;
     assert_int_equal(problem->features & ~task->kernel->features, 0);
-    assert_int_equal(!problem->features, ir_is_elementwise(problem->program));
+    assert_int_equal(!problem->features || is_attention(problem), ir_is_elementwise(problem->program));
     for (int slot = 0; slot < problem->operand_count; slot++) {
         assert_int_equal((uintptr_t)task->arguments.data[slot] % problem->operands[slot].alignment, 0);
         assert_int_equal(task->memory[slot]->on_device, problem->operands[slot].on_device);
@@ -183,6 +256,13 @@ static void assert_promises(const struct task *task) {
     for (uint32_t id = 0; id < problem->program->node_count && problem->features & FEATURE_REDUCE; id++)
         for (int i = 0; i < nodes[id].argument_count; i++)
             assert_int_equal(nodes[id].op == IR_STORE, nodes[nodes[id].arguments[i]].op == IR_REDUCE);
+}
+
+bool model_run(const struct task *task) {
+    assert_promises(task);
+    met_bad_index = false;
+    run(task);
+    return !met_bad_index;
 }
 
 static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
@@ -198,7 +278,10 @@ static int64_t part_width(const struct kernel *kernel, const struct problem *pro
 
 static jm_status prepare(const struct kernel *kernel, const struct problem *problem, bool may_block,
                          void **prepared, struct failure *failure) {
-    (void)kernel, (void)problem, (void)may_block, (void)failure;
+    (void)kernel;
+    jm_status status = model.compile ? model.compile(problem, may_block, failure) : JM_OK;
+    if (status)
+        return status;
     model.steps_prepared++;
     *prepared = &model;
     return JM_OK;
@@ -225,7 +308,7 @@ static enum start_result start(struct task *task, struct failure *failure) {
     if (running)
         return START_BUSY;
     assert_null(task->previous);
-    assert_promises(running = task);
+    running = task;
     model.tasks_started++;
     model.tasks_held++;
     model.products_started += task->problem->is_product;
@@ -239,9 +322,7 @@ static void finish_slice(void) {
     running = NULL;
     if (!task)
         return;
-    met_bad_index = false;
-    run(task);
-    slice_finished(task, 0, 1, met_bad_index ? &bad_index : NULL);
+    slice_finished(task, 0, 1, model_run(task) ? NULL : &bad_index);
 }
 
 static void retire(struct task *task) {

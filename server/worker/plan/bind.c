@@ -4,14 +4,13 @@
 
 #include "proto/arithmetic.h"
 #include "server/worker/plan/description.h"
-#include "server/worker/plan/overlap.h"
 
 static void add_dimension(struct footprint *view, int64_t size, int64_t stride) {
     view->sizes[view->rank] = size;
     view->strides[view->rank++] = stride;
 }
 
-static struct footprint footprint_of_view(const struct operand_view *given, uint64_t offset) {
+struct footprint footprint_of_view(const struct operand_view *given, uint64_t offset) {
     struct footprint view = {.start = (int64_t)offset, .element_size = type_size(given->type)};
     for (int axis = 0; axis < JM_MAX_RANK; axis++)
         add_dimension(&view, divide_up(given->sizes[axis], axis == AXIS_ROW ? given->packed_rows : 1),

@@ -7,8 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static jm_status read_scalar(const Jm__Scalar *scalar, size_t index, jm_number *number,
-                             struct failure *failure) {
+jm_status scalar_read(const Jm__Scalar *scalar, size_t index, jm_number *number, struct failure *failure) {
     if (scalar->value_case == JM__SCALAR__VALUE_REAL)
         *number = (jm_number){scalar->has_imag ? JM_COMPLEX : JM_REAL, {.real = scalar->real}, scalar->imag};
     else if (scalar->has_imag)
@@ -40,7 +39,7 @@ jm_status binding_read(const Jm__Job *message, struct binding *binding, struct f
         binding->offsets[i] = message->operands[i]->offset;
     }
     for (size_t i = 0; i < job.scalar_count; i++)
-        if (read_scalar(message->scalars[i], i, &binding->scalars[i], failure))
+        if (scalar_read(message->scalars[i], i, &binding->scalars[i], failure))
             return JM_ERROR_INVALID;
     return JM_OK;
 }
@@ -146,7 +145,8 @@ static enum shortcut find_shortcut(const jm_job *job, const struct job_program *
     return is_alike && reads_as(text, "d=alpha*acc+beta*c") ? SHORTCUT_SCALE_ADD : SHORTCUT_NONE;
 }
 
-static jm_status compile(struct description *description, const jm_job *job, struct failure *failure) {
+static jm_status compile(struct description *description, const jm_job *job, struct operand_view *views,
+                         struct failure *failure) {
     struct problem *problem = &description->problem;
     struct job_program program;
     struct ir_program *lowered;
@@ -174,11 +174,11 @@ static jm_status compile(struct description *description, const jm_job *job, str
             (struct scalar_rule){program.scalar_slots[i], number_class_of(value), number_is_zero(value)};
     }
     description->skips_zero_terms = !job->program;
-    return description_lay_out(description, job, &program, failure);
+    return description_lay_out(description, job, &program, views, failure);
 }
 
 static jm_status fill_in(struct description *description, const Jm__Job *message,
-                         const struct binding *binding, struct failure *failure) {
+                         const struct binding *binding, struct operand_view *views, struct failure *failure) {
     jm_operand operands[MAX_SLOTS];
     jm_scalar scalars[JM_MAX_SCALARS];
     jm_job job = job_without_values(message);
@@ -200,7 +200,7 @@ static jm_status fill_in(struct description *description, const Jm__Job *message
     else if (!status &&
              (message->precision || message->conjugate_a || message->conjugate_b || message->n_tile))
         status = INVALID("a precision, a tile and conjugation are for products, not for apply jobs");
-    if (status || (status = compile(description, &job, failure)))
+    if (status || (status = compile(description, &job, views, failure)))
         return status;
     struct problem *problem = &description->problem;
     if (description->values && message->kernel &&
@@ -218,12 +218,19 @@ static jm_status fill_in(struct description *description, const Jm__Job *message
 
 jm_status description_build(const Jm__Job *job, const struct binding *binding,
                             struct description **description, struct failure *failure) {
+    struct operand_view views[MAX_SLOTS];
+    return description_build_with_views(job, binding, views, description, failure);
+}
+
+jm_status description_build_with_views(const Jm__Job *job, const struct binding *binding,
+                                       struct operand_view views[MAX_SLOTS], struct description **description,
+                                       struct failure *failure) {
     *description = calloc(1, sizeof **description + job->n_operands * sizeof(struct operand_rule));
     if (!*description)
         return FAIL_NO_MEMORY(failure);
     (*description)->operand_count = (int)job->n_operands;
     (*description)->scalar_count = (int)job->n_scalars;
-    jm_status status = fill_in(*description, job, binding, failure);
+    jm_status status = fill_in(*description, job, binding, views, failure);
     if (status) {
         description_free(*description);
         *description = NULL;

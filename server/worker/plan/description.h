@@ -6,6 +6,7 @@
 #include "proto/extent.h"
 #include "proto/jm.pb-c.h"
 #include "server/worker/backend.h"
+#include "server/worker/plan/overlap.h"
 #include "server/worker/plan/shapes.h"
 
 struct operand_rule {
@@ -52,18 +53,28 @@ struct binding {
     jm_number scalars[JM_MAX_SCALARS];
 };
 
+jm_status scalar_read(const Jm__Scalar *scalar, size_t index, jm_number *number, struct failure *failure);
+
 /* Fills in all but `memory`, which the caller then looks up. */
 jm_status binding_read(const Jm__Job *message, struct binding *binding, struct failure *failure);
 
 /* For a job that has passed message_check_known. */
 jm_status description_build(const Jm__Job *job, const struct binding *binding,
                             struct description **description, struct failure *failure);
+
+/* Likewise, and gives each slot's view. */
+jm_status description_build_with_views(const Jm__Job *job, const struct binding *binding,
+                                       struct operand_view views[MAX_SLOTS], struct description **description,
+                                       struct failure *failure);
+
 void description_free(struct description *description);
 size_t description_bytes(const struct description *description);
 
 /* Checks bounds, alignment, writability and overlap, and sets the task's memory and arguments. */
 jm_status description_bind(const struct description *description, const struct binding *binding,
                            struct task *task, struct failure *failure);
+
+struct footprint footprint_of_view(const struct operand_view *given, uint64_t offset);
 
 /* For description.c alone. */
 
@@ -72,6 +83,7 @@ jm_status binding_check_buffer(const struct binding *binding, int index, const c
 
 /* Sets the sizes and strides, from a lowered program whose slots are settled. */
 jm_status description_lay_out(struct description *description, const jm_job *job,
-                              const struct job_program *program, struct failure *failure);
+                              const struct job_program *program, struct operand_view *views,
+                              struct failure *failure);
 
 jm_status description_check_outputs(const struct description *description, struct failure *failure);

@@ -1,5 +1,6 @@
 /* Gives a description its shapes: one domain for an element-wise program, or else one for each value. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "server/worker/plan/description.h"
 
@@ -34,7 +35,7 @@ static int64_t count_elements(const int64_t sizes[JM_MAX_RANK]) {
 }
 
 static jm_status find_domain(struct description *description, const jm_job *job, uint32_t written,
-                             struct failure *failure) {
+                             const struct operand_view *views, struct failure *failure) {
     int64_t shape[JM_MAX_RANK];
     if (job_shape(job, written, shape, failure))
         return JM_ERROR_INVALID;
@@ -44,8 +45,6 @@ static jm_status find_domain(struct description *description, const jm_job *job,
         return JM_OK;
     if (count_elements(shape) < 0)
         return INVALID("operand '%s' is written, but overlaps itself", output->name);
-    struct operand_view views[MAX_SLOTS];
-    read_views(description, job, views);
     problem_lay_out(&description->problem, shape, views);
     return JM_OK;
 }
@@ -65,11 +64,12 @@ static jm_status check_value(const struct description *description, const struct
 }
 
 static jm_status find_values(struct description *description, const jm_job *job,
-                             const struct job_program *program, struct failure *failure) {
+                             const struct job_program *program, const struct operand_view *views,
+                             struct failure *failure) {
     struct job_values *values = description->values = calloc(1, sizeof *values);
     if (!values)
         return FAIL_NO_MEMORY(failure);
-    read_views(description, job, values->views);
+    memcpy(values->views, views, description->problem.operand_count * sizeof *views);
     jm_status status = job_value_shapes(job, program, &values->shapes, failure);
     for (uint32_t id = 0; !status && id < program->ir->node_count; id++)
         status = check_value(description, program, id, failure);
@@ -81,7 +81,9 @@ static jm_status find_values(struct description *description, const jm_job *job,
 }
 
 jm_status description_lay_out(struct description *description, const jm_job *job,
-                              const struct job_program *program, struct failure *failure) {
-    return ir_is_elementwise(program->ir) ? find_domain(description, job, program->written, failure)
-                                          : find_values(description, job, program, failure);
+                              const struct job_program *program, struct operand_view *views,
+                              struct failure *failure) {
+    read_views(description, job, views);
+    return ir_is_elementwise(program->ir) ? find_domain(description, job, program->written, views, failure)
+                                          : find_values(description, job, program, views, failure);
 }

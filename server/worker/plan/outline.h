@@ -11,15 +11,13 @@ struct source {
     uint8_t alignment; /* of its first byte in every run, at least: a power of two, up to 64 */
 };
 
-/* An operand's `buffer` is an index into `sources`. */
+/* An operand's `buffer` is an index into `sources`. In no run may a source that is written overlap another.
+ */
 struct outline {
     Jm__Job *const *jobs;
     const struct source *sources;
     int job_count, source_count;
-
-    /* Otherwise no run binds a source that the graph writes to bytes that another source has. With it, less
-     * is fused, and each step of each run must pass description_bind. */
-    bool sources_may_overlap;
+    const struct kernel *attention; /* the one to try; NULL: the table chooses */
 };
 
 #define TEMPORARY UINT32_MAX
@@ -32,10 +30,9 @@ struct operand_place {
      * temporary always does then. A source's rows are copied there, or back, round a step that is run
      * stacked. */
     uint64_t pitch;
-    uint64_t
-        stack_offset;   /* in bytes a row: the operand's share of the stack starts at this times the height */
-    uint64_t row_bytes; /* of a source's row, which is dense */
-    int64_t row_stride; /* likewise in bytes */
+    uint64_t stack_offset; /* its share of the stack starts at this times the height */
+    uint64_t row_bytes;    /* of a source's row, which is dense */
+    int64_t row_stride;    /* likewise in bytes */
 };
 
 struct scalar_place {
@@ -46,8 +43,8 @@ struct scalar_place {
 /* In the order of the step's description. */
 struct step_places {
     int first_job, last_job, job_count; /* those that were fused into it; none, in a fill of zeros */
-    bool is_row_wise; /* it can run once over the stacked rows of runs that agree in its other operands and
-                         scalars */
+    bool is_row_wise; /* it can run once for runs that agree in its scalars, and in operands with no pitch */
+    struct step_form *form; /* of a row-wise step: what its stacked ones are made from */
     struct operand_place operands[MAX_SLOTS];
     struct scalar_place scalars[JM_MAX_SCALARS];
 };
@@ -59,9 +56,10 @@ struct layout {
     uint64_t row_bytes;        /* of the stack; a multiple of 64 */
     uint64_t staged_row_bytes; /* what a merged run needs beyond that, for sources' rows */
 
-    /* Equal in two plans whose steps correspond one to one, with the same stack and the same row-wise steps
-     * but for `rows`. */
-    uint64_t structure;
+    /* These bytes are equal in two plans whose steps correspond one to one, with the same stack and the same
+     * row-wise steps but for `rows`. */
+    char *structure;
+    size_t structure_bytes;
 };
 
 struct location {
@@ -84,7 +82,7 @@ static inline uint64_t layout_bytes(const struct layout *layout) {
 /* For a run alone, whose `temporaries` have layout_bytes. */
 static inline struct frame frame_alone(const struct layout *layout, const struct location *sources,
                                        struct memory *temporaries) {
-    return (struct frame){sources, {temporaries}, {temporaries, layout->own_bytes}, layout->rows};
+    return (struct frame){sources, {temporaries, 0}, {temporaries, layout->own_bytes}, layout->rows, 0};
 }
 
 /* Of an operand that has a pitch: this run's first row in the stack. */

@@ -31,6 +31,9 @@ struct plan {
     uint32_t on_device; /* bit i: the job's operand i */
     bool is_uncharged;  /* the message is within its queue's allowance */
 
+    struct compiles *compiles; /* while any run */
+    struct layout layout;      /* of a graph */
+
     /* All that a run reads. */
     struct failure *failure;            /* set while it is being prepared, and afterwards if that failed */
     struct plan_attachment *attachment; /* NULL unless its runs may be merged */
@@ -39,7 +42,8 @@ struct plan {
     int step_count;
     bool is_preparing; /* in the background */
     bool was_used;     /* since eviction last passed it over */
-    struct step steps[];
+    struct step *steps;
+    struct step own_steps[]; /* a graph's are apart, as their number is not known at first */
 };
 
 enum { TEMPORARIES = MAX_SLOTS };
@@ -56,7 +60,17 @@ struct plan_request {
     int step_count;
     bool is_plain;
     uint64_t temporary_bytes;
-    struct buffer **temporaries; /* the queue's, replaced if it is too small */
+    struct buffer *
+        *temporaries; /* the queue's, replaced if it is too small; NULL if the caller sees to them */
+
+    /* Instead of `steps`: a graph, which may come to no steps at all. */
+    const struct outline *outline;
+
+    /* Or a graph's plan, whose row-wise steps are wanted for a stack of this height. They keep their indices,
+     * and find every operand that has a pitch in the stack. Other steps have no kernel, nor have those that
+     * no kernel takes at this height. */
+    const struct plan *stacked;
+    int64_t height;
 
     /* Called once, at once or from the event loop. Unless it failed, `plan` can then run, and is the callee's
      * to release. It may still be compiling. */
@@ -66,9 +80,13 @@ struct plan_request {
     struct buffer_waiter waiter;
 };
 
-/* Checks every step with this binding. The request and its jobs must last until `done`. */
+/* Checks every step with this binding, which a graph does not need. The request, and all that it points to,
+ * must last until `done`. */
 void plan_create(const struct planner *planner, struct plan_request *request, const struct binding *binding);
 void plan_release(struct plan *plan);
+
+/* Evicts idle plans until the client can be charged this much for plans. */
+jm_status plan_make_room(const struct client *client, uint64_t bytes, struct failure *failure);
 
 static inline bool plan_is_evicted(const struct plan *plan) {
     return !plan->steps[0].description;
@@ -84,6 +102,10 @@ static inline void binding_look_up(struct binding *binding, int operand_count, c
     }
 }
 
-/* For a step that has `places`: its own binding, within a run's. */
+/* For a step that has a `binding`: its own binding, within a run's. */
 void step_place(const struct step *step, int operand_count, const struct binding *outer,
                 struct buffer *temporaries, struct binding *own);
+
+/* For a graph's step: sets the task's memory and arguments, with the scalars that the jobs gave. It checks
+ * nothing. */
+void step_bind(const struct step *step, const struct frame *frame, struct task *task);

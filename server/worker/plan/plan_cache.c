@@ -84,7 +84,7 @@ void plan_cache_note_run(struct plan_cache *cache, uint32_t id) {
     cache->likely = plans[id]->successor;
     if (plans[cache->likely])
         prefetch(&plans[cache->likely]->failure,
-                 offsetof(struct plan, steps[1]) - offsetof(struct plan, failure));
+                 offsetof(struct plan, own_steps[1]) - offsetof(struct plan, failure));
 }
 
 void plan_cache_prefetch_next(const struct plan_cache *cache) {

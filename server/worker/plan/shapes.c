@@ -100,6 +100,16 @@ void view_tidy(struct operand_view *view) {
             view->strides[axis] = 0;
 }
 
+void problem_copy_product(struct problem *problem, const struct problem *from) {
+    problem->is_product = from->is_product;
+    problem->sum_type = from->sum_type;
+    problem->conjugate_a = from->conjugate_a;
+    problem->conjugate_b = from->conjugate_b;
+    problem->tile_m = from->tile_m;
+    problem->tile_n = from->tile_n;
+    problem->tile_k = from->tile_k;
+}
+
 void problem_lay_out(struct problem *problem, const int64_t domain[JM_MAX_RANK],
                      const struct operand_view *views) {
     struct axis axes[JM_MAX_RANK] = {0};

@@ -14,6 +14,9 @@ struct operand_view {
 /* Gives the view the one form that each layout has, after its sizes were set. */
 void view_tidy(struct operand_view *view);
 
+/* Copies what a problem says of its product, but for the sizes and operands. */
+void problem_copy_product(struct problem *problem, const struct problem *from);
+
 /* Sets the sizes and the operands of a problem that has all else. There is a tidy view for each slot. */
 void problem_lay_out(struct problem *problem, const int64_t domain[JM_MAX_RANK],
                      const struct operand_view *views);

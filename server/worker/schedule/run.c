@@ -135,10 +135,10 @@ jm_status run_add(struct run_queue *queue, struct plan *plan, const struct bindi
         bound->task.kernel = step->kernel;
         bound->task.problem = step->kernel ? &step->description->problem : NULL;
         struct binding own;
-        if (step->places)
+        if (step->binding)
             step_place(step, step->description->operand_count, binding, queue->temporaries, &own);
         jm_status status =
-            description_bind(step->description, step->places ? &own : binding, &bound->task, failure);
+            description_bind(step->description, step->binding ? &own : binding, &bound->task, failure);
         if (status) {
             free(run);
             return status;

@@ -41,17 +41,14 @@ void draft_start(struct splitter *splitter, const struct shape *domain, unsigned
     draft->sizes = block_of(splitter, domain);
     draft->is_transposed = options & TRANSPOSED;
     draft->is_full = false;
+    draft->pass.problem.in_graph = splitter->description->problem.in_graph;
     if (!(options & WITH_PRODUCT))
         return;
     const struct problem *job = &splitter->description->problem;
     struct problem *problem = &draft->pass.problem;
-    problem->is_product = true;
-    problem->sum_type = job->sum_type;
+    problem_copy_product(problem, job);
     problem->conjugate_a = draft->is_transposed ? job->conjugate_b : job->conjugate_a;
     problem->conjugate_b = draft->is_transposed ? job->conjugate_a : job->conjugate_b;
-    problem->tile_m = job->tile_m;
-    problem->tile_n = job->tile_n;
-    problem->tile_k = job->tile_k;
     slot_of(draft, &splitter->places[draft->is_transposed ? SLOT_B : SLOT_A]);
     slot_of(draft, &splitter->places[draft->is_transposed ? SLOT_A : SLOT_B]);
 }

@@ -5,6 +5,9 @@
 #include <stdlib.h>
 
 #include "proto/arithmetic.h"
+#include "server/worker/plan/choosing.h"
+#include "server/worker/plan/compiles.h"
+#include "server/worker/plan/fusion/fusion.h"
 
 /* Eviction spares this many plans that were used lately before it takes one all the same. */
 enum { MOST_SPARED = 64 };
@@ -14,25 +17,8 @@ static void charge(struct plan *plan, int64_t bytes) {
     account_charge(plan->client, RESOURCE_PLANS, bytes);
 }
 
-/* What the back end runs for a step: its passes, or else the step itself. */
-static int piece_count(const struct step *step) {
-    return step->passes ? step->passes->count : step->kernel != NULL;
-}
-
-static struct step *piece_of(struct step *step, int index) {
-    return step->passes ? &step->passes->list[index]->step : step;
-}
-
 static void evict(struct plan *plan) {
-    for (struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        for (int i = 0; i < piece_count(step); i++)
-            if (piece_of(step, i)->prepared)
-                backend.forget(piece_of(step, i)->prepared);
-        passes_free(step->passes);
-        description_free(step->description);
-        free(step->places);
-        *step = (struct step){.kernel = step->kernel};
-    }
+    plan_empty_steps(plan);
     charge(plan, -plan->charged_bytes);
     list_remove(&plan->ready);
     free(plan->failure);
@@ -58,7 +44,7 @@ static bool evict_one(struct user *user) {
     return false;
 }
 
-static jm_status make_room(const struct client *client, uint64_t bytes, struct failure *failure) {
+jm_status plan_make_room(const struct client *client, uint64_t bytes, struct failure *failure) {
     while (account_room(client, RESOURCE_PLANS) < bytes &&
            (evict_one(account_crowder(client, RESOURCE_PLANS, bytes)) || evict_one(client->user)))
         continue;
@@ -70,6 +56,8 @@ static void destroy(struct plan *plan) {
     if (plan->attachment)
         plan->attachment->release(plan->attachment);
     client_release(plan->client);
+    if (plan->steps != plan->own_steps)
+        free(plan->steps);
     free(plan);
 }
 
@@ -79,10 +67,14 @@ static bool deserves_retry(const struct plan *plan) {
            plan->references == 1 && is_listed(&plan->ready);
 }
 
+static bool withdraw(struct plan *plan) {
+    return plan->compiles ? compiles_withdraw(plan) : background_withdraw(&plan->work);
+}
+
 void plan_release(struct plan *plan) {
     if (!plan)
         return;
-    if (--plan->references == 0 && (!plan->is_preparing || background_withdraw(&plan->work)))
+    if (--plan->references == 0 && (!plan->is_preparing || withdraw(plan)))
         destroy(plan);
     else if (deserves_retry(plan))
         evict(plan);
@@ -109,87 +101,21 @@ static void on_temporaries(struct buffer_waiter *waiter, struct buffer *buffer,
 static void provide_temporaries(struct plan_request *request) {
     struct failure failure;
     request->waiter.done = on_temporaries;
-    if (request->temporary_bytes <= (*request->temporaries ? (*request->temporaries)->memory.size : 0))
+    if (!request->temporaries ||
+        request->temporary_bytes <= (*request->temporaries ? (*request->temporaries)->memory.size : 0))
         request->done(request, NULL);
     else if (buffer_create_private(request->plan->planner->buffers, request->client, true,
                                    request->temporary_bytes, &request->waiter, &failure) != JM_PENDING)
         refuse(request, failure);
 }
 
-static bool needs_passes(const struct step *step) {
-    return step->description->values && !step->description->is_empty;
-}
-
-/* A restored plan has no request. Its runs may be reading `kernel`, which stays as it was. */
-static jm_status split_steps(struct plan *plan, struct plan_request *request) {
-    for (int i = 0; i < plan->step_count; i++) {
-        struct step *step = &plan->steps[i];
-        if (!needs_passes(step))
-            continue;
-        struct pass_limits limits = {
-            {step->description->values->kernel, request ? request->steps[i].kernel : NULL},
-            plan->planner->arena_bytes ? plan->planner->arena_bytes : ARENA_BYTES};
-        char reason[REASON_TEXT];
-        if (passes_make(plan->planner->table, step->description, limits, &step->passes,
-                        request ? request->reason : reason, plan->failure))
-            return plan->failure->code;
-        if (request)
-            step->kernel = step->passes->main;
-    }
-    return JM_OK;
-}
-
-static jm_status choose_kernels(struct plan *plan, struct plan_request *request) {
-    for (int i = 0; i < plan->step_count; i++) {
-        struct step *step = &plan->steps[i];
-        const struct step_request *wanted = &request->steps[i];
-        if (needs_passes(step))
-            continue;
-        step->kernel = step->description->is_empty ? NULL : wanted->kernel;
-        if (step->kernel && backend.estimate(step->kernel, &step->description->problem, request->reason) < 0)
-            return FAIL(plan->failure, JM_ERROR_UNSUPPORTED, "%s: %s", step->kernel->name, request->reason);
-        if (!wanted->kernel && table_choose(plan->planner->table, step->description, wanted->job->kernel,
-                                            &step->kernel, request->reason, plan->failure))
-            return JM_ERROR_UNSUPPORTED;
-    }
-    return JM_OK;
-}
-
-static jm_status prepare(struct step *step, const struct problem *problem, bool may_block,
-                         struct failure *failure) {
-    if (step->is_prepared || step->kernel == &host_take)
-        return JM_OK;
-    jm_status status = backend.prepare(step->kernel, problem, may_block, &step->prepared, failure);
-    step->is_prepared = status == JM_OK;
-    return status;
-}
-
-/* JM_PENDING if some step needs to block. */
-static jm_status prepare_steps(struct plan *plan, bool may_block) {
-    jm_status worst = JM_OK;
-    for (struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
-        for (int i = 0; i < piece_count(step) && worst <= JM_PENDING; i++) {
-            const struct problem *problem =
-                step->passes ? &step->passes->list[i]->problem : &step->description->problem;
-            jm_status status = prepare(piece_of(step, i), problem, may_block, plan->failure);
-            worst = MAX(worst, status);
-        }
-    return worst;
-}
-
 static void search(struct background_work *work) {
     struct plan *plan = OWNER(work, struct plan, work);
-    jm_status status = plan->request ? choose_kernels(plan, plan->request) : JM_OK;
-    status = status ? status : split_steps(plan, plan->request);
-    plan->failure->code = status ? status : prepare_steps(plan, false);
+    jm_status status = plan_choose(plan, plan->request);
+    plan->failure->code = status ? status : plan_prepare(plan);
 }
 
-static void compile(struct background_work *work) {
-    struct plan *plan = OWNER(work, struct plan, work);
-    plan->failure->code = prepare_steps(plan, true);
-}
-
-static void on_background_done(struct background_work *work);
+static void on_prepared(struct plan *plan);
 
 /* As soon as they are made, since many plans may be waiting to be compiled. */
 static void charge_passes(struct plan *plan) {
@@ -206,16 +132,36 @@ static void charge_prepared(struct plan *plan, struct step *step) {
             charge(plan, (int64_t)backend.prepared_bytes(piece_of(step, i)->prepared));
 }
 
+/* A graph's size is known only once it is fused. */
+static jm_status charge_graph(struct plan *plan) {
+    size_t bytes = sizeof *plan + plan->layout.structure_bytes;
+    for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        bytes += sizeof *step + (step->description ? description_bytes(step->description) : 0) +
+                 step_places_bytes(step->places) + (step->passes ? passes_bytes(step->passes) : 0);
+    if (plan_make_room(plan->client, bytes, plan->failure))
+        return JM_ERROR_LIMIT;
+    charge(plan, (int64_t)bytes);
+    for (struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        if (step->passes)
+            step->passes->is_charged = true;
+    return JM_OK;
+}
+
+static bool wants_graph(const struct plan_request *request) {
+    return request && (request->outline || request->stacked);
+}
+
 /* After the search, and again after any compile. */
 static void settle(struct plan *plan) {
     struct plan_request *request = plan->request;
     jm_status status = plan->failure->code;
     plan->request = NULL;
-    plan->is_preparing = status == JM_PENDING;
+    if (status <= JM_PENDING && wants_graph(request) && charge_graph(plan))
+        status = plan->failure->code;
     charge_passes(plan);
-    if (status == JM_PENDING)
-        background_start(plan->planner->background, &plan->work, plan->client, RESOURCE_COMPILES, compile,
-                         on_background_done);
+    if (status == JM_PENDING && !compiles_start(plan, on_prepared))
+        status = FAIL_NO_MEMORY(plan->failure);
+    plan->is_preparing = status == JM_PENDING;
     if (status == JM_OK) {
         free(plan->failure);
         plan->failure = NULL;
@@ -228,12 +174,21 @@ static void settle(struct plan *plan) {
         provide_temporaries(request);
 }
 
-static void on_background_done(struct background_work *work) {
-    struct plan *plan = OWNER(work, struct plan, work);
+static void on_prepared(struct plan *plan) {
     if (plan->references)
         settle(plan);
     else
         destroy(plan);
+}
+
+static void on_searched(struct background_work *work) {
+    on_prepared(OWNER(work, struct plan, work));
+}
+
+static void search_in_background(struct plan *plan) {
+    plan->is_preparing = true;
+    background_start(plan->planner->background, &plan->work, plan->client, RESOURCE_SEARCHES, search,
+                     on_searched);
 }
 
 /* The search is long only where a problem needs many slices, for its work or to overlap its copies. Below
@@ -256,19 +211,17 @@ static jm_status start_search(struct plan *plan, struct failure *failure) {
     for (struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         step->written = step->description->problem.program->written;
         bytes +=
-            sizeof *step + description_bytes(step->description) + (step->places ? sizeof *step->places : 0);
+            sizeof *step + description_bytes(step->description) + (step->binding ? sizeof *step->binding : 0);
     }
-    if (make_room(plan->client, bytes, failure))
+    if (plan_make_room(plan->client, bytes, failure))
         return JM_ERROR_LIMIT;
     charge(plan, (int64_t)bytes);
     if (!(plan->failure = malloc(sizeof *plan->failure)))
         return FAIL_NO_MEMORY(failure);
     const struct description *first = plan->steps[0].description;
-    plan->is_preparing = plan->step_count > 1 || needs_passes(plan->steps) ||
-                         !(first->is_empty || is_small(&first->problem, plan->planner->table->device));
-    if (plan->is_preparing) {
-        background_start(plan->planner->background, &plan->work, plan->client, RESOURCE_SEARCHES, search,
-                         on_background_done);
+    if (plan->step_count > 1 || needs_passes(plan->steps) ||
+        !(first->is_empty || is_small(&first->problem, plan->planner->table->device))) {
+        search_in_background(plan);
     } else {
         search(&plan->work);
         settle(plan);
@@ -278,7 +231,7 @@ static jm_status start_search(struct plan *plan, struct failure *failure) {
 
 void step_place(const struct step *step, int operand_count, const struct binding *outer,
                 struct buffer *temporaries, struct binding *own) {
-    *own = *step->places;
+    *own = *step->binding;
     for (int i = 0; i < operand_count; i++) {
         uint32_t tensor = own->buffer_ids[i];
         own->memory[i] = tensor < TEMPORARIES ? outer->memory[tensor]
@@ -295,9 +248,9 @@ static jm_status describe_step(struct step *step, const Jm__Job *job, const stru
     struct buffer temporaries = {.memory = {(char *)&trial, request->temporary_bytes, .on_device = true}};
     struct binding own;
     if (!request->is_plain) {
-        if (!(step->places = calloc(1, sizeof *step->places)))
+        if (!(step->binding = calloc(1, sizeof *step->binding)))
             return FAIL_NO_MEMORY(failure);
-        if (binding_read(job, step->places, failure))
+        if (binding_read(job, step->binding, failure))
             return failure->code;
         step_place(step, (int)job->n_operands, binding, &temporaries, &own);
         binding = &own;
@@ -306,17 +259,38 @@ static jm_status describe_step(struct step *step, const Jm__Job *job, const stru
     return status ? status : description_bind(step->description, binding, &trial, failure);
 }
 
+void step_bind(const struct step *step, const struct frame *frame, struct task *task) {
+    const struct description *description = step->description;
+    for (int slot = 0; slot < description->operand_count; slot++) {
+        struct location found = place_find(&step->places->operands[slot], frame);
+        task->memory[slot] = found.memory;
+        task->arguments.data[slot] = found.memory->address + found.offset;
+    }
+    jm_number *scalars = task->arguments.scalars;
+    scalars[SCALAR_ALPHA] = scalars[SCALAR_BETA] = (jm_number){.kind = JM_INTEGER, .as.integer = 1};
+    for (int i = 0; i < description->scalar_count; i++)
+        scalars[description->scalars[i].slot] = step->places->scalars[i].value;
+}
+
+static jm_status start_graph(struct plan *plan, struct failure *failure) {
+    if (!(plan->failure = malloc(sizeof *plan->failure)))
+        return FAIL_NO_MEMORY(failure);
+    search_in_background(plan);
+    return JM_OK;
+}
+
 void plan_create(const struct planner *planner, struct plan_request *request, const struct binding *binding) {
     struct failure failure;
     struct plan *plan = request->plan = malloc(sizeof *plan + request->step_count * sizeof *plan->steps);
     jm_status status = plan ? JM_OK : FAIL_NO_MEMORY(&failure);
     if (plan)
-        *plan = (struct plan){planner, client_hold(request->client), request, .references = 1};
+        *plan = (struct plan){planner, client_hold(request->client), request, .references = 1,
+                              .steps = plan->own_steps};
     for (int i = 0; i < request->step_count && !status; i++) {
         plan->steps[plan->step_count++] = (struct step){0};
         status = describe_step(&plan->steps[i], request->steps[i].job, request, binding, &failure);
     }
-    if (status || start_search(plan, &failure))
+    if (status || (wants_graph(request) ? start_graph(plan, &failure) : start_search(plan, &failure)))
         refuse(request, failure);
 }
 

@@ -1,0 +1,129 @@
+#include "server/worker/plan/choosing.h"
+
+#include <stdlib.h>
+
+#include "server/worker/plan/fusion/fusion.h"
+
+static void step_empty(struct step *step) {
+    for (int i = 0; i < piece_count(step); i++)
+        if (piece_of(step, i)->prepared)
+            backend.forget(piece_of(step, i)->prepared);
+    passes_free(step->passes);
+    step_free_description(step);
+    free(step->binding);
+    *step = (struct step){.kernel = step->kernel};
+}
+
+void plan_empty_steps(struct plan *plan) {
+    for (int i = 0; i < plan->step_count; i++)
+        step_empty(&plan->steps[i]);
+    layout_free(&plan->layout);
+}
+
+static jm_status split(struct plan *plan, struct step *step, struct wish wish, char reason[REASON_TEXT]) {
+    struct pass_limits limits = {wish, plan->planner->arena_bytes ? plan->planner->arena_bytes : ARENA_BYTES};
+    return passes_make(plan->planner->table, step->description, limits, &step->passes, reason, plan->failure);
+}
+
+static jm_status choose(struct plan *plan, struct step *step, struct wish wish, char reason[REASON_TEXT]) {
+    if (needs_passes(step)) {
+        jm_status status = split(plan, step, wish, reason);
+        step->kernel = status ? NULL : step->passes->main;
+        return status;
+    }
+    if (!wish.kernel)
+        return table_choose(plan->planner->table, step->description, wish.name, &step->kernel, reason,
+                            plan->failure);
+    step->kernel = step->description->is_empty ? NULL : wish.kernel;
+    if (step->kernel && backend.estimate(step->kernel, &step->description->problem, reason) < 0)
+        return FAIL(plan->failure, JM_ERROR_UNSUPPORTED, "%s: %s", step->kernel->name, reason);
+    return JM_OK;
+}
+
+static jm_status choose_for_graph(struct plan *plan, struct plan_request *request, bool fuses) {
+    const struct outline *outline = request->outline;
+    struct graph_steps steps;
+    jm_status status = graph_steps_make(plan->planner->table, outline, fuses, &steps, plan->failure);
+    plan->steps = steps.list;
+    plan->step_count = steps.count;
+    plan->layout = steps.layout;
+    request->temporary_bytes = layout_bytes(&plan->layout);
+    for (struct step *step = plan->steps; !status && step < plan->steps + plan->step_count; step++) {
+        int job = step->places->last_job;
+        struct wish wish = {.name = step->places->job_count == 1 ? outline->jobs[job]->kernel : NULL};
+        if (step->kernel || !(status = choose(plan, step, wish, request->reason)))
+            continue;
+        if (!fuses || status == JM_ERROR_NO_MEMORY)
+            return FAIL(plan->failure, status, "step %d: %s", job + 1, plan->failure->text);
+        /* A device may take the jobs, and not what they were fused into. */
+        plan_empty_steps(plan);
+        free(plan->steps);
+        return choose_for_graph(plan, request, false);
+    }
+    return status;
+}
+
+static jm_status choose_for_stack(struct plan *plan, struct plan_request *request) {
+    const struct plan *member = request->stacked;
+    if (!(plan->steps = calloc(member->step_count + 1, sizeof *plan->steps)))
+        return FAIL_NO_MEMORY(plan->failure);
+    plan->step_count = member->step_count;
+    plan->layout = (struct layout){.rows = request->height,
+                                   .row_bytes = member->layout.row_bytes + member->layout.staged_row_bytes};
+    for (int i = 0; i < plan->step_count; i++) {
+        const struct step *own = &member->steps[i];
+        struct step *step = &plan->steps[i];
+        if (!own->places->is_row_wise)
+            continue;
+        if (!step_stack(own, request->height, step))
+            return FAIL_NO_MEMORY(plan->failure);
+        struct wish wish = {.name = own->description->problem.is_product ? own->kernel->name : NULL};
+        jm_status status = choose(plan, step, wish, request->reason);
+        if (status == JM_ERROR_NO_MEMORY)
+            return status;
+        if (status)
+            step_empty(step);
+    }
+    return JM_OK;
+}
+
+/* A restored plan's runs may be reading `kernel`, which stays as it was. */
+jm_status plan_choose(struct plan *plan, struct plan_request *request) {
+    char reason[REASON_TEXT];
+    if (!request)
+        return needs_passes(plan->steps)
+                   ? split(plan, plan->steps, (struct wish){.name = plan->steps->description->values->kernel},
+                           reason)
+                   : JM_OK;
+    if (request->outline)
+        return choose_for_graph(plan, request, true);
+    if (request->stacked)
+        return choose_for_stack(plan, request);
+    jm_status status = JM_OK;
+    for (int i = 0; i < plan->step_count && !status; i++) {
+        const struct step_request *wanted = &request->steps[i];
+        status = choose(plan, &plan->steps[i], (struct wish){wanted->job->kernel, wanted->kernel},
+                        request->reason);
+    }
+    return status;
+}
+
+jm_status piece_prepare(struct step *piece, const struct problem *problem, bool may_block,
+                        struct failure *failure) {
+    if (piece->is_prepared || piece->kernel == &host_take)
+        return JM_OK;
+    jm_status status = backend.prepare(piece->kernel, problem, may_block, &piece->prepared, failure);
+    piece->is_prepared = status == JM_OK;
+    return status;
+}
+
+jm_status plan_prepare(struct plan *plan) {
+    jm_status worst = JM_OK;
+    for (struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        for (int i = 0; i < piece_count(step) && worst <= JM_PENDING; i++) {
+            jm_status status =
+                piece_prepare(piece_of(step, i), problem_of_piece(step, i), false, plan->failure);
+            worst = MAX(worst, status);
+        }
+    return worst;
+}
