@@ -11,6 +11,8 @@ add_library(jm_cuda_families STATIC
   host/driver.c
   host/families.c
   host/general.c
+  host/interpreter.c
+  host/launch.c
   host/shallow.c
   host/speeds.c
   host/operand_layout.c
@@ -33,8 +35,9 @@ target_include_directories(jm_cuda_families SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_
 target_link_libraries(jm_cuda_families PUBLIC jm_types CUDA::cudart m)
 
 # Device code: jm_add_cuda_kernels(NAME VERSION...)
-jm_add_cuda_kernels(apply 75)
+jm_add_cuda_kernels(apply 75 90)
 jm_add_cuda_kernels(general 75)
+jm_add_cuda_kernels(interpreter 75 90)
 jm_add_cuda_kernels(dmma 90a)
 jm_add_cuda_kernels(portable 75 80)
 jm_add_cuda_kernels(repack 75 90)
@@ -50,4 +53,5 @@ jm_embed(jm_cuda_images embedded_images ${CMAKE_CURRENT_BINARY_DIR} .fatbin ${im
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} device/* abi/*)
 add_library(jm_cuda_sources STATIC)
-jm_embed(jm_cuda_sources embedded_sources ${PROJECT_SOURCE_DIR} "" ${sources} proto/jm_types.h proto/type_table.h)
+jm_embed(jm_cuda_sources embedded_sources ${PROJECT_SOURCE_DIR} "" ${sources}
+  kernels/expr/function_table.h kernels/expr/ir_ops.h proto/jm_types.h proto/type_table.h)

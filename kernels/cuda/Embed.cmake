@@ -57,7 +57,7 @@ function(jm_add_cuda_kernels name)
   endif()
   add_custom_command(
     OUTPUT ${image}
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++17 -Xfatbin=-compress-all ${flags}
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++17 --fmad=false -Xfatbin=-compress-all ${flags}
       -I${PROJECT_SOURCE_DIR} -MD -MF ${image}.d -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/device/${name}.cu
     DEPENDS device/${name}.cu
     DEPFILE ${image}.d)

@@ -76,6 +76,7 @@ struct task {
     /* Valid during start(): the queue's latest earlier task that still has slices running, or NULL.
      * This task must take effect after it; a back end that cannot arrange that answers START_BUSY. */
     const struct task *previous;
+    bool is_followed; /* the next start() will be of this run's next step, unless flush() comes first */
     uint64_t slices_started; /* before this call of start() */
     int slices_running;      /* likewise */
     bool ends_run;           /* so a client may be waiting for its end */

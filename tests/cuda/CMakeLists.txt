@@ -9,8 +9,8 @@ target_link_libraries(cuda_trial PUBLIC jm jm_reference PkgConfig::CMOCKA)
 
 # simulated/simulated.h lists its settings.
 add_library(simulated_driver SHARED
-  simulated/devices.c simulated/emulated.c simulated/kernels.c simulated/modules.c simulated/streams.c
-  emulator/copies.c emulator/matrices.c emulator/threads.c)
+  simulated/devices.c simulated/emulated.c simulated/graphs.c simulated/kernels.c simulated/modules.c
+  simulated/streams.c emulator/copies.c emulator/matrices.c emulator/threads.c)
 target_include_directories(simulated_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(simulated_driver PRIVATE -Wno-unused-parameter)
 target_link_libraries(simulated_driver PRIVATE jm_reference ${CMAKE_DL_LIBS})
@@ -32,7 +32,7 @@ add_executable(with-gpu with_gpu.c)
 target_link_libraries(with-gpu PRIVATE CUDA::cudart)
 set_target_properties(with-gpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-foreach(program routes programs rows fault failures sweeps)
+foreach(program operations routes programs rows fault failures sweeps)
   add_executable(test_cuda_${program} test_${program}.c)
   target_link_libraries(test_cuda_${program} PRIVATE cuda_trial)
   set_target_properties(test_cuda_${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
@@ -51,6 +51,7 @@ jm_add_test(cuda_choices SOURCES test_choices.c ${PROJECT_SOURCE_DIR}/server/bac
 set_tests_properties(cuda_choices PROPERTIES LABELS plain) # the kernel table lives as long as its process
 
 set(daemon $<TARGET_FILE:jmd> --devices cuda,cpu --max-host-memory 1T --)
+set(same_bits ${CMAKE_CURRENT_SOURCE_DIR}/same-bits)
 set(faulty LD_PRELOAD=$<TARGET_FILE:fault_shim> JM_TEST_FAULT=${CMAKE_CURRENT_BINARY_DIR}/fault)
 
 # add_simulated_test(NAME PROGRAM [ONLY PATTERN] [VARIABLE=VALUE...]) runs test_cuda_PROGRAM.
@@ -86,9 +87,9 @@ if(NOT JM_CUDA_DEVICE_CODE)
   return()
 endif()
 
-# add_gpu_test(NAME COMMAND...)
+# add_gpu_test(NAME [VARIABLE=VALUE...] COMMAND...). Left to itself, a job that runs once would test only the interpreter.
 function(add_gpu_test name)
-  add_test(NAME ${name} COMMAND with-gpu env ${ARGN})
+  add_test(NAME ${name} COMMAND with-gpu env JM_CUDA_PROGRAMS=compiled ${ARGN})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS plain)
 endfunction()
 
@@ -97,7 +98,8 @@ add_gpu_test(cuda_routes ${daemon} $<TARGET_FILE:test_cuda_routes>)
 add_gpu_test(cuda_routes_as_virtual_gpu LD_PRELOAD=$<TARGET_FILE:virtual_gpu_shim> ${daemon}
   $<TARGET_FILE:test_cuda_routes>)
 add_gpu_test(cuda_programs ${daemon} $<TARGET_FILE:test_cuda_programs>)
-add_gpu_test(cuda_rows ${daemon} $<TARGET_FILE:test_cuda_rows>)
+add_gpu_test(cuda_rows ${same_bits} ${daemon} $<TARGET_FILE:test_cuda_rows>)
+add_gpu_test(cuda_operations ${same_bits} ${daemon} $<TARGET_FILE:test_cuda_operations>)
 add_gpu_test(cuda_mma_sweeps ${daemon} $<TARGET_FILE:test_cuda_sweeps>)
 add_gpu_test(cuda_wgmma_sweeps JM_TEST_KERNEL=cuda_wgmma_reduce ${daemon} $<TARGET_FILE:test_cuda_sweeps>)
 add_gpu_test(cuda_attention $<TARGET_FILE:test_cuda_attention>)
@@ -105,6 +107,7 @@ add_gpu_test(cuda_attention_as_sm_86 LD_PRELOAD=$<TARGET_FILE:older_gpu_shim> JM
   $<TARGET_FILE:test_cuda_attention>)
 add_gpu_test(cuda_fault ${faulty} ${daemon} $<TARGET_FILE:test_cuda_fault>)
 add_gpu_test(conformance_cuda ${conformance})
+add_gpu_test(conformance_cuda_interpreted JM_CUDA_PROGRAMS=interpreted ${conformance})
 set_tests_properties(cuda_programs PROPERTIES RUN_SERIAL TRUE) # it fills the device
 
 foreach(arch 75 80 86)

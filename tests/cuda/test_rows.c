@@ -10,8 +10,9 @@
 #define SOFTMAX "e = exp(x - row_max(x)); y = e / row_sum(e)"
 #define LAYER_NORM "c = x - row_mean(x); y = c * rsqrt(row_mean(c*c) + 1e-5) * g + h"
 #define TOP(k) "r = row_top(x, " #k "); i = row_argtop(x, " #k ")"
-#define FOR_EACH(item, array) \
-    for (const __typeof__(*(array)) *item = (array); item < (array) + sizeof(array) / sizeof *(array); item++)
+#define FOR_EACH(item, array)                                                                              \
+    for (const __typeof__(*(array)) *(item) = (array); (item) < (array) + sizeof(array) / sizeof *(array); \
+         (item)++)
 
 enum { MOST_OPERANDS = 8, TABLE_ROWS = 128 /* random indices lie from -128 to 127 */, PATIENCE_MS = 300000 };
 

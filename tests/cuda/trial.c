@@ -1,11 +1,13 @@
 #include "tests/cuda/trial.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/reference/check.h"
 #include "kernels/reference/random.h"
+#include "proto/hash.h"
 
 enum { GUARD_BYTES = 256, PATIENCE_MS = 60000, EFFORT = 1 << 21 };
 
@@ -120,11 +122,25 @@ static bool only_output_changed(const struct held *d) {
     return memcmp(after, d->before, jm_buffer_size(d->host)) == 0;
 }
 
+/* For same-bits. */
+static void note_bits(const jm_job *job, const struct held *output) {
+    const char *path = getenv("JM_TEST_BITS");
+    FILE *file = path ? fopen(path, "ae") : NULL;
+    if (!file)
+        return;
+    fprintf(file, "%016" PRIx64 " %s %s\n",
+            hash_bytes(0, jm_buffer_data(output->host), jm_buffer_size(output->host)),
+            type_name(output->tensor.type), job->program ? job->program : "");
+    fclose(file);
+}
+
 jm_status check_held(const jm_job *job, const struct held *held, uint32_t written, struct failure *failure) {
     struct check_job finished = {*job, .effort = EFFORT};
     for (size_t i = 0; i < job->operand_count; i++) {
         if (written >> i & 1 && held[i].tensor.buffer != held[i].host)
             copy_buffer(held[i].host, held[i].tensor.buffer);
+        if (written >> i & 1)
+            note_bits(job, &held[i]);
         finished.before[i] = held[i].before + held[i].tensor.offset;
         finished.after[i] = (char *)jm_buffer_data(held[i].host) + held[i].tensor.offset;
     }

@@ -15,7 +15,7 @@
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
-enum { MOST_CASES = 2048, SIDE = 2048 };
+enum { MOST_CASES = 2048, SIDE = 2048, LAYER_COLUMNS = 1536 };
 
 static const struct {
     int arch, shared_kib;
@@ -55,6 +55,7 @@ struct job {
     Jm__Operand operands[4], *pointers[4];
     int64_t sizes[4][2], strides[4][2];
     struct binding binding;
+    bool is_layer;
 };
 
 static void add_matrix(struct job *job, char *name, jm_type type, int64_t rows, int64_t cols) {
@@ -113,6 +114,7 @@ static bool add_job(const struct family *family, const struct gpu_kernel *row, c
     struct failure failure;
     if (description_build(&job->job, &job->binding, &description, &failure))
         errx(1, "%s: %s", row->name, failure.text);
+    description->problem.in_graph = job->is_layer;
     bool is_taken = true;
     for (int i = 0; i < COUNT(gpus); i++) {
         struct gpu gpu = gpu_at(i);
@@ -123,6 +125,9 @@ static bool add_job(const struct family *family, const struct gpu_kernel *row, c
         is_taken &= family->choose(row, &gpu, &description->problem, &choice, reason);
         for (int j = 0; j < choice.entry_count; j++)
             add_entry(&choice.entries[j], gpu.arch, &description->problem, job->job.program);
+        struct entry siblings[MOST_SIBLINGS];
+        for (int j = choice.siblings ? choice.siblings(row, &gpu, &description->problem, siblings) : 0; j--;)
+            add_entry(&siblings[j], gpu.arch, &description->problem, job->job.program);
     }
     description_free(description);
     return is_taken;
@@ -130,7 +135,7 @@ static bool add_job(const struct family *family, const struct gpu_kernel *row, c
 
 static bool add_product(const struct family *family, const struct gpu_kernel *row, int64_t n, int64_t k,
                         const char *epilogue) {
-    struct job job = {.job = JM__JOB__INIT};
+    struct job job = {.job = JM__JOB__INIT, .is_layer = n == LAYER_COLUMNS};
     job.job.kind = JM__JOB__KIND__GEMM;
     job.job.program = (char *)epilogue;
     add_matrix(&job, "a", row->a, SIDE, k);
@@ -149,6 +154,8 @@ static void add_products(const struct family *family, const struct gpu_kernel *r
             if (!add_product(family, row, n, SIDE, fused ? epilogue : NULL) &&
                 !add_product(family, row, n, 8, fused ? epilogue : NULL))
                 errx(1, "%s takes no %s product", row->name, type_name(row->a));
+    if (row->a == JM_BF16 && row->shapes.nsize == 256)
+        add_product(family, row, LAYER_COLUMNS, SIDE, epilogues[2]);
 }
 
 static void add_applies(const struct family *family, const struct gpu_kernel *row) {
@@ -200,10 +207,12 @@ static void add_attention(const struct family *family, const struct gpu_kernel *
             continue;
         enum scoring scoring = (i + turn) % COUNT(names);
         struct problem problem;
-        build_attention(&(struct attention){row->a, heads[i % COUNT(heads)], SIDE, SIDE, .scoring = scoring}, &problem);
+        build_attention(&(struct attention){row->a, heads[i % COUNT(heads)], SIDE, SIDE, .scoring = scoring},
+                        &problem);
         struct choice choice = {0};
         char reason[CHOICE_REASON];
-        if (!family->choose(row, &gpu, &problem, &choice, reason) || choice.entries[0].shared_bytes > gpu.shared_bytes)
+        if (!family->choose(row, &gpu, &problem, &choice, reason) ||
+            choice.entries[0].shared_bytes > gpu.shared_bytes)
             errx(1, "%s does not take heads of %ld on sm_%d: %s", row->name, problem.k, gpu.arch, reason);
         add_entry(&choice.entries[0], gpu.arch, &problem, names[scoring]);
         free((void *)problem.program);

@@ -17,34 +17,39 @@ enum { ROWS = 4096, DEPTH = 128 };
 #define NEAREST "i = row_argmin(g - 2*acc)"
 
 const struct row_problem row_problems[] = {
-    {"cuda_reduce", "r = row_sum(x)", JM_F32, 16384, false},
-    {"cuda_reduce", "r = row_sum(x)", JM_F32, 16384, true},
-    {"cuda_reduce", "r = row_sum(x)", JM_BF16, 16384, true},
-    {"cuda_reduce", "r = row_sum(x * g)", JM_C64, 63, false},
-    {"cuda_reduce", "r = row_max(x); i = row_argmax(x)", JM_BF16, 50000, false},
-    {"cuda_reduce", "r = row_min(x); i = row_argmin(x)", JM_S8, 1000, true},
-    {"cuda_reduce", "r = row_logsumexp(x * take(table, ids))", JM_F64, 1000, false},
-    {"cuda_top", TOP(10), JM_F32, 1 << 20, false},
-    {"cuda_top", TOP(1000), JM_BF16, 1 << 20, false},
-    {"cuda_top", TOP(4096), JM_F64, 1 << 20, true},
-    {"cuda_top", TOP(2), JM_U16, 64, false},
-    {"cuda_chain", SOFTMAX, JM_BF16, 64, false},
-    {"cuda_chain", SOFTMAX, JM_BF16, 4096, false},
-    {"cuda_chain", SOFTMAX, JM_BF16, 131072, false},
-    {"cuda_chain", SOFTMAX, JM_F32, 1001, false},
-    {"cuda_chain", LAYER_NORM, JM_BF16, 64, false},
-    {"cuda_chain", LAYER_NORM, JM_BF16, 4096, false},
-    {"cuda_chain", LAYER_NORM, JM_BF16, 131072, false},
-    {"cuda_chain", "t = take(table, ids); y = t - row_logsumexp(t); i = row_argmax(t)", JM_F16, 384, false},
-    {"cuda_take", "y = take(table, ids) + x", JM_BF16, 768, false},
-    {"cuda_take", "y = take(table, (ids + col) % 7)", JM_C64, 1001, true},
-    {"cuda_wgmma_reduce", SEARCH(16), JM_BF16, 1 << 20, false},
-    {"cuda_wgmma_reduce", SEARCH(32), JM_S8, 1 << 20, true},
-    {"cuda_wgmma_reduce", NEAREST, JM_BF16, 1024, true},
-    {"cuda_wgmma_reduce", "r = row_logsumexp(acc * x)", JM_F32, 50000, true},
-    {"cuda_wgmma_reduce", "r = row_sum(gelu(acc) * tanh(g))", JM_F16, 1024, false},
-    {"cuda_mma_reduce", SEARCH(10), JM_BF16, 1 << 20, true},
-    {"cuda_mma_reduce", NEAREST, JM_F16, 1024, false},
+    {"cuda_reduce", "r = row_sum(x)", JM_F32, 16384, .by_columns = false},
+    {"cuda_reduce", "r = row_sum(x)", JM_F32, 16384, .by_columns = true},
+    {"cuda_reduce", "r = row_sum(x)", JM_BF16, 16384, .by_columns = true},
+    {"cuda_reduce", "r = row_sum(x * g)", JM_C64, 63, .by_columns = false},
+    {"cuda_reduce", "r = row_max(x); i = row_argmax(x)", JM_BF16, 50000, .by_columns = false},
+    {"cuda_reduce", "r = row_min(x); i = row_argmin(x)", JM_S8, 1000, .by_columns = true},
+    {"cuda_reduce", "r = row_logsumexp(x * take(table, ids))", JM_F64, 1000, .by_columns = false},
+    {"cuda_top", TOP(10), JM_F32, 1 << 20, .by_columns = false},
+    {"cuda_top", TOP(1000), JM_BF16, 1 << 20, .by_columns = false},
+    {"cuda_top", TOP(4096), JM_F64, 1 << 20, .by_columns = true},
+    {"cuda_top", TOP(2), JM_U16, 64, .by_columns = false},
+    {"cuda_chain", SOFTMAX, JM_BF16, 64, .by_columns = false},
+    {"cuda_chain", SOFTMAX, JM_BF16, 4096, .by_columns = false},
+    {"cuda_chain", SOFTMAX, JM_BF16, 131072, .by_columns = false},
+    {"cuda_chain", SOFTMAX, JM_F32, 1001, .by_columns = false},
+    {"cuda_chain", LAYER_NORM, JM_BF16, 64, .by_columns = false},
+    {"cuda_chain", LAYER_NORM, JM_BF16, 4096, .by_columns = false},
+    {"cuda_chain", LAYER_NORM, JM_BF16, 131072, .by_columns = false},
+    {"cuda_chain", "t = take(table, ids); y = t - row_logsumexp(t); i = row_argmax(t)", JM_F16, 384,
+     .by_columns = false},
+    {"cuda_take", "y = take(table, ids) + x", JM_BF16, 768, .by_columns = false},
+    {"cuda_take", "y = take(table, (ids + col) % 7)", JM_C64, 1001, .by_columns = true},
+    {"cuda_reduce", "r = row_sum(x * g)", JM_BF16, 64, .by_columns = true, .in_graph = true},
+    {"cuda_chain", LAYER_NORM, JM_BF16, 384, .in_graph = true},
+    {"cuda_take", "y = take(table, ids) + x", JM_BF16, 384, .in_graph = true},
+    {"cuda_take", "y = (1 - x) * -10000", JM_F32, 64, .in_graph = true},
+    {"cuda_wgmma_reduce", SEARCH(16), JM_BF16, 1 << 20, .by_columns = false},
+    {"cuda_wgmma_reduce", SEARCH(32), JM_S8, 1 << 20, .by_columns = true},
+    {"cuda_wgmma_reduce", NEAREST, JM_BF16, 1024, .by_columns = true},
+    {"cuda_wgmma_reduce", "r = row_logsumexp(acc * x)", JM_F32, 50000, .by_columns = true},
+    {"cuda_wgmma_reduce", "r = row_sum(gelu(acc) * tanh(g))", JM_F16, 1024, .by_columns = false},
+    {"cuda_mma_reduce", SEARCH(10), JM_BF16, 1 << 20, .by_columns = true},
+    {"cuda_mma_reduce", NEAREST, JM_F16, 1024, .by_columns = false},
 };
 
 const int row_problem_count = sizeof row_problems / sizeof *row_problems;
@@ -98,7 +103,7 @@ static void add_factors(const struct row_problem *given, struct problem *problem
 
 void build_row_problem(const struct row_problem *given, struct problem *problem) {
     struct expr_operand named[MAX_SLOTS] = {0};
-    *problem = (struct problem){.m = ROWS, .n = given->n, .batch_count = 1};
+    *problem = (struct problem){.in_graph = given->in_graph, .m = ROWS, .n = given->n, .batch_count = 1};
     if (names(given->text, "acc"))
         add_factors(given, problem);
     add_operands(given, named, problem);

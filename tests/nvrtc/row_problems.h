@@ -9,7 +9,7 @@ struct row_problem {
     const char *kernel, *text;
     jm_type type; /* of all but ids and i */
     int64_t n;
-    bool by_columns;
+    bool by_columns, in_graph;
 };
 
 extern const struct row_problem row_problems[];

@@ -23,3 +23,19 @@ struct row_grid {
     struct index_alarm alarm;
     int64_t table_rows[JM_MAX_OPERANDS + 2];
 };
+
+/* What one segment has in place of the job's and the grid's figures. It is unbatched, and has their strides.
+ */
+struct row_segment {
+    uint32_t blocks, n, units, part_width;
+    struct divisor groups, parts;
+};
+
+enum { SEGMENT_HEAD_WORDS = sizeof(struct row_segment) / sizeof(uint64_t), SEGMENT_WORDS = 192 };
+
+/* Each segment has `stride` words: a row_segment, its operands' addresses, and the generated scalars. */
+struct row_segments {
+    uint32_t stride;            /* 0 if the launch has only the job itself */
+    struct divisor blocks_each; /* those that a segment does not need do nothing */
+    uint64_t words[SEGMENT_WORDS];
+};

@@ -41,8 +41,8 @@ enum { FLAG_B = 1, FLAG_A = 2 };
 
 /* How the lanes of an epilogue meet its operands. Going down a column, they coalesce at any alignment. Going
  * across, each moves ACROSS_RUN elements at once; bit i is then added if view i has one value for each row.
- */
-enum { ACCESS_DOWN = 0, ACCESS_ACROSS = 1, ACROSS_RUN = 8 };
+ * It is for ACCESS_PAIRS too, which is epilogue_pairs.cuh's. */
+enum { ACCESS_DOWN = 0, ACCESS_ACROSS = 1, ACCESS_PAIRS = 2, ACROSS_RUN = 8 };
 
 /* How Hopper sends the result: see epilogue_tma.cuh. */
 enum store_method { STORE_STAGED, STORE_TMA, STORE_WORDS, STORE_HALF_WORDS };
@@ -76,6 +76,7 @@ struct tiling {
     uint32_t operation;
     uint32_t store_method;
     uint32_t alternates; /* every other span goes backwards along K, to meet what is still in the cache */
+    uint32_t frozen;     /* bit i: no kernel writes factor i, so its loads need not wait for earlier ones */
     char *partials;
     uint32_t *counters;
 };

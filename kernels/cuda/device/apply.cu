@@ -2,6 +2,7 @@
 // enough bytes in flight to fill the memory bus. Built ahead of time, it is a plain copy of Bits.
 #include "kernels/cuda/abi/apply.h"
 #include "kernels/cuda/device/epilogue_direct.cuh"
+#include "kernels/cuda/device/overlap.cuh"
 
 struct CopyProgram {
     static constexpr u32 VIEWS_USED = 3;
@@ -47,6 +48,7 @@ template <class Bits, int W, int ROUNDS> INLINE void apply(const device_job &job
     CopyProgram program = {grid.target};
 #endif
     typename decltype(program)::template Inputs<Bits, W> inputs[ROUNDS];
+    await_earlier_kernels();
 #pragma unroll
     for (int i = 0; i < ROUNDS; i++)
         at_round<program.VIEWS_USED, W>(job, grid, i, ROUNDS,

@@ -83,8 +83,8 @@ template <u32 THREADS, class Lie, int W, int RUNS, u32 LANES> struct HeldRow {
 };
 
 template <u32 THREADS, class Lie, int W, int RUNS, u32 LANES>
-INLINE void chain_rows(const device_job &job, const row_grid &grid) {
-    const u64 thread = u64(blockIdx.x) * THREADS + threadIdx.x;
+INLINE void chain_rows(const device_job &job, const row_grid &grid, u32 block) {
+    const u64 thread = u64(block) * THREADS + threadIdx.x;
     Unit unit(job, grid, u32(thread / LANES));
     HeldRow<THREADS, Lie, W, RUNS, LANES> row = {{job, grid, unit, unit.group, 0, unit.exists},
                                                  u32(thread % LANES)};

@@ -10,6 +10,7 @@
 //     HAS_TIME_TO_SPARE                whether it calls meanwhile() at each stage, with registers to spare
 #pragma once
 
+#include "kernels/cuda/device/epilogue_pairs.cuh"
 #include "kernels/cuda/device/epilogue_staged.cuh"
 #include "kernels/cuda/device/epilogue_tma.cuh"
 #include "kernels/cuda/device/overlap.cuh"
@@ -94,7 +95,7 @@ INLINE void produce(const Ring &ring, const TensorMaps &maps, const tiling &tili
     u32 first_box = shares ? cluster_rank(tiling) * from.box_extent : 0;
     u32 box_stride = shares ? 2 * from.box_extent : from.box_extent;
     u32 tile = ring.first + (view == VIEW_B ? tiling.height * K_BLOCK_BYTES : 0);
-    bool transposed = from.transposed;
+    bool transposed = from.transposed, starts_early = tiling.frozen >> view & 1;
     Position at;
     u32 count = 0;
 #pragma unroll 1
@@ -113,7 +114,8 @@ INLINE void produce(const Ring &ring, const TensorMaps &maps, const tiling &tili
             k += (span.k_blocks - 1) * k_stride;
             k_stride = -k_stride;
         }
-        if (count == 0) // as late as possible, since the first reading of each parameter is slow
+        if (count == 0 &&
+            !starts_early) // as late as possible, since the first reading of each parameter is slow
             await_earlier_kernels();
 #pragma unroll 1
         for (u32 left = span.k_blocks; left > 0; left--, k += k_stride, at.advance(ring)) {
@@ -128,6 +130,8 @@ INLINE void produce(const Ring &ring, const TensorMaps &maps, const tiling &tili
                              transposed ? k : start + box, matrix, full, shares);
             }
         }
+        if (count == 0 && starts_early) // the next kernel may be waiting for this warp's word
+            await_earlier_kernels();
     }
 }
 
@@ -182,6 +186,8 @@ template <class Sum, class Engine, u32 ACCESS, int OPERATION>
 INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tiling, const device_job &job,
                     u32 warp) {
     using Tma = TmaEpilogue<Sum, decltype(Engine::sums)>;
+    using Pairs = PairEpilogue<ACCESS, decltype(Engine::sums)>;
+    constexpr bool HAS_PAIRS = ACCESS & ACCESS_PAIRS;
     constexpr bool DEFERS = Tma::CAN_SEND && Engine::HAS_TIME_TO_SPARE;
     u32 group = warp / 4, rank = cluster_rank(tiling), count = 0;
     bool turns = groups_take_turns(tiling);
@@ -203,6 +209,8 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
         corner.col += offset_in_cluster(tiling, VIEW_B) + Engine::col_of(warp % 4);
         if (count < 2)
             await_earlier_kernels();
+        typename Either<HAS_PAIRS, Pairs, NoPairs>::Type pairs = {tiling, job, corner};
+        pairs.load();
         Engine engine;
         if (turns)
             feed.await_turn();
@@ -236,8 +244,11 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
                 continue;
             }
         }
-        StagedEpilogue<Sum, ACCESS>{tiling, job, __cvta_shared_to_generic(staging)}.finish(corner,
-                                                                                           engine.sums);
+        if constexpr (HAS_PAIRS)
+            pairs.finish(engine.sums);
+        else
+            StagedEpilogue<Sum, ACCESS>{tiling, job, __cvta_shared_to_generic(staging)}.finish(corner,
+                                                                                               engine.sums);
     }
     if constexpr (DEFERS)
         tma.drain();

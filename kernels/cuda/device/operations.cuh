@@ -99,3 +99,13 @@ INLINE f32 op_round_to_tf32(f32 x) {
     u32 bits = bit_cast<u32>(x);
     return x != x ? x : bit_cast<f32>((bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffu);
 }
+
+// x / y within 1 ulp, for a whole row's y: all but the last five operations are then done once, and zeros
+// take no slow path. The correction makes an exact quotient come out exactly.
+INLINE f32 divide_by_shared(f32 x, f32 y) {
+    f32 scale = fabs(y) > 0x1p126f ? 0.25f : fabs(y) < 0x1p-126f ? 0x1p24f : 1.0f;
+    f32 divisor = multiply(y, scale), inverse = 1 / divisor;
+    f32 dividend = multiply(x, scale), rough = multiply(dividend, inverse);
+    f32 better = fma(fma(-rough, divisor, dividend), inverse, rough);
+    return better < rough || better > rough ? better : rough; // not if it is NaN, or the other zero
+}

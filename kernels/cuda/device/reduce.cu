@@ -49,11 +49,11 @@ template <bool DOWN, int ROWS> struct Folding {
 
 // The number of rows is a multiple of ROWS.
 template <u32 THREADS, class Lie, int W, int ROUNDS, u32 LANES, int ROWS = 1>
-INLINE void reduce_parts(const device_job &job, const row_grid &grid) {
+INLINE void reduce_parts(const device_job &job, const row_grid &grid, u32 block) {
     static_assert(Lie::DOWN || ROWS == 1, "only a run down a column has several rows");
     constexpr u32 UNITS = THREADS / LANES, LANE_STEP = Lie::DOWN ? UNITS : 1;
     const u32 lane = threadIdx.x / LANE_STEP % LANES;
-    Unit unit(job, grid, blockIdx.x * UNITS + (Lie::DOWN ? threadIdx.x % UNITS : threadIdx.x / LANES));
+    Unit unit(job, grid, block * UNITS + (Lie::DOWN ? threadIdx.x % UNITS : threadIdx.x / LANES));
     const u32 first_row = unit.group * ROWS;
 
     Folding<Lie::DOWN, ROWS> folding;

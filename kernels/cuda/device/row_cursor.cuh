@@ -4,8 +4,8 @@
 // the result. So no load waits behind a branch, and all of a thread's are in flight together.
 #pragma once
 
-#include "kernels/cuda/abi/rows.h"
 #include "kernels/cuda/device/row_program.cuh"
+#include "kernels/cuda/device/row_unit.cuh"
 
 // What the host knows of the operands, along the direction of a run. Bit i is view i.
 template <u32 CONTIGUOUS_VIEWS, u32 ALIGNED_VIEWS, u32 REPEATED_VIEWS, bool GOES_DOWN> struct Layout {
@@ -17,47 +17,7 @@ template <u32 CONTIGUOUS_VIEWS, u32 ALIGNED_VIEWS, u32 REPEATED_VIEWS, bool GOES
 
 using AnyLayout = Layout<0, 0, 0, false>;
 
-// The ticket that was last written to the host. It keeps a table of bad indices from flooding the link.
-__device__ unsigned long long raised_ticket;
-
-INLINE void raise_alarm(const index_alarm &alarm) {
-    if (*static_cast<volatile unsigned long long *>(&raised_ticket) != alarm.ticket &&
-        atomicExch(&raised_ticket, alarm.ticket) != alarm.ticket)
-        *static_cast<volatile u64 *>(alarm.word) = alarm.ticket;
-}
-
-struct Unit {
-    bool exists; // or else it repeats the last
-    u32 batch, group, part;
-    u32 first_col, columns;
-    s64 matrices[JOB_VIEWS]; // each view's batch_offset()
-    bool met_bad_index = false;
-
-    INLINE Unit(const device_job &job, const row_grid &grid, u32 number) : matrices{} {
-        exists = number < grid.units;
-        group = exists ? number : grid.units - 1;
-        part = divide(&group, &grid.groups);
-        batch = divide(&part, &grid.parts);
-        first_col = part * grid.part_width;
-        columns = u32(job.n) - first_col < grid.part_width ? u32(job.n) - first_col : grid.part_width;
-        u32 outer = batch;
-#pragma unroll 1
-        for (int axis = job.batch_rank - 1; axis >= 0; axis--) {
-            u32 index = outer;
-            outer = divide(&index, &grid.batch_sizes[axis]);
-#pragma unroll
-            for (int i = 0; i < JOB_VIEWS; i++)
-                if (RowProgram::VIEWS_USED >> i & 1)
-                    matrices[i] += index * job.views[i].batch_strides[axis];
-        }
-    }
-
-    // After the thread's last take.
-    INLINE void report(const row_grid &grid) const {
-        if (met_bad_index)
-            raise_alarm(grid.alarm);
-    }
-};
+using Unit = UnitOf<RowProgram::HAS_SEGMENTS ? 0 : RowProgram::VIEWS_USED>;
 
 template <class Lie> struct RowCursor {
     const device_job &job;
@@ -98,13 +58,9 @@ template <class Lie> struct RowCursor {
         return load_from<T, W, VIEW>(row);
     }
 
-    // The index is a value by now, so the client cannot change it between the check and the use.
     template <class T, int W, int VIEW> INLINE Run<T, W> take(s64 index) const {
         static_assert(!Lie::DOWN, "a run has one index");
-        s64 rows = grid.table_rows[VIEW], taken = index < 0 ? index + rows : index;
-        bool is_bad = u64(taken) >= u64(rows);
-        unit.met_bad_index |= is_bad && counts;
-        return load_from<T, W, VIEW>(is_bad ? 0 : taken);
+        return load_from<T, W, VIEW>(unit.table_row(grid, VIEW, index, counts));
     }
 
     template <int VIEW, class T, int W> INLINE void store(const Run<T, W> &run) const {
@@ -126,9 +82,44 @@ template <class Lie> struct RowCursor {
     }
 };
 
+// Calls body(job, grid, block) for this block's segment. Only constants index the copies, so they take no
+// more than the registers for what differs.
+template <class Body>
+INLINE void in_segment(device_job job, row_grid grid, const row_segments &table, Body body) {
+    u32 block = blockIdx.x;
+    if (table.stride) {
+        const u64 *words = table.words + divide(&block, &table.blocks_each) * table.stride;
+        row_segment segment;
+        memcpy(&segment, words, sizeof segment);
+        if (block >= segment.blocks)
+            return;
+        job.n = segment.n;
+        grid.units = segment.units;
+        grid.part_width = segment.part_width;
+        grid.groups = segment.groups;
+        grid.parts = segment.parts;
+#pragma unroll
+        for (int i = 0; i < RowProgram::OPERANDS; i++)
+            job.views[i].data = reinterpret_cast<char *>(words[SEGMENT_HEAD_WORDS + i]);
+#pragma unroll
+        for (int i = 0; i < RowProgram::SCALARS; i++)
+            job.scalars[i] = words[SEGMENT_HEAD_WORDS + RowProgram::OPERANDS + i];
+    }
+    body(job, grid, block);
+}
+
+template <class Body> INLINE void in_segment(const device_job &job, const row_grid &grid, char, Body body) {
+    body(job, grid, blockIdx.x);
+}
+
+using SegmentTable = Either<RowProgram::HAS_SEGMENTS, row_segments, char>::Type;
+
 // RESIDENT is how many blocks must fit on a multiprocessor, which bounds the registers.
-#define ROW_ENTRY(body, name, THREADS, RESIDENT, CONTIGUOUS, ALIGNED, REPEATED, DOWN, ...)    \
-    extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)                           \
-        name(const __grid_constant__ device_job job, const __grid_constant__ row_grid grid) { \
-        body<THREADS, Layout<CONTIGUOUS, ALIGNED, REPEATED, DOWN>, __VA_ARGS__>(job, grid);   \
+#define ROW_ENTRY(body, name, THREADS, RESIDENT, CONTIGUOUS, ALIGNED, REPEATED, DOWN, ...)             \
+    extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)                                    \
+        name(const __grid_constant__ device_job whole, const __grid_constant__ row_grid units,         \
+             const __grid_constant__ SegmentTable table) {                                             \
+        in_segment(whole, units, table, [](const device_job &job, const row_grid &grid, u32 block) {   \
+            body<THREADS, Layout<CONTIGUOUS, ALIGNED, REPEATED, DOWN>, __VA_ARGS__>(job, grid, block); \
+        });                                                                                            \
     }

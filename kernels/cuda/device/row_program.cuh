@@ -2,6 +2,7 @@
 //
 //     struct RowProgram {
 //         STAGES           a stage's reductions need only those of earlier stages
+//         HAS_SEGMENTS     its kernel takes a struct row_segments, with so many OPERANDS and SCALARS
 //         VIEWS_USED
 //         EARLY_VIEWS      the inputs that reductions or takes need; the others feed only stores
 //         Element          the inputs at one place, as in#, and a product's acc
@@ -25,16 +26,6 @@
 #pragma once
 
 #include "kernels/cuda/device/folds.cuh"
-
-// x / y within 1 ulp, for a whole row's y: all but the last five operations are then done once, and zeros
-// take no slow path. The correction makes an exact quotient come out exactly.
-INLINE f32 divide_by_shared(f32 x, f32 y) {
-    f32 scale = fabs(y) > 0x1p126f ? 0.25f : fabs(y) < 0x1p-126f ? 0x1p24f : 1.0f;
-    f32 divisor = multiply(y, scale), inverse = 1 / divisor;
-    f32 dividend = multiply(x, scale), rough = multiply(dividend, inverse);
-    f32 better = fma(fma(-rough, divisor, dividend), inverse, rough);
-    return better < rough || better > rough ? better : rough; // not if it is NaN, or the other zero
-}
 
 template <class Values, int W, class T>
 INLINE Run<T, W> run_of(const Values (&values)[W], T Values::*member) {

@@ -15,8 +15,8 @@ struct Storing {
 };
 
 template <u32 THREADS, class Lie, int W, int ROUNDS, u32 LANES>
-INLINE void take_rows(const device_job &job, const row_grid &grid) {
-    Unit unit(job, grid, blockIdx.x * (THREADS / LANES) + threadIdx.x / LANES);
+INLINE void take_rows(const device_job &job, const row_grid &grid, u32 block) {
+    Unit unit(job, grid, block * (THREADS / LANES) + threadIdx.x / LANES);
     if (!unit.exists)
         return;
     Storing storing;

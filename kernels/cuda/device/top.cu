@@ -31,14 +31,14 @@ INLINE void offer_chunk(const At &start, u32 first, u32 runs, Best &best) {
 }
 
 template <u32 THREADS, class Lie, int W, int ROUNDS, u32 CAPACITY>
-INLINE void top_parts(const device_job &job, const row_grid &grid) {
+INLINE void top_parts(const device_job &job, const row_grid &grid, u32 block) {
     static_assert(ROUNDS * W <= 32, "a word has a bit for each of a thread's terms");
     using Best = BestTerms<TopKey, THREADS, CAPACITY>;
     static_assert(sizeof(typename Best::Shared) <= CAPACITY * (sizeof(TopKey) + 4) + TOP_OTHER_BYTES,
                   "the host gives too little shared memory");
     extern __shared__ __align__(16) char shared_bytes[];
     Best best(*reinterpret_cast<typename Best::Shared *>(shared_bytes), grid.part_results);
-    Unit unit(job, grid, blockIdx.x);
+    Unit unit(job, grid, block);
     const RowCursor<Lie> start = {job, grid, unit, unit.group, unit.first_col, true};
 
     // From both ends in turn, so that a sorted row soon gives a floor that the rest of it does not pass.

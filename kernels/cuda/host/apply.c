@@ -4,10 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/cuda/host/codegen.h"
+#include "kernels/cuda/host/row_kernel.h"
 #include "proto/arithmetic.h"
 
 enum { DETAIL_WIDTH, DETAIL_ROUNDS };
+extern const struct family take_family;
+
 enum { SECTOR_BYTES = 32, WIDE_BYTES = 16, SHORT_PROGRAM = 48 };
 
 static bool runs_down(const struct operand *operand) {
@@ -59,7 +61,8 @@ static double bytes_per_element(const struct problem *problem) {
 
 static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const struct problem *problem,
                    struct choice *choice, char reason[CHOICE_REASON]) {
-    (void)kernel;
+    if (has_segments(problem))
+        return take_family.choose(kernel, gpu, problem, choice, reason);
     bool copies = problem->shortcut == SHORTCUT_COPY;
     bool is_light = problem->program->node_count <= SHORT_PROGRAM && problem->operand_count <= 4;
     int width = run_width(problem), rounds = is_light ? 2 : 1;
@@ -88,11 +91,12 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
 }
 
 static CUresult launch(const struct launch *launch) {
+    if (has_segments(launch->problem))
+        return take_family.launch(launch);
     int64_t blocks;
     struct apply_grid grid = lay_grid(launch->problem, launch->choice, &blocks);
     void *parameters[] = {(void *)launch->job, &grid};
-    return driver.cuLaunchKernel(launch->functions[0], (unsigned)blocks, 1, 1, APPLY_THREADS, 1, 1, 0,
-                                 launch->stream, parameters, NULL);
+    return launch_overlapped(launch, launch->functions[0], (unsigned)blocks, APPLY_THREADS, 1, 0, parameters);
 }
 
 static const struct gpu_kernel kernels[] = {{.name = "cuda_apply"}};

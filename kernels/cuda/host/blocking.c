@@ -138,7 +138,7 @@ static void consider_splits(struct search *search, struct blocking blocking) {
     consider(search, &blocking);
     double slots = slots_of(search->gpu, &blocking), tiles = tiles_of(search->work, &blocking);
     blocking.split_tiles = (int)fmod(tiles, slots);
-    if (!blocking.split_tiles)
+    if (!blocking.split_tiles || search->work->keeps_order)
         return;
     double room = slots * (search->work->portable ? PORTABLE_BLOCKS : 1) / blocking.split_tiles;
     double most = fmin(MAX_PARTS, search->work->k_blocks / LEAST_PART_K_BLOCKS);

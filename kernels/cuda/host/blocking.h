@@ -20,6 +20,7 @@ struct workload {
     bool transposed[2];      /* a's tiles, and b's, have a line for each K */
     bool straddles[2];       /* their lines are not aligned to the cache's */
     int sum_size;            /* in registers */
+    bool keeps_order;        /* no tile may be split along K */
     bool portable;           /* for portable.cu, not hopper.cuh */
 };
 

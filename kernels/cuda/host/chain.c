@@ -39,6 +39,8 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     analyse_rows(problem, &analysis);
     if (!analysis.stages || analysis.has_late_take)
         return refuse_rows(reason, "it needs a reduction, and no index that depends on one");
+    if (problem->in_graph && has_strided_rows(problem))
+        return refuse_rows(reason, "it would be compiled for each length of a graph's columns");
     if (problem->program->node_count > MOST_INLINED_NODES ||
         problem->program->reduction_count > MOST_REDUCTIONS)
         return refuse_rows(reason, "the program is too long to hold a row in registers");

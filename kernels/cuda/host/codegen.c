@@ -73,7 +73,7 @@ jm_status generate_program(const struct problem *problem, bool transposed, struc
     }
     if (writer_open(&writer, failure))
         return failure->code;
-    if (ir_is_elementwise(problem->program))
+    if (ir_is_elementwise(problem->program) && !has_segments(problem))
         write_program(&writer);
     else
         write_row_program(&writer);

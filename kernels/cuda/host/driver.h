@@ -1,5 +1,5 @@
-/* The driver's functions that the CUDA runtime has no equal for: modules of any origin, launches of their
- * functions, and tensor maps. The runtime supplies them. Call them as driver.cuLaunchKernel(...). */
+/* The driver's functions that the CUDA runtime has no equal for: modules of any origin, launches and nodes of
+ * their functions, and tensor maps. The runtime supplies them. Call them as driver.cuLaunchKernel(...). */
 #pragma once
 
 #include <cuda.h>
@@ -7,19 +7,22 @@
 #include "proto/failure.h"
 
 /* clang-format off */
-#define DRIVER_FUNCTIONS(X)   \
-    X(cuDeviceGet)            \
-    X(cuDeviceGetUuid)        \
-    X(cuFuncSetAttribute)     \
-    X(cuLaunchKernel)         \
-    X(cuLaunchKernelEx)       \
-    X(cuLinkAddData)          \
-    X(cuLinkComplete)         \
-    X(cuLinkCreate)           \
-    X(cuLinkDestroy)          \
-    X(cuModuleGetFunction)    \
-    X(cuModuleLoadData)       \
-    X(cuModuleUnload)         \
+#define DRIVER_FUNCTIONS(X)           \
+    X(cuDeviceGet)                    \
+    X(cuDeviceGetUuid)                \
+    X(cuFuncSetAttribute)             \
+    X(cuGraphAddKernelNode)           \
+    X(cuGraphExecKernelNodeSetParams) \
+    X(cuGraphKernelNodeSetAttribute)  \
+    X(cuLaunchKernel)                 \
+    X(cuLaunchKernelEx)               \
+    X(cuLinkAddData)                  \
+    X(cuLinkComplete)                 \
+    X(cuLinkCreate)                   \
+    X(cuLinkDestroy)                  \
+    X(cuModuleGetFunction)            \
+    X(cuModuleLoadData)               \
+    X(cuModuleUnload)                 \
     X(cuTensorMapEncodeTiled)
 /* clang-format on */
 

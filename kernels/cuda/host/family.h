@@ -3,15 +3,20 @@
  * A family sees only whole problems in device memory. The back end divides a long job into slices, each a
  * problem of its own, and stages host operands. Where it can, it transposes a product so that the output's
  * columns have its smallest stride; that swaps a and b, so take their types from the problem, not from the
- * row. It never transposes a problem that has features. */
+ * row. It never transposes a problem that has features.
+ *
+ * A product without features is `in_graph` here only if it is a *layer*: it is neither transposed nor sliced
+ * along K, its order along K must not depend on its rows, and its entries must be among a few. */
 #pragma once
+
+#include <string.h>
 
 #include "kernels/cuda/abi/job.h"
 #include "kernels/cuda/abi/rows.h"
-#include "kernels/cuda/host/driver.h"
+#include "kernels/cuda/host/recorder.h"
 #include "kernels/problem.h"
 
-enum { MAX_ENTRIES = 4, CHOICE_REASON = 200, LAUNCH_COUNTERS = 16384 };
+enum { MAX_ENTRIES = 4, MOST_SIBLINGS = 4, CHOICE_REASON = 200, LAUNCH_COUNTERS = 16384 };
 
 enum { FULL_F64_SLOWDOWN = 2 };
 
@@ -40,6 +45,9 @@ struct entry {
     bool fused;       /* it uses Epilogue */
 };
 
+struct generated;
+struct gpu_kernel;
+
 /* How a kernel would run a problem. It must also serve any problem that differs only in smaller sizes. */
 struct choice {
     double seconds;               /* on the device, not counting the first launch; slices are sized by it */
@@ -50,6 +58,10 @@ struct choice {
     int entry_count;
     struct entry entries[MAX_ENTRIES];
     int64_t detail[16]; /* the family's own */
+
+    /* Gives every first entry that the layer could have with other rows, and counts them. May be NULL. */
+    int (*siblings)(const struct gpu_kernel *kernel, const struct gpu *gpu, const struct problem *problem,
+                    struct entry entries[MOST_SIBLINGS]);
 };
 
 struct launch {
@@ -61,8 +73,27 @@ struct launch {
     char *workspace;               /* aligned to 1024; holds other clients' data, so write before reading */
     uint32_t *counters;            /* LAUNCH_COUNTERS zeros, to be left zero */
     CUstream stream;
-    struct index_alarm alarm; /* for a problem that takes */
+    struct index_alarm alarm;  /* for a problem that takes */
+    struct recorder *recorder; /* or NULL */
+    uint32_t frozen; /* bit i: factor i is a constant, which may be read before earlier kernels have ended */
+    int segment_count; /* as in the worker's struct task */
+    const struct segment *segments;
+    const struct generated *generated; /* for the segments' scalars */
 };
+
+/* A family starts its kernels only through these two, so that they can be recorded. The first is for a kernel
+ * that calls await_earlier_kernels(). */
+CUresult launch_overlapped(const struct launch *launch, CUfunction function, unsigned blocks,
+                           unsigned threads, unsigned cluster, unsigned shared_bytes, void **parameters);
+CUresult launch_in_turn(const struct launch *launch, CUfunction function, unsigned blocks, unsigned threads,
+                        unsigned shared_bytes, void **parameters);
+
+static inline struct view view_of(const struct operand *operand, char *data) {
+    struct view view = {data, operand->row_stride, operand->col_stride,
+                        {0},  operand->type,       operand->packed_rows >> 1};
+    memcpy(view.batch_strides, operand->batch_strides, sizeof view.batch_strides);
+    return view;
+}
 
 /* A row of the kernel table. Rows may share a name. */
 struct gpu_kernel {

@@ -40,8 +40,8 @@ static CUresult launch(const struct launch *launch) {
     const struct problem *problem = launch->problem;
     unsigned down = divide_up(problem->m, TILE), across = divide_up(problem->n, TILE);
     void *parameters[] = {(void *)launch->job, &down, &across};
-    return driver.cuLaunchKernel(launch->functions[0], (unsigned)problem->batch_count * down * across, 1, 1,
-                                 THREADS, 1, 1, 0, launch->stream, parameters, NULL);
+    return launch_in_turn(launch, launch->functions[0], (unsigned)problem->batch_count * down * across,
+                          THREADS, 0, parameters);
 }
 
 static struct gpu_kernel kernels[TYPE_END * TYPE_END];

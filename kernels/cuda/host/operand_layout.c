@@ -267,16 +267,3 @@ CUresult prepare_factors(const struct launch *launch, struct format format, cons
     return blocks ? launch_overlapped(launch, function, blocks, REPACK_THREADS, 1, 0, parameters)
                   : CUDA_SUCCESS;
 }
-
-CUresult launch_overlapped(const struct launch *launch, CUfunction function, unsigned blocks,
-                           unsigned threads, unsigned cluster, unsigned shared_bytes, void **parameters) {
-    CUlaunchAttribute attributes[] = {
-        {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-         .value.programmaticStreamSerializationAllowed = 1},
-        {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {cluster, 1, 1}}};
-    /* Other GPUs may run code that was compiled without the wait. */
-    unsigned attribute_count = launch->gpu->arch != 90 ? 0 : cluster > 1 ? 2 : 1;
-    CUlaunchConfig config = {blocks,         1, 1, threads, 1, 1, shared_bytes, launch->stream, attributes,
-                             attribute_count};
-    return driver.cuLaunchKernelEx(&config, function, parameters, NULL);
-}

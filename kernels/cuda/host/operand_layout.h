@@ -44,7 +44,3 @@ enum store_method store_method_of(const struct problem *problem, struct operand_
 /* Describes a and b, and launches `function` to repack them into `workspace` if the layouts say so. */
 CUresult prepare_factors(const struct launch *launch, struct format format, const uint8_t layouts[2],
                          CUfunction function, char *workspace, struct tiling *tiling);
-
-/* Launches a kernel that calls await_earlier_kernels(). */
-CUresult launch_overlapped(const struct launch *launch, CUfunction function, unsigned blocks,
-                           unsigned threads, unsigned cluster, unsigned shared_bytes, void **parameters);

@@ -67,6 +67,19 @@ const struct ir_node *find_top(const struct ir_program *program) {
     return NULL;
 }
 
+bool has_segments(const struct problem *problem) {
+    enum { MOST_OPERANDS = 8 };
+    if (!problem->in_graph || problem->is_product || problem->shortcut != SHORTCUT_NONE ||
+        problem->batch_rank || problem->operand_count > MOST_OPERANDS ||
+        problem->program->node_count > MOST_INLINED_NODES || find_top(problem->program))
+        return false;
+    /* The apply kernel is the quicker across an operand's lines. */
+    for (int i = 0; i < problem->operand_count && !problem->features; i++)
+        if (problem->operands[i].col_stride & ~1)
+            return false;
+    return true;
+}
+
 static uint32_t loaded_views(const struct ir_program *program) {
     return program->read & ~program->tables;
 }
@@ -178,7 +191,7 @@ static void write_reduction(const struct writer *writer, const struct ir_node *n
                 node->arguments[1]);
 }
 
-static bool shares_divisor(const struct ir_node *node, const struct row_analysis *analysis) {
+bool shares_divisor(const struct ir_node *node, const struct row_analysis *analysis) {
     return node->op == IR_DIVIDE && node->type == JM_F32 && analysis->nodes[node->arguments[0]].varies &&
            !analysis->nodes[node->arguments[1]].varies && analysis->nodes[node->arguments[1]].stage > 0;
 }
@@ -269,9 +282,11 @@ void write_row_program(const struct writer *writer) {
     analyse_rows(writer->problem, &analysis);
     fprintf(writer->out,
             "struct RowProgram {\n"
-            "    static constexpr int STAGES = %d;\n"
+            "    static constexpr int STAGES = %d, OPERANDS = %d, SCALARS = %d;\n"
+            "    static constexpr bool HAS_SEGMENTS = %d;\n"
             "    static constexpr u32 VIEWS_USED = 0x%x, EARLY_VIEWS = 0x%x;\n",
-            analysis.stages, program->read | program->written, analysis.early_views);
+            analysis.stages, writer->problem->operand_count, writer->generated->scalar_count,
+            has_segments(writer->problem), program->read | program->written, analysis.early_views);
     write_inputs(writer);
     write_results(writer);
     write_load(writer, &analysis);

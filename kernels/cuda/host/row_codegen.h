@@ -23,4 +23,10 @@ void analyse_rows(const struct problem *problem, struct row_analysis *analysis);
 /* The program's first top or argtop, or NULL. */
 const struct ir_node *find_top(const struct ir_program *program);
 
+/* Whether the node divides a whole row by one value that comes of a reduction. */
+bool shares_divisor(const struct ir_node *node, const struct row_analysis *analysis);
+
+/* Whether its kernel reads a table of segments. An element-wise problem that does runs on device/take.cu. */
+bool has_segments(const struct problem *problem);
+
 void write_row_program(const struct writer *writer);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DETAIL_THREADS, DETAIL_LANES, DETAIL_GROUP_ROWS };
+enum { DETAIL_THREADS, DETAIL_LANES, DETAIL_WIDTH, DETAIL_GROUP_ROWS };
 enum { SECTOR_BYTES = 32, WIDEST_RUN = 8, RUNS_PER_LANE = 4, MOST_WALKED = 32 };
 
 /* Where nothing is reduced, parts only spread a long row over the GPU. */
@@ -89,9 +89,22 @@ int lanes_for(int64_t runs, int each, int most) {
     return (int)MIN(lanes, most);
 }
 
+bool has_strided_rows(const struct problem *problem) {
+    for (int i = 0; i < problem->operand_count; i++)
+        if (slot_is_read(problem, i) && llabs(problem->operands[i].col_stride) > 1)
+            return true;
+    return false;
+}
+
+/* Where n varies from graph to graph, one shape serves all, so that a new length compiles nothing. */
+static int64_t shaping_columns(const struct problem *problem) {
+    bool may_vary = problem->program->reduction_count ? has_strided_rows(problem) : problem->m == 1;
+    return problem->in_graph && may_vary ? ELEMENTWISE_PART : part_columns(problem);
+}
+
 struct row_shape walking_shape(const struct problem *problem, int threads) {
     int width = row_run_width(problem);
-    int lanes = lanes_for(divide_up(part_columns(problem), width), RUNS_PER_LANE, WARP_LANES);
+    int lanes = lanes_for(divide_up(shaping_columns(problem), width), RUNS_PER_LANE, WARP_LANES);
     return (struct row_shape){
         .threads = threads, .resident = 1, .lanes = lanes, .width = width, .group_rows = 1};
 }
@@ -99,7 +112,7 @@ struct row_shape walking_shape(const struct problem *problem, int threads) {
 int walking_rounds(const struct problem *problem, const struct row_shape *shape, int elements) {
     int64_t rounds =
         MIN(elements, affordable_elements(problem, MOST_WALKED)) / (shape->width * shape->group_rows);
-    int64_t needed = power_of_two_above(divide_up(part_columns(problem) / shape->width, shape->lanes));
+    int64_t needed = power_of_two_above(divide_up(shaping_columns(problem) / shape->width, shape->lanes));
     return (int)MAX(MIN(rounds, needed), 1);
 }
 
@@ -172,6 +185,7 @@ void choose_rows(const struct gpu *gpu, const struct problem *problem, const cha
     write_arguments(problem, shape, entry);
     choice->detail[DETAIL_THREADS] = shape->threads;
     choice->detail[DETAIL_LANES] = shape->lanes;
+    choice->detail[DETAIL_WIDTH] = shape->width;
     choice->detail[DETAIL_GROUP_ROWS] = shape->group_rows;
 
     /* Every thread costs some time, so a slice of a few milliseconds has far fewer than 2^31 units. */
@@ -187,27 +201,73 @@ void choose_rows(const struct gpu *gpu, const struct problem *problem, const cha
         3e-6 + fmax(arithmetic, moved_bytes(problem, &analysis, shape->down) / (0.9 * gpu->bandwidth));
 }
 
-CUresult launch_rows(const struct launch *launch) {
-    const struct problem *problem = launch->problem;
-    const int64_t *detail = launch->choice->detail;
-    int64_t groups = problem->m / detail[DETAIL_GROUP_ROWS], parts = count_parts(problem);
+struct row_shape chosen_shape(const struct choice *choice) {
+    return (struct row_shape){.lanes = (int)choice->detail[DETAIL_LANES],
+                              .width = (int)choice->detail[DETAIL_WIDTH]};
+}
+
+struct row_grid lay_units(const struct problem *problem, int group_rows, struct index_alarm alarm) {
+    int64_t groups = problem->m / group_rows, parts = count_parts(problem);
     struct row_grid grid = {.units = (uint32_t)(problem->batch_count * parts * groups),
                             .groups = divisor_of((uint32_t)groups),
                             .parts = divisor_of((uint32_t)parts),
                             .part_width = (uint32_t)part_columns(problem),
                             .part_results = (uint32_t)problem->part_results,
-                            .alarm = launch->alarm};
+                            .alarm = alarm};
     for (int axis = 0; axis < problem->batch_rank; axis++)
         grid.batch_sizes[axis] = divisor_of((uint32_t)problem->batch_sizes[axis]);
     memcpy(grid.table_rows, problem->table_rows, sizeof grid.table_rows);
+    return grid;
+}
 
+static unsigned count_blocks(const struct launch *launch, const struct row_grid *grid) {
+    const int64_t *detail = launch->choice->detail;
+    return divide_up(grid->units * detail[DETAIL_LANES], detail[DETAIL_THREADS]);
+}
+
+/* Returns its blocks. */
+static unsigned write_segment(const struct launch *launch, const struct segment *segment, uint64_t *words) {
+    const struct problem *problem = segment->problem;
+    struct row_grid grid = lay_units(problem, (int)launch->choice->detail[DETAIL_GROUP_ROWS], launch->alarm);
+    struct row_segment head = {count_blocks(launch, &grid),
+                               (uint32_t)problem->n,
+                               grid.units,
+                               grid.part_width,
+                               grid.groups,
+                               grid.parts};
+    memcpy(words, &head, sizeof head);
+    memcpy(words + SEGMENT_HEAD_WORDS, segment->arguments.data, problem->operand_count * sizeof *words);
+    generated_scalars(launch->generated, problem->program, segment->arguments.scalars,
+                      words + SEGMENT_HEAD_WORDS + problem->operand_count);
+    return head.blocks;
+}
+
+static CUresult launch_blocks(const struct launch *launch, unsigned blocks, struct row_grid *grid,
+                              struct row_segments *table) {
+    const int64_t *detail = launch->choice->detail;
     unsigned threads = detail[DETAIL_THREADS], cluster = detail[DETAIL_LANES] / threads;
-    CUlaunchAttribute clustering = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                                    .value.clusterDim = {cluster, 1, 1}};
-    unsigned blocks = divide_up(grid.units * detail[DETAIL_LANES], threads);
-    CUlaunchConfig config = {
-        blocks,         1,           1,          threads, 1, 1, launch->choice->entries[0].shared_bytes,
-        launch->stream, &clustering, cluster > 1};
-    void *parameters[] = {(void *)launch->job, &grid};
-    return driver.cuLaunchKernelEx(&config, launch->functions[0], parameters, NULL);
+    void *parameters[] = {(void *)launch->job, grid, table};
+    return launch_overlapped(launch, launch->functions[0], blocks, threads, MAX(cluster, 1),
+                             launch->choice->entries[0].shared_bytes, parameters);
+}
+
+CUresult launch_rows(const struct launch *launch) {
+    struct row_grid grid =
+        lay_units(launch->problem, (int)launch->choice->detail[DETAIL_GROUP_ROWS], launch->alarm);
+    struct row_segments table = {0};
+    if (!launch->segment_count)
+        return launch_blocks(launch, count_blocks(launch, &grid), &grid, &table);
+    table.stride = SEGMENT_HEAD_WORDS + launch->problem->operand_count + launch->generated->scalar_count;
+    CUresult result = CUDA_SUCCESS;
+    for (int done = 0; done < launch->segment_count && !result;) {
+        unsigned count = 0, most_blocks = 0;
+        for (; done < launch->segment_count && count < SEGMENT_WORDS / table.stride; count++) {
+            unsigned blocks =
+                write_segment(launch, &launch->segments[done++], table.words + (size_t)count * table.stride);
+            most_blocks = MAX(most_blocks, blocks);
+        }
+        table.blocks_each = divisor_of(most_blocks);
+        result = launch_blocks(launch, count * most_blocks, &grid, &table);
+    }
+    return result;
 }

@@ -47,6 +47,9 @@ int resident_blocks(const struct problem *problem, int threads, int held_bytes);
 /* The threads that share `runs`, when each should have about `each`: a power of two up to `most`. */
 int lanes_for(int64_t runs, int each, int most);
 
+/* Whether an input's rows are not contiguous. In a graph, n is then most likely a sequence's length. */
+bool has_strided_rows(const struct problem *problem);
+
 /* For device/part_walk.cuh: a shape without its rounds, and then those, to hold about `elements` at once. */
 struct row_shape walking_shape(const struct problem *problem, int threads);
 int walking_rounds(const struct problem *problem, const struct row_shape *shape, int elements);
@@ -63,4 +66,8 @@ bool runs_are_aligned(const struct problem *problem, int slot, bool down, int le
 void choose_rows(const struct gpu *gpu, const struct problem *problem, const char *file,
                  const struct row_shape *shape, double unit_cycles, struct choice *choice);
 
+/* The lanes and width that choose_rows() was given. */
+struct row_shape chosen_shape(const struct choice *choice);
+
+struct row_grid lay_units(const struct problem *problem, int group_rows, struct index_alarm alarm);
 CUresult launch_rows(const struct launch *launch);

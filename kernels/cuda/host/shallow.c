@@ -64,6 +64,7 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
         return false;
     }
     struct layout layout = layout_of(gpu, problem);
+    choice->sum_order = 1;
     choice->seconds = seconds_of(gpu, problem, &layout);
     choice->entries[choice->entry_count++] =
         (struct entry){.file = "shallow", .name = "shallow_f32", .fused = true};
@@ -74,8 +75,8 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
 static CUresult launch(const struct launch *launch) {
     struct layout layout = layout_of(launch->gpu, launch->problem);
     void *parameters[] = {&layout.cover, (void *)launch->job};
-    return driver.cuLaunchKernel(launch->functions[0], (unsigned)layout.blocks, 1, 1, layout.threads, 1, 1, 0,
-                                 launch->stream, parameters, NULL);
+    return launch_in_turn(launch, launch->functions[0], (unsigned)layout.blocks, layout.threads, 0,
+                          parameters);
 }
 
 static const struct gpu_kernel kernels[] = {{.name = "cuda_shallow", .a = JM_F32, .b = JM_F32}};

@@ -11,6 +11,8 @@
 _Static_assert(sizeof(struct tiled_plan) <= sizeof((struct choice *)0)->detail,
                "a plan must fit in a choice");
 
+enum { WIDEST_TILE = 256 };
+
 struct engine {
     const char *file, *name;
     bool portable;
@@ -153,6 +155,7 @@ static struct workload workload_of(const struct gpu_kernel *kernel, const struct
                             .k_blocks = ceil((double)depth_of(problem, plan->format) / K_BLOCK_BYTES),
                             .k_block_cycles = k_block_cycles(kernel, gpu, plan, width),
                             .sum_size = plan->sum_size,
+                            .keeps_order = problem->in_graph,
                             .portable = plan->portable,
                             .throttle_share = engines[kernel->variant].throttle_share,
                             .lone_group_share = engines[kernel->variant].lone_group_share};
@@ -175,10 +178,27 @@ static struct workload workload_of(const struct gpu_kernel *kernel, const struct
     return work;
 }
 
-static int width_of(const struct gpu_kernel *kernel, int option) {
+/* For a layer, the widest of an engine's rows stands for all its widths, which give the same bits. */
+static bool spans_widths(const struct gpu_kernel *kernel, const struct problem *problem) {
+    return problem->in_graph && !problem->tile_n && kernel->variant == ENGINE_DIRECT &&
+           type_is_real(kernel->a);
+}
+
+/* 0 after the last. */
+static int width_of(const struct gpu_kernel *kernel, const struct gpu *gpu, const struct problem *problem,
+                    int option) {
     const struct engine *engine = &engines[kernel->variant];
+    if (spans_widths(kernel, problem)) {
+        const int widths[MOST_SIBLINGS] = {32, 64, 128,
+                                           problem->n % 256 && problem->n % 192 == 0 ? 192 : 256};
+        return option < MOST_SIBLINGS && (!option || widths[option - 1] < problem->n) ? widths[option] : 0;
+    }
+    if (engine->portable && option > 0 &&
+        (problem->sum_type != JM_F32 ||
+         gpu->shared_bytes < PORTABLE_STAGES(80) * (WIDE_TILE + WIDEST_TILE) * K_BLOCK_BYTES))
+        return 0;
     if (engine->widths[0] || option > 0)
-        return engine->widths[option];
+        return option < 2 ? engine->widths[option] : 0;
     /* A promoted tile is two instructions wide. */
     return (int)kernel->shapes.nsize *
            (kernel->variant == ENGINE_PROMOTED && kernel->shapes.nsize == 128 ? 2 : 1);
@@ -187,12 +207,7 @@ static int width_of(const struct gpu_kernel *kernel, int option) {
 static double choose_blocking(const struct gpu_kernel *kernel, const struct gpu *gpu,
                               const struct problem *problem, struct tiled_plan *plan) {
     double best = INFINITY;
-    for (int option = 0; option < 2 && width_of(kernel, option); option++) {
-        int width = width_of(kernel, option);
-        if (plan->portable && width > WIDE_TILE &&
-            (problem->sum_type != JM_F32 ||
-             gpu->shared_bytes < PORTABLE_STAGES(80) * (WIDE_TILE + width) * K_BLOCK_BYTES))
-            continue;
+    for (int option = 0, width; (width = width_of(kernel, gpu, problem, option)); option++) {
         struct workload work = workload_of(kernel, gpu, problem, plan, width);
         struct blocking blocking;
         double seconds = blocking_choose(gpu, &work, width, &blocking);
@@ -204,25 +219,38 @@ static double choose_blocking(const struct gpu_kernel *kernel, const struct gpu 
     return best;
 }
 
-/* Runs across move 16 bytes at a time, which pays only for narrow, aligned operands of a program. */
-uint32_t access_of(const struct problem *problem) {
-    if (problem->shortcut != SHORTCUT_NONE || reals_of(problem) == 2)
-        return ACCESS_DOWN;
-    uint32_t access = ACCESS_ACROSS;
+/* Whether each operand of the program has aligned runs along its rows, or one value for each row. Adds the
+ * bits of the latter to `access`. Those that vary both ways must have no larger elements than `size`. */
+static bool has_runs_across(const struct problem *problem, int run, int size, uint32_t *access) {
     for (int slot = SLOT_D; slot < problem->operand_count; slot++) {
         const struct operand *operand = &problem->operands[slot];
         int64_t strides = operand->row_stride;
         for (int i = 0; i < problem->batch_rank; i++)
             strides |= operand->batch_strides[i];
         if (operand->packed_rows > 1)
-            return ACCESS_DOWN;
+            return false;
         if (operand->col_stride == 0 && !(problem->program->written >> slot & 1))
-            access |= 1U << slot;
-        else if (operand->col_stride != 1 || operand->alignment < 16 || strides % ACROSS_RUN ||
-                 (operand->row_stride && type_size(operand->type) > 2))
-            return ACCESS_DOWN;
+            *access |= 1U << slot;
+        else if (operand->col_stride != 1 || operand->alignment < 16 || strides % run ||
+                 (operand->row_stride && type_size(operand->type) > size))
+            return false;
     }
-    return access;
+    return problem->shortcut == SHORTCUT_NONE && reals_of(problem) == 1;
+}
+
+/* Runs across move 16 bytes at a time, which pays only for narrow, aligned operands of a program. */
+uint32_t access_of(const struct problem *problem) {
+    uint32_t access = ACCESS_ACROSS;
+    return has_runs_across(problem, ACROSS_RUN, 2, &access) ? access : ACCESS_DOWN;
+}
+
+/* A lane holds all its pairs' inputs while it multiplies, so they must be few. */
+static uint32_t access_at_width(const struct gpu_kernel *kernel, const struct problem *problem, int width) {
+    enum { WIDEST_PAIRED = 32, MOST_OPERANDS = 7 };
+    uint32_t access = ACCESS_PAIRS;
+    bool may_pair = spans_widths(kernel, problem) && width <= WIDEST_PAIRED && problem->n % 2 == 0 &&
+                    problem->operand_count <= MOST_OPERANDS;
+    return may_pair && has_runs_across(problem, 2, 4, &access) ? access : access_of(problem);
 }
 
 static void name_entry(const struct gpu_kernel *kernel, const struct problem *problem,
@@ -237,7 +265,19 @@ static void name_entry(const struct gpu_kernel *kernel, const struct problem *pr
                             .fused = true};
     snprintf(entry->name, sizeof entry->name, "%s_%s_%d", name, sum, plan->blocking.width);
     snprintf(entry->arguments, sizeof entry->arguments, "%s, %s, %s, %d, %u, %d", sum, name, real,
-             plan->blocking.width, access_of(problem), plan->operation);
+             plan->blocking.width, access_at_width(kernel, problem, plan->blocking.width), plan->operation);
+}
+
+static int list_siblings(const struct gpu_kernel *kernel, const struct gpu *gpu,
+                         const struct problem *problem, struct entry entries[MOST_SIBLINGS]) {
+    const char *why_repacked[2];
+    struct tiled_plan plan = plan_operands(kernel, problem, why_repacked);
+    int count = 0;
+    for (int width; (width = width_of(kernel, gpu, problem, count)); count++) {
+        plan.blocking = (struct blocking){MIN(width, WIDE_TILE), width, .stages = PORTABLE_STAGES(gpu->arch)};
+        name_entry(kernel, problem, &plan, &entries[count]);
+    }
+    return count;
 }
 
 static void explain(const struct tiled_plan *plan, const char *why_repacked[2], char reason[CHOICE_REASON]) {
@@ -266,6 +306,10 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
         snprintf(reason, CHOICE_REASON, NARROW_SUMS);
         return false;
     }
+    if (spans_widths(kernel, problem) && kernel->shapes.nsize < WIDEST_TILE) {
+        snprintf(reason, CHOICE_REASON, "in a graph, its widest tile's row chooses the width");
+        return false;
+    }
     const char *why_repacked[2];
     struct tiled_plan plan = plan_operands(kernel, problem, why_repacked);
     choice->seconds = choose_blocking(kernel, gpu, problem, &plan);
@@ -276,10 +320,11 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     choice->workspace = blocking_workspace(&plan.blocking, plan.sum_size);
     choice->granule_m = cluster_height(&plan.blocking);
     choice->granule_n = cluster_width(&plan.blocking) / reals_of(problem);
-    /* A whole tile takes K in order. These are all that choose the code and the instruction's shape. */
-    if (!plan.blocking.split_tiles)
-        choice->sum_order = (access_of(problem) & ACCESS_ACROSS) | plan.operation << 1 |
-                            plan.blocking.width << 8 | plan.blocking.height << 20;
+    /* A whole tile takes K in order, unless it may go backwards for the cache's sake. Its shape changes no
+     * bit. */
+    if (!plan.blocking.split_tiles && (problem->in_graph || plan.portable || problem->m <= GROUP_ROWS))
+        choice->sum_order = 1 + plan.operation;
+    choice->siblings = problem->in_graph ? list_siblings : NULL;
     choice->entry_count = 1;
     name_entry(kernel, problem, &plan, &choice->entries[TILED_PRODUCT]);
     add_repacking(gpu, problem, plan.format, plan.layouts, choice);

@@ -81,7 +81,9 @@ CUresult tiled_launch(const struct launch *launch) {
     for (int i = 0; i < problem->batch_rank; i++)
         tiling.batch_sizes[i] = divisor_of(problem->batch_sizes[i]);
     blocking_apply(&plan.blocking, problem->batch_count, &tiling);
-    tiling.alternates = tiling.depth % K_BLOCK_BYTES == 0;
+    tiling.alternates = !launch->choice->sum_order && tiling.depth % K_BLOCK_BYTES == 0;
+    for (int slot = SLOT_A; slot <= SLOT_B; slot++)
+        tiling.frozen |= plan.layouts[slot] == LAYOUT_REPACKED ? 0 : launch->frozen & 1u << slot;
     CUfunction repack = launch->choice->entry_count > TILED_REPACK ? launch->functions[TILED_REPACK] : NULL;
     CUresult result =
         prepare_factors(launch, plan.format, plan.layouts, repack,
@@ -91,7 +93,7 @@ CUresult tiled_launch(const struct launch *launch) {
     if (!plan.portable)
         return launch_hopper(launch, &plan, &tiling);
     void *parameters[] = {&tiling, (void *)launch->job};
-    return driver.cuLaunchKernel(
-        launch->functions[TILED_PRODUCT], tiling.spans, 1, 1, PORTABLE_THREADS(tiling.width), 1, 1,
-        blocking_shared_bytes(&plan.blocking, true), launch->stream, parameters, NULL);
+    return launch_in_turn(launch, launch->functions[TILED_PRODUCT], tiling.spans,
+                          PORTABLE_THREADS(tiling.width), blocking_shared_bytes(&plan.blocking, true),
+                          parameters);
 }

@@ -26,6 +26,7 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     double wave_cycles = 1200 + (double)problem->k * term_cycles +
                          WAVE_THREADS / 128.0 * program_cycles(problem->program, gpu);
     double busy = ceil(elements / WAVE_THREADS / gpu->multiprocessors) * wave_cycles / gpu->clock;
+    choice->sum_order = 1;
     choice->seconds = 2.5e-6 + fmax(busy, traffic_seconds(gpu, problem));
     snprintf(reason, CHOICE_REASON, "the matrices are so small that each element gets a thread");
     return true;
@@ -35,8 +36,7 @@ static CUresult launch(const struct launch *launch) {
     const struct problem *problem = launch->problem;
     unsigned blocks = divide_up(problem->batch_count * problem->m * problem->n, THREADS);
     void *parameters[] = {(void *)launch->job};
-    return driver.cuLaunchKernel(launch->functions[0], blocks, 1, 1, THREADS, 1, 1, 0, launch->stream,
-                                 parameters, NULL);
+    return launch_in_turn(launch, launch->functions[0], blocks, THREADS, 0, parameters);
 }
 
 #define ROW(type) \

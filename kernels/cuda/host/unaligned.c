@@ -48,6 +48,7 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
                  "it takes factors with contiguous rows or columns, less than 32 MiB apart");
         return false;
     }
+    choice->sum_order = 1;
     choice->seconds = seconds_of(gpu, problem);
     struct entry *entry = &choice->entries[choice->entry_count++];
     *entry = (struct entry){.file = "unaligned", .name = "unaligned_f32", .fused = true};

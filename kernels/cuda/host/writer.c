@@ -33,8 +33,7 @@ static const char *const patterns[IR_LOWERED_END] = {[IR_NEGATE] = "op_negate(v%
                                                      [IR_ROUND_TO_TF32] = "op_round_to_tf32(v%d)",
                                                      OWN_FUNCTIONS(OWN_PATTERN) MATH_FUNCTIONS(MATH_PATTERN)};
 
-/* The node's place among the job's scalars, or -1 if they are all taken. */
-static int scalar_place(const struct writer *writer, const struct ir_node *node) {
+int scalar_place(const struct writer *writer, const struct ir_node *node) {
     const struct ir_node *nodes = writer->problem->program->nodes;
     struct generated *generated = writer->generated;
     for (int i = 0; i < generated->scalar_count; i++) {
@@ -47,6 +46,12 @@ static int scalar_place(const struct writer *writer, const struct ir_node *node)
         return -1;
     generated->scalar_nodes[generated->scalar_count] = (uint16_t)(node - nodes);
     return generated->scalar_count++;
+}
+
+void generated_scalars(const struct generated *generated, const struct ir_program *program,
+                       const jm_number *scalars, uint64_t *values) {
+    for (int i = 0; i < generated->scalar_count; i++)
+        values[i] = ir_scalar_value(&program->nodes[generated->scalar_nodes[i]], scalars).u64;
 }
 
 static const char *member(jm_type type, int part) {

@@ -30,6 +30,13 @@ struct writer {
 jm_status writer_open(struct writer *writer, struct failure *failure);
 jm_status writer_close(struct writer *writer, struct failure *failure);
 
+/* The node's place among the job's scalars, or -1 if they are all taken. */
+int scalar_place(const struct writer *writer, const struct ir_node *node);
+
+/* Their values in one run. */
+void generated_scalars(const struct generated *generated, const struct ir_program *program,
+                       const jm_number *scalars, uint64_t *values);
+
 /* Defines v#, where # is the node's number, or sets result.out#. It may use job, batch, row, col and acc, an
  * operand's in#, and a take's taken#. Not for a reduction. */
 void write_node(const struct writer *writer, const struct ir_node *node);

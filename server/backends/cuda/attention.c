@@ -32,7 +32,7 @@ cudaError_t launch_attention(const struct task *task, int64_t index, const struc
     const struct plan *plan = task->prepared;
     struct segment alone;
     struct attention_work work = work_of(task, &alone);
-    struct launch launch = {&device.gpu, &plan->choice, plan->functions,
-                            .stream = device.streams[lane->role]};
-    return from_driver(attention_launch(&launch, &work, &plan->generated, index));
+    struct launch launch = {&device.gpu, &plan->choice, plan->code.functions,
+                            .stream = device.streams[lane->role], .recorder = lane->recorder};
+    return from_driver(attention_launch(&launch, &work, &plan->code.generated, index));
 }

@@ -1,11 +1,15 @@
 /* The CUDA back end: its kernel table, and which of three routes each job takes. */
 #include <math.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "kernels/cuda/host/row_codegen.h"
+#include "proto/hash.h"
 #include "server/backends/cuda/attention.h"
 #include "server/backends/cuda/memory.h"
 #include "server/backends/cuda/pool.h"
+#include "server/backends/cuda/routes/burst.h"
 #include "server/backends/cuda/routes/direct.h"
 #include "server/backends/cuda/routes/feeder.h"
 #include "server/backends/cuda/routes/gather.h"
@@ -18,7 +22,9 @@
 #define QUEUEING_SECONDS 4e-6  /* for the host to queue one launch */
 #define STACKING_SECONDS 20e-6 /* for a merged job's copies, and the pauses around them */
 
-enum { MOST_KERNELS = 256, QUICK_NODES = 64 };
+#define MOST_SEGMENT_SECONDS 25e-6
+
+enum { MOST_KERNELS = 256, QUICK_NODES = 64, USUAL_ROWS = 512 };
 
 /* A row's detail. The small-job kernel has no family. */
 struct origin {
@@ -58,7 +64,7 @@ static jm_status open_backend(const struct device_settings *settings, struct dev
     modules_open(settings->cache_folder);
     bool gathers = device.gpu.arch >= SMALL_OLDEST_ARCH;
     if (pool_open(failure) || direct_open(failure) || (gathers && gather_open(failure)) ||
-        memory_open(failure) || feeder_open(failure))
+        memory_open(failure) || feeder_open(failure) || code_open(failure))
         return failure->code;
     list_kernels(facts);
     facts->least_merged_bytes = (uint64_t)(STACKING_SECONDS * device.gpu.bandwidth);
@@ -68,6 +74,8 @@ static jm_status open_backend(const struct device_settings *settings, struct dev
 
 static void close_backend(void) {
     feeder_close();
+    bursts_close();
+    orders_close();
     modules_close();
     device_close();
 }
@@ -119,6 +127,10 @@ static double draft(const struct kernel *kernel, const struct problem *problem, 
     const struct slicing *slicing = &plan->slicing;
     plan_orient(plan, problem);
     plan->family = origin->family;
+    if (!origin->family && problem->in_graph) {
+        snprintf(reason, REASON_TEXT, "a graph's steps are launched in one stream");
+        return -1;
+    }
     if (!origin->family) {
         plan->route = ROUTE_GATHERED;
         return gather_plan(&slicing->whole, &plan->small, reason) ? gathered_seconds(problem, &plan->small)
@@ -136,9 +148,27 @@ static double draft(const struct kernel *kernel, const struct problem *problem, 
     return is_direct ? direct_seconds(plan) : slicing->seconds + STREAMING_SECONDS + copy_seconds(problem);
 }
 
+/* A single row has no stride, so it is taken to lie densely. */
+static struct problem with_usual_rows(struct problem layer) {
+    for (int slot = 0; slot < layer.operand_count && layer.m == 1; slot++)
+        if (slot == SLOT_A || slot_is_written(&layer, slot))
+            layer.operands[slot].row_stride = layer.operands[slot].col_stride * (slot ? layer.n : layer.k);
+    layer.m = USUAL_ROWS;
+    layer.batch_count = 1;
+    layer.batch_rank = 0;
+    return layer;
+}
+
+/* A layer's kernels are ranked at one number of rows, since they do not all give the same bits. */
 static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
     struct plan plan;
-    return draft(kernel, problem, &plan, reason);
+    double seconds = draft(kernel, problem, &plan, reason);
+    if (seconds < 0 || !is_layer(problem))
+        return seconds;
+    struct problem usual = with_usual_rows(*problem);
+    char unused[REASON_TEXT];
+    double usual_seconds = draft(kernel, &usual, &plan, unused);
+    return usual_seconds * fmax((double)(problem->batch_count * problem->m) / USUAL_ROWS, 1);
 }
 
 static int64_t part_width(const struct kernel *kernel, const struct problem *problem) {
@@ -148,34 +178,13 @@ static int64_t part_width(const struct kernel *kernel, const struct problem *pro
 
 static void forget(void *prepared) {
     struct plan *plan = prepared;
-    for (int i = 0; i < MAX_ENTRIES; i++)
-        module_release(plan->modules[i]);
-    free(plan->generated.text);
+    code_release(&plan->code);
     free(plan);
 }
 
 static uint64_t prepared_bytes(const void *prepared) {
     const struct plan *plan = prepared;
-    uint64_t bytes = sizeof *plan;
-    for (int i = 0; i < MAX_ENTRIES; i++)
-        bytes += module_bytes(plan->modules[i]);
-    return bytes;
-}
-
-static jm_status find_functions(struct plan *plan, bool may_block, struct failure *failure) {
-    const struct problem *whole = &plan->slicing.whole;
-    jm_status status = JM_OK;
-    if (whole->shortcut == SHORTCUT_NONE)
-        status = generate_program(whole, plan->transposed, &plan->generated, failure);
-    for (int i = 0; i < plan->choice.entry_count && !status; i++) {
-        const struct entry *entry = &plan->choice.entries[i];
-        struct compilation compilation = {entry, entry->fused ? plan->generated.text : NULL,
-                                          whole->operand_count, device.gpu.arch};
-        status = find_function(&compilation, may_block, &plan->modules[i], &plan->functions[i], failure);
-    }
-    free(plan->generated.text);
-    plan->generated.text = NULL;
-    return status;
+    return sizeof *plan + code_bytes(&plan->code);
 }
 
 static jm_status prepare(const struct kernel *kernel, const struct problem *problem, bool may_block,
@@ -186,12 +195,17 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
     struct plan *plan = calloc(1, sizeof *plan);
     if (!plan)
         return FAIL_NO_MEMORY(failure);
+    static atomic_uint_fast64_t serials;
+    plan->serial = ++serials;
+    const struct origin *origin = kernel->detail;
     char reason[REASON_TEXT];
     jm_status status = JM_OK;
     if (draft(kernel, problem, plan, reason) < 0)
         status = FAIL(failure, JM_ERROR_UNSUPPORTED, "%s cannot run this job: %s", kernel->name, reason);
     else if (plan->route != ROUTE_GATHERED)
-        status = find_functions(plan, may_block, failure);
+        status = code_find(&(struct code_request){&plan->code, origin->kernel, &plan->slicing, &plan->choice,
+                                                  plan->transposed, plan->route == ROUTE_DIRECT},
+                           may_block, failure);
     if (status)
         forget(plan);
     else
@@ -199,8 +213,31 @@ static jm_status prepare(const struct kernel *kernel, const struct problem *prob
     return status;
 }
 
+/* Segments are launched whole, so each must be short. */
+static bool takes_segments(const void *prepared) {
+    const struct plan *plan = prepared;
+    return plan->route == ROUTE_DIRECT && has_segments(&plan->slicing.whole) && !plan->transposed &&
+           plan->slicing.seconds < MOST_SEGMENT_SECONDS;
+}
+
+/* All that a row kernel's segments have in common. */
+static uint64_t hash_of_segment(const struct plan *plan) {
+    const struct problem *problem = &plan->slicing.whole;
+    const struct entry *entry = &plan->choice.entries[0];
+    uint64_t hash = hash_text(hash_text(plan->code.hash, entry->name), entry->arguments);
+    for (int i = 0; i < problem->operand_count; i++) {
+        const struct operand *operand = &problem->operands[i];
+        int64_t figures[] = {operand->row_stride, operand->col_stride, operand->packed_rows,
+                             problem->table_rows[i]};
+        hash = hash_bytes(hash, figures, sizeof figures);
+    }
+    return hash | 1;
+}
+
 static uint64_t sum_order(const void *prepared) {
     const struct plan *plan = prepared;
+    if (takes_segments(plan))
+        return hash_of_segment(plan);
     bool is_promised = plan->route != ROUTE_GATHERED && !plan->carry_bytes && plan->choice.sum_order;
     return is_promised ? (uint64_t)plan->choice.sum_order << 1 | plan->transposed : 0;
 }

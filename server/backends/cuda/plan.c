@@ -28,9 +28,21 @@ static bool should_transpose(const struct problem *problem) {
     return problem->m > 1 && problem->n > 1 && llabs(output->row_stride) < llabs(output->col_stride);
 }
 
+/* A product that is far deeper than wide needs its tiles split along K, and its b is no model's weights. */
+bool is_layer(const struct problem *problem) {
+    enum { ANY_DEPTH = 4096, DEPTH_PER_COLUMN = 8 };
+    for (int axis = 0; axis < problem->batch_rank; axis++)
+        if (problem->operands[SLOT_B].batch_strides[axis])
+            return false;
+    return problem->in_graph && problem->is_product && !problem->features && !should_transpose(problem) &&
+           (problem->k <= ANY_DEPTH || problem->k / DEPTH_PER_COLUMN <= problem->n);
+}
+
 void plan_orient(struct plan *plan, const struct problem *problem) {
     struct problem *whole = &plan->slicing.whole;
     *whole = *problem;
+    if (problem->is_product && !problem->features)
+        whole->in_graph = is_layer(problem);
     plan->transposed = should_transpose(problem);
     if (!plan->transposed)
         return;
@@ -112,6 +124,10 @@ bool plan_slices(struct plan *plan, const struct gpu_kernel *kernel, char reason
                                   .judge = judge,
                                   .context = &(struct judging){plan, kernel, reason}};
     enum verdict verdict = slicer_run(&slicer, &plan->slicing);
+    if (verdict == SLICE_FITS && plan->carry_bytes && plan->slicing.whole.in_graph) {
+        plan->slicing.whole.in_graph = false;
+        verdict = slicer_run(&slicer, &plan->slicing);
+    }
     if (verdict == SLICE_TOO_LARGE)
         snprintf(reason, CHOICE_REASON, TOO_MANY_SLICES);
     return verdict == SLICE_FITS;
@@ -150,16 +166,49 @@ static void set_scalars(const struct plan *plan, const jm_number *scalars, struc
     const struct problem *problem = &plan->slicing.whole;
     if (problem->shortcut == SHORTCUT_SCALE || problem->shortcut == SHORTCUT_SCALE_ADD)
         shortcut_scalars(problem, scalars, job->scalars);
-    for (int i = 0; i < plan->generated.scalar_count; i++)
-        job->scalars[i] =
-            ir_scalar_value(&problem->program->nodes[plan->generated.scalar_nodes[i]], scalars).u64;
+    generated_scalars(&plan->code.generated, problem->program, scalars, job->scalars);
 }
 
-static struct view view_of(const struct operand *operand, char *data) {
-    struct view view = {data, operand->row_stride, operand->col_stride,
-                        {0},  operand->type,       operand->packed_rows >> 1};
-    memcpy(view.batch_strides, operand->batch_strides, sizeof view.batch_strides);
-    return view;
+uint32_t frozen_slots(const struct task *task) {
+    const struct plan *plan = task->prepared;
+    uint32_t frozen = 0;
+    for (int slot = SLOT_A; slot <= SLOT_B && task->problem->is_product; slot++) {
+        const struct memory *memory = task->memory[job_slot(plan, slot)];
+        frozen |= (uint32_t)(memory->on_device && memory->read_only) << slot;
+    }
+    return frozen;
+}
+
+/* All but its views, and its place among slices. */
+static void describe(const struct plan *plan, const struct problem *problem, const jm_number *scalars,
+                     struct device_job *job) {
+    *job = (struct device_job){.m = problem->m,
+                               .n = problem->n,
+                               .k = problem->k,
+                               .batch_count = problem->batch_count,
+                               .batch_rank = problem->batch_rank,
+                               .conjugate_a = problem->conjugate_a,
+                               .conjugate_b = problem->conjugate_b,
+                               .adds_c = problem->shortcut == SHORTCUT_SCALE_ADD,
+                               .carry_pitch = round_up(problem->n, CARRY_PITCH_MULTIPLE)};
+    memcpy(job->batch_sizes, problem->batch_sizes, sizeof job->batch_sizes);
+    set_scalars(plan, scalars, job);
+}
+
+static CUresult interpret_segments(const struct plan *plan, const struct interpretation *interpretation,
+                                   struct launch launch) {
+    struct device_job job;
+    launch.job = &job;
+    CUresult result = CUDA_SUCCESS;
+    for (int i = 0; i < launch.segment_count && !result; i++) {
+        const struct segment *segment = &launch.segments[i];
+        launch.problem = segment->problem;
+        describe(plan, segment->problem, segment->arguments.scalars, &job);
+        for (int slot = 0; slot < segment->problem->operand_count; slot++)
+            job.views[slot] = view_of(&segment->problem->operands[slot], segment->arguments.data[slot]);
+        result = launch_interpreted(&launch, plan->family, interpretation);
+    }
+    return result;
 }
 
 cudaError_t launch_slice(const struct task *task, const struct slice *slice, char *const *copies,
@@ -168,41 +217,38 @@ cudaError_t launch_slice(const struct task *task, const struct slice *slice, cha
     const struct slicing *slicing = &plan->slicing;
     struct problem problem;
     slice_problem(slicing, slice, &problem);
-    struct device_job job = {
-        .m = problem.m,
-        .n = problem.n,
-        .k = problem.k,
-        .batch_count = problem.batch_count,
-        .batch_rank = problem.batch_rank,
-        .first_batch = slice_first_batch(slicing, slice),
-        .first_row = slice->origin[AXIS_ROW],
-        .first_col = slice->origin[AXIS_COLUMN],
-        .conjugate_a = problem.conjugate_a,
-        .conjugate_b = problem.conjugate_b,
-        .adds_c = problem.shortcut == SHORTCUT_SCALE_ADD,
-        .resumes = slice->origin[AXIS_SUMMED] > 0,
-        .suspends = !slice_ends_sums(slicing, slice),
-        .carry = lane->carry,
-        .carry_pitch = round_up(problem.n, CARRY_PITCH_MULTIPLE),
-    };
-    memcpy(job.batch_sizes, problem.batch_sizes, sizeof job.batch_sizes);
+    struct device_job job;
+    describe(plan, &problem, task->arguments.scalars, &job);
+    job.first_batch = slice_first_batch(slicing, slice);
+    job.first_row = slice->origin[AXIS_ROW];
+    job.first_col = slice->origin[AXIS_COLUMN];
+    job.resumes = slice->origin[AXIS_SUMMED] > 0;
+    job.suspends = !slice_ends_sums(slicing, slice);
+    job.carry = lane->carry;
     for (int i = 0; i < problem.operand_count; i++) {
         bool is_staged = copies && slicing->copy_bytes[i];
         char *data =
             is_staged ? copies[i] : task->arguments.data[job_slot(plan, i)] + slice_offset(slicing, slice, i);
         job.views[i] = view_of(&problem.operands[i], data);
     }
-    set_scalars(plan, task->arguments.scalars, &job);
 
-    struct launch launch = {&device.gpu, &plan->choice,   plan->functions, &problem,
-                            &job,        lane->workspace, lane->counters,  device.streams[lane->role],
-                            alarm};
-    return from_driver(plan->family->launch(&launch));
+    CUfunction functions[MAX_ENTRIES];
+    const struct interpretation *interpretation = code_choose(&plan->code, functions);
+    struct launch launch = {
+        &device.gpu,    &plan->choice,        functions,          &problem,
+        &job,           lane->workspace,      lane->counters,     device.streams[lane->role],
+        alarm,          lane->recorder,       frozen_slots(task), task->segment_count,
+        task->segments, &plan->code.generated};
+    return from_driver(!interpretation       ? plan->family->launch(&launch)
+                       : task->segment_count ? interpret_segments(plan, interpretation, launch)
+                                             : launch_interpreted(&launch, plan->family, interpretation));
 }
 
 enum start_result slice_started(struct task *task, int64_t index, double copy_seconds) {
     const struct plan *plan = task->prepared;
-    task->slice_ns = (uint64_t)((plan->choice.seconds + copy_seconds) * SECOND);
+    static const double SEGMENT_SHARE = 0.25; /* a short launch is mostly latency, which segments share */
+    double seconds = plan->choice.seconds * (1 + SEGMENT_SHARE * MAX(task->segment_count - 1, 0));
+    task->slice_ns = (uint64_t)((seconds + copy_seconds) * SECOND);
     task->progress = (float)(index + 1) / (float)plan->slicing.count;
     return index + 1 < plan->slicing.count ? START_MORE : START_LAST;
 }

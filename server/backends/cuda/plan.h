@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/host/codegen.h"
 #include "kernels/slicer/slicing.h"
-#include "server/backends/cuda/jit/modules.h"
+#include "server/backends/cuda/code.h"
 #include "server/backends/cuda/routes/gather_plan.h"
 
 enum route {
@@ -19,17 +19,19 @@ struct plan {
     bool transposed; /* slicing.whole is the job's transpose, with a and b swapped */
     const struct family *family;
     struct slicing slicing;
-    struct choice choice;                /* for a full slice */
-    uint64_t carry_bytes;                /* 0 unless K is divided */
-    struct generated generated;          /* with no text under a shortcut */
-    struct module *modules[MAX_ENTRIES]; /* NULL where built in */
-    CUfunction functions[MAX_ENTRIES];
+    struct choice choice; /* for a full slice */
+    uint64_t serial;      /* no other plan ever has it */
+    uint64_t carry_bytes; /* 0 unless K is divided */
+    struct code code;
 };
 
 _Static_assert(offsetof(struct plan, slicing.whole.sizes) <= PREPARED_HOT_BYTES,
                "a gathered job needs only these");
 
 enum { WORKSPACE_ALIGNMENT = 1024 };
+
+/* A graph's product whose rows may vary from run to run, or be merged: see family.h. */
+bool is_layer(const struct problem *problem);
 
 /* Sets slicing.whole and `transposed`, so that the first output's columns have its smallest stride, unless
  * the problem has features. */
@@ -48,6 +50,7 @@ struct lane {
     enum stream_role role;
     char *workspace, *carry;
     uint32_t *counters;
+    struct recorder *recorder; /* or NULL */
 };
 
 /* Gives the lane its counters and a workspace, for as long as the device is open. */
@@ -58,6 +61,9 @@ char *align_workspace(char *address);
 
 /* A shortcut's alpha and beta, as device_job holds them. */
 void shortcut_scalars(const struct problem *problem, const jm_number *scalars, uint64_t values[4]);
+
+/* As in struct launch. */
+uint32_t frozen_slots(const struct task *task);
 
 /* `copies` has the address of each staged operand. It may be NULL if there is none. */
 cudaError_t launch_slice(const struct task *task, const struct slice *slice, char *const *copies,

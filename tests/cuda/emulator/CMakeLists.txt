@@ -29,9 +29,18 @@ endfunction()
 add_executable(test_emulated_products test_products.c)
 target_link_libraries(test_emulated_products PRIVATE cuda_trial)
 
+# add_bits_test(NAME PROGRAM [PATTERN] [CONFIGURATIONS thorough]) runs test_cuda_PROGRAM compiled and interpreted.
 set(hopper JM_SIMULATED_GPUS=arch=90,multiprocessors=4)
-add_emulated_test(rows ${hopper} $<TARGET_FILE:test_cuda_rows> quick_*)
-add_emulated_test(all_rows ${hopper} $<TARGET_FILE:test_cuda_rows> CONFIGURATIONS thorough)
+function(add_bits_test name program)
+  add_test(NAME cuda_${name}_emulated
+    COMMAND ${same_bits} ${with_emulator} ${hopper} $<TARGET_FILE:test_cuda_${program}> ${ARGN})
+  set_tests_properties(cuda_${name}_emulated PROPERTIES TIMEOUT 1200 LABELS plain)
+endfunction()
+add_bits_test(rows rows quick_*)
+add_bits_test(operations operations quick_*)
+add_bits_test(all_rows rows CONFIGURATIONS thorough)
+add_bits_test(all_operations operations CONFIGURATIONS thorough)
+set_tests_properties(cuda_all_operations_emulated PROPERTIES ENVIRONMENT JM_EMULATED_KERNELS=general_f32,general_c64,general_s32)
 
 jm_add_test(cuda_emulator SOURCES test_faults.c LIBRARIES emulator simulated_driver cuda_trial)
 target_include_directories(test_cuda_emulator SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -106,8 +106,10 @@ const struct simulated_gpu *current_gpu(void) {
     return current;
 }
 
+_Thread_local bool countdown_rests;
+
 bool countdown_ends(void) {
-    return countdown && *countdown > 0 && --*countdown == 0;
+    return countdown && !countdown_rests && *countdown > 0 && --*countdown == 0;
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {

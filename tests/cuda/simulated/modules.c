@@ -39,8 +39,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
                                            {"", .kind = UNKNOWN_KERNEL}};
     if (module != (CUmodule)machine_code)
         return emulated_function(function, module, name);
-    if (wants_emulation(name))
-        return CUDA_ERROR_NOT_FOUND; /* so the worker compiles it */
+    if (wants_emulation(name) || strcmp(name, "interpret_program") == 0)
+        return CUDA_ERROR_NOT_FOUND; /* so the worker compiles it, or does without */
     *function = functions;
     while (strncmp(name, (*function)->prefix, strlen((*function)->prefix)) != 0)
         ++*function;

@@ -48,6 +48,7 @@ struct simulated_gpu {
 const struct simulated_gpu *current_gpu(void);
 
 bool countdown_ends(void);
+extern _Thread_local bool countdown_rests; /* within a call that has been counted */
 
 /* Whether a kernel may use the address: it is on the device, or pinned. */
 bool is_reachable(const char *address);

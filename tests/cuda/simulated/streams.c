@@ -173,7 +173,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, i
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
-    static struct CUevent_st events[256];
+    static struct CUevent_st events[512];
     static int count;
     *event = &events[count++];
     return cudaSuccess;

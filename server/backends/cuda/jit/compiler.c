@@ -35,10 +35,14 @@ static void hash_toolchain(void) {
         toolchain_hash = hash_text(toolchain_hash, source->bytes);
 }
 
-int oldest_toolkit(void) {
+int compiler_toolkit(void) {
     int major = 0, minor = 0;
     nvrtcVersion(&major, &minor);
-    int version = major * 1000 + minor * 10;
+    return major * 1000 + minor * 10;
+}
+
+int oldest_toolkit(void) {
+    int version = compiler_toolkit();
     return MIN(version, CUDA_VERSION);
 }
 
@@ -86,9 +90,7 @@ static jm_status explain(nvrtcProgram program, nvrtcResult result, struct failur
 }
 
 static bool knows_no_cache(void) {
-    int major = 0, minor = 0;
-    nvrtcVersion(&major, &minor);
-    return major > 12 || minor >= 9;
+    return compiler_toolkit() >= 12090;
 }
 
 /* The newest architecture that NVRTC knows, up to this one. */
@@ -109,8 +111,9 @@ jm_status compile(const struct compilation *compilation, char **image, size_t *s
     snprintf(target, sizeof target, "-arch=%s_%d%s", is_ptx ? "compute" : "sm", arch,
              compilation->arch == 90 ? "a" : "");
     const char *options[] = {
-        target,       "-std=c++17", "-w", "-default-device", /* for generic lambdas */
-        "--no-cache",                                        /* jm keeps its own; last, to be left out */
+        target,         "-std=c++17", "-w", "-default-device", /* for generic lambdas */
+        "--fmad=false", /* so an operation's bits do not depend on the code around it */
+        "--no-cache",   /* jm keeps its own; last, to be left out */
     };
     int option_count = (int)(sizeof options / sizeof *options) - !knows_no_cache();
     nvrtcProgram program = NULL;

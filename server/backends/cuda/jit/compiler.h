@@ -10,7 +10,8 @@ struct compilation {
     int arch;
 };
 
-/* That of NVRTC or of the built-in kernels, as CUDA_VERSION counts. */
+/* As CUDA_VERSION counts: NVRTC's, and the older of that and the built-in kernels'. */
+int compiler_toolkit(void);
 int oldest_toolkit(void);
 
 /* A text that differs whenever the compiled image could. Release it with free(). NULL if out of memory. */

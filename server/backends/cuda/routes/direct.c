@@ -3,6 +3,7 @@
 #include "server/backends/cuda/attention.h"
 #include "server/backends/cuda/memory.h"
 #include "server/backends/cuda/routes/alarm.h"
+#include "server/backends/cuda/routes/burst.h"
 
 /* An event between two kernels keeps the second from starting early, so a stretch of short slices shares one.
  */
@@ -11,7 +12,9 @@
 #define SPIN_NS (400 * MICROSECOND)
 #define OVERDUE_NAP_NS (50 * MICROSECOND)
 
-enum { SLICES = 64, FAILED_LAUNCH = 0 /* in a task's scratch */ };
+/* A burst that has begun is not refused, so that it is the same each time. */
+enum { ENOUGH_SLICES = 64, SLICES = ENOUGH_SLICES + MOST_BURST };
+enum { FAILED_LAUNCH = 0 /* in a task's scratch */ };
 
 struct queued {
     struct task *task;
@@ -25,6 +28,7 @@ struct queued {
 static struct {
     struct lane lane;
     struct queued queue[SLICES];
+    struct burst burst;                 /* the latest slices, which are not yet launched */
     uint64_t *alarm_words;              /* one for each place in the queue */
     uint64_t finished, marked, started; /* counts of slices */
     uint64_t queued_ns, unmarked_ns;    /* expected device time */
@@ -41,7 +45,7 @@ jm_status direct_open(struct failure *failure) {
         if (device_check(cudaEventCreateWithFlags(&direct.queue[i].event, cudaEventDisableTiming),
                          "creating an event", failure))
             return failure->code;
-    if (alarms_open(SLICES, &direct.alarm_words, failure))
+    if (alarms_open(SLICES, &direct.alarm_words, failure) || bursts_open(failure))
         return failure->code;
     return lane_open(&direct.lane, direct_workspace_bytes(), failure);
 }
@@ -54,38 +58,54 @@ static void mark(void) {
     direct.unmarked_ns = 0;
 }
 
-static cudaError_t launch(const struct task *task, int64_t index, struct index_alarm alarm) {
-    if (is_attention(task->problem))
-        return launch_attention(task, index, &direct.lane);
-    const struct plan *plan = task->prepared;
-    struct slice slice = slice_at(&plan->slicing, index);
-    return launch_slice(task, &slice, NULL, &direct.lane, alarm);
+/* The worker hears of a failed launch only once the slice has ended, and may offer the task again before. */
+static void launch_burst(void) {
+    if (!direct.burst.count)
+        return;
+    uint64_t first = direct.started - direct.burst.count, now = now_ns();
+    cudaError_t result = (cudaError_t)queued_at(first)->task->scratch[FAILED_LAUNCH];
+    result = result ? result : burst_launch(&direct.burst, &direct.lane);
+    for (uint64_t number = first; number < direct.started; number++) {
+        struct queued *queued = queued_at(number);
+        queued->task->scratch[FAILED_LAUNCH] = queued->result = result;
+        queued->launched_ns = now;
+    }
+    direct.burst.count = 0;
+}
+
+static bool has_enough(void) {
+    uint64_t running = direct.started - direct.finished;
+    return running >= ENOUGH_SLICES || (running >= 2 && direct.queued_ns >= ENOUGH_QUEUED_NS);
 }
 
 enum start_result direct_start(struct task *task) {
-    uint64_t running = direct.started - direct.finished;
-    if (running == SLICES || (running >= 2 && direct.queued_ns >= ENOUGH_QUEUED_NS) || device_is_paused())
+    struct burst *burst = &direct.burst;
+    if (burst->count && task->previous != burst->slices[burst->count - 1].task)
+        launch_burst();
+    if ((!burst->count && has_enough()) || device_is_paused())
         return START_BUSY;
     int64_t index = (int64_t)task->slices_started;
     enum start_result outcome =
         is_attention(task->problem) ? attention_started(task, index) : slice_started(task, index, 0);
-    if (direct.marked < direct.started && direct.unmarked_ns + task->slice_ns > MOST_UNMARKED_NS)
+    if (!burst->count && direct.marked < direct.started &&
+        direct.unmarked_ns + task->slice_ns > MOST_UNMARKED_NS)
         mark();
-    if (running == 0)
+    if (direct.started == direct.finished)
         device_contend(1);
 
     struct queued *queued = queued_at(direct.started++);
     *queued = (struct queued){.task = task, .expected_ns = task->slice_ns + 1, .event = queued->event};
     queued->alarm = alarm_set(task->problem, &direct.alarm_words[queued - direct.queue]);
-    if (!task->scratch[FAILED_LAUNCH]) /* the worker hears of it only once the slice has ended */
-        task->scratch[FAILED_LAUNCH] = queued->result = launch(task, index, queued->alarm);
-    queued->launched_ns = now_ns();
     direct.queued_ns += queued->expected_ns;
     direct.unmarked_ns += queued->expected_ns;
+    burst->slices[burst->count++] = (struct burst_slice){task, index, queued->alarm};
+    if (outcome == START_MORE || !task->is_followed || burst->count == MOST_BURST)
+        launch_burst();
     return outcome;
 }
 
 void direct_flush(void) {
+    launch_burst();
     if (direct.marked < direct.started &&
         (direct.marked == direct.finished || direct.unmarked_ns > MOST_UNMARKED_NS))
         mark();

@@ -1,5 +1,5 @@
 /* Jobs that lie wholly on the device and need no memory of their own. The event loop launches their
- * slices into one stream, which keeps them in order. */
+ * slices into one stream, which keeps them in order. A run's consecutive steps go together, as a burst. */
 #pragma once
 
 #include "server/backends/cuda/plan.h"

@@ -96,7 +96,7 @@ static jm_status queue_launch(void *lane, struct failure *failure) {
     const struct issuing *issuing = lane;
     struct request *request = issuing->request;
     const struct scratch *scratch = request->task->state;
-    struct lane compute = {STREAM_COMPUTE, scratch->workspace, scratch->carry, feeder.lane.counters};
+    struct lane compute = {STREAM_COMPUTE, scratch->workspace, scratch->carry, feeder.lane.counters, NULL};
     /* The first slice also waits among the uploads for its scratch memory. */
     cudaError_t result = request->index == 0 ? begin_stage(request, STAGE_UPLOAD) : cudaSuccess;
     result = result ? result : end_stage(request, STAGE_UPLOAD);

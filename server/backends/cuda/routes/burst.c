@@ -1,0 +1,136 @@
+#include "server/backends/cuda/routes/burst.h"
+
+#include <stdatomic.h>
+
+#include "proto/hash.h"
+#include "server/backends/cuda/thread_pool.h"
+
+/* Dropping a recording pauses the device, so only one that has long been idle makes way. */
+#define IDLE_NS (5 * SECOND)
+
+enum { FEWEST_RECORDED = 4, SIGHTINGS = 3, WATCHED = 1024, KEPT = 128 };
+
+enum state { UNUSABLE, PREPARING, READY };
+
+struct kept {
+    uint64_t hash, used_ns;
+    _Atomic enum state state; /* while it is PREPARING, the rest belongs to the pool's thread */
+    struct recording *recording, *dropped;
+    struct pool_work work;
+};
+
+static struct {
+    struct thread_pool pool;
+    struct watched {
+        uint64_t hash;
+        int sightings;
+    } watched[WATCHED];
+    struct kept kept[KEPT];
+} bursts;
+
+jm_status bursts_open(struct failure *failure) {
+    return thread_pool_open(&bursts.pool, 1, failure);
+}
+
+void bursts_close(void) {
+    thread_pool_close(&bursts.pool);
+    for (struct kept *kept = bursts.kept; kept < bursts.kept + KEPT; kept++) {
+        recording_free(kept->recording);
+        recording_free(kept->dropped);
+    }
+}
+
+/* Queues that share a plan have temporaries of their own. A step in the middle most likely writes there, and
+ * its buffer gives each queue a recording that needs few updates. */
+static uint64_t hash_of(const struct burst *burst) {
+    uint64_t words[MOST_BURST + 1];
+    for (int i = 0; i < burst->count; i++) {
+        const struct plan *plan = burst->slices[i].task->prepared;
+        words[i] = plan->serial ^ (uint64_t)burst->slices[i].index << 40;
+    }
+    const struct task *middle = burst->slices[burst->count / 2].task;
+    words[burst->count] =
+        (uintptr_t)middle->memory[__builtin_ctz(middle->problem->program->written)]->address;
+    return hash_bytes(0, words, (burst->count + 1) * sizeof *words);
+}
+
+/* The driver may free memory here, which waits for every running kernel. */
+static void prepare(struct pool_work *work) {
+    struct kept *kept = OWNER(work, struct kept, work);
+    if (kept->dropped) {
+        device_pause();
+        recording_free(kept->dropped);
+        device_resume();
+        kept->dropped = NULL;
+    }
+    kept->state = kept->recording && recording_instantiate(kept->recording) ? READY : UNUSABLE;
+}
+
+static bool has_come_often(uint64_t hash) {
+    struct watched *watched = &bursts.watched[hash % WATCHED];
+    *watched = (struct watched){hash, watched->hash == hash ? MIN(watched->sightings + 1, SIGHTINGS) : 1};
+    return watched->sightings == SIGHTINGS;
+}
+
+static void record(uint64_t hash, const struct burst *burst, const struct lane *lane) {
+    struct kept *oldest = bursts.kept;
+    for (struct kept *kept = bursts.kept; kept < bursts.kept + KEPT; kept++)
+        oldest = kept->used_ns < oldest->used_ns ? kept : oldest;
+    uint64_t now = now_ns();
+    if (oldest->state == PREPARING || (oldest->used_ns && now - oldest->used_ns < IDLE_NS))
+        return;
+    oldest->hash = hash;
+    oldest->used_ns = now;
+    oldest->dropped = oldest->recording;
+    oldest->recording = recording_make(burst, lane);
+    oldest->state = PREPARING;
+    thread_pool_add(&bursts.pool, &oldest->work, prepare, true);
+}
+
+static struct kept *find_kept(uint64_t hash) {
+    for (struct kept *kept = bursts.kept; kept < bursts.kept + KEPT && kept->used_ns; kept++)
+        if (kept->hash == hash)
+            return kept;
+    return NULL;
+}
+
+static bool replay(struct kept *kept, const struct burst *burst, const struct lane *lane) {
+    if (kept->state != READY || !recording_suits(kept->recording, burst))
+        return false;
+    kept->used_ns = now_ns();
+    if (recording_launch(kept->recording, burst, lane))
+        return true;
+    kept->state = UNUSABLE;
+    return false;
+}
+
+static cudaError_t launch_each(const struct burst *burst, const struct lane *lane) {
+    cudaError_t result = cudaSuccess;
+    for (int i = 0; i < burst->count && !result; i++)
+        result = launch_burst_slice(&burst->slices[i], lane);
+    return result;
+}
+
+static bool is_compiled(const struct burst *burst) {
+    CUfunction functions[MAX_ENTRIES];
+    for (int i = 0; i < burst->count; i++) {
+        const struct plan *plan = burst->slices[i].task->prepared;
+        if (code_choose(&plan->code, functions))
+            return false;
+    }
+    return true;
+}
+
+/* A burst is recorded after its launches, while the GPU is busy with them. */
+cudaError_t burst_launch(const struct burst *burst, const struct lane *lane) {
+    if (burst->count < FEWEST_RECORDED || !is_compiled(burst))
+        return launch_each(burst, lane);
+    uint64_t hash = hash_of(burst);
+    struct kept *kept = find_kept(hash);
+    if (kept && replay(kept, burst, lane))
+        return cudaSuccess;
+    cudaError_t result = launch_each(burst, lane);
+    if (!result && !kept && has_come_often(hash))
+        record(hash, burst, lane);
+    return result;
+}
