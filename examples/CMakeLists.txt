@@ -1,4 +1,4 @@
-foreach(example first kmeans search tiles)
+foreach(example first kmeans network search tiles)
   add_executable(example-${example} ${example}.c)
   target_link_libraries(example-${example} PRIVATE jm)
   set_target_properties(example-${example} PROPERTIES

@@ -8,6 +8,11 @@
 #define JM_MAX_OPERANDS 16 /* besides a product's a and b */
 #define JM_MAX_SCALARS 16
 
+/* Of a graph. */
+#define JM_MAX_STEPS 4096
+#define JM_MAX_ARGUMENTS 256
+#define JM_MAX_RUN_SCALARS 64
+
 /* Later releases may add codes: treat an unknown one as a failure. */
 typedef enum jm_status {
     JM_OK = 0,

@@ -25,6 +25,10 @@ enum {
 #define MAX_BUFFER_BYTES (UINT64_C(1) << 46)
 #define CONSTANT_PART_BYTES (UINT64_C(2) << 20) /* the most that a worker takes at once */
 
+/* An entry's `plan` is this plus an id, for a graph. Its words are the run's arguments and scalars. If they
+ * are more than RING_WORDS, the first word says where they all lie in a host buffer, aligned to 8 bytes. */
+#define FIRST_GRAPH (UINT64_C(1) << 32)
+
 struct ring_entry {
     _Alignas(64) _Atomic uint64_t ticket; /* written last */
     _Atomic uint64_t failures_seen;

@@ -97,3 +97,7 @@ double number_imag(const jm_number *number) {
 bool number_is_zero(const jm_number *number) {
     return number_real(number) == 0 && number_imag(number) == 0;
 }
+
+bool numbers_are_equal(const jm_number *one, const jm_number *other) {
+    return memcmp((const char *)&one->as, &other->as, sizeof *one - offsetof(jm_number, as)) == 0;
+}

@@ -94,3 +94,6 @@ long double number_value(jm_number number); /* its real part, exactly */
 double number_real(const jm_number *number);
 double number_imag(const jm_number *number);
 bool number_is_zero(const jm_number *number);
+
+/* For two of one kind. In their bits, since the sign of a zero shows in a result. */
+bool numbers_are_equal(const jm_number *one, const jm_number *other);

@@ -200,10 +200,6 @@ jm_status jm_cancel(jm_queue *queue, jm_ticket ticket);
 
 /* Graphs: many jobs, described once and run as one. See docs/graphs.md. */
 
-#define JM_MAX_STEPS 4096
-#define JM_MAX_ARGUMENTS 256
-#define JM_MAX_RUN_SCALARS 64
-
 typedef struct jm_graph jm_graph;
 
 /* Closing the queue closes its graphs. Runs in flight outlive jm_graph_close. */
@@ -233,7 +229,7 @@ jm_status jm_graph_run(jm_graph *graph, const jm_argument *arguments, size_t arg
 typedef struct jm_step_report {
     uint32_t last_job;  /* the last of the added jobs whose work it does, counted from 0 */
     uint32_t job_count; /* how many of them are fused in it */
-    double seconds;     /* in the latest run that has ended */
+    double seconds;     /* in its latest run */
     char kernel[64];
 } jm_step_report;
 

@@ -7,6 +7,8 @@
 
 #include "client/lib/handles.h"
 
+#define STAND_IN "its buffer is a stand-in, which only the steps of its own graph can use"
+
 static jm_status buffer_create(jm_connection *connection, uint64_t size, jm_buffer **created) {
     if (size > MAX_BUFFER_BYTES)
         return FAIL(thread_failure(), JM_ERROR_LIMIT, "%" PRIu64 " bytes is past a buffer's limit of 2^46",
@@ -15,19 +17,14 @@ static jm_status buffer_create(jm_connection *connection, uint64_t size, jm_buff
     if (!buffer)
         return FAIL_NO_MEMORY(thread_failure());
     lock_handles();
-    int word = 0;
-    while (word < ID_WORDS && connection->ids_in_use[word] == UINT64_MAX)
-        word++;
-    if (word < ID_WORDS) {
-        int bit = __builtin_ctzll(~connection->ids_in_use[word]);
-        uint32_t id = word * 64 + bit;
-        connection->ids_in_use[word] |= UINT64_C(1) << bit;
+    int id = take_lowest_id(connection->ids_in_use, ID_WORDS);
+    if (id >= 0) {
         /* Counting down from the top keeps a device buffer's identity clear of inode numbers. */
         *buffer = (jm_buffer){.connection = connection, .id = id, .size = size, .identity = ~(uint64_t)id};
         list_append(&connection->buffers, &buffer->link);
     }
     unlock_handles();
-    if (word == ID_WORDS) {
+    if (id < 0) {
         free(buffer);
         return FAIL(thread_failure(), JM_ERROR_LIMIT, "a connection holds at most %d buffers", MAX_BUFFER_ID);
     }
@@ -130,17 +127,20 @@ static jm_status ask_locked(struct device_link *device, jm_queue *queue, jm_buff
 
 jm_status buffer_introduce(jm_buffer *buffer, const char *operand_name, jm_queue *queue) {
     struct device_link *device = queue->device;
-    if (is_known(device, buffer->id))
+    if (!buffer->graph && is_known(device, buffer->id))
         return JM_OK;
     struct failure *failure = thread_failure();
     jm_status status;
-    if (!buffer->device)
+    if (buffer->graph)
+        status = REFUSE(STAND_IN);
+    else if (!buffer->device)
         status = ask_locked(device, queue, buffer, JM__REQUEST__BODY_MAP_BUFFER, buffer->memfd.number);
     else if (strcmp(buffer->device->name, device->name) == 0)
         status = fail_device_lost(device->name);
     else
         status = REFUSE("its buffer is on %s, and the queue on %s", buffer->device->name, device->name);
-    return status ? FAIL(failure, status, "operand '%s': %s", operand_name, failure->text) : JM_OK;
+    return status && operand_name ? FAIL(failure, status, "operand '%s': %s", operand_name, failure->text)
+                                  : status;
 }
 
 static jm_status map_host(jm_buffer *buffer) {
@@ -186,6 +186,8 @@ jm_status jm_buffer_share(jm_buffer *buffer, int *descriptor) {
         return status;
     if (!descriptor)
         return REFUSE("jm_buffer_share has no place to put the descriptor");
+    if (buffer->graph)
+        return REFUSE(STAND_IN);
     struct descriptor ends[2];
     if (!buffer->device && (status = check_memfd(buffer)))
         return status;
@@ -256,7 +258,7 @@ uint64_t jm_buffer_size(const jm_buffer *buffer) {
 }
 
 const char *jm_buffer_location(const jm_buffer *buffer) {
-    return !buffer ? "" : buffer->device ? buffer->device->name : "host";
+    return !buffer || buffer->graph ? "" : buffer->device ? buffer->device->name : "host";
 }
 
 /* The request goes out even to a silent worker. */
@@ -269,7 +271,7 @@ static void free_at(struct device_link *device, const jm_buffer *buffer) {
 }
 
 void jm_buffer_free(jm_buffer *buffer) {
-    if (!buffer)
+    if (!buffer || buffer->graph || buffer->keepers-- > 0)
         return;
     /* Cleaning up after a failure must not replace that failure's sentence. */
     struct failure earlier = *thread_failure();

@@ -6,6 +6,7 @@
 struct failure *thread_failure(void);
 
 #define REFUSE(...) FAIL(thread_failure(), JM_ERROR_INVALID, __VA_ARGS__)
+#define PAST_LIMIT(...) FAIL(thread_failure(), JM_ERROR_LIMIT, __VA_ARGS__)
 
 /* Copies a caller's struct that starts with struct_size. `first_size` is its size in the first release;
  * fields that this release does not know must be zero. */

@@ -7,6 +7,7 @@
 #include "client/lib/session.h"
 #include "jm.h"
 #include "proto/arithmetic.h"
+#include "proto/graph.h"
 #include "proto/list.h"
 #include "proto/ring.h"
 #include "proto/types.h"
@@ -45,6 +46,8 @@ struct jm_buffer {
     struct device_link *device; /* a device buffer's; NULL for a host buffer */
     struct descriptor memfd;
     void *data;
+    atomic_int keepers;    /* graphs' steps, which keep it past jm_buffer_free */
+    const jm_graph *graph; /* a stand-in's, whose id is its number there; otherwise NULL */
 };
 
 struct jm_queue {
@@ -58,10 +61,13 @@ struct jm_queue {
     atomic_bool is_lost;
     _Atomic jm_ticket last_ticket;
     _Atomic uint64_t expected_ns; /* how long the latest job's plan took before */
+    struct link graphs;
+    _Atomic(jm_buffer *) long_entries; /* for the words that a ring's entry has no room for; or NULL */
 
     pthread_mutex_t lock; /* the rest, and changes to last_ticket */
     struct rpc rpc;
     struct plan_cache *plans;
+    uint64_t graph_ids[MAX_GRAPHS / 64]; /* those in use */
     struct cached_plan *recent_plans[QUEUE_DEPTH];
     jm_ticket failures_seen;
     jm_ticket last_recorded; /* up to here, failures are in old_failures */
@@ -82,6 +88,17 @@ jm_status connection_check(const jm_connection *connection, const char *handle_n
 jm_status connection_call(jm_connection *connection, const Jm__Request *request, int descriptor,
                           Jm__Reply__BodyCase expected, Jm__Reply **reply);
 jm_status connection_query(jm_connection *connection, char **devices, size_t count, Jm__Reply **reply);
+
+/* Sets the lowest bit that is clear, and returns its number; or -1. */
+static inline int take_lowest_id(uint64_t *in_use, int words) {
+    for (int word = 0; word < words; word++)
+        if (in_use[word] != UINT64_MAX) {
+            int bit = __builtin_ctzll(~in_use[word]);
+            in_use[word] |= UINT64_C(1) << bit;
+            return word * 64 + bit;
+        }
+    return -1;
+}
 
 /* memfd.c. A sealed memfd, and a mapping that a child of fork does not inherit. */
 jm_status memfd_make(const char *name, uint64_t size, struct descriptor *memfd);
@@ -121,7 +138,8 @@ jm_status completion_make_way(jm_queue *queue, jm_ticket ticket);
 
 void completions_free(jm_queue *queue);
 
-/* buffer.c. Checks that an operand's buffer can be used on the queue, and makes it known to its worker. */
+/* buffer.c. Checks that an operand's buffer can be used on the queue, and makes it known to its worker.
+ * With no name, the caller says whose buffer a refusal is about. */
 jm_status buffer_introduce(jm_buffer *buffer, const char *operand_name, jm_queue *queue);
 
 /* A handle on the queue's device, of which the worker knows nothing yet. It checks and clears `place`. */

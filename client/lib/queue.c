@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "client/lib/plan_cache.h"
+#include "client/lib/graph.h"
 
 static jm_status attach_ring(jm_queue *queue, const char *device) {
     struct descriptor memfd = {0};
@@ -28,6 +28,7 @@ jm_status jm_queue_open(jm_connection *connection, const char *device, jm_queue 
         return FAIL_NO_MEMORY(thread_failure());
     queue->connection = connection;
     list_init(&queue->old_failures);
+    list_init(&queue->graphs);
     pthread_mutex_init(&queue->lock, NULL);
     lock_handles();
     list_append(&connection->queues, &queue->link);
@@ -62,10 +63,11 @@ static void cancel_unfinished(jm_queue *queue) {
 void jm_queue_close(jm_queue *queue) {
     if (!queue)
         return;
-    if (queue->ring) {
+    if (queue->ring)
         cancel_unfinished(queue);
+    graphs_close(queue);
+    if (queue->ring)
         munmap(queue->ring, sizeof *queue->ring);
-    }
     lock_handles();
     list_remove(&queue->link);
     unlock_handles();

@@ -67,6 +67,18 @@ struct memory {
     void *detail;
 };
 
+/* Rows of bytes, which overlap nothing that another copy of the task writes. Unless the back end works in
+ * place, at most one side is on the host, and the copy is then one row of at most MOST_HOST_COPY bytes. */
+struct copy {
+    char *to;
+    const char *from;
+    int64_t rows, row_bytes; /* at least 1 */
+    int64_t to_stride, from_stride;
+    bool to_host, from_host;
+};
+
+enum { MOST_HOST_COPY = 256 << 10 };
+
 /* One run of one step of a plan. The back end divides it into slices of a few milliseconds at most, whatever
  * its size. */
 struct task {
@@ -80,6 +92,10 @@ struct task {
     uint64_t slices_started; /* before this call of start() */
     int slices_running;      /* likewise */
     bool ends_run;           /* so a client may be waiting for its end */
+
+    /* For start_copies(). The task then has no problem, state, memory or arguments. */
+    int copy_count;
+    const struct copy *copies;
 
     /* Of a merged attention, and otherwise 0. They are the task's work, the first repeating `problem` and
      * `arguments`, and last until it is retired. Their steps all have this kernel, and one non-zero
@@ -143,6 +159,9 @@ struct backend {
      * the same bits. 0 promises nothing. May be NULL. */
     uint64_t (*sum_order)(const void *prepared);
 
+    /* For a problem with no product: whether it runs segments as attention does. May be NULL. */
+    bool (*takes_segments)(const void *prepared);
+
     /* The most memory that a task of this step holds from its first slice until it is retired. The worker
      * bounds each user's total. NULL if the back end bounds it over all tasks itself. */
     uint64_t (*scratch_bytes)(const void *prepared);
@@ -161,6 +180,11 @@ struct backend {
     /* Starts the task's next slice, which may wait for flush(). Tasks are offered in fair order, so a back
      * end keeps only enough in flight to keep the device busy. A cancelled task is not offered again. */
     enum start_result (*start)(struct task *task, struct failure *failure);
+
+    /* Likewise for a task that has `copies`, with few launches however many they are. It is not retired. If
+     * NULL, the worker makes them itself, and unless the back end works in place, graphs are not merged. */
+    enum start_result (*start_copies)(struct task *task, struct failure *failure);
+
     void (*flush)(void); /* nothing more is waiting: launch what was gathered; may be NULL */
     void (*poll)(void);  /* calls slice_finished() for each slice that has ended */
 

@@ -5,6 +5,10 @@ foreach(test refusals jobs buffers constants bad_ring descriptors silence reduct
   jm_add_test(api_${test} DAEMON SOURCES test_${test}.c LIBRARIES api_test_client)
 endforeach()
 jm_add_test(api_merging SOURCES test_merging.c LIBRARIES api_test_client DAEMON DAEMON_FLAGS --threads 2)
+add_library(api_test_graphs STATIC graphs.c)
+target_link_libraries(api_test_graphs PUBLIC api_test_client jm_reference)
+jm_add_test(api_graphs SOURCES test_graphs.c LIBRARIES api_test_graphs DAEMON)
+jm_add_test(api_graph_merging SOURCES test_graph_merging.c LIBRARIES api_test_graphs DAEMON DAEMON_FLAGS --threads 2)
 jm_add_test(api_queue_limit SOURCES test_queue_limit.c LIBRARIES api_test_client
   DAEMON DAEMON_FLAGS --max-queues 3)
 jm_add_test(api_describe SOURCES test_describe.c LIBRARIES api_test_client jm_validation)

@@ -11,6 +11,12 @@ def symbols(which):
     return {line.split()[-1] for line in listing.splitlines()}
 
 
+def test_a_network_fits_in_forty_lines(daemon):
+    assert len((SOURCE / "examples/network.c").read_text().splitlines()) <= 40
+    printed = subprocess.check_output([BUILD / "examples/network"], env=daemon.env, text=True)
+    assert printed == "0.881 0.119\n0.953 0.047\n"
+
+
 def test_exports_are_the_header_and_are_versioned():
     header = (SOURCE / "client/include/jm.h").read_text()
     declared = set(re.findall(r"\b(jm_\w+)\(", header))

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/selftest/suite.h"
+#include "tests/conformance/graphs.h"
 
 enum { PASSED = 0, FAILED = 1, BAD_ARGUMENT = 2, SKIPPED = 77 };
 
@@ -23,8 +23,11 @@ static const char help[] =
     "                  (default 2 on a GPU, where each costs a compile)\n"
     "  --threads N     each with its own queue (default: one for each processor; at most 16)\n"
     "  --near          no offsets past 2^32, which need sparse buffers of 20 GiB\n"
+    "  --graphs        random graphs instead, against the same jobs run one by one; --count is how many\n"
     "  --case N        only this case\n"
     "  -v, -vv         list the kernels; list every job too\n";
+
+static bool tests_graphs;
 
 static int64_t whole_number(const char *text, int64_t least, int64_t most) {
     char *end = NULL;
@@ -66,6 +69,9 @@ static void take_option(int option, struct suite *suite, const char **device) {
     case 'n':
         suite->trials.far = false;
         break;
+    case 'g':
+        tests_graphs = true;
+        break;
     case 'C':
         suite->only_case = whole_number(optarg, 0, INT64_MAX);
         break;
@@ -79,13 +85,19 @@ static void take_option(int option, struct suite *suite, const char **device) {
 }
 
 static struct suite read_options(int argc, char **argv, const char **device) {
-    static const struct option options[] = {
-        {"device", required_argument, NULL, 'd'},   {"kernel", required_argument, NULL, 'k'},
-        {"seed", required_argument, NULL, 's'},     {"count", required_argument, NULL, 'c'},
-        {"seconds", required_argument, NULL, 'S'},  {"size", required_argument, NULL, 'z'},
-        {"programs", required_argument, NULL, 'p'}, {"threads", required_argument, NULL, 't'},
-        {"near", no_argument, NULL, 'n'},           {"case", required_argument, NULL, 'C'},
-        {"help", no_argument, NULL, 'h'},           {0}};
+    static const struct option options[] = {{"device", required_argument, NULL, 'd'},
+                                            {"kernel", required_argument, NULL, 'k'},
+                                            {"seed", required_argument, NULL, 's'},
+                                            {"count", required_argument, NULL, 'c'},
+                                            {"seconds", required_argument, NULL, 'S'},
+                                            {"size", required_argument, NULL, 'z'},
+                                            {"programs", required_argument, NULL, 'p'},
+                                            {"threads", required_argument, NULL, 't'},
+                                            {"near", no_argument, NULL, 'n'},
+                                            {"case", required_argument, NULL, 'C'},
+                                            {"graphs", no_argument, NULL, 'g'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
     struct suite suite = {
         .trials = {.seed = 1, .size = 1024, .far = true}, .only_case = -1, .silence_ms = 120000};
     for (int option; (option = getopt_long(argc, argv, "hv", options, NULL)) != -1;)
@@ -116,7 +128,7 @@ int main(int argc, char **argv) {
     struct failure silence = {0};
     for (size_t i = 0; !silence.code && (device = jm_inventory_device(inventory, i)); i++)
         if (!wanted || label_matches(device->name, wanted) || strcmp(device->uuid, wanted) == 0) {
-            failures += suite_run(&suite, device, &silence);
+            failures += tests_graphs ? graphs_run(&suite, device) : suite_run(&suite, device, &silence);
             tested++;
         }
     jm_inventory_free(inventory);

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wire import Request, frame
+from wire import Graph, Request, frame
 from work import copy
 
 
@@ -72,6 +72,60 @@ def passes(program, shapes, habits, arena_shift, sizes):
     return bytes([habits, arena_shift, *sizes, 8, 0, 2, 0, *operands]) + program.encode()
 
 
+def graph_step(program, **operands):
+    """Each operand is a buffer's number, and its rows and columns."""
+    views = [
+        {
+            "name": name,
+            "buffer": buffer,
+            "type": "S64" if name == "i" else "F32",
+            "sizes": sizes,
+            "strides": [sizes[1], 1],
+        }
+        for name, (buffer, *sizes) in operands.items()
+    ]
+    scalars = [{"name": "s", "real": 2}] if "*s" in program else []
+    return {
+        "kind": "GEMM" if "a" in operands else "APPLY",
+        "program": program,
+        "operands": views,
+        "scalars": scalars,
+    }
+
+
+def graph(first_step, last_step, scalars=()):
+    """A product between two steps. Two queues define it, and run it together a few times."""
+    message = Graph(
+        steps=[
+            first_step,
+            graph_step("d = acc*s", a=(32768, 3, 4), b=(256, 4, 4), d=(32769, 3, 4)),
+            last_step,
+        ],
+        arguments=[{"size": 48, "alignment": 64}] * 2,
+        kept=[{"size": 64, "read_only": True}],
+        temporaries=[48, 48],
+        scalars=scalars,
+    )
+    actions = bytes(
+        [4, 1, 5, 1, *[0, *[0] * 17, 1, *[0] * 17, 14, 14] * 3, 2, 0, 0, 0, 2, 0, 0, 0, 0, 10, 8, 0, 6, 4]
+    )
+    return bytes([len(actions)]) + actions + message.SerializeToString()
+
+
+GRAPHS = [
+    graph(first, last, scalars)
+    for first in [
+        graph_step("y = x + 1", x=(0, 3, 4), y=(32768, 3, 4)),
+        graph_step("y = take(w, i)", w=(256, 4, 4), i=(0, 3, 1), y=(32768, 3, 4)),
+        graph_step("y = x", x=(0, 2, 4), y=(32768, 2, 4)),
+    ]
+    for last in [
+        graph_step("y = x - row_max(x)", x=(32769, 3, 4), y=(1, 3, 4)),
+        graph_step("y = y + col_sum(x)", x=(32769, 3, 4), y=(1, 1, 4)),
+        graph_step("d = acc", a=(32769, 3, 4), b=(32768, 4, 3), d=(1, 3, 3)),
+    ]
+    for scalars in [(), [{"name": "s", "real": 1}]]
+]
 MATRIX = np.arange(6).reshape(2, 3)
 TEXTS = [
     "1 2 3\n4 5 6\n",
@@ -109,6 +163,7 @@ SEEDS = {
         for text in (1, 2, 3)
     ],
     "frames": [bytes([i, i]) + 2 * frame(Request(**request)) for i, request in enumerate(REQUESTS)],
+    "graphs": GRAPHS,
     "jobs": [bytes([recipe, 0, 3, 0, 1, 0, 0, 0]) for recipe in range(10)],
     "ring": [bytes([0, plan, 0, 0, 32, 1, 32, 2, 32, 1, 7]) * 3 for plan in range(3)],
     "programs": [

@@ -4,7 +4,7 @@
 #include <jm.h>
 #include <stdbool.h>
 
-enum { SIDE = 16, FORMS = 3 };
+enum { SIDE = 16, FORMS = 4 };
 
 struct matrices {
     float a[SIDE][SIDE], b[SIDE][SIDE], d[SIDE][SIDE];
@@ -14,6 +14,7 @@ struct product {
     jm_connection *connection;
     jm_queue *queue;
     jm_buffer *host, *staging; /* staging is on the device */
+    jm_graph *graph;
     struct matrices *matrices;
     bool is_fused;
     jm_ticket first_ticket, last_ticket;
@@ -27,7 +28,7 @@ void product_close_queue(struct product *product);
 void product_close(struct product *product);
 
 /* Draws new inputs and submits. Successive seeds take the forms in turn: plain, with `a` copied to the
- * device buffer first, and with a program fused in. */
+ * device buffer first, with a program fused in, and as a graph that can be merged with other connections'. */
 jm_status product_submit(struct product *product, uint64_t seed);
 jm_status product_submit_endless(struct product *product);
 

@@ -26,6 +26,14 @@ static jm_status multiply(struct product *product) {
     return status;
 }
 
+static jm_status report(jm_graph *graph) {
+    jm_step_report step;
+    size_t count;
+    jm_status status = jm_graph_report(graph, &step, 1, &count);
+    any_was_wrong |= !status && count != 2;
+    return status;
+}
+
 static jm_status cancel(struct product *product) {
     int wake_up;
     jm_status status = jm_queue_descriptor(product->queue, &wake_up);
@@ -67,7 +75,7 @@ int main(void) {
     struct product product = {0};
     jm_status status;
     if (!(status = product_open(&product, NULL)) && !(status = query(product.connection)) &&
-        !(status = multiply(&product)) && !(status = cancel(&product)) &&
+        !(status = multiply(&product)) && !(status = report(product.graph)) && !(status = cancel(&product)) &&
         !(status = bring_constant(product.queue)) && !(status = share(product.connection, product.host)))
         status = share(product.connection, product.staging);
     bool is_explained = status > JM_PENDING && *jm_error();

@@ -13,6 +13,7 @@ from daemons import wait_until
 _schema = Path(os.environ.get("JM_BUILD", Path(__file__).parents[2] / "build")) / "tests/service/schema.pb"
 _types = message_factory.GetMessages(descriptor_pb2.FileDescriptorSet.FromString(_schema.read_bytes()).file)
 Request, Reply = _types["jm.Request"], _types["jm.Reply"]
+Graph = _types["jm.Graph"]
 Command, Report = _types["control.Command"], _types["control.Report"]
 _codes = Reply.DESCRIPTOR.file.enum_types_by_name["Code"].values_by_number
 

@@ -2,9 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/worker/schedule/merge/merge.h"
+#include "server/worker/schedule/merge/products.h"
 #include "server/worker/startup/own_queue.h"
 #include "tests/unit/cmocka.h"
+#include "tests/unit/failing_allocations.h"
 
 /* A job takes one slot of its client's memory to another. Only the first word of each row counts. */
 enum { CLIENTS = 4, SIDE = 128, ROW_BYTES = SIDE * 4, MOST_ROWS = 3, SLOT_BYTES = MOST_ROWS * ROW_BYTES };
@@ -16,26 +17,7 @@ enum { STRIDE = CLIENTS * MOST_ROWS };
 static struct task *running[2];
 static int products_started;
 
-/* The linker sends the worker's allocations here. */
-static _Thread_local bool allocations_may_fail;
 static bool has_faults;
-
-static bool allocation_fails(void) {
-    return allocations_may_fail && random() % 20 == 0;
-}
-
-// NOLINTBEGIN(bugprone-reserved-identifier)
-void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
-void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
-
-void *__wrap_malloc(size_t size) {
-    return allocation_fails() ? NULL : __real_malloc(size);
-}
-
-void *__wrap_calloc(size_t count, size_t size) {
-    return allocation_fails() ? NULL : __real_calloc(count, size);
-}
-// NOLINTEND(bugprone-reserved-identifier)
 
 static double estimate(const struct kernel *kernel, const struct problem *problem, char reason[REASON_TEXT]) {
     (void)kernel, (void)problem;

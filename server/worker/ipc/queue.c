@@ -63,3 +63,17 @@ void queue_answer(struct queue *queue, const struct buffer *buffer, const struct
         queue_reply(queue, &(Jm__Reply)JM__REPLY__INIT);
     }
 }
+
+void queue_refuse_job(struct queue *queue, const struct failure *failure) {
+    if (failure->code != JM_ERROR_BUSY)
+        account_job(queue->runs.client, failure->code, 0);
+    queue_answer(queue, NULL, failure);
+}
+
+jm_status queue_check_room(const struct queue *queue, struct failure *failure) {
+    if (queue->runs.run_count >= QUEUE_DEPTH)
+        return FAIL(failure, JM_ERROR_BUSY, "the queue already has %d unfinished jobs", QUEUE_DEPTH);
+    if (!queue_is_open(queue))
+        return FAIL(failure, JM_ERROR_CANCELLED, "the job's queue was closed");
+    return account_check(queue->runs.client, RESOURCE_JOBS, 1, failure);
+}

@@ -3,6 +3,7 @@
 
 #include <uv.h>
 
+#include "server/worker/graph/graph.h"
 #include "server/worker/memory/constant.h"
 #include "server/worker/plan/plan_cache.h"
 #include "server/worker/schedule/scheduler.h"
@@ -29,6 +30,7 @@ struct queue {
     enum wait_manner manner;
     int watcher;
     struct plan_cache plans;
+    struct graph **graphs; /* by id; NULL until there is one */
 
     /* Its socket. */
     bool is_broken;  /* see queue_break */
@@ -46,6 +48,7 @@ struct queue {
     struct plan_request planning;
     struct step_request step;
     struct binding binding;
+    struct definition_request defining;
 };
 
 /* Closes it at its next turn, for callers that are in the middle of using it. */
@@ -65,3 +68,9 @@ void queue_reply(struct queue *queue, const Jm__Reply *reply);
 
 /* Replies with the failure, or else with the buffer's size, or else with plain success. */
 void queue_answer(struct queue *queue, const struct buffer *buffer, const struct failure *failure);
+
+/* Replies with the failure, and counts it as a job's. */
+void queue_refuse_job(struct queue *queue, const struct failure *failure);
+
+/* For one more job. */
+jm_status queue_check_room(const struct queue *queue, struct failure *failure);

@@ -3,10 +3,11 @@
 #include "server/worker/ipc/requests.h"
 
 #include "server/discard.h"
+#include "server/worker/ipc/graphs.h"
 #include "server/worker/ipc/ring_server.h"
 #include "server/worker/ipc/solvers.h"
 #include "server/worker/memory/sharing.h"
-#include "server/worker/schedule/merge/merge.h"
+#include "server/worker/schedule/merge/products.h"
 
 static void send_accepted(struct queue *queue, const struct step *step, const char *reason, bool kept) {
     Jm__Accepted accepted = JM__ACCEPTED__INIT;
@@ -18,20 +19,6 @@ static void send_accepted(struct queue *queue, const struct step *step, const ch
     for (int i = 0; i < step->description->operand_count; i++)
         accepted.written |= (uint32_t)step->description->operands[i].written << i;
     queue_reply(queue, &REPLY(ACCEPTED, accepted, &accepted));
-}
-
-static void refuse_job(struct queue *queue, const struct failure *failure) {
-    if (failure->code != JM_ERROR_BUSY)
-        account_job(queue->runs.client, failure->code, 0);
-    queue_answer(queue, NULL, failure);
-}
-
-static jm_status check_room(const struct queue *queue, struct failure *failure) {
-    if (queue->runs.run_count >= QUEUE_DEPTH)
-        return FAIL(failure, JM_ERROR_BUSY, "the queue already has %d unfinished jobs", QUEUE_DEPTH);
-    if (!queue_is_open(queue))
-        return FAIL(failure, JM_ERROR_CANCELLED, "the job's queue was closed");
-    return account_check(queue->runs.client, RESOURCE_JOBS, 1, failure);
 }
 
 static void accept_job(struct queue *queue, struct plan *plan, const Jm__Submit *request) {
@@ -51,9 +38,9 @@ static void on_planned(struct plan_request *planning, const struct failure *refu
     binding_look_up(&queue->binding, (int)request->job->n_operands, queue->runs.client);
     queue->runs.runs->now = now_ns();
     struct failure failure;
-    if (refusal || check_room(queue, &failure) ||
+    if (refusal || queue_check_room(queue, &failure) ||
         run_add(&queue->runs, plan, &queue->binding, failures_seen, &failure))
-        refuse_job(queue, refusal ? refusal : &failure);
+        queue_refuse_job(queue, refusal ? refusal : &failure);
     else
         accept_job(queue, plan, request);
     plan_release(plan);
@@ -62,7 +49,7 @@ static void on_planned(struct plan_request *planning, const struct failure *refu
 /* The queue reads nothing more until the job is planned, which keeps its order. */
 static jm_status submit(struct queue *queue, const Jm__Submit *request, struct failure *failure) {
     struct client *client = queue->runs.client;
-    if (check_room(queue, failure))
+    if (queue_check_room(queue, failure))
         return JM_ERROR_BUSY;
     if (request->plan >= MAX_PLANS)
         return FAIL(failure, JM_ERROR_INVALID, "plan %u is outside 0 to %d", request->plan, MAX_PLANS - 1);
@@ -123,7 +110,7 @@ static bool takes_descriptor(Jm__Request__BodyCase body) {
     return body == JM__REQUEST__BODY_MAP_BUFFER || body == JM__REQUEST__BODY_SHARE_BUFFER ||
            body == JM__REQUEST__BODY_IMPORT_BUFFER || body == JM__REQUEST__BODY_ATTACH_RING ||
            body == JM__REQUEST__BODY_WATCH || body == JM__REQUEST__BODY_CONSTANT_PART ||
-           body == JM__REQUEST__BODY_DECOMPOSE;
+           body == JM__REQUEST__BODY_DEFINE_GRAPH || body == JM__REQUEST__BODY_DECOMPOSE;
 }
 
 /* A handler that keeps the descriptor sets it to -1. */
@@ -136,6 +123,16 @@ static jm_status handle(struct queue *queue, const Jm__Request *request, int *de
     switch (request->body_case) {
     case JM__REQUEST__BODY_SUBMIT:
         return submit(queue, request->submit, failure);
+    case JM__REQUEST__BODY_DEFINE_GRAPH:
+        status = graphs_define(queue, request->define_graph, *descriptor, failure);
+        *descriptor = status == JM_PENDING ? -1 : *descriptor;
+        return status;
+    case JM__REQUEST__BODY_RUN_GRAPH:
+        return graphs_run(queue, request->run_graph, failure);
+    case JM__REQUEST__BODY_REPORT_GRAPH:
+        return graphs_report(queue, request->report_graph->id, failure);
+    case JM__REQUEST__BODY_FREE_GRAPH:
+        return graphs_free(queue, request->free_graph->id, failure);
     case JM__REQUEST__BODY_PING:
         return JM_OK;
     case JM__REQUEST__BODY_CANCEL:
@@ -210,8 +207,9 @@ static void carry_out(struct queue *queue, const Jm__Request *request) {
         return;
     if (status)
         name_buffer(request, &failure);
-    if (status && request->body_case == JM__REQUEST__BODY_SUBMIT)
-        refuse_job(queue, &failure);
+    if (status &&
+        (request->body_case == JM__REQUEST__BODY_SUBMIT || request->body_case == JM__REQUEST__BODY_RUN_GRAPH))
+        queue_refuse_job(queue, &failure);
     else
         queue_answer(queue, NULL, status ? &failure : NULL);
 }

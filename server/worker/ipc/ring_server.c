@@ -6,7 +6,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "server/worker/schedule/merge/merge.h"
+#include "server/worker/ipc/graphs.h"
+#include "server/worker/schedule/merge/products.h"
 
 enum { MAX_RING_FILE_BYTES = 1 << 20, ENTRIES_PER_TURN = 8, NAPPING_CROWD = 24 };
 
@@ -61,21 +62,59 @@ static jm_number_kind kind_of(enum number_class class) {
     return class == NUMBER_U64 ? JM_UNSIGNED : JM_INTEGER;
 }
 
+static void read_places(_Atomic uint64_t *words, int count, uint32_t *buffer_ids, uint64_t *offsets) {
+    for (int i = 0; i < count; i++) {
+        uint64_t place = read_once(&words[i]);
+        buffer_ids[i] = (uint32_t)(place >> OFFSET_BITS);
+        offsets[i] = place & ((UINT64_C(1) << OFFSET_BITS) - 1);
+    }
+}
+
+static void read_number(_Atomic uint64_t *words, enum number_class class, jm_number *number) {
+    number->kind = kind_of(class);
+    number->as.unsigned_integer = read_once(&words[0]);
+    uint64_t imag = read_once(&words[1]);
+    memcpy(&number->imag, &imag, sizeof imag);
+}
+
 static void read_binding(const struct description *description, struct ring_entry *entry,
                          struct binding *binding) {
-    _Atomic uint64_t *word = entry->words;
-    for (int i = 0; i < description->operand_count; i++) {
-        uint64_t place = read_once(word++);
-        binding->buffer_ids[i] = (uint32_t)(place >> OFFSET_BITS);
-        binding->offsets[i] = place & ((UINT64_C(1) << OFFSET_BITS) - 1);
-    }
-    for (int i = 0; i < description->scalar_count; i++) {
-        jm_number *number = &binding->scalars[i];
-        number->kind = kind_of(description->scalars[i].class);
-        number->as.unsigned_integer = read_once(word++);
-        uint64_t imag = read_once(word++);
-        memcpy(&number->imag, &imag, sizeof imag);
-    }
+    read_places(entry->words, description->operand_count, binding->buffer_ids, binding->offsets);
+    for (int i = 0; i < description->scalar_count; i++)
+        read_number(&entry->words[description->operand_count + 2 * i], description->scalars[i].class,
+                    &binding->scalars[i]);
+}
+
+static jm_status find_words(const struct queue *queue, int count, _Atomic uint64_t **words,
+                            struct failure *failure) {
+    if (count <= RING_WORDS)
+        return JM_OK;
+    uint32_t id;
+    uint64_t offset;
+    read_places(*words, 1, &id, &offset);
+    const struct buffer *buffer = buffer_find(queue->runs.client, id);
+    if (!buffer || buffer->memory.on_device || offset % sizeof **words ||
+        !extent_fits((struct extent){0, count * (int64_t)sizeof **words}, offset, buffer->memory.size))
+        return INVALID("the ring's entry does not name %d aligned words in a host buffer", count);
+    *words = (_Atomic uint64_t *)(buffer->memory.address + offset);
+    return JM_OK;
+}
+
+static jm_status take_graph_entry(struct queue *queue, struct ring_entry *entry, uint64_t id,
+                                  struct failure *failure) {
+    struct graph *graph;
+    if (graphs_find(queue, id, &graph, failure))
+        return JM_ERROR_NOT_FOUND;
+    const struct signature *signature = &graph->definition->signature;
+    _Atomic uint64_t *words = entry->words;
+    if (find_words(queue, signature->argument_count + 2 * signature->scalar_count, &words, failure))
+        return JM_ERROR_INVALID;
+    struct graph_binding binding;
+    read_places(words, signature->argument_count, binding.buffer_ids, binding.offsets);
+    for (int i = 0; i < signature->scalar_count; i++)
+        read_number(&words[signature->argument_count + 2 * i], signature->scalars[i].class,
+                    &binding.scalars[i]);
+    return graphs_add_run(queue, graph, &binding, read_once(&entry->failures_seen), failure);
 }
 
 static bool has_entry(const struct queue *queue) {
@@ -101,7 +140,10 @@ static bool take_entry(struct queue *queue, bool *may_restore) {
             return false;
         *may_restore = false;
     }
-    if (!plan) {
+    if (id >= FIRST_GRAPH) {
+        if (take_graph_entry(queue, entry, id - FIRST_GRAPH, &failure) == JM_OK)
+            return true;
+    } else if (!plan) {
         failure_set(&failure, JM_ERROR_NOT_FOUND, "the ring names plan %" PRIu64 ", which is unset", id);
     } else if (!plan_is_evicted(plan) || plan_restore(plan, &failure) == JM_OK) {
         plan_cache_note_run(&queue->plans, id);

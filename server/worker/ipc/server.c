@@ -5,6 +5,7 @@
 
 #include "server/discard.h"
 #include "server/log.h"
+#include "server/worker/ipc/graphs.h"
 #include "server/worker/ipc/requests.h"
 #include "server/worker/ipc/ring_server.h"
 #include "server/worker/ipc/solvers.h"
@@ -48,6 +49,7 @@ void server_close_queue(struct queue *queue) {
     solvers_abandon(queue);
     run_cancel_all(&queue->runs);
     plan_cache_empty(&queue->plans);
+    graphs_free_all(queue);
     uv_close((uv_handle_t *)&queue->poll, on_closed);
 }
 

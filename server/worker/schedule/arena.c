@@ -63,8 +63,9 @@ jm_status arena_provide(struct arena *arena, const uint64_t bytes[ARENAS], struc
         buffer_release(*buffer);
         *buffer = NULL;
         uint64_t size = SMALLEST_BYTES;
-        while (size < bytes[i]) /* so that it is seldom replaced */
+        while (size < MIN(bytes[i], ARENA_BYTES)) /* so that it is seldom replaced */
             size *= 2;
+        size = MAX(size, bytes[i]);
         arena->waiter.done = on_buffer;
         jm_status status =
             buffer_create_private(buffers, client, i == DEVICE_ARENA, size, &arena->waiter, failure);

@@ -1,5 +1,6 @@
-/* The buffers in which a queue's passes keep their temporaries. Its runs take effect in order, so they all
- * share them. They are made when a run first needs them, charged as any buffer is, and given back once idle.
+/* The buffers in which a queue's passes and graphs keep their temporaries. Its runs take effect in order, so
+ * they all share them. They are made when a run first needs them, charged as any buffer is, and given back
+ * once idle.
  */
 #pragma once
 

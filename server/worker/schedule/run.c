@@ -35,12 +35,20 @@ void run_skip(struct run *run) {
     run_queue_note_change(run->queue);
 }
 
+void run_let_go(struct run *run) {
+    run->is_held = false;
+    run->queue->runs->has_room = true;
+    run_queue_note_change(run->queue);
+}
+
 static void stop(struct run *run, jm_status status, const char *cause) {
     if (run->status)
         return;
     run->status = status;
     run->cause = strdup(cause);
     exhaust(run);
+    if (run->attachment)
+        run->attachment->stopped(run->attachment);
 }
 
 static void abort_run(struct run *run, uint64_t culprit) {
@@ -119,14 +127,28 @@ static void enqueue(struct run_queue *queue, struct run *run) {
     run_queue_note_change(queue);
 }
 
-jm_status run_add(struct run_queue *queue, struct plan *plan, const struct binding *binding,
-                  uint64_t failures_seen, struct failure *failure) {
+static jm_status run_new(const struct run_queue *queue, struct plan *plan, int step_count, struct run **run,
+                         struct failure *failure) {
     if (queue->runs->is_draining && !queue->is_private)
         return FAIL(failure, JM_ERROR_NO_DAEMON, "the daemon is stopping, and takes no new jobs");
-    struct run *run = malloc(sizeof *run + plan->step_count * sizeof *run->steps);
-    if (!run)
+    if (!(*run = malloc(sizeof **run + step_count * sizeof(struct run_step))))
         return FAIL_NO_MEMORY(failure);
-    *run = (struct run){.plan = plan, .step_count = plan->step_count};
+    **run = (struct run){.plan = plan, .step_count = step_count};
+    return JM_OK;
+}
+
+static void admit(struct run_queue *queue, struct run *run, uint64_t failures_seen) {
+    run->plan->references++;
+    enqueue(queue, run);
+    if (queue->failed_ticket > failures_seen)
+        abort_run(run, queue->failed_ticket);
+}
+
+jm_status run_add(struct run_queue *queue, struct plan *plan, const struct binding *binding,
+                  uint64_t failures_seen, struct failure *failure) {
+    struct run *run;
+    if (run_new(queue, plan, plan->step_count, &run, failure))
+        return failure->code;
     for (int i = 0; i < plan->step_count; i++) {
         const struct step *step = &plan->steps[i];
         struct run_step *bound = memset(&run->steps[i], 0, offsetof(struct run_step, task.memory));
@@ -144,10 +166,18 @@ jm_status run_add(struct run_queue *queue, struct plan *plan, const struct bindi
             return status;
         }
     }
-    plan->references++;
-    enqueue(queue, run);
-    if (queue->failed_ticket > failures_seen)
-        abort_run(run, queue->failed_ticket);
+    admit(queue, run, failures_seen);
+    return JM_OK;
+}
+
+jm_status run_add_unfolding(struct run_queue *queue, struct plan *plan, struct unfolding *unfolding,
+                            uint64_t failures_seen, struct failure *failure) {
+    struct run *run;
+    if (run_new(queue, plan, 1, &run, failure))
+        return failure->code;
+    memset(run->steps, 0, offsetof(struct run_step, task.memory));
+    run->unfolding = unfolding;
+    admit(queue, run, failures_seen);
     return JM_OK;
 }
 
@@ -183,6 +213,8 @@ static void end_run(struct run *run) {
             buffer_release(buffer_in(task, slot));
         }
     }
+    if (run->unfolding)
+        run->unfolding->release(run->unfolding);
     plan_release(run->plan);
     queue->run_count--;
     queue->runs->count--;
@@ -197,14 +229,16 @@ static void end_step(struct run_step *step) {
     struct run *run = step->run;
     if (is_listed(&step->offered)) {
         list_remove(&step->offered);
-        if (step->task.kernel != &host_take)
+        if (is_prepared_step(step))
             backend.retire(&step->task);
-        account_charge(run->queue->client, RESOURCE_SCRATCH, -step_scratch(step->step));
+        account_charge(run->queue->client, RESOURCE_SCRATCH, -step_scratch(step));
         run->queue->runs->has_room = true;
     }
     run->queue->arena.users -= step->uses_arena;
     if (step->whole) {
-        for (int slot = slot_count(&step->task); slot--;)
+        if (run->unfolding)
+            run->unfolding->step_ended(run->unfolding, step);
+        for (int slot = run->unfolding ? 0 : slot_count(&step->task); slot--;)
             buffer_release(buffer_in(&step->task, slot));
         free(step);
     } else if (step == &run->steps[run->step_count - 1]) {
@@ -213,7 +247,7 @@ static void end_step(struct run_step *step) {
 }
 
 static bool is_over(const struct run_step *step) {
-    return step && step->is_exhausted && step->task.slices_running == 0;
+    return step && step->is_exhausted && step->task.slices_running == 0 && !step->run->is_held;
 }
 
 void run_queue_tidy(struct run_queue *queue) {

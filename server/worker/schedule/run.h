@@ -4,8 +4,9 @@
 #include "server/worker/plan/plan.h"
 #include "server/worker/schedule/arena.h"
 
-/* One step of one run. A step that has passes starts nothing itself. It lists each ahead of itself, as a
- * run_step of its own, once the one before is exhausted, and counts them in task.slices_started. */
+/* One step of one run. A graph's run, or a step that has passes, starts nothing itself. It lists each part
+ * ahead of itself, as a run_step of its own, once the one before is exhausted, and counts them in
+ * task.slices_started. */
 struct run_step {
     struct link link;    /* in its queue, until it ends */
     struct link offered; /* listed once the back end may hold state for it */
@@ -13,7 +14,8 @@ struct run_step {
     const struct step *step;
     bool is_exhausted; /* no more slices will start */
     bool uses_arena;
-    struct run_step *whole; /* of a pass; otherwise NULL */
+    struct run_step *whole; /* of a part; otherwise NULL */
+    struct run *blamed;     /* of a merged step that serves only this run; otherwise NULL */
     uint64_t passes_before;
     uint64_t last_advance, spent_ns, charged_ns;
     struct task task;
@@ -21,7 +23,20 @@ struct run_step {
 
 /* What merging keeps for as long as a run lives. */
 struct run_attachment {
+    void (*stopped)(struct run_attachment *attachment); /* it has failed, or been cancelled */
     void (*release)(struct run_attachment *attachment);
+};
+
+/* Gives the steps of a graph's run one at a time, so that it holds only those in flight. */
+struct unfolding {
+    void (*begin)(struct unfolding *unfolding, struct buffer *const arenas[ARENAS]);
+    /* *step is for free(), with its `step` and its task's work filled in; or NULL at the end. */
+    jm_status (*next)(struct unfolding *unfolding, struct run_step **step, struct failure *failure);
+    void (*step_ended)(struct unfolding *unfolding, const struct run_step *step);
+    void (*release)(struct unfolding *unfolding);
+    uint64_t arena_bytes[ARENAS];
+    float progress;
+    bool may_have_more;
 };
 
 struct run {
@@ -33,8 +48,10 @@ struct run {
     char *cause; /* NULL on success, or without memory */
     uint64_t arrived, started, copy_ns, compute_ns;
     struct run_attachment *attachment; /* NULL unless it may be merged */
+    struct unfolding *unfolding;       /* NULL unless it is a graph's */
     int merged;                        /* how many jobs ran as one with it, itself included; or 0 */
     bool is_committed;                 /* it is too late to cancel it */
+    bool is_held;                      /* it cannot end yet, since a merge may still touch its operands */
     struct run_step steps[];
 };
 
@@ -63,6 +80,7 @@ struct run_queue {
     int references;  /* its runs' and its owner's */
     int run_count;
     struct link steps;     /* unfinished, in order */
+    bool has_spoilt_merge; /* by a bad index */
     struct run_step *next; /* the first with slices still to start */
     uint64_t last_ticket, failed_ticket;
     struct share share;
@@ -89,6 +107,10 @@ void run_queue_tidy(struct run_queue *queue);
 jm_status run_add(struct run_queue *queue, struct plan *plan, const struct binding *binding,
                   uint64_t failures_seen, struct failure *failure);
 
+/* Likewise for a run that has been checked. */
+jm_status run_add_unfolding(struct run_queue *queue, struct plan *plan, struct unfolding *unfolding,
+                            uint64_t failures_seen, struct failure *failure);
+
 /* Spends the next ticket on a job that has already failed. False without memory. */
 bool run_add_failed(struct run_queue *queue, const struct failure *failure);
 
@@ -99,6 +121,9 @@ static inline struct run *run_queue_last(const struct run_queue *queue) {
 
 /* Lets a run end that has not started, since its work has been done elsewhere. */
 void run_skip(struct run *run);
+
+/* For a run that is held. */
+void run_let_go(struct run *run);
 
 /* The first failure stops the run, and aborts those behind it. */
 void run_fail(struct run *run, jm_status status, const char *cause);
@@ -114,8 +139,13 @@ static inline struct run_step *run_step_at(const struct run_queue *queue, struct
     return link == &queue->steps ? NULL : OWNER(link, struct run_step, link);
 }
 
-static inline int64_t step_scratch(const struct step *step) {
-    return backend.scratch_bytes && step->kernel != &host_take
-               ? (int64_t)backend.scratch_bytes(step->prepared)
+/* Otherwise it is the worker's own, or a list of copies. */
+static inline bool is_prepared_step(const struct run_step *step) {
+    return step->task.problem && step->task.kernel != &host_take;
+}
+
+static inline int64_t step_scratch(const struct run_step *step) {
+    return backend.scratch_bytes && is_prepared_step(step)
+               ? (int64_t)backend.scratch_bytes(step->step->prepared)
                : 0;
 }

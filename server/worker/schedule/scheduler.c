@@ -1,12 +1,18 @@
 #include "server/worker/schedule/scheduler.h"
 
 #include "proto/arithmetic.h"
+#include "server/worker/schedule/copies.h"
 #include "server/worker/schedule/host_take.h"
 #include "server/worker/schedule/merge/merge.h"
 #include "server/worker/schedule/unfold.h"
 
 /* Offering stops after this long, so that new jobs and requests get their turn. */
 #define TURN_NS (50 * MICROSECOND)
+
+/* A graph's run keeps its turn for this much of the device's time, so that its steps can be launched
+ * together. */
+#define BURST_NS (500 * MICROSECOND)
+#define LEAST_STEP_NS (2 * MICROSECOND)
 
 void scheduler_open(struct scheduler *scheduler, struct accounts *accounts, struct buffers *buffers,
                     const struct run_listener *listener) {
@@ -34,6 +40,12 @@ static void charge(struct run_step *step) {
     step->charged_ns = due;
 }
 
+static void fail_step(struct run_step *step, const struct failure *failure) {
+    run_fail(step->blamed ? step->blamed : step->run, failure->code, failure->text);
+    step->is_exhausted = true;
+    run_queue_note_change(step->run->queue);
+}
+
 void slice_finished(struct task *task, uint64_t copy_ns, uint64_t compute_ns, const struct failure *failure) {
     struct run_step *step = OWNER(task, struct run_step, task);
     struct run *run = step->run;
@@ -44,7 +56,7 @@ void slice_finished(struct task *task, uint64_t copy_ns, uint64_t compute_ns, co
     step->spent_ns += copy_ns + compute_ns;
     step->last_advance = runs->now;
     if (failure)
-        run_fail(run, failure->code, failure->text);
+        fail_step(step, failure);
     charge(step);
     runs->has_room = true;
     run_queue_note_change(run->queue);
@@ -81,24 +93,25 @@ static enum start_result start(struct scheduler *scheduler, struct client *clien
                                struct failure *failure) {
     if (task->kernel == &host_take)
         return host_take_start(task, scheduler->buffers->background, client, failure);
-    return task->previous && task->previous->kernel == &host_take ? START_BUSY : backend.start(task, failure);
+    if (task->previous && task->previous->kernel == &host_take)
+        return START_BUSY;
+    return task->copies ? copies_start(task, failure) : backend.start(task, failure);
 }
 
 /* Returns whether the back end took the queue's next step. */
-static bool offer(struct scheduler *scheduler, struct run_queue *queue) {
+static bool offer_slice(struct scheduler *scheduler, struct run_queue *queue) {
     struct run_step *step = queue->next;
     struct run *run = step->run;
     struct task *task = &step->task;
-    if (run->plan->failure) {
-        run_fail(run, run->plan->failure->code, run->plan->failure->text);
+    if (step->blamed && step->blamed->status) {
+        step->is_exhausted = true;
+        run_queue_note_change(queue);
         return true;
     }
-    if (step->step->passes)
-        return run_queue_unfold(queue, scheduler->buffers) && (run->status || offer(scheduler, queue));
     /* The step that reaches the limit may pass it, so that one of any size can run. Other users' jobs may
      * never end, so they do not hold up a user's first. */
     struct client *client = queue->client;
-    int64_t scratch = is_listed(&step->offered) ? 0 : step_scratch(step->step);
+    int64_t scratch = is_listed(&step->offered) ? 0 : step_scratch(step);
     if (scratch && client->user->held[RESOURCE_SCRATCH] && !account_room(client, RESOURCE_SCRATCH))
         return false;
     if (task->slices_started == 0) /* afterwards the back end's threads read it */
@@ -121,7 +134,7 @@ static bool offer(struct scheduler *scheduler, struct run_queue *queue) {
     list_append(&scheduler->offered, &step->offered);
     account_charge(client, RESOURCE_SCRATCH, scratch);
     if (result == START_FAILED) {
-        run_fail(run, failure.code, failure.text);
+        fail_step(step, &failure);
         return true;
     }
     task->slices_started++;
@@ -132,9 +145,35 @@ static bool offer(struct scheduler *scheduler, struct run_queue *queue) {
     return true;
 }
 
+/* Returns whether anything came of it. */
+static bool offer(struct scheduler *scheduler, struct run_queue *queue) {
+    struct run *run = queue->next->run;
+    if (run->plan->failure) {
+        run_fail(run, run->plan->failure->code, run->plan->failure->text);
+        return true;
+    }
+    for (uint64_t burst_ns = 0;;) {
+        if (run_step_unfolds(queue->next) && !run_queue_unfold(queue, scheduler->buffers))
+            return false;
+        struct run_step *step = queue->next;
+        if (step->is_exhausted)
+            return true;
+        step->task.is_followed = run->unfolding && !step->whole->is_exhausted && burst_ns < BURST_NS;
+        if (!offer_slice(scheduler, queue))
+            return burst_ns > 0;
+        /* A step that has ended already was run by the event loop, which has other things to do. */
+        if (!step->task.is_followed || !step->is_exhausted || !step->task.slices_running || run->status)
+            return true;
+        burst_ns += MAX(step->task.slice_ns, LEAST_STEP_NS);
+        queue->next = step->whole;
+    }
+}
+
 /* A job that may be merged may give its turn to the merge, or wait for one. */
 static bool take_turn(struct scheduler *scheduler, struct run_queue *queue) {
     struct run *run = queue->next->run;
+    if (run_step_at(queue, queue->steps.next)->run->is_held)
+        return false;
     if (!run->attachment)
         return offer(scheduler, queue);
     struct run_queue *offered;
@@ -143,7 +182,8 @@ static bool take_turn(struct scheduler *scheduler, struct run_queue *queue) {
         return turn == MERGE_ENDED;
     share_served(&queue->share);
     bool was_taken = offer(scheduler, offered);
-    if (was_taken && offered == queue)
+    bool has_begun_walk = run->unfolding && run->steps->task.slices_started;
+    if (offered == queue && (was_taken || has_begun_walk))
         merge_note_start(run);
     return was_taken;
 }
@@ -189,7 +229,7 @@ enum turn scheduler_advance(struct scheduler *scheduler) {
 static uint64_t paging_ns(const struct task *task) {
     enum { NS_PER_BYTE = 5 }; /* 20 us a page, ten times the usual */
     uint64_t bytes = 0;
-    for (int slot = 0; slot < task->problem->operand_count; slot++)
+    for (int slot = 0; task->problem && slot < task->problem->operand_count; slot++)
         bytes += task->memory[slot]->on_device ? 0 : task->memory[slot]->size;
     return bytes * NS_PER_BYTE;
 }

@@ -1,167 +1,201 @@
 #include "server/worker/schedule/merge/merge.h"
 
-#include <stdlib.h>
+#include "server/worker/schedule/merge/merger.h"
 
-#include "server/worker/schedule/merge/company.h"
+/* A merge's time is divided among its members' queues in lumps, since that takes longer than a small step. */
+#define LUMP_NS ((int64_t)(50 * MICROSECOND))
 
-static void on_plan_gone(struct plan_attachment *attachment) {
-    struct stackable *stackable = OWNER(attachment, struct stackable, attachment);
-    if (stackable->stack)
-        run_queue_release(&stackable->stack->queue);
-    stackable_free(stackable);
+void merger_open(struct merger *merger, struct runs *runs, struct client *client, struct link *list,
+                 const struct run_listener *listener, int most_rows) {
+    run_queue_open(&merger->queue, runs, client);
+    merger->queue.listener = listener;
+    merger->queue.is_private = true;
+    merger->most_rows = most_rows;
+    list_init(&merger->members);
+    list_append(list, &merger->link);
 }
 
-void merge_examine(struct plan *plan, const Jm__Job *job, const struct binding *binding) {
-    struct stackable *stackable = backend.sum_order ? stackable_new(plan, job, binding) : NULL;
-    if (!stackable)
-        return;
-    stackable->attachment.release = on_plan_gone;
-    plan->attachment = &stackable->attachment;
+static void divide_time(struct merger *merger) {
+    int rows = 0;
+    FOR_EACH (member, struct member, link, &merger->members)
+        rows += member->rows;
+    if (rows == 0)
+        share_charge(&merger->queue.share, merger->uncharged_ns);
+    FOR_EACH (member, struct member, link, &merger->members)
+        share_charge(&member->run->queue->share, merger->uncharged_ns * member->rows / MAX(rows, 1));
+    merger->uncharged_ns = 0;
 }
 
-static void join(struct stack *stack, struct member *member) {
+void merge_charge(struct run_queue *queue, int64_t ns) {
+    struct merger *merger = OWNER(queue, struct merger, queue);
+    merger->uncharged_ns += ns;
+    if (merger->uncharged_ns >= LUMP_NS)
+        divide_time(merger);
+}
+
+void merger_note_end(const struct run *run) {
+    struct merger *merger = OWNER(run->queue, struct merger, queue);
+    if (run->status && !merger->failure.code)
+        failure_set(&merger->failure, run->status, "%s", run_cause(run));
+    merger->copy_ns += run->copy_ns;
+    merger->compute_ns += run->compute_ns;
+    divide_time(merger);
+}
+
+void merger_charge_to(struct merger *merger, struct client *client) {
+    client_hold(client);
+    client_release(merger->queue.client);
+    merger->queue.client = client;
+}
+
+static void join(struct member *member, struct merger *merger) {
     list_remove(&member->link);
-    list_append(&stack->members, &member->link);
-    member->stack = stack;
-    stack->queue.references++;
+    list_append(&merger->members, &member->link);
+    member->merger = merger;
+    merger->queue.references++;
+}
+
+void member_join(struct member *member, struct merger *merger) {
+    join(member, merger);
+    merger->job_count++;
+    merger->rows += member->rows;
+    member->run->started = merger->queue.runs->now;
 }
 
 static void leave(struct member *member) {
-    struct stack *stack = member->stack;
+    struct merger *merger = member->merger;
     list_remove(&member->link);
-    member->stack = NULL;
-    if (!stack)
+    member->merger = NULL;
+    if (!merger)
         return;
-    if (list_is_empty(&stack->members)) {
-        run_cancel_all(&stack->queue);
-        stack->queue.runs->has_room = true;
+    if (list_is_empty(&merger->members)) {
+        run_cancel_all(&merger->queue);
+        merger->queue.runs->has_room = true;
     }
-    run_queue_release(&stack->queue);
+    run_queue_release(&merger->queue);
+}
+
+static void on_run_stopped(struct run_attachment *attachment) {
+    struct member *member = OWNER(attachment, struct member, attachment);
+    if (member->merger && member->merger->phase != PHASE_ALONE && member->kind->stopped)
+        member->kind->stopped(member);
 }
 
 static void on_run_ended(struct run_attachment *attachment) {
     struct member *member = OWNER(attachment, struct member, attachment);
-    /* It may go on spoiling merges, each of which costs the others a second pass. */
-    if (member->was_sent_back && member->run->status == JM_ERROR_INVALID)
-        member->stackable->is_barred = true;
     member->run->queue->runs->has_room = true; /* another may have been waiting for its company */
     leave(member);
-    free(member);
+    member->kind->release(member);
 }
 
-void merge_enlist(struct run *run, const struct binding *binding) {
-    struct stackable *stackable = OWNER(run->plan->attachment, struct stackable, attachment);
-    const struct stack_shape *shape = stackable->shape;
-    for (int i = 0; i < shape->operand_count; i++)
-        if (!shape->operands[i].row_bytes && !binding->memory[i]->read_only)
-            return;
-    struct member *member = stackable->is_barred ? NULL : malloc(sizeof *member);
-    if (!member)
-        return;
-    *member = (struct member){{on_run_ended}, run, stackable, .binding = *binding};
-    run->attachment = &member->attachment;
-    list_append(waiting_beside(member), &member->link);
+void member_enlist(struct member *member, struct memory *b) {
+    member->attachment = (struct run_attachment){on_run_stopped, on_run_ended};
+    member->run->attachment = &member->attachment;
+    member->waiting = &OWNER(b, struct buffer, memory)->waiting;
+    list_append(member->waiting, &member->link);
 }
 
-static bool is_idle(const struct stack *stack) {
-    return list_is_empty(&stack->members) && stack->queue.run_count == 0;
+bool members_are_alike(struct member *one, struct member *other) {
+    return one->kind == other->kind && one->waiting == other->waiting && !one->run->status &&
+           !other->run->status && one->kind->are_alike(one, other);
+}
+
+/* Whether another like it waits anywhere. */
+static bool has_company(struct member *member) {
+    int examined = 0;
+    FOR_EACH (other, struct member, link, member->waiting) {
+        if (other != member && members_are_alike(member, other))
+            return true;
+        if (++examined == MOST_EXAMINED)
+            break;
+    }
+    return false;
+}
+
+static bool is_idle(const struct merger *merger) {
+    return list_is_empty(&merger->members) && merger->queue.run_count == 0;
 }
 
 void merge_note_start(struct run *run) {
     struct member *member = OWNER(run->attachment, struct member, attachment);
-    struct stack *stack = member->stackable->stack;
-    if (member->stack || !is_listed(&member->link))
+    if (member->merger || !is_listed(&member->link))
         return;
+    struct merger *merger = member->kind->home(member, false);
     list_remove(&member->link);
-    if (stack && is_idle(stack)) {
-        join(stack, member);
-        stack->phase = PHASE_ALONE;
+    if (merger && is_idle(merger)) {
+        join(member, merger);
+        merger->phase = PHASE_ALONE;
     }
 }
 
-static bool begin(struct stack *stack, struct member *leader) {
-    struct company company;
-    company_gather(&company, leader, stack->most_rows);
-    stack_charge_to(stack, leader->run->queue->client);
-    struct plan *plan = company.count < 2 ? NULL
-                                          : rows_prepare(stack, company.members, company.count,
-                                                         stack_height(stack, company.rows));
-    if (!plan)
-        return false;
-    stack_begin(stack);
-    stack->phase = PHASE_MULTIPLYING;
-    stack->job_count = company.count;
-    stack->rows = company.rows;
-    for (int i = 0; i < company.count; i++) {
-        join(stack, company.members[i]);
-        company.members[i]->run->started = stack->queue.runs->now;
-        rows_move(company.members[i], false);
-    }
-    struct binding binding;
-    rows_bind(stack, leader, &binding);
-    stack_run(stack, plan, &binding);
-    return true;
+static bool begin(struct merger *merger, struct member *leader) {
+    merger_charge_to(merger, leader->run->queue->client);
+    merger->phase = PHASE_WORKING;
+    merger->job_count = merger->rows = 0;
+    merger->failure.code = JM_OK;
+    merger->copy_ns = merger->compute_ns = 0;
+    return leader->kind->begin(merger, leader);
 }
 
-/* No job's output has been touched, so each can still find out by itself whether it fails. */
-static void send_back(struct stack *stack) {
-    if (stack->failure.code == JM_ERROR_INVALID)
-        stack_drop_memory(stack);
-    FOR_EACH (member, struct member, link, &stack->members) {
+/* Each can still find out by itself whether it fails. */
+static void send_back(struct merger *merger) {
+    FOR_EACH (member, struct member, link, &merger->members) {
         member->was_sent_back = true;
+        if (!member->kind->may_go_back(member))
+            run_fail(member->run, merger->failure.code, merger->failure.text);
         leave(member);
     }
 }
 
 /* From here on it is too late to cancel: a job must not end while a copy may still write its outputs. */
-static void deliver(struct stack *stack) {
-    stack->phase = PHASE_DELIVERING;
-    FOR_EACH (member, struct member, link, &stack->members) {
+static void deliver(struct merger *merger) {
+    merger->phase = PHASE_DELIVERING;
+    FOR_EACH (member, struct member, link, &merger->members) {
         member->run->is_committed = true;
-        if (!member->run->status)
-            rows_move(member, true);
+        if (!member->run->status && member->kind->deliver)
+            member->kind->deliver(member);
     }
 }
 
-static void finish(struct stack *stack) {
-    FOR_EACH (member, struct member, link, &stack->members)
+static void finish(struct merger *merger) {
+    FOR_EACH (member, struct member, link, &merger->members)
         member->run->is_committed = false;
-    FOR_EACH (member, struct member, link, &stack->members) {
+    FOR_EACH (member, struct member, link, &merger->members) {
         struct run *run = member->run;
-        run->copy_ns = stack->copy_ns * member->stackable->rows / stack->rows;
-        run->compute_ns = stack->compute_ns * member->stackable->rows / stack->rows;
-        run->merged = stack->job_count;
-        if (stack->failure.code)
-            run_fail(run, stack->failure.code, stack->failure.text);
+        run->copy_ns = merger->copy_ns * member->rows / merger->rows;
+        run->compute_ns = merger->compute_ns * member->rows / merger->rows;
+        run->merged = merger->job_count;
+        if (merger->failure.code)
+            run_fail(run, merger->failure.code, merger->failure.text);
         else
             run_skip(run);
         leave(member);
     }
 }
 
-static enum merge_turn go_on(struct stack *stack, struct run_queue **offered) {
-    if (stack->queue.run_count == 0 && stack->phase == PHASE_MULTIPLYING && !stack->failure.code)
-        deliver(stack);
-    if (stack->queue.run_count > 0) {
-        *offered = &stack->queue;
-        return stack->queue.next ? MERGE_OFFER : MERGE_WAIT;
+static enum merge_turn go_on(struct merger *merger, struct run_queue **offered) {
+    if (merger->queue.run_count == 0 && merger->phase == PHASE_WORKING && !merger->failure.code)
+        deliver(merger);
+    if (merger->queue.run_count > 0) {
+        *offered = &merger->queue;
+        return merger->queue.next ? MERGE_OFFER : MERGE_WAIT;
     }
-    stack->queue.references++;
-    if (stack->phase == PHASE_MULTIPLYING)
-        send_back(stack);
+    merger->queue.references++;
+    if (merger->phase == PHASE_WORKING)
+        send_back(merger);
     else
-        finish(stack);
-    run_queue_release(&stack->queue);
+        finish(merger);
+    run_queue_release(&merger->queue);
     return MERGE_ENDED;
 }
 
 /* A device would take more jobs while it is busy with one, and read b for each. So they are held back until
  * that one has ended, and then go together. A queue's only followers are not: they could gain nothing. */
-static bool should_wait(const struct stack *stack, struct member *member) {
-    if (stack->most_rows < 2 * member->stackable->rows)
+static bool should_wait(const struct merger *merger, struct member *member) {
+    if (merger->most_rows < 2 * member->rows)
         return false;
-    if (!list_is_empty(&stack->members)) {
-        struct member *ahead = OWNER(stack->members.next, struct member, link);
+    if (!list_is_empty(&merger->members)) {
+        struct member *ahead = OWNER(merger->members.next, struct member, link);
         if (ahead->run->queue != member->run->queue && members_are_alike(ahead, member))
             return true;
     }
@@ -171,23 +205,12 @@ static bool should_wait(const struct stack *stack, struct member *member) {
 enum merge_turn merge_take_turn(struct run *run, struct run_queue **offered) {
     struct member *member = OWNER(run->attachment, struct member, attachment);
     *offered = run->queue;
-    if (member->stack)
-        return member->stack->phase == PHASE_ALONE ? MERGE_OFFER : go_on(member->stack, offered);
-    struct stack *stack = is_listed(&member->link) ? home_of(member) : NULL;
-    if (stack && should_wait(stack, member))
+    if (member->merger)
+        return member->merger->phase == PHASE_ALONE ? MERGE_OFFER : go_on(member->merger, offered);
+    struct merger *merger = is_listed(&member->link) ? member->kind->home(member, true) : NULL;
+    if (merger && should_wait(merger, member))
         return MERGE_WAIT;
-    if (stack && is_idle(stack) && is_first_in_queue(run) && begin(stack, member))
-        return go_on(stack, offered);
+    if (merger && is_idle(merger) && is_first_in_queue(run) && begin(merger, member))
+        return go_on(merger, offered);
     return MERGE_OFFER;
-}
-
-void merge_charge(struct run_queue *queue, int64_t ns) {
-    struct stack *stack = OWNER(queue, struct stack, queue);
-    int rows = 0;
-    FOR_EACH (member, struct member, link, &stack->members)
-        rows += member->stackable->rows;
-    if (rows == 0)
-        share_charge(&queue->share, ns);
-    FOR_EACH (member, struct member, link, &stack->members)
-        share_charge(&member->run->queue->share, ns * member->stackable->rows / MAX(rows, 1));
 }

@@ -1,16 +1,11 @@
-/* Merging: waiting products that differ only in their rows run as one, so that their b is read once.
+/* Merging: waiting products, or runs of graphs, that differ only in their rows run as one, so that their
+ * weights are read once.
  *
- * The jobs stay in their own queues, and their turns go to the stack's queue. That first copies their rows in
- * and multiplies. Only if all went well does it copy the results out; otherwise each job runs by itself. */
+ * The runs stay in their own queues, and their turns go to a merger's queue. If the work there fails, each
+ * run that still can runs by itself. See products.h and graphs.h for the two kinds. */
 #pragma once
 
 #include "server/worker/schedule/run.h"
-
-/* For a new plan, which gets an attachment if its jobs can be merged. */
-void merge_examine(struct plan *plan, const Jm__Job *job, const struct binding *binding);
-
-/* For a new run of a plan that has an attachment. The run gets one too, if it can be merged. */
-void merge_enlist(struct run *run, const struct binding *binding);
 
 enum merge_turn {
     MERGE_OFFER, /* the next step of *offered, which is the run's own queue or a private one */
@@ -21,7 +16,7 @@ enum merge_turn {
 /* It is the turn of a run that has an attachment. */
 enum merge_turn merge_take_turn(struct run *run, struct run_queue **offered);
 
-/* The run's own first step has started. */
+/* The run's own first step has started, or its own walk has begun. */
 void merge_note_start(struct run *run);
 
 /* Divides a private queue's time among its jobs' queues. */

@@ -23,17 +23,9 @@ struct making {
     } copy;
 };
 
-static void on_ended(const struct run *run) {
-    struct stack *stack = OWNER(run->queue, struct stack, queue);
-    if (run->status && !stack->failure.code)
-        failure_set(&stack->failure, run->status, "%s", run_cause(run));
-    stack->copy_ns += run->copy_ns;
-    stack->compute_ns += run->compute_ns;
-}
-
 static void on_released(struct run_queue *queue) {
-    struct stack *stack = OWNER(queue, struct stack, queue);
-    list_remove(&stack->link);
+    struct stack *stack = OWNER(queue, struct stack, merger.queue);
+    list_remove(&stack->merger.link);
     stack_drop_memory(stack);
     for (int i = 0; i < stack->plan_count; i++)
         plan_release(stack->plans[i].plan);
@@ -41,29 +33,24 @@ static void on_released(struct run_queue *queue) {
 }
 
 struct stack *stack_for(struct runs *runs, const struct plan *plan, const struct stack_shape *shape) {
-    static const struct run_listener listener = {.ended = on_ended, .released = on_released};
+    static const struct run_listener listener = {.ended = merger_note_end, .released = on_released};
     struct summing summing = summing_of(plan->steps);
     if (!summing.order)
         return NULL;
     struct link *stacks = &plan->client->user->stacks;
-    FOR_EACH (stack, struct stack, link, stacks) {
+    FOR_EACH (stack, struct stack, merger.link, stacks) {
         if (sum_alike(stack->summing, summing) && shapes_are_equal(stack->shape, shape)) {
-            stack->queue.references++;
+            stack->merger.queue.references++;
             return stack;
         }
     }
     struct stack *stack = calloc(1, sizeof *stack + shape->bytes);
     if (!stack)
         return NULL;
-    run_queue_open(&stack->queue, runs, plan->client);
-    stack->queue.listener = &listener;
-    stack->queue.is_private = true;
+    merger_open(&stack->merger, runs, plan->client, stacks, &listener, shape->most_rows);
     stack->planner = plan->planner;
     stack->shape = memcpy(stack + 1, shape, shape->bytes);
     stack->summing = summing;
-    stack->most_rows = shape->most_rows;
-    list_init(&stack->members);
-    list_append(stacks, &stack->link);
     return stack;
 }
 
@@ -81,7 +68,7 @@ int stack_height(const struct stack *stack, int rows) {
     int height = 1;
     while (height < rows)
         height = next_height(height);
-    return MIN(height, stack->most_rows);
+    return MIN(height, stack->merger.most_rows);
 }
 
 /* Later merges stay below the height that could not be had. */
@@ -89,13 +76,13 @@ static void give_up(struct stack *stack, struct stack_task task) {
     int lower = 1;
     while (task.operand == WHOLE_JOB && next_height(lower) < task.rows)
         lower = next_height(lower);
-    stack->most_rows = MIN(stack->most_rows, lower);
+    stack->merger.most_rows = MIN(stack->merger.most_rows, lower);
 }
 
 static struct making *begin_making(struct stack *stack) {
     if (stack->making || !(stack->making = calloc(1, sizeof *stack->making)))
         return NULL;
-    stack->queue.references++;
+    stack->merger.queue.references++;
     stack->making->stack = stack;
     return stack->making;
 }
@@ -105,7 +92,7 @@ static void end_making(struct making *making) {
     message_free(making->whole_job);
     free(making);
     stack->making = NULL;
-    run_queue_release(&stack->queue);
+    run_queue_release(&stack->merger.queue);
 }
 
 /* Without memory now, a later merge tries again. */
@@ -118,15 +105,9 @@ static void on_memory(struct buffer_waiter *waiter, struct buffer *buffer, const
 
 static bool may_have_memory(const struct stack *asking) {
     int others = 0;
-    FOR_EACH (stack, struct stack, link, &asking->queue.client->user->stacks)
+    FOR_EACH (stack, struct stack, merger.link, &asking->merger.queue.client->user->stacks)
         others += stack != asking && (stack->memory[false] || stack->memory[true] || stack->making);
     return others < MOST_STACKS_WITH_MEMORY;
-}
-
-void stack_charge_to(struct stack *stack, struct client *client) {
-    client_hold(client);
-    client_release(stack->queue.client);
-    stack->queue.client = client;
 }
 
 bool stack_has_memory(struct stack *stack) {
@@ -139,7 +120,7 @@ bool stack_has_memory(struct stack *stack) {
             return false;
         struct failure failure;
         making->waiter.done = on_memory;
-        if (buffer_create_private(stack->planner->buffers, stack->queue.client, on_device, bytes,
+        if (buffer_create_private(stack->planner->buffers, stack->merger.queue.client, on_device, bytes,
                                   &making->waiter, &failure) != JM_PENDING)
             end_making(making);
         return false;
@@ -201,9 +182,12 @@ static void make_plan(struct stack *stack, struct stack_task task, const struct 
         task.operand == WHOLE_JOB
             ? (making->whole_job = shape_job(stack->shape, task.rows, stack->summing.kernel->name))
             : describe_copy(&making->copy, &stack->shape->operands[task.operand], task, binding);
-    making->request = (struct plan_request){
-        stack->queue.client, &making->step, 1, .is_plain = true, .temporaries = &stack->queue.temporaries,
-        .done = on_planned};
+    making->request = (struct plan_request){stack->merger.queue.client,
+                                            &making->step,
+                                            1,
+                                            .is_plain = true,
+                                            .temporaries = &stack->merger.queue.temporaries,
+                                            .done = on_planned};
     if (making->step.job)
         plan_create(stack->planner, &making->request, &making->binding);
     else
@@ -231,12 +215,8 @@ struct plan *stack_plan(struct stack *stack, struct stack_task task, const struc
     return NULL;
 }
 
-void stack_begin(struct stack *stack) {
-    stack->failure.code = JM_OK;
-    stack->copy_ns = stack->compute_ns = 0;
-}
-
 void stack_run(struct stack *stack, struct plan *plan, const struct binding *binding) {
-    if (!stack->failure.code)
-        stack->failure.code = run_add(&stack->queue, plan, binding, UINT64_MAX, &stack->failure);
+    if (!stack->merger.failure.code)
+        stack->merger.failure.code =
+            run_add(&stack->merger.queue, plan, binding, UINT64_MAX, &stack->merger.failure);
 }

@@ -3,9 +3,9 @@
  * Its memory and plans are made when jobs first could have used them. No job waits for that. */
 #pragma once
 
+#include "server/worker/schedule/merge/merger.h"
 #include "server/worker/schedule/merge/stackable.h"
 #include "server/worker/schedule/merge/summing.h"
-#include "server/worker/schedule/run.h"
 
 enum { MOST_STACK_PLANS = 64, WHOLE_JOB = -1 };
 
@@ -19,12 +19,10 @@ struct stack_task {
 };
 
 struct stack {
-    struct run_queue queue; /* its references are the stack's */
-    struct link link;       /* among its user's */
+    struct merger merger;
     const struct planner *planner;
     struct stack_shape *shape;
     struct summing summing;
-    int most_rows;            /* it falls whenever something cannot be made */
     struct buffer *memory[2]; /* by on_device */
 
     int plan_count;
@@ -33,15 +31,6 @@ struct stack {
         struct plan *plan;
     } plans[MOST_STACK_PLANS];
     struct making *making; /* one thing at a time */
-
-    /* Of the jobs that are using it. See merge.c. */
-    struct link members;
-    enum phase { PHASE_ALONE, PHASE_MULTIPLYING, PHASE_DELIVERING } phase;
-    int job_count, rows;
-
-    /* Of its queue's runs since stack_begin. */
-    struct failure failure;
-    uint64_t copy_ns, compute_ns;
 };
 
 /* The user's stack for a plan that is ready, with a reference for run_queue_release. NULL if the plan's
@@ -53,15 +42,9 @@ bool stacks_are_alike(const struct stack *one, const struct stack *other);
 /* The height of the plan that would take this many rows. */
 int stack_height(const struct stack *stack, int rows);
 
-/* For an idle stack. This client of its user's pays for what it needs from now on. */
-void stack_charge_to(struct stack *stack, struct client *client);
-
 /* These two say whether something is ready. If not they begin to make it, */
 bool stack_has_memory(struct stack *stack);
 struct plan *stack_plan(struct stack *stack, struct stack_task task, const struct binding *binding);
-
-/* Clears the outcome. */
-void stack_begin(struct stack *stack);
 
 /* A failure becomes the outcome. */
 void stack_run(struct stack *stack, struct plan *plan, const struct binding *binding);

@@ -1,0 +1,174 @@
+#include "server/worker/graph/definition.h"
+
+#include <inttypes.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static void charge_in_all(struct definition *definition, int64_t bytes) {
+    account_charge(definition->client, RESOURCE_PLANS, bytes - definition->charged_bytes);
+    definition->charged_bytes = bytes;
+}
+
+void definition_release(struct definition *definition) {
+    if (--definition->references)
+        return;
+    list_remove(&definition->link);
+    plan_release(definition->plan);
+    charge_in_all(definition, 0);
+    client_release(definition->client);
+    free(definition->signature.sources);
+    free(definition->signature.uses);
+    free(definition->replacements);
+    free(definition);
+}
+
+static void answer(struct definition *definition, const struct failure *failure) {
+    free(definition->text.memory);
+    charge_in_all(definition,
+                  (int64_t)(sizeof *definition + malloc_usable_size(definition->signature.sources) +
+                            malloc_usable_size(definition->signature.uses) +
+                            malloc_usable_size(definition->replacements)));
+    if (failure)
+        list_remove(&definition->link);
+    for (struct link *link; (link = list_pop(&definition->requests));) {
+        struct definition_request *request = OWNER(link, struct definition_request, link);
+        request->done(request, definition, failure);
+    }
+    free(definition->failure);
+    definition->failure = NULL;
+    definition_release(definition);
+}
+
+void plan_pass_bytes(const struct plan *plan, uint64_t bytes[ARENAS]) {
+    for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+        for (int i = 0; i < ARENAS && step->passes; i++)
+            bytes[i] = MAX(bytes[i], (uint64_t)round_up((int64_t)step->passes->arena_bytes[i], 256));
+}
+
+static void note_step(struct definition *definition, int index) {
+    const struct step *step = &definition->plan->steps[index];
+    const struct description *description = step->description;
+    for (int i = 0; i < description->operand_count && step->kernel; i++) {
+        const struct operand_rule *rule = &description->operands[i];
+        uint32_t source = step->places->operands[i].source;
+        if (source == TEMPORARY || rule->slot == UNUSED_SLOT)
+            continue;
+        struct outer_source *use = &definition->signature.uses[source];
+        use->is_read |= slot_is_read(&description->problem, rule->slot);
+        use->is_written |= rule->written;
+    }
+    for (int i = 0; i < description->operand_count && step->kernel; i++) {
+        uint32_t source = step->places->operands[i].source;
+        if (source != TEMPORARY && description->operands[i].written &&
+            definition->signature.uses[source].is_read)
+            definition->is_repeatable = false;
+    }
+    const Jm__Graph *message = definition->text.message;
+    for (int i = 0; i < description->scalar_count; i++) {
+        const struct scalar_place *place = &step->places->scalars[i];
+        const char *name = place->job < 0 ? NULL : message->steps[place->job]->scalars[place->index]->name;
+        definition->replacements[index][i] =
+            description->scalars[i].slot == UNUSED_SLOT ? 0 : 1 + graph_scalar_named(message, name);
+    }
+}
+
+/* Temporaries that could never be had are refused now. Otherwise a run asks for them when its turn comes. */
+static jm_status complete(struct definition *definition, struct failure *failure) {
+    const struct plan *plan = definition->plan;
+    if (!(definition->replacements = calloc(1 + plan->step_count, sizeof *definition->replacements)))
+        return FAIL_NO_MEMORY(failure);
+    definition->is_repeatable = true;
+    for (int i = 0; i < plan->step_count; i++)
+        note_step(definition, i);
+    plan_pass_bytes(plan, definition->pass_bytes);
+    uint64_t bytes = layout_bytes(&plan->layout), memory = plan->planner->table->device->memory;
+    uint64_t limit =
+        MIN(plan->client->accounts->limits.of[RESOURCE_DEVICE_MEMORY].each, memory ? memory : UNLIMITED);
+    if (bytes > limit)
+        return FAIL(failure, JM_ERROR_LIMIT,
+                    "the graph's temporaries need %" PRIu64 " bytes at once, and a user can have %" PRIu64
+                    " on this device",
+                    bytes, limit);
+    return JM_OK;
+}
+
+static void on_planned(struct plan_request *planning, const struct failure *refusal) {
+    struct definition *definition = OWNER(planning, struct definition, planning);
+    definition->plan = planning->plan;
+    if (!refusal && complete(definition, definition->failure))
+        refusal = definition->failure;
+    answer(definition, refusal);
+}
+
+static void read_in_background(struct background_work *work) {
+    struct definition *definition = OWNER(work, struct definition, work);
+    bool stages = backend.start_copies && !definition->planner->table->device->works_in_place;
+    definition->failure->code = graph_read(definition->memfd, definition->size, stages, &definition->text,
+                                           &definition->signature, definition->failure);
+    close(definition->memfd);
+}
+
+/* A compile that failed may succeed next time. */
+static struct definition *find_equal(const struct definition *wanted) {
+    FOR_EACH (other, struct definition, link, &wanted->client->user->definitions) {
+        if (other->plan && !other->plan->is_preparing && other->plan->failure)
+            list_remove(&other->link);
+        else if (XXH128_isEqual(other->signature.digest, wanted->signature.digest))
+            return other;
+    }
+    return NULL;
+}
+
+static void on_read(struct background_work *work) {
+    struct definition *definition = OWNER(work, struct definition, work);
+    if (definition->failure->code) {
+        answer(definition, definition->failure);
+        return;
+    }
+    struct definition *equal = find_equal(definition);
+    if (!equal) {
+        list_append(&definition->client->user->definitions, &definition->link);
+        definition->planning = (struct plan_request){definition->client, .outline = &definition->text.outline,
+                                                     .done = on_planned};
+        plan_create(definition->planner, &definition->planning, NULL);
+        return;
+    }
+    struct definition_request *request =
+        OWNER(list_pop(&definition->requests), struct definition_request, link);
+    if (equal->plan)
+        request->done(request, equal, NULL);
+    else
+        list_append(&equal->requests, &request->link);
+    answer(definition, NULL);
+}
+
+jm_status definition_ask(const struct planner *planner, struct client *client, int memfd, uint64_t size,
+                         struct definition_request *request, struct failure *failure) {
+    if (size > MAX_GRAPH_BYTES)
+        return FAIL(failure, JM_ERROR_LIMIT,
+                    "the graph's description has %" PRIu64 " bytes, and the limit is %d MiB", size,
+                    MAX_GRAPH_BYTES >> 20);
+    jm_status status = memfd_inspect(memfd, &(struct memory){0}, failure);
+    if (status || (status = plan_make_room(client, reading_bytes(size), failure)))
+        return status;
+    struct definition *definition = malloc(sizeof *definition);
+    struct failure *outcome = malloc(sizeof *outcome);
+    if (!definition || !outcome) {
+        free(definition);
+        free(outcome);
+        return FAIL_NO_MEMORY(failure);
+    }
+    *definition = (struct definition){.references = 1,
+                                      .client = client_hold(client),
+                                      .planner = planner,
+                                      .requests = LIST_OF(definition->requests),
+                                      .memfd = memfd,
+                                      .size = size,
+                                      .failure = outcome};
+    charge_in_all(definition, (int64_t)reading_bytes(size));
+    list_append(&definition->requests, &request->link);
+    background_start(planner->background, &definition->work, client, RESOURCE_SEARCHES, read_in_background,
+                     on_read);
+    return JM_PENDING;
+}

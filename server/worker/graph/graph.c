@@ -1,0 +1,119 @@
+#include "server/worker/graph/graph.h"
+
+#include <stdlib.h>
+
+static size_t bytes_of(const struct definition *definition) {
+    const struct signature *signature = &definition->signature;
+    return sizeof(struct graph) +
+           (signature->argument_count + signature->kept_count) * sizeof(struct location) +
+           definition->plan->step_count * sizeof(uint64_t);
+}
+
+static jm_status locate(const struct graph *graph, int index, uint32_t id, uint64_t offset,
+                        struct location *location, struct failure *failure) {
+    const struct signature *signature = &graph->definition->signature;
+    const struct source *source = &signature->sources[index];
+    bool is_argument = index < signature->argument_count;
+    const char *what = is_argument ? "argument number" : "kept range number";
+    int number = 1 + (is_argument ? index : index - signature->argument_count);
+    struct buffer *buffer = buffer_find(graph->client, id);
+    if (!buffer)
+        return FAIL(failure, JM_ERROR_NOT_FOUND,
+                    "%s %d names buffer %u, which this connection does not have on this device", what, number,
+                    id);
+    if (buffer->memory.on_device != signature->uses[index].on_device ||
+        (source->read_only && !buffer->memory.read_only) || offset & (source->alignment - 1))
+        return INVALID("%s %d differs from the graph's definition in alignment or in its kind of buffer",
+                       what, number);
+    *location = (struct location){&buffer->memory, offset};
+    return JM_OK;
+}
+
+/* With no arguments, it checks the kept ranges. Otherwise it skips those that nothing could write. */
+static jm_status check_sources(const struct graph *graph, const struct location *arguments,
+                               struct failure *failure) {
+    static struct bound_source bound[JM_MAX_ARGUMENTS + MAX_KEPT]; /* the event loop's */
+    const struct signature *signature = &graph->definition->signature;
+    int count = 0, first_kept = signature->argument_count;
+    for (int i = arguments ? 0 : first_kept; i < first_kept + signature->kept_count; i++) {
+        const struct source *source = &signature->sources[i];
+        if (arguments && i >= first_kept && source->read_only && source->on_device)
+            continue;
+        struct location at = i < first_kept ? arguments[i] : graph->sources[i];
+        bound[count++] = (struct bound_source){i,
+                                               signature->uses[i].is_written,
+                                               at.memory->read_only,
+                                               at.memory->identity,
+                                               at.memory->size,
+                                               at.offset,
+                                               source->size};
+    }
+    return sources_check(bound, count, first_kept, failure);
+}
+
+static jm_status keep_buffers(struct graph *graph, const uint32_t *ids, struct failure *failure) {
+    const struct signature *signature = &graph->definition->signature;
+    for (int kept = 0; kept < signature->kept_count; kept++) {
+        int i = signature->argument_count + kept;
+        jm_status status =
+            locate(graph, i, ids[kept], signature->uses[i].offset, &graph->sources[i], failure);
+        if (status)
+            return status;
+        buffer_at(graph->sources[i])->references++;
+    }
+    return check_sources(graph, NULL, failure);
+}
+
+jm_status graph_create(struct definition *definition, struct client *client, const uint32_t *ids,
+                       size_t id_count, struct graph **created, struct failure *failure) {
+    const struct signature *signature = &definition->signature;
+    if (id_count != (size_t)signature->kept_count)
+        return INVALID("the graph has %d kept ranges, and the request gives %zu buffers",
+                       signature->kept_count, id_count);
+    if (plan_make_room(client, bytes_of(definition), failure))
+        return JM_ERROR_LIMIT;
+    struct graph *graph = calloc(1, bytes_of(definition));
+    if (!graph)
+        return FAIL_NO_MEMORY(failure);
+    *graph = (struct graph){1, definition, client_hold(client),
+                            .step_ns = (uint64_t *)&graph->sources[signature->argument_count + id_count]};
+    definition->references++;
+    account_charge(client, RESOURCE_PLANS, (int64_t)bytes_of(definition));
+    jm_status status = keep_buffers(graph, ids, failure);
+    if (status)
+        graph_release(graph);
+    else
+        *created = graph;
+    return status;
+}
+
+void graph_release(struct graph *graph) {
+    if (!graph || --graph->references)
+        return;
+    const struct signature *signature = &graph->definition->signature;
+    const struct location *kept = graph->sources + signature->argument_count;
+    for (int i = 0; i < signature->kept_count && kept[i].memory; i++)
+        buffer_release(buffer_at(kept[i]));
+    account_charge(graph->client, RESOURCE_PLANS, -(int64_t)bytes_of(graph->definition));
+    definition_release(graph->definition);
+    client_release(graph->client);
+    free(graph);
+}
+
+jm_status graph_bind(const struct graph *graph, const struct graph_binding *binding,
+                     struct location *arguments, struct failure *failure) {
+    const struct signature *signature = &graph->definition->signature;
+    for (int i = 0; i < signature->argument_count; i++) {
+        jm_status status =
+            locate(graph, i, binding->buffer_ids[i], binding->offsets[i], &arguments[i], failure);
+        if (status)
+            return status;
+    }
+    for (int i = 0; i < signature->scalar_count; i++) {
+        struct scalar_kind kind = scalar_kind_of(&binding->scalars[i], signature->minds_zero[i]);
+        if (kind.class != signature->scalars[i].class || kind.is_zero != signature->scalars[i].is_zero)
+            return INVALID("scalar number %d differs from the graph's definition in kind, or in being zero",
+                           i + 1);
+    }
+    return check_sources(graph, arguments, failure);
+}
