@@ -7,7 +7,7 @@ set(avx512_sources vector/vnni.c vector/bf16.c)
 
 add_library(jm_cpu_kernels STATIC
   apply.c attention.c attention_plan.c blocking.c direct.c driver.c interpreter.c interpreter_compile.c items.c kept.c
-  matrix.c pace.c pacing.c pack.c parts.c product.c reduce.c stages.c values.c)
+  matrix.c pace.c pacing.c pack.c parts.c prefetch.c product.c reduce.c stages.c values.c)
 target_compile_options(jm_cpu_kernels PRIVATE -fno-strict-aliasing)
 target_link_libraries(jm_cpu_kernels PUBLIC jm_expr jm_types mvec m)
 

@@ -18,24 +18,24 @@ struct tile_config {
     uint8_t rows[16];
 };
 
-static _Thread_local uint64_t configured_shape;
+/* The rows of the upper and lower tiles, the columns of the left and right, and the words; or zeros. */
+static _Thread_local struct shape { int rows[2], columns[2], words; } configured;
 
 static void set_tile(struct tile_config *config, int tile, int rows, int words) {
-    if (rows > 0 && words > 0) {
-        config->rows[tile] = (uint8_t)rows;
-        config->bytes[tile] = (uint16_t)(words * WORD);
-    }
+    config->rows[tile] = (uint8_t)rows;
+    config->bytes[tile] = (uint16_t)(words * WORD);
 }
 
 static void configure(const struct tile_product *tile) {
     int top = tile->rows < tile->tile_rows ? tile->rows : tile->tile_rows;
     int left = tile->columns < tile->tile_columns ? tile->columns : tile->tile_columns;
-    uint64_t shape =
-        (uint64_t)tile->tile_words << 32 | top << 24 | left << 16 | tile->rows << 8 | tile->columns;
-    if (shape == configured_shape)
+    const int bottom = tile->rows - top, right = tile->columns - left;
+    /* A tile that is not used may have any shape. */
+    if (configured.words == tile->tile_words && configured.rows[0] == top && configured.columns[0] == left &&
+        (!bottom || configured.rows[1] == bottom) && (!right || configured.columns[1] == right))
         return;
-    configured_shape = shape;
-    const int rows[] = {top, tile->rows - top}, columns[] = {left, tile->columns - left};
+    configured = (struct shape){{top, bottom ? bottom : top}, {left, right ? right : left}, tile->tile_words};
+    const int *rows = configured.rows, *columns = configured.columns;
     _Alignas(CACHE_LINE) struct tile_config config = {.palette = 1};
     for (int i = 0; i < 2; i++) {
         set_tile(&config, 2 * i, rows[i], columns[0]);
@@ -134,7 +134,7 @@ static void multiply_int8(const struct tile_product *tile) {
 
 /* The peak is 256 products of words in a cycle, but a loaded machine was measured at under a third of it. */
 #define AMX_MICROKERNEL(run, style, element) \
-    { run, style, element, 2 * AMX_ROWS, 2 * AMX_WORDS, AMX_WORDS, true, 75 }
+    { run, style, element, 2 * AMX_ROWS, 2 * AMX_WORDS, AMX_WORDS, true, .speed = 75 }
 
 const struct microkernel amx_bf16 = AMX_MICROKERNEL(multiply_bf16, STYLE_TILES, JM_BF16);
 const struct microkernel amx_int8 = AMX_MICROKERNEL(multiply_int8, STYLE_TILES, JM_S8);
@@ -147,7 +147,7 @@ bool amx_enable(int *refusal) {
 }
 
 void amx_rest(void) {
-    if (configured_shape)
+    if (configured.words)
         TILES_RELEASE();
-    configured_shape = 0;
+    configured.words = 0;
 }

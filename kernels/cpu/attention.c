@@ -76,10 +76,12 @@ static struct slivers pack_factor(const struct pass *pass, int slot, struct regi
     return (struct slivers){out, padded_words_in(&packer, lines.columns) * pitch};
 }
 
-/* `strip` has more rows and columns than a tile may. */
+/* `strip` has more rows and columns than a tile may. There is room to give AMX whole tiles. */
 static void multiply(const struct pass *pass, const struct tile_product *strip, struct slivers b) {
     const struct microkernel *kernel = pass->kernel;
     const int cycles = (int)(kernel->rows * kernel->columns * strip->words / kernel->speed);
+    const int spare = uses_tiles(kernel) ? kernel->lanes - 1 : 0;
+    const int rows = (strip->rows + spare) & ~spare, columns = (strip->columns + spare) & ~spare;
     struct tile_product tile = *strip;
     tile.a_stride = sizeof(float);
     tile.b_pitch = kernel->columns * (ptrdiff_t)sizeof(float);
@@ -88,10 +90,10 @@ static void multiply(const struct pass *pass, const struct tile_product *strip, 
     tile.tile_columns = kernel->columns / 2;
     tile.tile_words = kernel->lanes;
     tile.b = b.first;
-    for (int c = 0; c < strip->columns; c += kernel->columns, tile.b += b.bytes) {
-        tile.columns = MIN(kernel->columns, strip->columns - c);
-        for (int r = 0; r < strip->rows; r += kernel->rows) {
-            tile.rows = MIN(kernel->rows, strip->rows - r);
+    for (int c = 0; c < columns; c += kernel->columns, tile.b += b.bytes) {
+        tile.columns = MIN(kernel->columns, columns - c);
+        for (int r = 0; r < rows; r += kernel->rows) {
+            tile.rows = MIN(kernel->rows, rows - r);
             tile.a = strip->a + r * tile.a_pitch;
             tile.to = strip->to + r * tile.to_pitch + c * sizeof(float);
             tile.from = strip->from ? tile.to : NULL;

@@ -9,6 +9,7 @@
 enum {
     PASS_CYCLES = 5000000, /* the longest that a thread goes without looking for more urgent work */
     COMPLEX_DEPTH = 384,
+    LONGEST_PADDED_SIDE = 256,
     MAX_SHARED_BYTES = 16 * MIB,
     LARGEST_KEPT_INDEX = 32 * MIB, /* of what is searched: a larger one is not worth having twice */
     CROSSING_ROWS = 48 /* a strip that is transposed should take whole cache lines and whole vectors */
@@ -101,6 +102,8 @@ static double chunk_cycles(const struct search *search, const struct blocking *b
     double lanes =
         is_dot ? columns
                : (double)round_up((int64_t)blocking->block_columns * blocking->b.parts, kernel->lanes);
+    if (kernel->column_rows && blocking->tile_rows == kernel->column_rows)
+        lanes = 7; /* what transposing costs as much as */
     double height = (double)round_up(blocking->block_rows, uses_tiles(kernel) ? kernel->lanes
                                                            : is_dot           ? kernel->rows
                                                                               : 2);
@@ -282,6 +285,9 @@ static void try_orientation(struct search *search, const struct engine *engine, 
     blocking.b = packer_for(engine, problem, transposed, true);
     int tiles = uses_tiles(kernel) ? 2 : 1;
     blocking.tile_rows = problem->tile_m ? tiles * (int)problem->tile_m : kernel->rows;
+    if (kernel->column_rows && !problem->tile_m && blocking.n * blocking.b.parts == 1 &&
+        rows_are_dense(&blocking.a.lines) && blocking.k >= VECTOR_GRAIN)
+        blocking.tile_rows = kernel->column_rows;
     blocking.tile_columns =
         problem->tile_n ? tiles * (int)problem->tile_n : kernel->columns / blocking.b.parts;
     search->depth_grain = uses_tiles(kernel) ? blocking.a.word_grain << blocking.a.group_shift : VECTOR_GRAIN;
@@ -308,6 +314,24 @@ static void try_orientation(struct search *search, const struct engine *engine, 
     }
 }
 
+/* Changing AMX's configuration takes longer than a short tile, so edges are padded where there is room. */
+static void choose_padding(struct blocking *blocking, const struct microkernel *kernel,
+                           const struct problem *problem) {
+    const int64_t rows = round_up(blocking->strip_rows, kernel->lanes);
+    const ptrdiff_t pitch =
+        MAX(blocking->sums_pitch, round_up(blocking->block_columns, kernel->lanes) * word_size(kernel));
+    blocking->pads_tiles = kernel->style == STYLE_TILES && !problem->tile_m && blocking->chunks == 1 &&
+                           MAX(blocking->k, blocking->n) <= LONGEST_PADDED_SIDE && !blocking->reduces &&
+                           !blocking->b_in_place && !blocking->is_direct &&
+                           (blocking->m % kernel->lanes || blocking->n % kernel->lanes) &&
+                           MAX(blocking->m, blocking->n) > blocking->tile_rows &&
+                           rows * MAX(pitch, blocking->a_pitch) <= STRIP_BYTES;
+    if (!blocking->pads_tiles)
+        return;
+    blocking->sums_pitch = pitch;
+    blocking->a_in_place &= blocking->m % kernel->lanes == 0;
+}
+
 /* What the back end must provide for the chosen blocking. */
 static void set_needs(struct blocking *blocking, const struct microkernel *kernel,
                       const struct problem *problem) {
@@ -317,19 +341,6 @@ static void set_needs(struct blocking *blocking, const struct microkernel *kerne
         schedule->shared_bytes = (size_t)(schedule->items * part_bytes_of(blocking));
         schedule->counters = blocking->blocks;
     }
-    double footprint = (double)blocking->k * (double)problem->batch_count *
-                       ((double)blocking->m + (double)blocking->n) * blocking->a.lines.size;
-    footprint += (double)(blocking->m * blocking->n * problem->batch_count) * type_size(problem->sum_type);
-    /* Between two uses of a layer's weights, the other layers' pass through the cache. */
-    blocking->prefetches =
-        footprint > 512.0 * KIB * schedule->threads || (has_weights(problem) && !blocking->is_direct);
-    /* The CPU itself prefetches a batch of tiny matrices, and long rows that are read once. */
-    if (blocking->prefetches &&
-        (blocking->m + blocking->n) * blocking->chunk_depth * blocking->a.lines.size > 8 * KIB)
-        blocking->is_direct = false;
-    blocking->streams_a = blocking->a_in_place && rows_are_dense(&blocking->a.lines) &&
-                          blocking->block_columns <= 32 &&
-                          blocking->chunk_depth * blocking->a.lines.size >= 2 * KIB;
     bool is_index = blocking->reduces &&
                     (double)blocking->k * (double)blocking->n * blocking->b.lines.size > LARGEST_KEPT_INDEX;
     if (!blocking->b_in_place && kernel->style != STYLE_DOT && !is_index)
@@ -367,6 +378,8 @@ void block_product(struct blocking *blocking, const struct engine *engine, const
         !(reduces && type_is_complex(problem->sum_type)))
         try_orientation(&search, engine, true);
     *blocking = search.best;
+    choose_padding(blocking, search.kernel, problem);
+    choose_prefetching(blocking, search.kernel, machine, problem);
     set_needs(blocking, search.kernel, problem);
     blocking->schedule.sum_order = reduces ? 1 : sum_order_of(blocking, search.kernel);
 }

@@ -13,7 +13,11 @@ struct arithmetic {
     vector_op *ops[IR_LOWERED_END][TYPE_END]; /* by the last argument's type */
 };
 
+/* Likewise, on rows of any length that are `pitch` bytes apart. */
+typedef void rows_op(char *out, ptrdiff_t out_pitch, const char *in, ptrdiff_t pitch, int rows, int columns);
+
 struct casts {
+    rows_op *rows_to_bf16;                 /* from f32; may be NULL */
     vector_op *direct[TYPE_END][TYPE_END]; /* [from][to], as a store rounds; NULL if it takes several casts */
     vector_op *to_odd[TYPE_END]; /* f64 to f32, or 64-bit integers to f64, safe to round a second time */
 };
@@ -31,6 +35,9 @@ struct grid {
 
 struct moves {
     void (*copy)(const struct grid *to, const struct grid *from, int rows, int columns, int size);
+    /* Copies `bytes` of each row, and adds zeros up to `padded`, or on to the end of that cache line. */
+    void (*pad)(char *out, ptrdiff_t out_pitch, const char *in, ptrdiff_t pitch, int rows, int bytes,
+                int padded);
     /* Makes a row of words of every 2 or 4 rows of `size`-byte elements. Zeros complete the last. */
     void (*interleave)(char *out, ptrdiff_t out_pitch, const char *in, ptrdiff_t pitch, int rows, int columns,
                        int size);

@@ -70,6 +70,7 @@ static jm_type stopover(jm_type from, jm_type to, bool *to_odd) {
 
 struct cast cast_between(const struct isa *isa, jm_type from, jm_type to) {
     struct cast cast = {.from_size = type_size(from), .to_size = type_size(to)};
+    cast.whole = from == JM_F32 && to == JM_BF16 ? isa->casts->rows_to_bf16 : NULL;
     while (from != to && cast.op_count < MAX_CAST_OPS) {
         bool to_odd = false;
         jm_type next = isa->casts->direct[from][to] ? to : stopover(from, to, &to_odd);
@@ -106,4 +107,12 @@ void cast_run(const struct cast *cast, char *out, const char *in, int count) {
             cast_grains(cast, out + done * cast->to_size, in + done * cast->from_size, length);
         }
     }
+}
+
+void cast_rows(const struct cast *cast, char *out, ptrdiff_t out_pitch, const char *in, ptrdiff_t pitch,
+               int rows, int columns) {
+    if (cast->whole)
+        cast->whole(out, out_pitch, in, pitch, rows, columns);
+    for (int r = 0; !cast->whole && r < rows; r++)
+        cast_run(cast, out + r * out_pitch, in + r * pitch, columns);
 }

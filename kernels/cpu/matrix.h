@@ -21,7 +21,8 @@ enum { MAX_CAST_OPS = 4 };
 
 struct cast {
     vector_op *ops[MAX_CAST_OPS];
-    int op_count; /* 0 between equal types */
+    rows_op *whole; /* all of it at once, or NULL */
+    int op_count;   /* 0 between equal types */
     int from_size, to_size;
 };
 
@@ -73,3 +74,5 @@ struct cast cast_between(const struct isa *isa, jm_type from, jm_type to);
 
 /* Touches exactly `count` elements of each array. */
 void cast_run(const struct cast *cast, char *out, const char *in, int count);
+void cast_rows(const struct cast *cast, char *out, ptrdiff_t out_pitch, const char *in, ptrdiff_t pitch,
+               int rows, int columns);

@@ -38,6 +38,7 @@ struct microkernel {
     int lanes;         /* words in a vector */
     bool masks_edges;  /* otherwise b must be readable in whole vectors */
     double speed;      /* products of words in a cycle */
+    int column_rows;   /* if not 0, a tile of one column may have so many, where a_stride is the word size */
 };
 
 static inline int word_size(const struct microkernel *kernel) {

@@ -22,7 +22,9 @@ struct blocking {
     struct packer a, b;
     bool a_in_place, b_in_place; /* read without packing, in each chunk that is whole words */
     bool is_direct;              /* each product is one block, read and written in place */
-    bool prefetches, streams_a, sums_leave_cache;
+    bool prefetches, streams_a, lists_b, sums_leave_cache;
+    bool has_short_tiles; /* too short for the micro-kernel to do all the prefetching */
+    bool pads_tiles;      /* to whole ones of AMX. The sums then never go straight to d. */
     int tile_rows, tile_columns;
     int strip_rows, block_rows, block_columns, chunk_depth;
     int64_t row_blocks, column_blocks, chunks;
@@ -94,6 +96,8 @@ void block_apply(struct blocking *blocking, const struct machine *machine, const
 enum { NARROWEST_WIDE_BLOCK = 512 };
 int64_t widest_block(const struct microkernel *kernel, const struct problem *problem);
 
+void choose_prefetching(struct blocking *blocking, const struct microkernel *kernel,
+                        const struct machine *machine, const struct problem *problem);
 void choose_pacing(struct nest *nest);
 
 struct block block_at(const struct blocking *blocking, int64_t index);

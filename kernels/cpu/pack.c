@@ -21,6 +21,7 @@ struct packer packer_of(const struct isa *isa, const struct microkernel *kernel,
         .parts = type_is_complex(operand->type) ? 2 : 1,
         .word_grain = 1,
         .splits = kernel->style == STYLE_SPLIT,
+        .clears_edges = !kernel->masks_edges,
     };
 }
 
@@ -67,6 +68,19 @@ static void transpose_words(const struct packer *packer, char *out, ptrdiff_t pi
     packer->isa->moves->copy(&to, &from, rows, columns, packer->word_size);
 }
 
+/* Narrow elements that need only zeros after them. Returns false for any others. */
+static bool copy_and_pad(const struct packer *packer, const char *matrix, struct region region, char *out,
+                         ptrdiff_t pitch, int words) {
+    const struct layout *lines = &packer->lines;
+    const int bytes = region.columns * lines->size, padded = words * packer->word_size;
+    if (!packer->group_shift || bytes == padded || !packer_only_moves(packer) || !rows_are_dense(lines) ||
+        lines->row_shift)
+        return false;
+    packer->isa->moves->pad(out, pitch, matrix + place_of(lines, region.row, region.column),
+                            lines->row_stride, region.rows, bytes, padded);
+    return true;
+}
+
 /* Makes the words of a few lines, line by line. A split's three words for an element are `plane` apart. */
 static void read_along(const struct packer *packer, const char *matrix, struct region region, char *out,
                        ptrdiff_t pitch, ptrdiff_t plane) {
@@ -79,6 +93,8 @@ static void read_along(const struct packer *packer, const char *matrix, struct r
         }
         return;
     }
+    if (copy_and_pad(packer, matrix, region, out, pitch, words_in(packer, region.columns)))
+        return;
     if (region.columns & ((1 << packer->group_shift) - 1)) {
         for (int r = 0; r < region.rows; r++)
             memset(out + r * pitch + (ptrdiff_t)(region.columns >> packer->group_shift) * 4, 0, 4);
@@ -165,6 +181,8 @@ static void copy_words(const struct packer *packer, const char *matrix, struct r
 
 void pack_lines(const struct packer *packer, const char *matrix, struct region region, char *out,
                 ptrdiff_t pitch) {
+    if (copy_and_pad(packer, matrix, region, out, pitch, padded_words_in(packer, region.columns)))
+        return;
     bool gather_transposes = packer_only_moves(packer) && !packer->group_shift;
     if (is_words(packer, region))
         copy_words(packer, matrix, region, (struct grid){out, pitch, packer->word_size});
@@ -200,10 +218,8 @@ void pack_slivers(const struct packer *packer, const char *matrix, struct region
     char *sliver = out;
     for (int r = 0; r < region.rows; r += width, sliver += sliver_bytes) {
         struct region lines = {region.row + r, region.column, MIN(width, region.rows - r), region.columns};
-        /* Vectors read past a ragged edge, where stale denormals would be slow. */
-        int clean = lines.rows * packer->parts * packer->word_size % CACHE_LINE && packer->word_grain == 1
-                        ? 0
-                        : words;
+        int clean =
+            lines.rows * packer->parts * packer->word_size % CACHE_LINE && packer->clears_edges ? 0 : words;
         if (clean < padded)
             memset(sliver + clean * pitch, 0, (padded - clean) * pitch);
         if (as_words)

@@ -17,7 +17,8 @@ struct packer {
     int parts;       /* 2 for complex types, whose elements take two words */
     int word_grain;  /* lines are padded with zeros to a multiple of this */
     bool is_b, splits, flips_signs;
-    bool looks_ahead; /* it reads across lines that lie far apart, which the CPU does not prefetch */
+    bool clears_edges; /* the kernel reads past them, where stale denormals would be slow */
+    bool looks_ahead;  /* it reads across lines that lie far apart, which the CPU does not prefetch */
     bool conjugate_own, conjugate_other; /* b's packing applies both */
 };
 

@@ -136,7 +136,7 @@ static struct stream stream_of_b(const struct pass *pass, const struct block *bl
         return stream_of_rows(kept, blocking->kept_pitch,
                               divide_up(block->region.columns, blocking->tile_columns),
                               padded_words_in(&blocking->b, depth) * blocking->b_pitch);
-    if (blocking->b.looks_ahead && !blocking->b_in_place)
+    if (!blocking->lists_b)
         return (struct stream){0};
     struct region lines = {block->region.column, k, block->region.columns, depth};
     return stream_of_region(
@@ -170,9 +170,13 @@ static const char **list_prefetches(struct pass *pass, int first_row, int rows) 
     int next_row = first_row + rows < block->rows ? first_row + rows : 0;
     int64_t next_k = next_row ? pass->k : pass->k + pass->depth;
     int next_rows = MIN(blocking->strip_rows, block->rows - next_row);
-    if (pass->is_last)
-        end = list_outputs(pass, (struct region){block->row + first_row, block->column, rows, block->columns},
-                           end, limit);
+    struct region outputs = {block->row + first_row, block->column, rows, block->columns};
+    if (blocking->has_short_tiles) { /* this strip's would come too late */
+        outputs.row += rows;
+        outputs.rows = next_rows;
+    }
+    if (pass->is_last && (next_row || !blocking->has_short_tiles))
+        end = list_outputs(pass, outputs, end, limit);
     if (next_k < blocking->k && !blocking->streams_a) {
         struct region lines = {block->row + next_row, next_k, next_rows, depth_at(blocking, next_k)};
         struct stream a = stream_of_region(&blocking->a.lines, pass->a, lines);
@@ -219,7 +223,10 @@ static void multiply_strip(const struct pass *pass, int rows) {
     const struct blocking *blocking = pass->blocking;
     const struct tile_product *strip = &pass->tile;
     const int height = blocking->tile_rows, width = blocking->tile_columns, parts = blocking->b.parts;
-    const int columns = pass->block.region.columns, sum_size = parts * blocking->b.word_size;
+    const int spare = blocking->pads_tiles ? pass->nest->engine.microkernel->lanes - 1 : 0;
+    const int columns = (pass->block.region.columns + spare) & ~spare,
+              sum_size = parts * blocking->b.word_size;
+    rows = (rows + spare) & ~spare;
     struct tile_product tile = *strip;
     int64_t share = strip->ahead_end - strip->ahead;
     if (share)
@@ -236,8 +243,11 @@ static void multiply_strip(const struct pass *pass, int rows) {
             tile.excess = blocking->a.flips_signs ? pass->scratch->excess + c * sum_size : NULL;
             tile.ahead = tile.ahead_end;
             tile.ahead_end += MIN(share, strip->ahead_end - tile.ahead);
-            if (pace_admits(pass->pace, pass->nest->pacing.tile_cycles))
-                pass->nest->engine.microkernel->run(&tile);
+            if (!pace_admits(pass->pace, pass->nest->pacing.tile_cycles))
+                continue;
+            while (blocking->has_short_tiles && tile.ahead != tile.ahead_end)
+                prefetch_run(*tile.ahead++);
+            pass->nest->engine.microkernel->run(&tile);
         }
     }
 }
@@ -263,9 +273,11 @@ static void finish_rows(const struct pass *pass, int first_row, int rows, const 
         count *= rows;
         rows = 1;
     }
-    for (int r = 0; r < rows; r++) {
-        if (pace_admits(pass->pace, FAULT_CYCLES + count / 4))
-            cast_run(&nest->sums_to_d, d + r * nest->d.row_stride, sums + r * pitch, count);
+    for (int r = 0; r < rows; r += VECTOR_GRAIN) {
+        const int height = MIN(VECTOR_GRAIN, rows - r);
+        if (pace_admits(pass->pace, height * (FAULT_CYCLES + count / 4)))
+            cast_rows(&nest->sums_to_d, d + r * nest->d.row_stride, nest->d.row_stride, sums + r * pitch,
+                      pitch, height, count);
     }
 }
 
@@ -273,7 +285,7 @@ static void run_strip(struct pass *pass, int first_row, int rows) {
     const struct blocking *blocking = pass->blocking;
     struct tile_product *tile = &pass->tile;
     char *sums = pass->sums ? pass->sums + first_row * blocking->sums_pitch : pass->scratch->strip_sums;
-    bool writes_d = pass->is_last && pass->d && !pass->nest->sums_to_d.op_count;
+    bool writes_d = pass->is_last && pass->d && !pass->nest->sums_to_d.op_count && !blocking->pads_tiles;
     bool prefetches = point_at_a(pass, first_row, rows) && blocking->prefetches;
     tile->from = pass->is_first ? NULL : sums;
     tile->from_pitch = blocking->sums_pitch;

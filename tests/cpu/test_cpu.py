@@ -99,6 +99,28 @@ def test_a_named_tile_is_the_one_configured(start_daemon, element, tile, shape):
     assert set(re.findall("tile model: (.*)", daemon.log()[before:])) == {shape}
 
 
+@pytest.mark.parametrize(("element", "result"), [("bf16", "bf16"), ("bf16", "f32"), ("s8", "s32")])
+def test_a_ragged_batch_configures_the_tiles_once(start_daemon, element, result):
+    daemon = start_daemon(*MODEL, "--threads", 1, env={"TILE_MODEL": "trace"})
+    answer(daemon, "submit", "gemm", "--random", "1x1:1x1")
+    before = len(daemon.log())
+    types = f"a={element},b={element},d={result}"
+    answer(
+        daemon, "submit", "gemm", "--random", "3x49x37:3x37x75", "--type", types, "--kernel", "amx", "--check"
+    )
+    assert daemon.log()[before:].count("tile model:") == 1
+
+
+@pytest.mark.parametrize("element", ["f32", "bf16"])
+def test_single_columns_and_short_sums(start_daemon, element):
+    daemon = start_daemon("--threads", 1)
+    kernels = [kernel["name"] for kernel in answer(daemon, "query")["devices"][0]["kernels"]]
+    outer = next(name for name in kernels if re.fullmatch(f"avx512(-{element})?|avx2|portable", name))
+    types = f"a={element},b={element},d={element}"
+    for shape in ("1003x16:16x1", "75x4133:4133x1", "1500x9:9x1300"):
+        answer(daemon, "submit", "gemm", "--random", shape, "--type", types, "--kernel", outer, "--check")
+
+
 def test_refused_permission_falls_back_and_says_why(start_daemon):
     daemon = start_daemon(*MODEL, env={"TILE_MODEL": "refuse"})
     assert "AMX is not used: Linux refused permission" in daemon.jmctl("query").stdout

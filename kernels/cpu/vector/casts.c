@@ -62,6 +62,38 @@ UNARY(f64_to_odd, f32, f64, odd_f32(x))
 UNARY(s64_to_odd, f64, s64, (s64)sticky(x, (u64)x + (UINT64_C(1) << 53) > UINT64_C(1) << 54))
 UNARY(u64_to_odd, f64, u64, sticky(x, x >> 53 != 0))
 
+/* AMX makes sums so fast that rounding them counts, as does a call for each short row. */
+#if VECTOR_BYTES == 64
+/* The upper halves are the result. */
+INLINE vector rounded_to_bf16(__m512 x) {
+    const vector_u32 bits = (vector_u32)x, down = bits + 0x7fff;
+    const __mmask16 is_odd = _mm512_test_epi32_mask((vector)bits, _mm512_set1_epi32(0x10000));
+    const vector rounded = _mm512_mask_add_epi32((vector)down, is_odd, (vector)down, _mm512_set1_epi32(1));
+    return _mm512_mask_mov_epi32(rounded, _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q), _mm512_set1_epi32(F32_NAN));
+}
+
+INLINE void round_part(u16 *out, const f32 *in, u32 present) {
+    const vector_u32 counting = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const vector upper_halves = (vector)(counting * 0x40004 + 0x30001);
+    const vector low = rounded_to_bf16(_mm512_maskz_loadu_ps((u16)present, in)),
+                 high = rounded_to_bf16(_mm512_maskz_loadu_ps(present >> 16, in + 16));
+    _mm512_mask_storeu_epi16(out, present, _mm512_permutex2var_epi16(low, upper_halves, high));
+}
+
+static void rows_to_bf16(char *out, ptrdiff_t out_pitch, const char *in, ptrdiff_t pitch, int rows,
+                         int columns) {
+    const int whole = columns & -32;
+    for (int r = 0; r < rows; r++, out += out_pitch, in += pitch) {
+        for (int c = 0; c < whole; c += 32)
+            round_part((u16 *)out + c, (const f32 *)in + c, UINT32_MAX);
+        if (whole < columns)
+            round_part((u16 *)out + whole, (const f32 *)in + whole, (1U << (columns - whole)) - 1);
+    }
+}
+#else
+#define rows_to_bf16 NULL
+#endif
+
 #define PLAIN(from, to) UNARY(from##_to_##to, to, from, x)
 #define CLAMPED(from, to, low, high) UNARY(from##_to_##to, to, from, x<(low) ? (low) : x>(high) ? (high) : x)
 /* (from)(high) may round up to a power of two, which is just as good a limit. */
@@ -93,6 +125,7 @@ ROUNDED(f64, u64, rint, 0, UINT64_MAX)
 #define FROM_SMALL(ID, name, ...) [JM_##ID] = {[JM_F32] = name##_to_f32},
 
 const struct casts OF_ISA(casts) = {
+    rows_to_bf16,
     .direct = {
         [JM_F64] = {[JM_F32] = f64_to_f32, [JM_S64] = f64_to_s64, [JM_U64] = f64_to_u64},
         [JM_F32] = {[JM_F64] = f32_to_f64, [JM_BF16] = f32_to_bf16, [JM_S32] = f32_to_s32,

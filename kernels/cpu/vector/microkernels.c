@@ -1,5 +1,5 @@
 /* The micro-kernels that need nothing beyond a width's basic instructions. */
-#include "kernels/cpu/vector/outer_product.h"
+#include "kernels/cpu/vector/column.h"
 
 /* With the intrinsics, GCC moves the sums from register to register. */
 INLINE vector add_f32(vector sum, vector a, vector b) {
@@ -30,7 +30,7 @@ INLINE vector add_s64(vector sum, vector a, vector b) {
 }
 
 static void multiply_f32(const struct tile_product *tile) {
-    multiply_tile(tile, add_f32, 4, false);
+    multiply_tile_or_column(tile, add_f32);
 }
 
 static void multiply_f64(const struct tile_product *tile) {
@@ -125,12 +125,12 @@ static void dot_f64(const struct tile_product *tile) {
 #define FLOAT_RATE (VECTOR_BYTES == 16 ? 1.0 : 1.7)
 
 const struct microkernels OF_ISA(microkernels) = {
-    .f32 = OUTER_MICROKERNEL(multiply_f32, STYLE_OUTER, JM_F32, 4, FLOAT_RATE),
-    .f64 = OUTER_MICROKERNEL(multiply_f64, STYLE_OUTER, JM_F64, 8, FLOAT_RATE),
-    .s16 = OUTER_MICROKERNEL(multiply_s16, STYLE_OUTER, JM_S16, 4, 1),
-    .s64 = OUTER_MICROKERNEL(multiply_s64, STYLE_OUTER, JM_S64, 8, 0.3),
+    .f32 = OUTER_MICROKERNEL(multiply_f32, STYLE_OUTER, JM_F32, 4, FLOAT_RATE, COLUMN_ROWS),
+    .f64 = OUTER_MICROKERNEL(multiply_f64, STYLE_OUTER, JM_F64, 8, FLOAT_RATE, 0),
+    .s16 = OUTER_MICROKERNEL(multiply_s16, STYLE_OUTER, JM_S16, 4, 1, 0),
+    .s64 = OUTER_MICROKERNEL(multiply_s64, STYLE_OUTER, JM_S64, 8, 0.3, 0),
     .f32_dot = {dot_f32, STYLE_DOT, JM_F32, DOT_ROWS, DOT_COLUMNS, VECTOR_BYTES / 4, true,
-                VECTOR_BYTES / 4.0},
+                .speed = VECTOR_BYTES / 4.0},
     .f64_dot = {dot_f64, STYLE_DOT, JM_F64, DOT_ROWS, DOT_COLUMNS, VECTOR_BYTES / 8, true,
-                VECTOR_BYTES / 8.0},
+                .speed = VECTOR_BYTES / 8.0},
 };

@@ -1,48 +1,16 @@
 /* Rearranging elements: the inner loops of packing, and of a program's loads and stores. */
-#include "kernels/cpu/vector/vector.h"
+#include "kernels/cpu/vector/square.h"
 #include "proto/arithmetic.h"
 
 /* Loads come several at a time: where speculative store bypass is off, each waits for the stores before it.
  */
 enum { BURST = 4 };
 
-/* Alternates the words of the low halves of x and y, or of the high halves. */
-// NOLINTBEGIN(bugprone-macro-parentheses): lists of numbers
-#if VECTOR_BYTES == 64
-#define ZIP_4(h)                                                                                         \
-    h, h + 16, h + 1, h + 17, h + 2, h + 18, h + 3, h + 19, h + 4, h + 20, h + 5, h + 21, h + 6, h + 22, \
-        h + 7, h + 23
-#define ZIP_8(h) h, h + 8, h + 1, h + 9, h + 2, h + 10, h + 3, h + 11
-#elif VECTOR_BYTES == 32
-#define ZIP_4(h) h, h + 8, h + 1, h + 9, h + 2, h + 10, h + 3, h + 11
-#define ZIP_8(h) h, h + 4, h + 1, h + 5
-#else
-#define ZIP_4(h) h, h + 4, h + 1, h + 5
-#define ZIP_8(h) h, h + 2
-#endif
-// NOLINTEND(bugprone-macro-parentheses)
-#define ZIP(x, y, size, half)                                                                                \
-    ((size) == 4                                                                                             \
-         ? (vector)__builtin_shufflevector((vector_u32)(x), (vector_u32)(y), ZIP_4((half)*VECTOR_BYTES / 8)) \
-         : (vector)__builtin_shufflevector(x, y, ZIP_8((half)*VECTOR_BYTES / 16)))
-
-/* Reads up to a square of words, `columns` lines of `rows`, and writes it as `rows` lines. */
 INLINE void transpose_square(char *to, ptrdiff_t to_pitch, const char *from, ptrdiff_t from_pitch, int rows,
                              int columns, int size) {
     const int lanes = VECTOR_BYTES / size;
-    vector lines[VECTOR_BYTES / 4], zipped[VECTOR_BYTES / 4];
-    UNROLLED for (int i = 0; i < lanes; i++) {
-        lines[i] = i < columns ? load_part(from + i * from_pitch, rows * size) : (vector){0};
-    }
-    UNROLLED for (int round = 0; round < __builtin_ctz(lanes); round++) {
-        UNROLLED for (int i = 0; i < lanes / 2; i++) {
-            zipped[2 * i] = ZIP(lines[i], lines[i + lanes / 2], size, 0);
-            zipped[2 * i + 1] = ZIP(lines[i], lines[i + lanes / 2], size, 1);
-        }
-        UNROLLED for (int i = 0; i < lanes; i++) {
-            lines[i] = zipped[i];
-        }
-    }
+    vector lines[VECTOR_BYTES / 4];
+    load_transposed(lines, from, from_pitch, rows, columns, size);
     UNROLLED for (int i = 0; i < lanes; i++) {
         if (i < rows)
             store_part(to + i * to_pitch, lines[i], columns * size);
@@ -145,6 +113,17 @@ static void copy(const struct grid *to, const struct grid *from, int rows, int c
         copy_along_rows(turned(*to), turned(*from), columns, rows, size);
     else
         copy_along_rows(*to, *from, rows, columns, size);
+}
+
+static void pad(char *out, ptrdiff_t out_pitch, const char *in, ptrdiff_t pitch, int rows, int bytes,
+                int padded) {
+    for (int r = 0; r < rows; r++, out += out_pitch, in += pitch) {
+        int i = 0;
+        for (; i + VECTOR_BYTES <= bytes; i += VECTOR_BYTES)
+            store(out + i, load(in + i));
+        for (; i < padded; i += VECTOR_BYTES)
+            store(out + i, i < bytes ? load_part(in + i, bytes - i) : (vector){0});
+    }
 }
 
 /* Widens a vector's worth of elements to words, or only the first `count` of them. */
@@ -282,4 +261,4 @@ static void flip_signs(char *bytes, int count) {
     }
 }
 
-const struct moves OF_ISA(moves) = {copy, interleave, expand_complex, split, count_up, flip_signs};
+const struct moves OF_ISA(moves) = {copy, pad, interleave, expand_complex, split, count_up, flip_signs};

@@ -22,4 +22,4 @@ static void multiply_bytes(const struct tile_product *tile) {
         multiply_tile(tile, add_signed_by_unsigned, 4, true);
 }
 
-const struct microkernel OF_ISA(vnni) = OUTER_MICROKERNEL(multiply_bytes, STYLE_MIXED, JM_S8, 4, 1.7);
+const struct microkernel OF_ISA(vnni) = OUTER_MICROKERNEL(multiply_bytes, STYLE_MIXED, JM_S8, 4, 1.7, 0);
