@@ -9,7 +9,7 @@
 #include <cmocka.h>
 
 #include "kernels/cuda/host/embedded.h"
-#include "server/backends/cuda/device.h"
+#include "server/backends/cuda/plan.h"
 #include "server/worker/plan/passes/passes.h"
 #include "tests/cuda/paired_shapes.h"
 
@@ -286,6 +286,51 @@ static void searches_never_store_their_scores(void **state) {
     }
 }
 
+/* What a merge, and a new length, rely on. */
+static void a_layer_is_summed_and_compiled_alike_at_any_height(void **state) {
+    (void)state;
+    static const struct test_shape shapes[] = {{JM_BF16, 0, 384, .k = 1536},
+                                               {JM_BF16, 0, 1152, .k = 384},
+                                               {JM_F32, 0, 384, .k = 384},
+                                               {JM_F16, 0, 4096, .k = 11008}};
+    for (size_t i = 0; i < 2 * sizeof shapes / sizeof *shapes; i++) {
+        const struct kernel *first_kernel = NULL;
+        struct entry siblings[MOST_SIBLINGS];
+        uint32_t order = 0;
+        int count = 0;
+        install(i % 2 ? &A100 : &H100);
+        for (struct test_shape shape = shapes[i / 2]; (shape.m += 1 + shape.m / 4) < 20000;) {
+            struct description description = {
+                .problem = product_of(shape, 1), .a = shape.type, .b = shape.type};
+            description.problem.in_graph = true;
+            const struct kernel *kernel;
+            char reason[REASON_TEXT];
+            struct plan plan;
+            assert_int_equal(table_choose(&table, &description, NULL, &kernel, reason, &(struct failure){0}),
+                             JM_OK);
+            const struct origin *origin = kernel->detail;
+            plan_orient(&plan, &description.problem);
+            plan.family = origin->family;
+            assert_true(plan_slices(&plan, origin->kernel, reason));
+            if (!first_kernel) {
+                first_kernel = kernel;
+                order = plan.choice.sum_order;
+                siblings[0] = plan.choice.entries[0];
+                count = !plan.choice.siblings
+                            ? 1
+                            : plan.choice.siblings(origin->kernel, &device.gpu, &plan.slicing.full, siblings);
+            }
+            assert_ptr_equal(kernel, first_kernel);
+            assert_true(order && plan.choice.sum_order == order && !plan.carry_bytes);
+            bool is_listed = false;
+            for (int j = 0; j < count; j++)
+                is_listed |= strcmp(siblings[j].name, plan.choice.entries[0].name) == 0 &&
+                             strcmp(siblings[j].arguments, plan.choice.entries[0].arguments) == 0;
+            assert_true(is_listed);
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_paired_shapes_take_pairs),
                                        cmocka_unit_test(no_estimate_outruns_the_memory),
@@ -293,6 +338,7 @@ int main(void) {
                                        cmocka_unit_test(f32_avoids_f64_units_that_are_reduced),
                                        cmocka_unit_test(estimates_follow_the_rates),
                                        cmocka_unit_test(a_slow_link_is_priced),
+                                       cmocka_unit_test(a_layer_is_summed_and_compiled_alike_at_any_height),
                                        cmocka_unit_test(searches_never_store_their_scores),
                                        cmocka_unit_test(no_choice_depends_on_the_link),
                                        cmocka_unit_test(a_busy_h100_chooses_as_an_unmeasured_one)};

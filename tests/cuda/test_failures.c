@@ -1,14 +1,8 @@
 /* On the simulated driver: each call that queues a job's work fails in turn. The job must fail, and
  * every element of its output must be either right or untouched, since device memory holds other clients'
  * data. */
-#include <fcntl.h>
-#include <limits.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "tests/cuda/trial.h"
 
@@ -18,13 +12,10 @@ enum { LEAST_CALLS = 10 }; /* more than one slice makes */
 
 static atomic_int *countdown;
 
-static int map_countdown(void **state) {
+static int find_countdown(void **state) {
     (void)state;
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/countdown", getenv("JM_SIMULATED_FOLDER"));
-    int file = open(path, O_RDWR);
-    countdown = mmap(NULL, sizeof *countdown, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    return countdown == MAP_FAILED || close(file) ? -1 : 0;
+    countdown = map_countdown();
+    return 0;
 }
 
 static void fill(jm_buffer *buffer, double value) {
@@ -101,8 +92,8 @@ static void at_the_first_direct_launch(void **state) {
 }
 
 int main(int argc, char **argv) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test_setup(with_a_copy_that_slices_share, map_countdown),
-                                       cmocka_unit_test_setup(with_sums_carried_along_k, map_countdown),
-                                       cmocka_unit_test_setup(at_the_first_direct_launch, map_countdown)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test_setup(with_a_copy_that_slices_share, find_countdown),
+                                       cmocka_unit_test_setup(with_sums_carried_along_k, find_countdown),
+                                       cmocka_unit_test_setup(at_the_first_direct_launch, find_countdown)};
     return RUN_ON_GPU(tests, argc, argv);
 }

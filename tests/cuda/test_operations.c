@@ -22,8 +22,8 @@ static void functions_of_reals(void **state) {
         "d = sinh(c) + cosh(c) + tanh(c) + asinh(c) + acosh(c + 3) + atanh(c/2) + erf(c) + erfc(c)",
         "d = tgamma(c + 3) + lgamma(c + 5) + sigmoid(c) + silu(c) + gelu(c) + gelu_tanh(c) + fma(c, c, c)",
         "x = 8*c; d = floor(x) + ceil(x) + trunc(x) + round(x) + rint(x) + fmod(x, 3) + remainder(x, 4)",
-        "d = copysign(2, c) + min(c, 0.5) * max(-c, 0) + (c == 0) + (c != 1) + (c <= 0.5) + "
-        "round_to_tf32(f32(c))"};
+        "d = copysign(2, c) + min(c, 0.5) * max(-c, 0) + (c == 0) + (c != 1) + (c <= 0.5)",
+        "d = round_to_tf32(f32(c))"};
     for (size_t i = 0; i < 2 * COUNT(programs); i++)
         apply(i % 2 ? JM_F64 : JM_F32, BY_ROWS, programs[i / 2]);
 }

@@ -1,9 +1,13 @@
 #include "tests/cuda/trial.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "kernels/reference/check.h"
 #include "kernels/reference/random.h"
@@ -16,6 +20,18 @@ jm_queue *queue;
 
 bool is_simulated(void) {
     return getenv("JM_TEST_SIMULATED");
+}
+
+atomic_int *map_countdown(void) {
+    static atomic_int *countdown;
+    if (countdown)
+        return countdown;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/countdown", getenv("JM_SIMULATED_FOLDER"));
+    int file = open(path, O_RDWR);
+    countdown = mmap(NULL, sizeof *countdown, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    assert_true(countdown != MAP_FAILED && close(file) == 0);
+    return countdown;
 }
 
 int run_on_gpu(const struct CMUnitTest *tests, size_t count, int argc, char **argv) {

@@ -3,6 +3,7 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -51,6 +52,9 @@ extern jm_queue *queue;
 int run_on_gpu(const struct CMUnitTest *tests, size_t count, int argc, char **argv);
 
 bool is_simulated(void);
+
+/* The simulated driver's: see simulated/simulated.h. */
+atomic_int *map_countdown(void);
 
 void run_trial(const struct trial *trial);
 

@@ -1,8 +1,8 @@
 #include "kernels/cuda/host/row_codegen.h"
 
-#define FOR_EACH(node, program)                                                                          \
-    for (const struct ir_node *node = (program)->nodes; node < (program)->nodes + (program)->node_count; \
-         node++)
+#define FOR_EACH(node, program)                                                                              \
+    for (const struct ir_node *(node) = (program)->nodes; (node) < (program)->nodes + (program)->node_count; \
+         (node)++)
 
 static const char *const fold_names[] = {
     [REDUCE_SUM] = "SumOf", [REDUCE_LOGSUMEXP] = "LogSumExpOf", [REDUCE_MAX] = "MaxOf",

@@ -24,13 +24,7 @@
 
 #define MOST_SEGMENT_SECONDS 25e-6
 
-enum { MOST_KERNELS = 256, QUICK_NODES = 64, USUAL_ROWS = 512 };
-
-/* A row's detail. The small-job kernel has no family. */
-struct origin {
-    const struct family *family;
-    const struct gpu_kernel *kernel;
-};
+enum { MOST_KERNELS = 256, QUICK_NODES = 64, USUAL_ROWS = 2048 };
 
 static struct kernel kernels[MOST_KERNELS];
 static struct origin origins[MOST_KERNELS];

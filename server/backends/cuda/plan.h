@@ -7,6 +7,12 @@
 #include "server/backends/cuda/code.h"
 #include "server/backends/cuda/routes/gather_plan.h"
 
+/* The detail of a row of the kernel table. The small-job kernel has no family. */
+struct origin {
+    const struct family *family;
+    const struct gpu_kernel *kernel;
+};
+
 enum route {
     ROUTE_DIRECT,   /* the event loop launches each slice */
     ROUTE_STREAMED, /* the feeder does, since the job needs copies or memory of its own */

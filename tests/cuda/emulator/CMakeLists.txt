@@ -42,6 +42,11 @@ add_bits_test(all_rows rows CONFIGURATIONS thorough)
 add_bits_test(all_operations operations CONFIGURATIONS thorough)
 set_tests_properties(cuda_all_operations_emulated PROPERTIES ENVIRONMENT JM_EMULATED_KERNELS=general_f32,general_c64,general_s32)
 
+set(wgmma JM_SIMULATED_GPUS=arch=90 JM_EMULATED_KERNELS=Direct_f32_256,Direct_f32_32)
+add_emulated_test(layers ${wgmma} $<TARGET_FILE:test_cuda_bursts> a_layer_* CONFIGURATIONS thorough)
+add_emulated_test(bursts ${wgmma} JM_CUDA_PROGRAMS=both JM_SIMULATED_FOLDER=${emulator_folder}
+  $<TARGET_FILE:test_cuda_bursts> programs_* CONFIGURATIONS thorough)
+
 jm_add_test(cuda_emulator SOURCES test_faults.c LIBRARIES emulator simulated_driver cuda_trial)
 target_include_directories(test_cuda_emulator SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_options(test_cuda_emulator PRIVATE LINKER:--disable-new-dtags) # so LD_LIBRARY_PATH cannot bring the real ones

@@ -162,11 +162,6 @@ bool recording_suits(const struct recording *recording, const struct burst *burs
     return true;
 }
 
-static bool numbers_differ(const jm_number *one, const jm_number *other) {
-    return one->kind != other->kind ||
-           memcmp((const char *)&one->as, &other->as, sizeof *one - offsetof(jm_number, as)) != 0;
-}
-
 /* An alarm has a new ticket in every launch, and segments are not kept. */
 static bool is_stale(const struct recorded_slice *recorded, const struct burst_slice *slice) {
     const struct task *task = slice->task;
@@ -174,7 +169,7 @@ static bool is_stale(const struct recorded_slice *recorded, const struct burst_s
         recorded->frozen != frozen_slots(task))
         return true;
     for (int i = 0; i < task->problem->scalar_count; i++)
-        if (numbers_differ(&recorded->arguments.scalars[i], &task->arguments.scalars[i]))
+        if (!numbers_are_equal(&recorded->arguments.scalars[i], &task->arguments.scalars[i]))
             return true;
     size_t bytes = task->problem->operand_count * sizeof(char *);
     return memcmp(recorded->arguments.data, task->arguments.data, bytes) != 0;

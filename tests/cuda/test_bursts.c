@@ -1,0 +1,167 @@
+/* A graph's steps on CUDA: layers at any number of rows, and runs that are replayed. Tests named plain_* need
+ * no generated code. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "kernels/reference/random.h"
+#include "proto/types.h"
+#include "tests/cuda/trial.h"
+
+enum { PATIENCE_MS = 300000 };
+
+static jm_tensor random_constant(jm_type type, int64_t rows, int64_t cols, struct held *held) {
+    *held = hold_tensor((jm_tensor){.type = type, .rank = 4, .sizes = {1, 1, rows, cols}}, BY_ROWS);
+    assert_ok(jm_buffer_constant(queue, held->before, jm_buffer_size(held->host), &held->tensor.buffer));
+    return held->tensor;
+}
+
+static void run_graph(jm_graph *graph, const jm_argument *arguments, size_t count, const jm_scalar *scalar) {
+    jm_ticket ticket;
+    assert_ok(jm_graph_run(graph, arguments, count, scalar, scalar != NULL, &ticket));
+    assert_ok(jm_wait(queue, ticket, PATIENCE_MS, NULL));
+}
+
+static void run_as_graph(const jm_job *job) {
+    jm_graph *graph;
+    assert_ok(jm_graph_open(queue, &graph));
+    assert_ok(jm_graph_add(graph, job));
+    run_graph(graph, NULL, 0, NULL);
+    jm_graph_close(graph);
+}
+
+/* The first number of rows is the largest, and is checked. The others must give the same bits. */
+static void try_layer(jm_type type, int64_t n, int64_t k, const int64_t *rows) {
+    enum { A, B, BIAS, C, D, OPERANDS };
+    static const char *const names[] = {"a", "b", "bias", "c", "d"};
+    struct held held[OPERANDS];
+    jm_operand operands[OPERANDS];
+    for (int i = 0; i < OPERANDS; i++) {
+        if (i == B || i == BIAS) {
+            random_constant(type, i == B ? k : 1, n, &held[i]);
+        } else {
+            held[i] =
+                hold_tensor((jm_tensor){.type = type, .rank = 4, .sizes = {1, 1, *rows, i ? n : k}}, BY_ROWS);
+            place_held(&held[i], false);
+        }
+        operands[i] = (jm_operand){names[i], held[i].tensor};
+    }
+    jm_job job = {sizeof job, JM_GEMM, .program = "d = gelu(acc + bias) + c", .operands = operands,
+                  .operand_count = OPERANDS};
+    run_as_graph(&job);
+    size_t pitch = held[D].tensor.strides[2] * type_size(type);
+    char *expected = malloc(*rows * pitch), *seen = malloc(*rows * pitch);
+    assert_ok(jm_buffer_read(queue, held[D].tensor.buffer, held[D].tensor.offset, expected, *rows * pitch));
+    struct failure failure;
+    if (check_held(&job, held, 1 << D, &failure))
+        fail_msg("%s %ldx%ldx%ld: %s", type_name(type), *rows, n, k, failure.text);
+
+    while (*++rows) {
+        operands[A].tensor.sizes[2] = operands[C].tensor.sizes[2] = operands[D].tensor.sizes[2] = *rows;
+        assert_ok(
+            jm_buffer_write(queue, held[D].tensor.buffer, 0, held[D].before, jm_buffer_size(held[D].host)));
+        run_as_graph(&job);
+        assert_ok(jm_buffer_read(queue, held[D].tensor.buffer, held[D].tensor.offset, seen, *rows * pitch));
+        if (memcmp(seen, expected, *rows * pitch) != 0)
+            fail_msg("%s %ldx%ldx%ld has other bits than with more rows", type_name(type), *rows, n, k);
+    }
+    free(expected);
+    free(seen);
+    for (int i = 0; i < OPERANDS; i++)
+        release_held(&held[i]);
+}
+
+static void a_layer_keeps_its_bits_at_any_number_of_rows(void **state) {
+    (void)state;
+    try_layer(JM_BF16, 200, 136, (int64_t[]){77, 1, 0});
+    if (is_simulated()) {
+        try_layer(JM_BF16, 200, 136, (int64_t[]){2100, 600, 9, 0});
+        return;
+    }
+    static const int64_t rows[] = {16384, 3072, 768, 389, 64, 8, 1, 0};
+    try_layer(JM_BF16, 1536, 384, rows);
+    try_layer(JM_BF16, 384, 1536, rows);
+    try_layer(JM_F16, 1024, 4096, rows);
+    try_layer(JM_F32, 384, 384, rows);
+}
+
+enum { ROWS = 24, WIDTH = 32, STEPS = 6, VARIANTS = 2, BYTES = ROWS * WIDTH * sizeof(float) };
+
+/* From one argument to another through STEPS products, each followed by `between` if that is not NULL. */
+static jm_graph *open_network(jm_type type, jm_tensor weights, const char *between) {
+    jm_graph *graph;
+    jm_buffer *from, *to, *result;
+    assert_ok(jm_graph_open(queue, &graph));
+    assert_ok(jm_graph_argument(graph, BYTES, &from));
+    assert_ok(jm_graph_argument(graph, BYTES, &result));
+    const jm_scalar scalars[] = {jm_real("alpha", 1)};
+    for (int i = 0; i < (between ? 2 : 1) * STEPS; i++, from = to) {
+        assert_ok(jm_graph_temporary(graph, BYTES, &to));
+        to = i + 1 < (between ? 2 : 1) * STEPS ? to : result;
+        jm_operand operands[] = {{"a", jm_matrix(from, 0, type, ROWS, WIDTH)},
+                                 {"d", jm_matrix(to, 0, type, ROWS, WIDTH)},
+                                 {"b", weights}};
+        jm_job product = {sizeof product,     JM_GEMM,          .operands = operands, .operand_count = 3,
+                          .scalars = scalars, .scalar_count = 1};
+        jm_job other = {sizeof other, JM_APPLY, .program = between, .operands = operands, .operand_count = 2};
+        assert_ok(jm_graph_add(graph, between && i % 2 ? &other : &product));
+    }
+    return graph;
+}
+
+/* Returns the calls that queued the run's work, which only the simulated driver counts. */
+static int run_variant(jm_graph *graph, jm_buffer *data, int variant, char result[BYTES]) {
+    static const char zeros[BYTES];
+    const uint64_t output = (uint64_t)(VARIANTS + variant) * BYTES;
+    assert_ok(jm_buffer_write(queue, data, output, zeros, BYTES));
+    const jm_scalar alpha = jm_real("alpha", variant ? -0.25 : 0.5);
+    atomic_int *countdown = is_simulated() ? map_countdown() : &(atomic_int){0};
+    *countdown = INT32_MAX;
+    run_graph(graph, (jm_argument[]){{data, (uint64_t)variant * BYTES}, {data, output}}, 2, &alpha);
+    int calls = INT32_MAX - atomic_exchange(countdown, 0);
+    assert_ok(jm_buffer_read(queue, data, output, result, BYTES));
+    assert_memory_not_equal(result, zeros, BYTES);
+    return calls;
+}
+
+/* The first runs are launched step by step, and interpreted unless their programs were at hand. */
+static void try_replays(jm_type type, const char *between) {
+    enum { REPLAYS = 12, PAUSE_US = 20000, MOST_RUNS = 3000 };
+    struct held weights;
+    jm_graph *graph = open_network(type, random_constant(type, WIDTH, WIDTH, &weights), between);
+    char inputs[VARIANTS * BYTES], expected[VARIANTS][BYTES], seen[BYTES];
+    jm_buffer *data;
+    assert_ok(jm_buffer_device(queue, 2 * sizeof inputs, &data));
+    elements_random(type, inputs, sizeof inputs / type_size(type), 1);
+    assert_ok(jm_buffer_write(queue, data, 0, inputs, sizeof inputs));
+    for (int i = 0; i < VARIANTS; i++)
+        assert_true(run_variant(graph, data, i, expected[i]) >= STEPS * is_simulated());
+    assert_memory_not_equal(expected[0], expected[1], BYTES);
+    for (int run = 0, replays = 0; replays < (is_simulated() ? REPLAYS : 10 * REPLAYS); run++) {
+        int variant = run / 2 % VARIANTS;
+        replays += run_variant(graph, data, variant, seen) <= 1;
+        assert_memory_equal(seen, expected[variant], BYTES);
+        assert_true(run < MOST_RUNS);
+        usleep(PAUSE_US);
+    }
+    jm_graph_close(graph);
+    jm_buffer_free(data);
+    release_held(&weights);
+}
+
+static void plain_products_are_replayed_with_new_arguments(void **state) {
+    (void)state;
+    try_replays(JM_F32, NULL);
+}
+
+static void programs_are_replayed_once_they_are_compiled(void **state) {
+    (void)state;
+    try_replays(JM_BF16, "c = a - row_mean(a); d = c * rsqrt(row_mean(c*c) + 1e-5)");
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(plain_products_are_replayed_with_new_arguments),
+                                       cmocka_unit_test(programs_are_replayed_once_they_are_compiled),
+                                       cmocka_unit_test(a_layer_keeps_its_bits_at_any_number_of_rows)};
+    return RUN_ON_GPU(tests, argc, argv);
+}
