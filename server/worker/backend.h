@@ -72,7 +72,7 @@ struct memory {
 struct copy {
     char *to;
     const char *from;
-    int64_t rows, row_bytes; /* at least 1 */
+    int64_t rows, row_bytes; /* at least 1, and at most 256 MiB in all */
     int64_t to_stride, from_stride;
     bool to_host, from_host;
 };

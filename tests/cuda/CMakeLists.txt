@@ -109,6 +109,9 @@ add_gpu_test(cuda_attention_as_sm_86 LD_PRELOAD=$<TARGET_FILE:older_gpu_shim> JM
 add_gpu_test(cuda_bursts JM_CUDA_PROGRAMS=both ${daemon} $<TARGET_FILE:test_cuda_bursts>)
 add_gpu_test(cuda_layers ${daemon} $<TARGET_FILE:test_cuda_bursts> a_layer_*)
 add_gpu_test(cuda_fault ${faulty} ${daemon} $<TARGET_FILE:test_cuda_fault>)
+add_gpu_test(cuda_graphs $<TARGET_FILE:jmd> --devices cuda -- $<TARGET_FILE:test_api_graphs>)
+add_gpu_test(cuda_graph_merging $<TARGET_FILE:jmd> --devices cuda -- $<TARGET_FILE:test_api_graph_merging>)
+add_gpu_test(conformance_cuda_graphs ${daemon} $<TARGET_FILE:jm-conformance> --device cuda --graphs --seconds 20)
 add_gpu_test(conformance_cuda ${conformance})
 add_gpu_test(conformance_cuda_interpreted JM_CUDA_PROGRAMS=interpreted ${conformance})
 set_tests_properties(cuda_programs PROPERTIES RUN_SERIAL TRUE) # it fills the device

@@ -241,12 +241,16 @@ static uint64_t scratch_bytes(const void *prepared) {
     return plan->route == ROUTE_STREAMED ? scratch_most_bytes(plan) : 0;
 }
 
+static enum route route_of(const struct task *task) {
+    return task->copies ? ROUTE_DIRECT : ((const struct plan *)task->prepared)->route;
+}
+
 /* Each route keeps its own kernels in order. Nothing orders a download before a later upload. */
 static bool can_follow(const struct task *task, const struct task *previous) {
-    const struct plan *plan = task->prepared, *earlier = previous->prepared;
-    if (plan->route != earlier->route)
+    const struct plan *earlier = previous->prepared;
+    if (route_of(task) != route_of(previous))
         return false;
-    for (int i = 0; i < earlier->slicing.whole.operand_count && plan->route == ROUTE_STREAMED; i++)
+    for (int i = 0; route_of(task) == ROUTE_STREAMED && i < earlier->slicing.whole.operand_count; i++)
         if (earlier->slicing.copy_bytes[i] && slot_is_written(&earlier->slicing.whole, i))
             return false;
     return true;
@@ -254,12 +258,13 @@ static bool can_follow(const struct task *task, const struct task *previous) {
 
 static enum start_result start(struct task *task, struct failure *failure) {
     (void)failure; /* a slice that cannot be launched is started, and finishes with its failure */
-    const struct plan *plan = task->prepared;
     if (task->previous && !can_follow(task, task->previous))
         return START_BUSY;
-    if (plan->route == ROUTE_GATHERED)
+    if (task->copies)
+        return direct_start_copies(task);
+    if (route_of(task) == ROUTE_GATHERED)
         return gather_start(task);
-    return plan->route == ROUTE_DIRECT ? direct_start(task) : feeder_start(task);
+    return route_of(task) == ROUTE_DIRECT ? direct_start(task) : feeder_start(task);
 }
 
 static void flush(void) {
@@ -295,11 +300,13 @@ const struct backend backend = {
     .forget = forget,
     .prepared_bytes = prepared_bytes,
     .sum_order = sum_order,
+    .takes_segments = takes_segments,
     .scratch_bytes = scratch_bytes,
     .acquire = memory_acquire,
     .release = memory_release,
     .transfer = memory_transfer,
     .start = start,
+    .start_copies = start,
     .flush = flush,
     .poll = poll_routes,
     .retire = retire,

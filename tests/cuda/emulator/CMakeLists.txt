@@ -67,3 +67,6 @@ endfunction()
 add_engine_tests(wgmma 90 Direct_f32_256 quickly_*)
 add_engine_tests(mma 80 Mma_f32 quickly_finds_*)
 add_emulated_test(attention ${hopper} $<TARGET_FILE:test_cuda_attention> quickly_*)
+add_emulated_test(staging ${hopper} JM_EMULATED_KERNELS=move_ $<TARGET_FILE:test_api_graphs> arguments_*)
+add_emulated_test(graphs ${hopper} JM_EMULATED_KERNELS=move_ $<TARGET_FILE:jm-conformance> --graphs --count 8
+  CONFIGURATIONS thorough)

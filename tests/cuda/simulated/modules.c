@@ -36,7 +36,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     static struct CUfunc_st functions[] = {{"general_", .kind = PRODUCT},  {"tiny_", .kind = PRODUCT},
                                            {"copy_", .kind = COPY},        {"apply_", .kind = DOUBLE},
                                            {"small_", .kind = SMALL_JOBS}, {"fault", .kind = TRAP},
-                                           {"", .kind = UNKNOWN_KERNEL}};
+                                           {"move_", .kind = MOVES},       {"", .kind = UNKNOWN_KERNEL}};
     if (module != (CUmodule)machine_code)
         return emulated_function(function, module, name);
     if (wants_emulation(name) || strcmp(name, "interpret_program") == 0)

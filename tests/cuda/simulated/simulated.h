@@ -53,7 +53,7 @@ extern _Thread_local bool countdown_rests; /* within a call that has been counte
 /* Whether a kernel may use the address: it is on the device, or pinned. */
 bool is_reachable(const char *address);
 
-enum kernel_kind { UNKNOWN_KERNEL, PRODUCT, COPY, DOUBLE, SMALL_JOBS, TRAP, EMULATED };
+enum kernel_kind { UNKNOWN_KERNEL, PRODUCT, COPY, MOVES, DOUBLE, SMALL_JOBS, TRAP, EMULATED };
 
 struct CUfunc_st {
     const char *prefix;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "kernels/cuda/abi/apply.h"
+#include "kernels/cuda/abi/moves.h"
 #include "kernels/reference/random.h"
 #include "proto/clock.h"
 #include "tests/cuda/simulated/emulated.h"
@@ -297,6 +298,22 @@ bool is_reachable(const char *address) {
     return is_known;
 }
 
+static cudaError_t enqueue_moves(CUstream stream, const struct moves *moves, unsigned count) {
+    cudaError_t result = cudaSuccess;
+    for (const struct move *move = moves->of; move < moves->of + count && !result; move++) {
+        struct copy copy = {.to = move->to,
+                            .from = move->from,
+                            .to_pitch = move->to_stride,
+                            .from_pitch = move->from_stride,
+                            .width = move->row_words << move->word_shift,
+                            .height = move->rows};
+        if (!is_reachable(move->to) || !is_reachable(move->from))
+            abort();
+        result = enqueue(stream, &(struct operation){.kind = TRANSFER, .copy = copy});
+    }
+    return result;
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
                           void **extra) {
     struct operation operation = {.kind = KERNEL, .kernel = function->kind};
@@ -305,6 +322,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
         operation.emulated = emulated_launch_of(config, function, parameters);
         return operation.emulated ? (CUresult)enqueue(stream, &operation) : CUDA_ERROR_INVALID_VALUE;
     }
+    if (operation.kernel == MOVES)
+        return (CUresult)enqueue_moves(stream, parameters[0],
+                                       config->gridDimX / ((struct moves *)parameters[0])->blocks_each);
     if (operation.kernel == TRAP)
         sticky_error = cudaErrorIllegalAddress;
     if (operation.kernel == SMALL_JOBS && !sticky_error)

@@ -4,6 +4,7 @@
 #include "server/backends/cuda/memory.h"
 #include "server/backends/cuda/routes/alarm.h"
 #include "server/backends/cuda/routes/burst.h"
+#include "server/backends/cuda/routes/copies.h"
 
 /* An event between two kernels keeps the second from starting early, so a stretch of short slices shares one.
  */
@@ -21,6 +22,7 @@ struct queued {
     uint64_t expected_ns, launched_ns;
     cudaError_t result;
     struct index_alarm alarm;
+    struct copy_slice copies; /* if its task has any */
     cudaEvent_t event;
     bool is_marked; /* its event was recorded after it */
 };
@@ -45,7 +47,7 @@ jm_status direct_open(struct failure *failure) {
         if (device_check(cudaEventCreateWithFlags(&direct.queue[i].event, cudaEventDisableTiming),
                          "creating an event", failure))
             return failure->code;
-    if (alarms_open(SLICES, &direct.alarm_words, failure) || bursts_open(failure))
+    if (alarms_open(SLICES, &direct.alarm_words, failure) || bursts_open(failure) || copies_open(failure))
         return failure->code;
     return lane_open(&direct.lane, direct_workspace_bytes(), failure);
 }
@@ -78,6 +80,20 @@ static bool has_enough(void) {
     return running >= ENOUGH_SLICES || (running >= 2 && direct.queued_ns >= ENOUGH_QUEUED_NS);
 }
 
+static struct queued *enqueue(struct task *task) {
+    if (!direct.burst.count && direct.marked < direct.started &&
+        direct.unmarked_ns + task->slice_ns > MOST_UNMARKED_NS)
+        mark();
+    if (direct.started == direct.finished)
+        device_contend(1);
+
+    struct queued *queued = queued_at(direct.started++);
+    *queued = (struct queued){.task = task, .expected_ns = task->slice_ns + 1, .event = queued->event};
+    direct.queued_ns += queued->expected_ns;
+    direct.unmarked_ns += queued->expected_ns;
+    return queued;
+}
+
 enum start_result direct_start(struct task *task) {
     struct burst *burst = &direct.burst;
     if (burst->count && task->previous != burst->slices[burst->count - 1].task)
@@ -87,20 +103,26 @@ enum start_result direct_start(struct task *task) {
     int64_t index = (int64_t)task->slices_started;
     enum start_result outcome =
         is_attention(task->problem) ? attention_started(task, index) : slice_started(task, index, 0);
-    if (!burst->count && direct.marked < direct.started &&
-        direct.unmarked_ns + task->slice_ns > MOST_UNMARKED_NS)
-        mark();
-    if (direct.started == direct.finished)
-        device_contend(1);
-
-    struct queued *queued = queued_at(direct.started++);
-    *queued = (struct queued){.task = task, .expected_ns = task->slice_ns + 1, .event = queued->event};
+    struct queued *queued = enqueue(task);
     queued->alarm = alarm_set(task->problem, &direct.alarm_words[queued - direct.queue]);
-    direct.queued_ns += queued->expected_ns;
-    direct.unmarked_ns += queued->expected_ns;
     burst->slices[burst->count++] = (struct burst_slice){task, index, queued->alarm};
     if (outcome == START_MORE || !task->is_followed || burst->count == MOST_BURST)
         launch_burst();
+    return outcome;
+}
+
+enum start_result direct_start_copies(struct task *task) {
+    bool ends_burst = direct.burst.count > 0 && direct.started - direct.finished < SLICES;
+    launch_burst();
+    struct copy_slice slice;
+    enum start_result outcome =
+        (!ends_burst && has_enough()) || device_is_paused() ? START_BUSY : copies_take_slice(task, &slice);
+    if (outcome == START_BUSY)
+        return START_BUSY;
+    struct queued *queued = enqueue(task);
+    queued->copies = slice;
+    queued->result = copies_launch(&slice);
+    queued->launched_ns = now_ns();
     return outcome;
 }
 
@@ -137,8 +159,11 @@ static void finish_stretch(const struct stretch *stretch) {
         struct failure failure;
         bool failed = device_check(queued->result, "launching a kernel", &failure) ||
                       alarm_check(queued->alarm, &failure);
-        slice_finished(queued->task, 0, (uint64_t)(scale * (double)queued->expected_ns),
-                       failed ? &failure : NULL);
+        uint64_t ns = (uint64_t)(scale * (double)queued->expected_ns),
+                 copy_ns = queued->task->copies ? ns : 0;
+        if (queued->task->copies)
+            copies_finish(&queued->copies, !failed);
+        slice_finished(queued->task, copy_ns, ns - copy_ns, failed ? &failure : NULL);
     }
 }
 

@@ -6,6 +6,7 @@
 
 jm_status direct_open(struct failure *failure);
 enum start_result direct_start(struct task *task);
+enum start_result direct_start_copies(struct task *task);
 void direct_flush(void);
 void direct_poll(void);
 uint64_t direct_rest(void);
