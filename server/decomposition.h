@@ -1,4 +1,4 @@
-/* Where a Decompose request's arrays lie in its buffer. */
+/* What a worker and its solvers share: where a Decompose request's arrays lie in its buffer. */
 #pragma once
 
 #include "proto/arithmetic.h"
@@ -7,6 +7,9 @@
 
 /* No size is above this, so no array's bytes overflow. */
 enum { DECOMPOSITION_SIDE = 1 << 28 };
+
+/* A solver's exit status if it lacks a library, as the loader gives it, or is of another release. */
+enum { SOLVER_NOT_LOADED = 127 };
 
 enum array { ARRAY_MATRIX, ARRAY_VECTORS, ARRAY_VALUES, ARRAY_RIGHT, ARRAY_COUNT };
 

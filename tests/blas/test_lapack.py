@@ -178,3 +178,19 @@ assert all((result == results[0]).all() for result in results)
 print_error(a, results[0], np.eye(200))
 """
     assert forced(daemon, script) == {("dgesv", FORCED): 12}
+
+
+def test_pivots_of_a_tall_matrix_are_the_librarys_whichever_thread_finds_them(daemon):
+    """The first column has equal entries in every thread's rows, and later pivots meet rows just swapped."""
+    script = """
+for name, dtype in [("d", "f8"), ("z", "c16")]:
+    a, pivots = normal(1100, 150, dtype), np.zeros(150, np.int64)
+    a[[500, 501, 1000], 0] = 9
+    a[[0, 1, 2], [1, 2, 3]] = 99
+    assert call(name + "getrf", 1100, 150, a, 1100, pivots) == 0
+    print(*pivots, *abs(a).sum(0).round(6))
+"""
+    done = python(LAPACK_PRELUDE + script, preloaded(daemon.socket, JM_BLAS_MIN="0"))
+    assert done.stdout.startswith("501 501 501 501 ")
+    assert done.stdout == python(LAPACK_PRELUDE + script, {}).stdout
+    assert routes(done.stderr) == {("dgetrf", FORCED): 1, ("zgetrf", FORCED): 1}

@@ -158,5 +158,5 @@ def test_a_missing_solver_or_library_is_named(start_daemon, tmp_path):
         client.decompose()
     (tmp_path / "jm-solver-cpu").write_text("#!/bin/sh\nexit 127\n")
     (tmp_path / "jm-solver-cpu").chmod(0o755)
-    with pytest.raises(Refused, match="UNSUPPORTED: .*lacks a library"):
+    with pytest.raises(Refused, match="UNSUPPORTED: .*cannot be loaded"):
         client.decompose()

@@ -45,6 +45,13 @@ static inline __attribute__((always_inline)) void *shortcut(struct call call, en
         (WITHOUT_FIRST(kind##_ARGUMENTS(ARGUMENT, __VA_ARGS__)), 1, 1, 1, 1), FROM(family, false),         \
         ROUTINE_##name kind##_ARGUMENTS(FORTRAN_FIELD, __VA_ARGS__))
 
+/* With no strings' lengths to add, the shortcut is a jump. NumPy makes two of these calls for each column. */
+#define COPY_PARAMETERS (WITHOUT_FIRST(COPY_ARGUMENTS(FORTRAN_PARAMETER, )))
+#define EXPORT_COPY(family, prefix, suffix, width, name, ...)                \
+    EXPORT(prefix##name##_##suffix, COPY, COPY_PARAMETERS, COPY_PARAMETERS,  \
+           (WITHOUT_FIRST(COPY_ARGUMENTS(ARGUMENT, ))), FROM(family, false), \
+           ROUTINE_##name COPY_ARGUMENTS(FORTRAN_FIELD, ))
+
 /* A CBLAS size of either width has a register or 8 bytes of stack, and all of that is passed on. */
 #define CBLAS_PARAMETER(type, name) , type name
 #define CBLAS_FIELD(type, name) , .name = _Generic(name, by_address : name, default : &(type){name})
@@ -59,6 +66,6 @@ static inline __attribute__((always_inline)) void *shortcut(struct call call, en
     EACH_BLAS_ROUTINE(EXPORT_FORTRAN, __VA_ARGS__)   \
     EACH_BLAS_ROUTINE(EXPORT_CBLAS, __VA_ARGS__)     \
     EACH_LAPACK_ROUTINE(EXPORT_FORTRAN, __VA_ARGS__) \
-    EACH_COPY_ROUTINE(EXPORT_FORTRAN, __VA_ARGS__)
+    EACH_COPY_ROUTINE(EXPORT_COPY, __VA_ARGS__)
 
 EACH_FAMILY(EXPORT_FAMILY)

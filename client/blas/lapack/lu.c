@@ -1,12 +1,14 @@
-/* LU with partial pivoting. The program's library factors the panels, which takes longer than the device's
- * updates. So it also brings each panel up to date with the one before, and never waits for the device, which
- * works one step behind it. */
+/* LU with partial pivoting. This process factors the panels, which takes as long as the device's updates. So
+ * it also brings each panel up to date with the one before, and need not wait for the device, which works one
+ * step behind it. */
 #include "client/blas/lapack/lu.h"
 
-#include "client/blas/level3/product.h"
+#include "client/blas/lapack/panel.h"
+#include "client/blas/level3/copy.h"
 #include "client/blas/resident/blocks.h"
 #include "client/blas/resident/transfer.h"
 #include "client/blas/resident/triangle.h"
+#include "client/blas/runtime/copy_threads.h"
 
 /* LAPACK's ipiv: row i was swapped with the one that entry i names, counting from 1. */
 struct pivots {
@@ -45,51 +47,66 @@ static struct panel fetch_panel(struct session *session, struct placed a, int64_
     return panel;
 }
 
-static void swap_staged_rows(const struct panel *panel, int64_t one, int64_t other) {
-    const struct matrix *matrix = &panel->staged.matrix;
-    for (int64_t column = 0; column < matrix->columns; column++) {
-        char *x = element_at(matrix, one - panel->top, column),
-             *y = element_at(matrix, other - panel->top, column);
-        double complex kept = read_number(x, matrix->type);
-        write_number(x, matrix->type, read_number(y, matrix->type));
-        write_number(y, matrix->type, kept);
+/* Finds the panel's rows of U that lie beside the panel before it, and leaves a copy in `u`. */
+static void catch_up(const struct panel *panel, const struct panel *before, struct pivots pivots,
+                     struct matrix u) {
+    struct range above = before->columns;
+    for (int64_t i = 0; i < above.count; i++) {
+        struct matrix other = panel_rows(panel, (struct range){pivot_row(pivots, above.start + i), 1});
+        copy_small(submatrix(u, (struct range){i, 1}, (struct range){0, u.columns}), other);
+        copy_small(other, panel_rows(panel, (struct range){above.start + i, 1}));
     }
+    block_solve(unit_lower(panel_rows(before, above)), u);
+    copy_small(panel_rows(panel, above), u);
 }
 
-static void catch_up(struct session *session, const struct panel *panel, const struct panel *before,
-                     struct pivots pivots, int64_t rows) {
-    struct range above = before->columns, below = range_of(range_end(above), rows);
-    for (int64_t row = above.start; row < range_end(above); row++)
-        swap_staged_rows(panel, row, pivot_row(pivots, row));
-    struct matrix u = panel_rows(panel, above);
-    block_solve(session, unit_lower(panel_rows(before, above)), u);
-    product_run(session->library, (struct product){panel_rows(before, below), u, panel_rows(panel, below),
-                                                   .alpha = -1, .beta = 1});
+/* `spare` has room for two blocks. */
+static int64_t factor_panel(const struct panel *panel, const struct panel *before, struct pivots pivots,
+                            int64_t rows, char *spare) {
+    struct range own = panel->columns, rest = range_of(own.start, rows);
+    struct matrix a = panel_rows(panel, rest), l = {0};
+    struct matrix u = {spare, a.type, true, false, before->columns.count, own.count, BLOCK};
+    struct matrix top = {element_at(&u, BLOCK, 0), a.type, true, false, BLOCK, BLOCK, BLOCK};
+    if (before->columns.count) {
+        catch_up(panel, before, pivots, u);
+        l = panel_rows(before, rest);
+    }
+    int64_t chosen[BLOCK], info = panel_factor(a, l, u, top, chosen);
+    for (int64_t i = 0; i < own.count; i++)
+        write_integer(pivots.data + (own.start + i) * pivots.width, pivots.width, own.start + chosen[i] + 1);
+    return info ? own.start + info : 0;
 }
 
-static int64_t factor_panel(struct session *session, const struct panel *panel, struct pivots pivots,
-                            int64_t rows) {
-    int64_t start = panel->columns.start;
-    struct matrix own = panel_rows(panel, range_of(start, rows));
-    int64_t info = session_ask(session, (struct request){.kind = GETRF,
-                                                         .m = own.rows,
-                                                         .n = own.columns,
-                                                         .a = own.data,
-                                                         .lda = own.pitch,
-                                                         .pivots = pivots.data + start * pivots.width});
-    for (int64_t row = start; row < range_end(panel->columns); row++)
-        write_integer(pivots.data + row * pivots.width, pivots.width, start + pivot_row(pivots, row) + 1);
-    return info > 0 ? start + info : 0;
+static bool contains(const int64_t *rows, int count, int64_t row) {
+    while (count && rows[count - 1] != row)
+        count--;
+    return count;
+}
+
+/* A launch costs more than a swap, so swaps that share no row go together. */
+static void swap_rows(struct session *session, struct placed a, struct pivots pivots, struct range own) {
+    for (int64_t row = own.start; row < range_end(own);) {
+        int64_t rows[2 * SWAPS_AT_ONCE];
+        int count = 0;
+        for (; count < 2 * SWAPS_AT_ONCE && row < range_end(own); row++) {
+            int64_t other = pivot_row(pivots, row);
+            if (contains(rows, count, row) || contains(rows, count, other))
+                break;
+            rows[count] = row;
+            rows[count + 1] = other;
+            count += other == row ? 0 : 2;
+        }
+        int pairs = count == 2 * SWAPS_AT_ONCE ? SWAPS_AT_ONCE : 1;
+        for (int i = 0; i < count; i += 2 * pairs)
+            session_swaps(session, a, rows + i, pairs);
+    }
 }
 
 /* The next panel's columns are stale on the device, and are left out. */
 static void update_device(struct session *session, struct placed a, const struct panel *panel,
                           struct pivots pivots, struct range rest) {
     struct range own = panel->columns, below = range_of(range_end(own), a.matrix.rows);
-    for (int64_t row = own.start; row < range_end(own); row++)
-        if (pivot_row(pivots, row) != row)
-            session_swap(session, placed_rows(a, (struct range){row, 1}),
-                         placed_rows(a, (struct range){pivot_row(pivots, row), 1}));
+    swap_rows(session, a, pivots, own);
     session_copy(session, panel_place(panel, a), panel->staged);
     struct placed u = placed_block(a, own, rest);
     triangle_solve(session, (struct triangle){unit_lower(panel_rows(panel, own)), placed_block(a, own, own)},
@@ -100,11 +117,10 @@ static void update_device(struct session *session, struct placed a, const struct
 /* `a` is stored by rows, so that a swap moves two contiguous lines. */
 static int64_t factor(struct session *session, struct placed a, struct pivots pivots) {
     int64_t rows = a.matrix.rows, first_zero = 0;
+    char *spare = session_memory(session, (int64_t)2 * BLOCK * BLOCK * type_size(session->type));
     struct panel before = {0}, panel = fetch_panel(session, a, 0), next = fetch_panel(session, a, BLOCK);
     while (panel.columns.count && session_await(session, panel.staged)) {
-        if (before.columns.count)
-            catch_up(session, &panel, &before, pivots, rows);
-        int64_t zero = factor_panel(session, &panel, pivots, rows);
+        int64_t zero = factor_panel(&panel, &before, pivots, rows, spare);
         first_zero = first_zero ? first_zero : zero;
         update_device(session, a, &panel, pivots,
                       range_of(range_end(panel.columns) + next.columns.count, a.matrix.columns));
@@ -157,12 +173,13 @@ static bool read_lu(const struct request *request, struct operands *operands, st
         operands->b = region_of(request, request->b, request->ldb, request->n, request->k);
     double m = (double)request->m, n = (double)request->n, k = (double)request->k,
            steps = factors * MIN(m, n);
-    *cost = (struct cost){request->type,
-                          steps * (m * n - (m + n) * steps / 2 + steps * steps / 3) + n * n * k,
-                          .slowness = 1,
-                          .elements = m * n * (1 + factors * RESULT_PASSES) + n * k * (1 + RESULT_PASSES),
-                          .panel_terms = steps * (m - steps / 2) * MIN(steps, BLOCK) / 2,
-                          .jobs = steps * (1 + 2 * SOLVE_JOBS) + solves * 2 * n * SOLVE_JOBS};
+    *cost =
+        (struct cost){request->type,
+                      steps * (m * n - (m + n) * steps / 2 + steps * steps / 3) + n * n * k,
+                      .slowness = 1,
+                      .elements = m * n * (1 + factors * RESULT_PASSES) + n * k * (1 + RESULT_PASSES),
+                      .panel_terms = steps * (m - steps / 2) * MIN(steps, BLOCK) * 1.5 / copy_threads_size(),
+                      .jobs = steps * (1.25 + 2 * SOLVE_JOBS) + solves * 2 * n * SOLVE_JOBS};
     return pitches_are_valid(operands);
 }
 

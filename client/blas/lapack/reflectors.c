@@ -83,7 +83,7 @@ void reflectors_make(struct session *session, struct placed a, char *tau) {
 static struct placed make_t(struct session *session, struct matrix v, const char *tau) {
     int64_t width = v.columns;
     struct placed blocks = session_stage_blocks(session, width, 2 * width);
-    struct placed t = placed_columns(blocks, (struct range){0, width});
+    struct placed t = placed_transposed(placed_columns(blocks, (struct range){0, width}));
     struct matrix g = placed_columns(blocks, (struct range){width, width}).matrix;
     if (session->stop)
         return t;
@@ -97,7 +97,7 @@ static struct placed make_t(struct session *session, struct matrix v, const char
             write_number(element_at(&t.matrix, row, column), v.type, row == column ? factor : 0);
         }
     }
-    block_solve(session, (struct region){g, PART_UPPER, DIAGONAL_UNIT}, t.matrix);
+    block_solve((struct region){g, PART_UPPER, DIAGONAL_UNIT}, t.matrix);
     return t;
 }
 
@@ -112,7 +112,7 @@ static void apply_panel(struct session *session, struct reflectors q, int64_t st
     region_copy(&(struct region_copy){
         staged.matrix, panel.matrix, panel, {{0, rows.count}, {0, own.count}}, true, NULL});
     struct placed v = session_place(session, SLOT_MATRIX_C, rows.count, own.count, q.v.by_rows);
-    struct placed t = session_place(session, SLOT_BLOCKS, own.count, own.count, false);
+    struct placed t = session_place(session, SLOT_BLOCKS, own.count, own.count, true);
     session_copy(session, v, staged);
     session_copy(session, t, make_t(session, staged.matrix, q.tau + start * type_size(q.v.type)));
     v.matrix.conjugate = t.matrix.conjugate = q.v.conjugate;

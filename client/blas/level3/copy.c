@@ -26,6 +26,29 @@ void stream(char *to, const char *from, size_t bytes) {
     memcpy(to + done, from + done, bytes - done);
 }
 
+static inline void copy_spaced(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                               int64_t count, size_t size) {
+    for (int64_t i = 0; i < count; i++)
+        memmove(to + i * to_stride, from + i * from_stride, size);
+}
+
+void copy_small(struct matrix to, struct matrix from) {
+    if (to.rows < to.columns) {
+        to = transposed(to);
+        from = transposed(from);
+    }
+    int64_t to_stride = byte_offset(&to, 1, 0), stride = byte_offset(&from, 1, 0), size = type_size(to.type);
+    for (int64_t column = 0; column < to.columns; column++) {
+        char *first = element_at(&to, 0, column), *source = element_at(&from, 0, column);
+        if (size == sizeof(float))
+            copy_spaced(first, to_stride, source, stride, to.rows, sizeof(float));
+        else if (size == sizeof(double))
+            copy_spaced(first, to_stride, source, stride, to.rows, sizeof(double));
+        else
+            copy_spaced(first, to_stride, source, stride, to.rows, sizeof(double complex));
+    }
+}
+
 /* A real beta scales each part alone, so that an infinity in one does not make the other NaN. */
 #define DEFINE_ADD_SCALED(REAL)                                                               \
     static void add_scaled_##REAL(REAL to[restrict], const REAL from[restrict], size_t count, \

@@ -7,6 +7,9 @@
  * _mm_sfence must follow before another thread reads them. */
 void stream(char *to, const char *from, size_t bytes);
 
+/* On the calling thread, and through its cache. The two may lie differently, or be the same. */
+void copy_small(struct matrix to, struct matrix from);
+
 /* Into how many shares to divide a pass over the matrix; at most one for each line. */
 int shares_for(const struct matrix *matrix);
 

@@ -48,20 +48,27 @@ static char trans_for_result(struct placed result) {
     return result.matrix.by_rows ? 'N' : 'T';
 }
 
-static jm_ticket submit_program(int lane, const char *program, struct placed x, struct placed y) {
-    char trans = trans_for_result(y);
-    jm_operand operands[] = {operand("x", placed_transformed(x, trans)),
-                             operand("y", placed_transformed(y, trans))};
-    return submit(lane,
-                  (jm_job){.kind = JM_APPLY, .program = program, .operands = operands, .operand_count = 2});
-}
-
 jm_ticket submit_copy(int lane, struct placed to, struct placed from) {
-    return submit_program(lane, "y = x", from, to);
+    char trans = trans_for_result(to);
+    jm_operand operands[] = {operand("x", placed_transformed(from, trans)),
+                             operand("y", placed_transformed(to, trans))};
+    return submit(lane,
+                  (jm_job){.kind = JM_APPLY, .program = "y = x", .operands = operands, .operand_count = 2});
 }
 
-jm_ticket submit_swap(int lane, struct placed x, struct placed y) {
-    return submit_program(lane, "t = x; x = y; y = t", x, y);
+#define SWAP(i) "t" #i " = x" #i "; x" #i " = y" #i "; y" #i " = t" #i "\n"
+
+jm_ticket submit_swaps(int lane, struct placed x, const int64_t *rows, int pairs) {
+    static const char *const names[2 * SWAPS_AT_ONCE] = {"x0", "y0", "x1", "y1", "x2", "y2", "x3", "y3",
+                                                         "x4", "y4", "x5", "y5", "x6", "y6", "x7", "y7"};
+    const char *program =
+        pairs == 1 ? SWAP(0) : SWAP(0) SWAP(1) SWAP(2) SWAP(3) SWAP(4) SWAP(5) SWAP(6) SWAP(7);
+    jm_operand operands[2 * SWAPS_AT_ONCE];
+    size_t count = 2 * (size_t)pairs;
+    for (size_t i = 0; i < count; i++)
+        operands[i] = operand(names[i], placed_rows(x, (struct range){rows[i], 1}));
+    return submit(
+        lane, (jm_job){.kind = JM_APPLY, .program = program, .operands = operands, .operand_count = count});
 }
 
 jm_ticket submit_product(int lane, struct placed d, double complex alpha, struct placed a, struct placed b,

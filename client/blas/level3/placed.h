@@ -45,7 +45,10 @@ static inline struct placed placed_conjugated(struct placed placed) {
 /* These submit to a lane's queue of the thread's link, and return the ticket, or 0 if the link has failed.
  * Only a product's factors are conjugated. */
 jm_ticket submit_copy(int lane, struct placed to, struct placed from);
-jm_ticket submit_swap(int lane, struct placed x, struct placed y);
+
+/* Swaps rows[0] of x with rows[1], and so on. They all differ, and there is one pair or SWAPS_AT_ONCE. */
+enum { SWAPS_AT_ONCE = 8 };
+jm_ticket submit_swaps(int lane, struct placed x, const int64_t *rows, int pairs);
 
 /* d = alpha*a*b + beta*c */
 jm_ticket submit_product(int lane, struct placed d, double complex alpha, struct placed a, struct placed b,

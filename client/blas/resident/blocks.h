@@ -7,9 +7,9 @@
  * Hermitian one, and 0 for a triangular one. */
 void block_expand(struct matrix to, struct region from, char mirror);
 
-/* b = t^-1 * b, by the program's library. */
-void block_solve(struct session *session, struct region t, struct matrix b);
+/* b = t^-1 * b, where b is stored by rows. */
+void block_solve(struct region t, struct matrix b);
 
 /* Whether the inverse is good enough that one step of refinement gives substitution's backward error. Both
- * matrices are expanded. */
+ * matrices are expanded, and stored by rows. */
 bool block_inverse_serves(struct matrix t, struct matrix inverse);

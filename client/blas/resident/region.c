@@ -95,29 +95,21 @@ static int copy_line(const struct region_copy *copy, int64_t line) {
     return MAX(top, rest);
 }
 
-static inline void transpose(const struct matrix *to, const struct matrix *from, struct range lines,
-                             size_t size) {
-    for (int64_t place = 0; place < line_length(to); place++)
-        for (int64_t line = lines.start; line < range_end(lines); line++)
-            memcpy(to->data + (line * to->pitch + place) * size,
-                   from->data + (place * from->pitch + line) * size, size);
-}
-
-/* A few lines at a time, so that whole cache lines are read. */
-static int copy_across(const struct matrix *to, const struct matrix *from, struct range share) {
-    enum { LINES = 8 };
-    int size = type_size(to->type), top = 0;
+/* In tiles, so that whole cache lines are read. */
+static int copy_across(struct matrix to, struct matrix from, struct range share) {
+    enum { LINES = 16, PLACES = 64 };
+    if (to.by_rows)
+        return copy_across(transposed(to), transposed(from), share);
+    int size = type_size(to.type), top = 0;
     for (int64_t start = share.start; start < range_end(share); start += LINES) {
         struct range lines = range_within(start, range_end(share), LINES);
-        if (size == sizeof(float))
-            transpose(to, from, lines, sizeof(float));
-        else if (size == sizeof(double))
-            transpose(to, from, lines, sizeof(double));
-        else
-            transpose(to, from, lines, sizeof(double complex));
+        for (int64_t row = 0; row < to.rows; row += PLACES) {
+            struct range rows = range_within(row, to.rows, PLACES);
+            copy_small(submatrix(to, rows, lines), submatrix(from, rows, lines));
+        }
         for (int64_t line = lines.start; line < range_end(lines); line++) {
-            int line_top = greatest_top(to->data + line * to->pitch * size, line_length(to) * size,
-                                        type_size(type_part(to->type)));
+            int line_top =
+                greatest_top(element_at(&to, 0, line), to.rows * size, type_size(type_part(to.type)));
             top = MAX(top, line_top);
         }
     }
@@ -144,7 +136,7 @@ static void copy_share(const void *argument, int share, int shares) {
     int64_t count = line_count(&copy->to);
     struct range lines = range_of(count * share / shares, count * (share + 1) / shares);
     int top = copy->to.by_rows == copy->from.by_rows ? copy_along(copy, lines)
-                                                     : copy_across(&copy->to, &copy->from, lines);
+                                                     : copy_across(copy->to, copy->from, lines);
     _mm_sfence();
     for (int known = *task->top; known < top && !atomic_compare_exchange_weak(task->top, &known, top);)
         continue;

@@ -135,9 +135,9 @@ void session_copy(struct session *session, struct placed to, struct placed from)
             session->staging[i].ticket = session->last_ticket;
 }
 
-void session_swap(struct session *session, struct placed x, struct placed y) {
+void session_swaps(struct session *session, struct placed x, const int64_t *rows, int pairs) {
     if (has_work(session, x))
-        note_job(session, submit_swap(0, x, y));
+        note_job(session, submit_swaps(0, x, rows, pairs));
 }
 
 void session_product(struct session *session, struct placed d, double complex alpha, struct placed a,

@@ -9,7 +9,7 @@
 #include "client/blas/resident/region.h"
 #include "client/blas/runtime/link.h"
 
-/* The width of a panel, and the side of a diagonal block. The program's library works on panels for a time
+/* The width of a panel, and the side of a diagonal block. This process works on panels for a time
  * that grows with it, and with a smaller one a GPU's products would be bound by its memory. */
 enum { BLOCK = 64 };
 
@@ -84,7 +84,7 @@ bool session_await(struct session *session, struct placed staged);
 /* The jobs of placed.h. One with nothing to do is left out, so K must not be 0 unless d is c and beta is 1.
  */
 void session_copy(struct session *session, struct placed to, struct placed from);
-void session_swap(struct session *session, struct placed x, struct placed y);
+void session_swaps(struct session *session, struct placed x, const int64_t *rows, int pairs);
 void session_product(struct session *session, struct placed d, double complex alpha, struct placed a,
                      struct placed b, double complex beta, struct placed c);
 

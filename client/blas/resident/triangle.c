@@ -50,18 +50,18 @@ static void apply_inverse(struct session *session, struct placed t, struct place
 /* Expands and inverts a diagonal block. */
 static struct triangle invert(struct session *session, struct triangle *t) {
     int64_t order = t->host.matrix.rows;
-    struct range left = {0, order}, right = {order, order};
+    struct range upper = {0, order}, lower = {order, order};
     struct placed staged = session_stage_blocks(session, order, 2 * order);
     if (session->stop)
         return *t;
-    struct region block = {placed_columns(staged, left).matrix, .part = t->host.part};
-    struct region inverse = {placed_columns(staged, right).matrix, .part = t->host.part};
+    struct region block = {placed_rows(placed_transposed(staged), upper).matrix, .part = t->host.part};
+    struct region inverse = {placed_rows(placed_transposed(staged), lower).matrix, .part = t->host.part};
     block_expand(block.matrix, t->host, 0);
     block_expand(inverse.matrix, identity_like(inverse.matrix), 0);
-    block_solve(session, block, inverse.matrix);
-    struct placed blocks = send_blocks(session, staged, t);
-    *t = (struct triangle){block, placed_columns(blocks, left)};
-    return (struct triangle){inverse, placed_columns(blocks, right)};
+    block_solve(block, inverse.matrix);
+    struct placed blocks = placed_transposed(send_blocks(session, staged, t));
+    *t = (struct triangle){block, placed_rows(blocks, upper)};
+    return (struct triangle){inverse, placed_rows(blocks, lower)};
 }
 
 /* The halving goes on within a diagonal block that is too ill-conditioned, as far as single rows. The blocks

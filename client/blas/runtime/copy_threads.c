@@ -13,11 +13,9 @@
 #include "proto/arithmetic.h"
 #include "proto/clock.h"
 
-/* More threads than this find no more memory bandwidth. */
-enum { MOST_THREADS = 16 };
-
 /* A call's tasks follow each other closely, and waking a thread takes a good part of one. */
 #define LINGER_NS MILLISECOND
+#define SPIN_NS (10 * MICROSECOND) /* between short tasks, even yielding would count */
 #define LAST_SHARE_NS (200 * MICROSECOND)
 
 static struct copy_threads {
@@ -34,19 +32,21 @@ static struct copy_threads {
 } threads;
 
 int copy_threads_size(void) {
-    return MIN(settings.cores - settings.cores / 8, MOST_THREADS); /* the daemon needs some cores too */
+    return MIN(settings.cores - settings.cores / 8, MOST_COPY_THREADS); /* the daemon needs some cores too */
 }
 
+/* The count may pass 0, since a compare-and-swap would be retried by every thread at once. */
 static bool take_share(void) {
-    for (int left = threads.unclaimed; left > 0;)
-        if (atomic_compare_exchange_weak(&threads.unclaimed, &left, left - 1)) {
-            threads.task(threads.argument, threads.shares - left, threads.shares);
-            threads.exceptions |= exceptions_take();
-            if (--threads.unfinished == 0)
-                sem_post(&threads.finished);
-            return true;
-        }
-    return false;
+    int left = threads.unclaimed > 0 ? threads.unclaimed-- : 0;
+    if (left <= 0)
+        return false;
+    threads.task(threads.argument, threads.shares - left, threads.shares);
+    unsigned exceptions = exceptions_take();
+    if (exceptions & ~threads.exceptions)
+        threads.exceptions |= exceptions;
+    if (--threads.unfinished == 0)
+        sem_post(&threads.finished);
+    return true;
 }
 
 /* A helper that dozes off just as a task is posted misses it, and the others do its part. */
@@ -54,9 +54,11 @@ static void *help(void *unused) {
     pthread_setname_np(pthread_self(), "jmblas-copy");
     environment_swap(DEFAULT_ENVIRONMENT);
     for (;;) {
-        for (uint64_t active = now_ns(); now_ns() - active < LINGER_NS;)
+        for (uint64_t active = now_ns(), idle = 0; idle < LINGER_NS; idle = now_ns() - active)
             if (take_share())
                 active = now_ns();
+            else if (idle < SPIN_NS)
+                _mm_pause();
             else
                 sched_yield();
         threads.sleepers++;
@@ -91,10 +93,9 @@ static void share_out(copy_threads_task *task, const void *argument, int shares)
         sem_post(&threads.wakes);
     while (take_share())
         continue;
-    for (uint64_t idle = now_ns(); threads.unfinished > 0 && now_ns() - idle < LAST_SHARE_NS;)
+    for (uint64_t idle = now_ns();
+         (now_ns() - idle < LAST_SHARE_NS ? sem_trywait : sem_wait)(&threads.finished);)
         _mm_pause();
-    while (sem_wait(&threads.finished))
-        continue;
     exceptions_flag(atomic_exchange(&threads.exceptions, 0));
 }
 
@@ -107,6 +108,26 @@ void copy_threads_run(copy_threads_task *task, const void *argument, int shares)
         share_out(task, argument, shares);
         pthread_mutex_unlock(&threads.turn);
     }
+}
+
+struct pieces {
+    copy_threads_task *task;
+    const void *argument;
+    atomic_uint *taken; /* a bit for each */
+};
+
+static void take_piece(const void *argument, int share, int shares) {
+    (void)share;
+    static _Thread_local int piece;
+    const struct pieces *pieces = argument;
+    for (piece %= shares; atomic_fetch_or(pieces->taken, 1U << piece) & 1U << piece;)
+        piece = (piece + 1) % shares;
+    pieces->task(pieces->argument, piece, shares);
+}
+
+void copy_threads_run_pieces(copy_threads_task *task, const void *argument, int shares) {
+    atomic_uint taken = 0;
+    copy_threads_run(take_piece, &(struct pieces){task, argument, &taken}, shares);
 }
 
 void copy_threads_reset(void) {

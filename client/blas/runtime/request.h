@@ -77,7 +77,7 @@ struct cost {
     double terms;        /* multiplications */
     double slowness;     /* of the program's library on them, against its products */
     double elements;     /* that this process would copy */
-    double panel_terms;  /* those that the program's library would still do */
+    double panel_terms;  /* those that a core of this process would still do */
     double jobs;         /* that follow one another */
     double solver_terms; /* if the device's solver does it: the terms of a product that takes as long */
     bool lacks_method;   /* for these options or this shape */

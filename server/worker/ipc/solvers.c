@@ -11,7 +11,7 @@
 #include "server/discard.h"
 #include "server/worker/ipc/decomposition.h"
 
-enum { SOLVERS_PER_USER = 2, IDLE_MS = 100000, HANGS_TO_START = 6, EXIT_NOT_LOADED = 127 };
+enum { SOLVERS_PER_USER = 2, IDLE_MS = 100000, HANGS_TO_START = 6 };
 
 /* What is charged for a solver's context, and for the library's code on the device. */
 enum { SOLVER_BYTES = 1 << 30 };
@@ -94,9 +94,9 @@ static void reap(struct background_work *work) {
 
 static void on_reaped(struct background_work *work) {
     struct solver *solver = OWNER(work, struct solver, work);
-    if (WIFEXITED(solver->wait_status) && WEXITSTATUS(solver->wait_status) == EXIT_NOT_LOADED)
-        failure_set(&solver->failure, JM_ERROR_UNSUPPORTED,
-                    "%s lacks a library, which the daemon's log names", solvers.program);
+    if (WIFEXITED(solver->wait_status) && WEXITSTATUS(solver->wait_status) == SOLVER_NOT_LOADED)
+        failure_set(&solver->failure, JM_ERROR_UNSUPPORTED, "%s cannot be loaded: the daemon's log says why",
+                    solvers.program);
     list_remove(&solver->link);
     charge(solver, 0);
     if (solver->order)

@@ -56,7 +56,7 @@ static jm_status serve(const Jm__Decompose *request, int memfd, struct failure *
 int main(int argc, char **argv) {
     if (argc != 3 || strcmp(argv[1], JM_RELEASE) != 0 || !is_unix_stream(CONTROL_DESCRIPTOR)) {
         fprintf(stderr, "%s is started by a worker of jm %s\n", argv[0], JM_RELEASE);
-        return 2;
+        return SOLVER_NOT_LOADED;
     }
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     channel_open(&channel, CONTROL_DESCRIPTOR, MAX_REQUEST_BYTES);

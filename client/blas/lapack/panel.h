@@ -1,0 +1,10 @@
+/* LU of a tall panel in this process. The device waits for it, and libraries use little more than one core on
+ * so few columns. So each copying thread keeps some of the rows in its cache, and they meet at each pivot. */
+#pragma once
+
+#include "client/blas/resident/session.h"
+
+/* Factors a - l*u into `a`, as getrf does. `a` has at most BLOCK columns, and no fewer rows. It and `l` are
+ * stored by columns, and `u` by rows, as is the block `spare`. Row i is swapped with row pivots[i], counting
+ * from 0. Returns `info`. */
+int64_t panel_factor(struct matrix a, struct matrix l, struct matrix u, struct matrix spare, int64_t *pivots);

@@ -1,0 +1,22 @@
+/* Arithmetic on the columns of panels and diagonal blocks. The program's library would wake its own threads
+ * for each, which would then spin beside ours. The matrices are stored by columns, and none is conjugated. */
+#pragma once
+
+#include "client/blas/level3/matrix.h"
+
+/* y = y - a*x, where x's elements lie `x_step` elements apart. Each row's terms are taken in order. */
+void vector_subtract(char *y, struct matrix a, const char *x, int64_t x_step);
+
+void vector_scale(struct matrix column, double complex factor);
+
+/* Here a number's magnitude is that of its two parts added, as in LAPACK's choice of a pivot. */
+struct greatest {
+    int64_t row;
+    double magnitude; /* negative if there is none but NaN */
+};
+
+/* The first of equals. */
+struct greatest vector_greatest(struct matrix column);
+
+/* The sum of the magnitudes, each times its weight unless `weights` is NULL. */
+double vector_weigh(struct matrix column, const double *weights);
