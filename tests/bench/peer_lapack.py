@@ -175,6 +175,8 @@ class Side:
     def prepare(self, name: str, size: str) -> int:
         self.result, self.repeats = None, 1
         self.retired: list[object] = []
+        self.by_columns: list[Matrix] = []
+        self.overwritten: list[Matrix] = []
         try:
             scipy()
             self.call = globals()[name](int(size))
@@ -199,9 +201,13 @@ class Side:
     def time_routine(self) -> float:
         assert self.call.routine
         self.result = None
-        operands = [np.array(operand, order="F") for operand in self.call.operands]
+        if not self.by_columns:
+            self.by_columns = [np.asfortranarray(operand) for operand in self.call.operands]
+            self.overwritten = [np.empty_like(operand) for operand in self.by_columns]
+        for copy, operand in zip(self.overwritten, self.by_columns):
+            copy[:] = operand
         started = time.perf_counter()
-        self.result = self.call.routine(*operands)
+        self.result = self.call.routine(*self.overwritten)
         return time.perf_counter() - started
 
     def is_right(self) -> int:

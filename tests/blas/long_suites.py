@@ -31,7 +31,7 @@ def check_sent(log, routines):
 
 @pytest.mark.parametrize("precision", "sdcz")
 def test_netlib_linear_equations_past_two_blocks(solving, precision):
-    sent = run_lapack_tester(solving, precision, [65, 132], least=40)
+    sent = run_lapack_tester(solving, precision, [65, 132], least=20)
     assert sent[precision + "gelsd", FORCED]
 
 

@@ -274,7 +274,7 @@ def test_a_series_of_strided_copies_is_shared_among_threads_and_keeps_every_bit(
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("one core has no copying threads")
     script = f"""
-a = np.frombuffer(random.bytes(2051 * 1024 * np.dtype("{dtype}").itemsize), "{dtype}").reshape(2051, -1)
+a = np.frombuffer(random.bytes(2051 * 2048 * np.dtype("{dtype}").itemsize), "{dtype}").reshape(2051, -1)
 by_columns, by_rows = np.zeros_like(a, order="F"), np.zeros_like(a)
 copy_columns(by_columns[:2000], a[:2000], "{name}")
 copy_columns(by_columns[:, ::2], a[:, ::2], "{name}")

@@ -48,6 +48,11 @@ static jm_status serve(const Jm__Decompose *request, int memfd, struct failure *
     char *buffer = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
     if (buffer == MAP_FAILED)
         return FAIL_ERRNO(failure, "mapping the buffer");
+    for (enum array array = 0; array < ARRAY_COUNT; array++) { /* or each page would take a fault */
+        size_t offset = array_offset(request, array), lead = offset % (size_t)getpagesize();
+        if (array_bytes(request, array))
+            madvise(buffer + offset - lead, lead + array_bytes(request, array), MADV_POPULATE_WRITE);
+    }
     jm_status status = decompose_run(request, &needs, buffer, failure);
     munmap(buffer, size);
     return status;
