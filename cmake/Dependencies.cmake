@@ -66,3 +66,12 @@ if(JM_ZE)
     jm_leave_out(JM_ZE "no Level Zero worker: it needs libze-dev, clang-14, llvm-spirv-14 and spirv-tools")
   endif()
 endif()
+
+if(JM_ONNX)
+  find_path(JM_ONNX_INCLUDE onnxruntime_env_config_keys.h # which came with 1.24
+    HINTS ENV ONNXRUNTIME_ROOT ENV CONDA_PREFIX ${PROJECT_SOURCE_DIR}/build/onnxruntime
+    PATH_SUFFIXES include include/onnxruntime include/onnxruntime/core/session onnxruntime onnxruntime/core/session)
+  if(NOT JM_ONNX_INCLUDE)
+    jm_leave_out(JM_ONNX "no ONNX provider: ONNXRUNTIME_ROOT does not lead to ONNX Runtime's headers, 1.24 or later")
+  endif()
+endif()

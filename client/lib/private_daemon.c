@@ -37,10 +37,6 @@ uint64_t hash_visible_gpus(uint64_t hash) {
     return hash;
 }
 
-bool is_private_folder(const struct stat *about) {
-    return S_ISDIR(about->st_mode) && about->st_uid == geteuid() && !(about->st_mode & 077);
-}
-
 void name_private_folder(char folder[PRIVATE_FOLDER_BYTES]) {
     static const char longest_name[] = "/jm-4294967295-0123456789abcdef";
     const char *job = batch_job(), *parent = secure_getenv("XDG_RUNTIME_DIR");

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #define PRIVATE_SOCKET "jm.sock"
 
@@ -22,8 +23,10 @@ uint64_t hash_visible_gpus(uint64_t hash);
 /* The same for processes of one user, release and batch job that see the same GPUs. */
 void name_private_folder(char folder[PRIVATE_FOLDER_BYTES]);
 
-/* Whether nobody else can have put a socket there. */
-bool is_private_folder(const struct stat *about);
+/* Whether nobody else can have put anything there. */
+static inline bool is_private_folder(const struct stat *about) {
+    return S_ISDIR(about->st_mode) && about->st_uid == geteuid() && !(about->st_mode & 077);
+}
 
 /* Gives the socket's path in that folder, and whether the folder exists and is private. */
 bool find_private_socket(char socket[SOCKET_PATH_BYTES]);

@@ -36,3 +36,8 @@ target_sources(jm-bench PRIVATE suite_reduce.c reduction.c reduce_crowd.c mps.c)
 foreach(script peer_reduce reduce_truth reduce_ways)
   configure_file(${script}.py ${PROJECT_BINARY_DIR}/lib/jm-bench/${script}.py COPYONLY)
 endforeach()
+
+target_sources(jm-bench PRIVATE suite_onnx.c onnx_direct.c)
+foreach(script onnx_encoder peer_onnx)
+  configure_file(${script}.py ${PROJECT_BINARY_DIR}/lib/jm-bench/${script}.py COPYONLY)
+endforeach()

@@ -23,6 +23,8 @@ static const struct suite suites[] = {
     {"lapack", "unchanged NumPy, SciPy and scikit-learn under libjmblas, beside them alone", suite_lapack,
      NULL},
     {"numpy", "unchanged NumPy under libjmblas, beside NumPy alone and cuBLASXt", suite_numpy, NULL},
+    {"onnx", "an encoder in ONNX Runtime with jm, beside libjm, PyTorch and the CPU provider", suite_onnx,
+     NULL},
 #ifdef BENCH_CUDA
     {"gpu", "large products and programs on an NVIDIA GPU, beside cuBLAS", suite_gpu, "cuda"},
 #endif
@@ -39,7 +41,7 @@ static void usage(FILE *stream) {
           "  --shapes FILE  also run these products: lines of source, a_dims, b_dims, transa, transb\n"
           "  --only TEXT    run only the cases whose name holds TEXT\n"
           "  --tsv          separate the columns by tabs\n"
-          "  --rehearse     try the reduce suite out: every case on the CPU, at a small size\n\n"
+          "  --rehearse     try the reduce or onnx suite out: every case on the CPU, at a small size\n\n"
           "Suites in this build:\n",
           stream);
     for (const struct suite *suite = suites; suite->name; suite++)

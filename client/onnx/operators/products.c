@@ -1,0 +1,172 @@
+/* Matrix products, and attention as its plain steps. */
+#include <math.h>
+
+#include "client/onnx/operators/family.h"
+
+static struct value transposed(struct value value) {
+    return with_axis_moved(value, value.rank - 1, value.rank - 2);
+}
+
+static jm_status product_shape(struct builder *builder, struct value a, struct value b, jm_type type,
+                               struct value *shape) {
+    struct value columns = b;
+    *shape = column_like(a, type);
+    columns.sizes[b.rank - 2] = 1;
+    if (a.sizes[a.rank - 1] != b.sizes[b.rank - 2] || !widen_shape(shape, columns))
+        return REFUSE("%s and %s cannot be multiplied", SHAPE_OF(a), SHAPE_OF(b));
+    return JM_OK;
+}
+
+static jm_status multiply(struct builder *builder, struct value a, struct value b, jm_type type,
+                          struct value *d) {
+    if (!product_shape(builder, a, b, type, d))
+        *d = multiplied(builder, a, b, NULL, *d, NULL);
+    return builder->status;
+}
+
+static jm_status matmul(struct builder *builder, const struct value *in, struct value *out) {
+    if (!in[0].rank || !in[1].rank)
+        return REFUSE("a factor has no axes");
+    if (multiply(builder, with_rank(in[0], 2), in[1].rank == 1 ? with_axis(in[1], 1) : in[1], out->type, out))
+        return builder->status;
+    if (in[0].rank == 1)
+        *out = without_axis(*out, out->rank - 2);
+    if (in[1].rank == 1)
+        *out = without_axis(*out, out->rank - 1);
+    return JM_OK;
+}
+
+static long double real_attribute(const struct node *node, const char *name, long double otherwise) {
+    struct value value = attribute_value(node, name);
+    return is_uniform(value) ? number_at(value, 0) : otherwise;
+}
+
+static jm_status gemm(struct builder *builder, const struct value *in, struct value *out) {
+    const struct node *node = builder->node;
+    if (in[0].rank != 2 || in[1].rank != 2)
+        return REFUSE("%s and %s are not both matrices", SHAPE_OF(in[0]), SHAPE_OF(in[1]));
+    struct value a = attribute_integer(node, "transA", 0) ? transposed(in[0]) : in[0], c = in[2], shape;
+    struct value b = attribute_integer(node, "transB", 0) ? transposed(in[1]) : in[1];
+    if (product_shape(builder, a, b, out->type, &shape))
+        return builder->status;
+    if (c.origin && !broadcast_to(&c, shape))
+        return REFUSE("%s cannot be added to %s", SHAPE_OF(c), SHAPE_OF(shape));
+    long double alpha = real_attribute(node, "alpha", 1),
+                beta = c.origin ? real_attribute(node, "beta", 1) : 0;
+    const char *program = alpha == 1 && beta == 0   ? NULL
+                          : alpha == 1 && beta == 1 ? "d = acc + $2"
+                          : beta == 0               ? "d = $0 * acc"
+                                                    : "d = $0 * acc + $1 * $2";
+    *out = multiplied(
+        builder, a, b, program, shape,
+        VALUES(new_number(builder, JM_F64, alpha, true), new_number(builder, JM_F64, beta, true), c));
+    return builder->status;
+}
+
+/* Divides an axis into so many groups, which go before it. */
+static jm_status divide_axis(struct builder *builder, struct value *value, int axis, int64_t groups) {
+    if (groups < 1 || value->sizes[axis] % groups)
+        return REFUSE("the axis %d of %s does not divide among the heads", axis, SHAPE_OF(*value));
+    *value = with_axis(*value, axis);
+    value->sizes[axis] = groups;
+    value->sizes[axis + 1] /= groups;
+    value->strides[axis] = value->sizes[axis + 1] * value->strides[axis + 1];
+    return JM_OK;
+}
+
+/* Gives q, k and v the axes batch, key head, query head within that, position and width. */
+static jm_status lay_out_heads(struct builder *builder, const struct value *in, struct value qkv[3]) {
+    for (int i = 0; i < 3; i++) {
+        qkv[i] = in[i];
+        if (in[i].rank != in->rank || in->rank < 3 || in->rank > 4)
+            return REFUSE("its inputs need 3 axes each, or 4");
+        int64_t heads = attribute_integer(builder->node, i ? "kv_num_heads" : "q_num_heads", 0);
+        if (in->rank == 3 && !divide_axis(builder, &qkv[i], 2, heads))
+            qkv[i] = with_axis_moved(qkv[i], 2, 1);
+    }
+    for (int i = 0; !builder->status && i < 3; i++)
+        divide_axis(builder, &qkv[i], 1, qkv[1].sizes[1]);
+    return builder->status;
+}
+
+static jm_status lay_out_mask(struct builder *builder, struct value qkv[3], struct value *mask) {
+    struct value given = *mask, q = qkv[0];
+    *mask = with_rank(*mask, 4);
+    /* From this opset on, keys past the mask's end are masked. */
+    if (builder->node->version >= 24 && mask->sizes[3] < qkv[1].sizes[3] &&
+        qkv[1].sizes[3] == qkv[2].sizes[3])
+        qkv[1].sizes[3] = qkv[2].sizes[3] = mask->sizes[3];
+    struct value scores = {.rank = 4,
+                           .sizes = {q.sizes[0], count_between(q, 1, 3), q.sizes[3], qkv[1].sizes[3]}};
+    if (!broadcast_to(mask, scores))
+        return REFUSE("a mask of %s does not fit scores of %s", SHAPE_OF(given), SHAPE_OF(scores));
+    return divide_axis(builder, mask, 1, q.sizes[1]);
+}
+
+/* A query that may see no key gives zeros. That is a step of its own, so that the softmax stays plain. */
+static struct value zero_if_unseeing(struct builder *builder, struct value result, struct value mask,
+                                     bool is_causal) {
+    static const char *const programs[2][2] = {
+        {"y = row_max(#0 != -inf)", "y = row_max(#0 != -inf && col <= row)"},
+        {"y = row_max(#0)", "y = row_max(#0 && col <= row)"}};
+    struct value rows = without_repeats(mask);
+    for (int axis = 3; is_causal && axis < 5; axis++)
+        rows.sizes[axis] = mask.sizes[axis];
+    struct value sees =
+        computed(builder, programs[mask.type == JM_BOOL][is_causal], column_like(rows, JM_BOOL), &rows);
+    return computed(builder, "y = $1 ? $0 : 0", result, VALUES(result, sees));
+}
+
+static jm_status attention(struct builder *builder, const struct value *in, struct value *out) {
+    const struct node *node = builder->node;
+    struct value qkv[3], mask = in[3], x;
+    jm_type wide = in->type == JM_F64 ? JM_F64 : JM_F32;
+    if (lay_out_heads(builder, in, qkv) || (mask.origin && lay_out_mask(builder, qkv, &mask)) ||
+        multiply(builder, qkv[0], transposed(qkv[1]), wide, &x))
+        return builder->status;
+    struct value scale =
+        new_number(builder, wide, real_attribute(node, "scale", 1 / sqrtl(qkv[0].sizes[4])), true);
+    bool is_causal = attribute_integer(node, "is_causal", 0);
+    x = computed(builder, "y = $0 * $1", x, VALUES(x, scale));
+    if (real_attribute(node, "softcap", 0) > 0)
+        x = computed(builder, "y = $1 * tanh($0 / $1)", x, VALUES(x, attribute_value(node, "softcap")));
+    if (mask.origin)
+        x = computed(builder, mask.type == JM_BOOL ? "y = $1 ? $0 : -inf" : "y = $0 + $1", x,
+                     VALUES(x, mask));
+    if (is_causal)
+        x = computed(builder, "y = col <= row ? $0 : -inf", x, &x);
+    x = computed(builder, SOFTMAX_PROGRAM, dense_like(x, qkv[2].type), &x);
+    if (multiply(builder, x, qkv[2], out->type, out))
+        return builder->status;
+    if (mask.origin && count_of(mask))
+        *out = zero_if_unseeing(builder, *out, mask, is_causal);
+    struct value shape = without_axis(*out, 2);
+    shape.sizes[1] = count_between(*out, 1, 3);
+    view_as(out, shape);
+    if (in->rank == 3)
+        *out = as_rows(builder, with_axis_moved(*out, 1, 2), axes_from(2, 4));
+    return builder->status;
+}
+
+static const char *attention_objection(const struct node *node) {
+    for (size_t i = 1; i <= 3; i++)
+        if (has_input(node, 3 + i) || has_output(node, i))
+            return "it has a cache of keys, or gives out its scores";
+    if (attribute_integer(node, "left_window_size", -1) >= 0 ||
+        attribute_integer(node, "right_window_size", -1) >= 0)
+        return "it has a window";
+    enum { ONNX_FLOAT = 1 };
+    return attribute_integer(node, "softmax_precision", ONNX_FLOAT) != ONNX_FLOAT
+               ? "softmax_precision is not f32"
+               : NULL;
+}
+
+const struct operation product_operations[] = {
+    {"MatMul", matmul, .types = REALS},
+    {"Gemm", gemm, REALS, .attributes = "alpha beta transA transB"},
+    {"Attention", attention, REALS,
+     "is_causal scale softcap q_num_heads kv_num_heads softmax_precision qk_matmul_output_mode "
+     "left_window_size "
+     "right_window_size",
+     .objection = attention_objection},
+    {0}};

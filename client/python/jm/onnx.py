@@ -1,0 +1,83 @@
+"""ONNX Runtime sessions whose models run in jm. See docs/onnx.md."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import onnxruntime
+
+PROVIDER = "JmExecutionProvider"
+
+
+class Fallback(NamedTuple):
+    """A node that is left to ONNX Runtime's CPU provider."""
+
+    node: str
+    operator: str
+    reason: str
+
+
+_fallbacks: WeakKeyDictionary[Any, list[Fallback]] = WeakKeyDictionary()
+
+
+def library_path() -> str:
+    """The plugin, for programs that register it themselves."""
+    path = Path(__file__).parent / "lib/libjmonnx.so"
+    if not path.exists():
+        raise ImportError(
+            "jm was built without ONNX Runtime's headers: set ONNXRUNTIME_ROOT to a folder that has them, "
+            "and install jm again (see docs/onnx.md)"
+        )
+    return str(path)
+
+
+def _devices() -> list[Any]:
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == PROVIDER]
+
+
+def _read_report(report: bytes) -> list[Fallback]:
+    fields = report.decode(errors="replace").split("\0")[:-1]
+    found: dict[str, list[Fallback]] = {"main": [], "body": []}
+    for start in range(0, len(fields), 4):
+        scope, node, operator, reason = fields[start : start + 4]
+        if node:
+            found[scope].append(Fallback(node, operator, reason))
+        else:
+            found[scope].clear()
+    return list(dict.fromkeys(found["main"] + found["body"]))
+
+
+def InferenceSession(
+    model: str | bytes | os.PathLike[str],
+    sess_options: Any = None,
+    *,
+    device: str = "auto",
+    precision: str = "full",
+) -> Any:
+    """An `onnxruntime.InferenceSession` for a model's file or bytes, with jm as its provider.
+
+    `precision` may allow f32 products to run as "split", "tf32" or "bf16".
+    """
+    options = sess_options or onnxruntime.SessionOptions()
+    # ONNX Runtime's own threads would spin beside the daemon's, and a child of fork would lack them.
+    options.intra_op_num_threads = options.intra_op_num_threads or 1
+    with open(os.memfd_create("jm-report"), "rb") as report:
+        settings = {"device": device, "precision": precision, "report": f"/proc/self/fd/{report.fileno()}"}
+        options.add_provider_for_devices(_devices()[:1], settings)
+        session = onnxruntime.InferenceSession(model, options, enable_fallback=False)
+        _fallbacks[session] = _read_report(report.read())
+    return session
+
+
+def fallbacks(session: Any) -> list[Fallback]:
+    """Which nodes of a session from `InferenceSession` jm does not run, and why."""
+    if session not in _fallbacks:
+        raise ValueError("the session was not made by jm.onnx.InferenceSession")
+    return list(_fallbacks[session])
+
+
+if not _devices():
+    onnxruntime.register_execution_provider_library(PROVIDER, library_path())

@@ -1,0 +1,16 @@
+"""These tests use the package in the build folder."""
+
+import sys
+
+import pytest
+
+from daemons import BUILD
+
+sys.path.insert(0, str(BUILD / "python"))
+
+
+@pytest.fixture(autouse=True)
+def weights_folder(tmp_path, monkeypatch):
+    """Each test saves weights in a folder of its own."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    return tmp_path

@@ -1,0 +1,124 @@
+"""Sessions among threads and processes, and with a daemon that fails."""
+
+import json
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+
+from daemons import wait_until
+from sessions import all_on_jm, model_of
+
+WEIGHTS = np.random.default_rng(0).integers(-9, 9, (1024, 1024)).astype(np.float32)
+MODEL = model_of("g (float[n, 1024] x) => (float[n, 1024] y) { p = MatMul(x, w)  y = Relu(p) }", w=WEIGHTS)
+FORK = multiprocessing.get_context("fork")
+
+
+@pytest.fixture
+def own(start_daemon, monkeypatch):
+    daemon = start_daemon()
+    monkeypatch.setenv("JM_SOCKET", daemon.socket)
+    return daemon
+
+
+def use(session, seed=0):
+    rows = np.random.default_rng(seed).integers(0, 1024, 1 + seed % 5)
+    x = np.float32(rows[:, None] == np.arange(1024))
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], WEIGHTS[rows].clip(0))
+
+
+def device_of(daemon):
+    return json.loads(daemon.jmctl("status", "--json").stdout)["devices"][0]
+
+
+def saved_files(folder):
+    return list(folder.glob("jm-weights-*/*"))
+
+
+def succeeds(child):
+    child.join(60)
+    child.kill()
+    return child.exitcode == 0
+
+
+def test_threads_share_a_session_while_its_worker_is_killed(own):
+    session = all_on_jm(MODEL)
+    worker = device_of(own)["pid"]
+    with ThreadPoolExecutor(6) as pool:
+        for seed, _ in enumerate(pool.map(lambda seed: use(session, seed), range(300))):
+            if seed == 100:
+                os.kill(worker, signal.SIGKILL)
+    use(session)
+    assert device_of(own)["pid"] != worker
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_children_of_a_busy_parent_use_its_session_though_its_file_is_gone(own, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(MODEL)
+    session = all_on_jm(tmp_path / "model.onnx")
+    (tmp_path / "model.onnx").write_bytes(b"")
+    done = threading.Event()
+
+    def keep_busy():
+        while not done.is_set():
+            use(session)
+
+    with ThreadPoolExecutor(1) as pool:
+        busy = pool.submit(keep_busy)
+        children = [FORK.Process(target=use, args=(session, seed)) for seed in range(6)]
+        for child in children:
+            child.start()
+        outcomes = [succeeds(child) for child in children]
+        done.set()
+        busy.result()
+    assert all(outcomes)
+
+
+def test_processes_share_one_copy_which_goes_with_the_last(own, weights_folder):
+    loaded, may_end = FORK.Barrier(4), FORK.Semaphore(0)
+
+    def serve():
+        session = all_on_jm(MODEL)
+        use(session)
+        loaded.wait(60)
+        may_end.acquire(timeout=60)
+
+    children = [FORK.Process(target=serve) for _ in range(3)]
+    for child in children:
+        child.start()
+    loaded.wait(60)
+    assert WEIGHTS.nbytes <= device_of(own)["memory_used"] < 1.5 * WEIGHTS.nbytes
+    assert [file.stat().st_size for file in saved_files(weights_folder)] == [WEIGHTS.nbytes]
+    children[0].terminate()
+    children[0].join()
+    for _ in children[1:]:
+        may_end.release()
+    assert all(map(succeeds, children[1:]))
+    use(all_on_jm(MODEL))
+    assert not saved_files(weights_folder)
+    wait_until(lambda: device_of(own)["memory_used"] < WEIGHTS.nbytes)
+
+
+def test_a_run_fails_without_a_daemon_and_works_with_the_next(own, start_daemon, monkeypatch):
+    session = all_on_jm(MODEL)
+    use(session)
+    own.process.kill()
+    own.process.wait()
+    with pytest.raises(Fail, match="no jm daemon answers"):
+        use(session)
+    monkeypatch.setenv("JM_SOCKET", start_daemon().socket)
+    use(session)
+
+
+def test_damaged_saved_weights_are_never_used(own, weights_folder):
+    session = all_on_jm(MODEL)
+    with open(*saved_files(weights_folder), "r+b") as file:
+        file.write(b"oops")
+    os.kill(device_of(own)["pid"], signal.SIGKILL)
+    with pytest.raises(Fail, match="load the model again"):
+        use(session)
