@@ -119,9 +119,7 @@ static void keep_plan(struct queue *queue, uint32_t id, Jm__Job__Kind kind, char
     job.n_scalars = 1;
 
     struct binding binding;
-    struct plan_request request = {
-        queue->runs.client, &(struct step_request){&job, NULL},      1,
-        .is_plain = true,   .temporaries = &queue->runs.temporaries, .done = on_planned};
+    struct plan_request request = {queue->runs.client, &job, .done = on_planned};
     REQUIRE(!binding_read(&job, &binding, &failure));
     binding_look_up(&binding, 3, queue->runs.client);
     plan_create(&planner, &request, &binding);

@@ -187,9 +187,7 @@ static void replan(struct tester *tester) {
     own_step_add(&step, "b", 0, 0, JM_F32, SIDE, SIDE, false);
     own_step_add(&step, "d", 0, 0, JM_F32, tester->rows, SIDE, false);
     struct binding binding = binding_of(tester, 0, 1);
-    struct plan_request request = {
-        tester->queue.client, &(struct step_request){&step.job, NULL},   1,
-        .is_plain = true,     .temporaries = &tester->queue.temporaries, .done = on_planned};
+    struct plan_request request = {tester->queue.client, &step.job, .done = on_planned};
     plan_create(&planner, &request, &binding);
     merge_examine(request.plan, &step.job, &binding);
     assert_non_null(request.plan->attachment);

@@ -120,13 +120,13 @@ static void describe(const char *program, const char *operands) {
 static jm_status make_plan(void) {
     plan_release(plan);
     model.tasks_started = model.products_started = 0;
-    return own_queue_plan(&own, &job.step, 1, 0, &plan, &failure);
+    return own_queue_plan(&own, &job.step, &plan, &failure);
 }
 
 static jm_status try_job(const char *program, const char *operands) {
     describe(program, operands);
     jm_status status = make_plan();
-    return status ? status : own_queue_run(&own, plan, &failure);
+    return status ? status : own_queue_run(&own, &job.step, plan, &failure);
 }
 
 static jm_status judge(void) {
@@ -314,9 +314,8 @@ static void a_bad_index_fails_the_run(void **state) {
 }
 
 static void add_run(void) {
-    assert_int_equal(run_add(&own.runs, plan, &(struct binding){.memory[OWN_HOST] = &own.host->memory},
-                             UINT64_MAX, &failure),
-                     JM_OK);
+    struct binding binding = own_queue_bind(&own, &job.step);
+    assert_int_equal(run_add(&own.runs, plan, &binding, UINT64_MAX, &failure), JM_OK);
 }
 
 static void advance(void) {
@@ -344,7 +343,7 @@ static void a_run_can_be_cancelled_at_any_pass(void **state) {
         assert_int_equal(model.tasks_started, started);
     }
     add_run();
-    assert_int_equal(own_queue_run(&own, plan, &failure), JM_OK);
+    assert_int_equal(own_queue_run(&own, &job.step, plan, &failure), JM_OK);
     assert_int_equal(judge(), JM_OK);
 }
 
@@ -359,7 +358,7 @@ static void the_arena_is_charged_and_given_back_when_idle(void **state) {
     while (*held)
         assert_true(uv_run(uv_default_loop(), UV_RUN_ONCE) || !*held);
     memset(own.host->memory.address + job.messages[1].offset, 0, 4);
-    assert_int_equal(own_queue_run(&own, plan, &failure), JM_OK);
+    assert_int_equal(own_queue_run(&own, &job.step, plan, &failure), JM_OK);
     assert_int_equal(judge(), JM_OK);
 }
 
@@ -377,10 +376,7 @@ static void an_evicted_plan_is_split_again(void **state) {
     own.accounts.limits.of[RESOURCE_PLANS].each = UNLIMITED;
 
     assert_int_equal(plan_restore(kept, &failure), JM_OK);
-    struct binding binding;
-    assert_int_equal(binding_read(&job.step.job, &binding, &failure), JM_OK);
-    for (size_t i = 0; i < job.step.job.n_operands; i++)
-        binding.memory[i] = &own.host->memory;
+    struct binding binding = own_queue_bind(&own, &job.step);
     assert_int_equal(run_add(&own.runs, kept, &binding, UINT64_MAX, &failure), JM_OK);
     while (own.runs.run_count) {
         scheduler_note_plans(&own.scheduler);

@@ -1,4 +1,4 @@
-/* Plans of several steps, through the worker's planner and scheduler. The back end copies 32-bit words, one
+/* Jobs of several slices, through the worker's planner and scheduler. The back end copies 32-bit words, one
  * for each slice, and a slice ends at the next poll. */
 #include <stdlib.h>
 #include <string.h>
@@ -108,143 +108,102 @@ static struct buffers buffers;
 static const struct planner planner = {&table, &buffers, .background = &background};
 static struct own_queue own;
 static struct own_step steps[3];
-static struct plan *plan;
+static struct plan *plans[3];
 static struct failure failure;
 static uint32_t *host;
 static const uint32_t zeros[WORDS];
 
-/* The host's first words go to one temporary, from there to another, and then to its next words. */
+/* The host's first words go to the device, from there to its next words, and then to the host's next words.
+ */
 static int set_up(void **state) {
     (void)state;
-    assert_int_equal(own_queue_open(&own, &planner, 128 + BYTES, &failure), JM_OK);
+    assert_int_equal(own_queue_open(&own, &planner, 2 * BYTES, &failure), JM_OK);
+    assert_int_equal(own_queue_reserve(&own, 2 * BYTES, &failure), JM_OK);
     host = memcpy(own.host->memory.address, (uint32_t[]){1, 2, 3, 4}, BYTES);
-    own_step_copy(&steps[0], TEMPORARIES, OWN_HOST, BYTES);
-    own_step_copy(&steps[1], TEMPORARIES, TEMPORARIES, BYTES);
-    own_step_copy(&steps[2], OWN_HOST, TEMPORARIES, BYTES);
+    own_step_copy(&steps[0], OWN_DEVICE, OWN_HOST, BYTES);
+    own_step_copy(&steps[1], OWN_DEVICE, OWN_DEVICE, BYTES);
+    own_step_copy(&steps[2], OWN_HOST, OWN_DEVICE, BYTES);
     steps[1].operands[1].offset = steps[2].operands[0].offset = steps[2].operands[1].offset = BYTES;
+    for (int i = 0; i < 3; i++)
+        assert_int_equal(own_queue_plan(&own, &steps[i], &plans[i], &failure), JM_OK);
     slices = 0;
-    plan = NULL;
     return 0;
 }
 
 static int tear_down(void **state) {
     (void)state;
-    plan_release(plan);
+    for (int i = 0; i < 3; i++)
+        plan_release(plans[i]);
     own_queue_close(&own);
     for (int resource = 0; resource < RESOURCE_END; resource++)
         assert_int_equal(own.accounts.held[resource], 0);
     return tasks_held || steps_prepared || device_buffers;
 }
 
-static jm_status make_plan(uint64_t temporary_bytes) {
-    plan_release(plan);
-    return own_queue_plan(&own, steps, 3, temporary_bytes, &plan, &failure);
+static void add_run(int index) {
+    struct binding binding = own_queue_bind(&own, &steps[index]);
+    assert_int_equal(run_add(&own.runs, plans[index], &binding, own.runs.last_ticket, &failure), JM_OK);
 }
 
-static void add_run(void) {
-    struct binding binding = {.memory[OWN_HOST] = &own.host->memory};
-    assert_int_equal(run_add(&own.runs, plan, &binding, UINT64_MAX, &failure), JM_OK);
+static void drain(void) {
+    while (own.runs.run_count)
+        scheduler_advance(&own.scheduler);
 }
 
-static void steps_run_in_order_as_one_job(void **state) {
+static jm_status run_all(void) {
+    for (int i = 0; i < 3; i++)
+        add_run(i);
+    drain();
+    return failure.code;
+}
+
+static void jobs_run_in_order(void **state) {
     (void)state;
-    own.accounts.limits.of[RESOURCE_SCRATCH].each = SCRATCH; /* room for one step at a time */
-    assert_int_equal(make_plan(2 * BYTES), JM_OK);
+    own.accounts.limits.of[RESOURCE_SCRATCH].each = SCRATCH; /* room for one at a time */
     assert_int_equal(steps_prepared, 3);
-    assert_int_equal(own_queue_run(&own, plan, &failure), JM_OK);
+    assert_int_equal(run_all(), JM_OK);
     assert_memory_equal(host + WORDS, host, BYTES);
-    assert_int_equal(own.runs.last_ticket, 1);
-    assert_int_equal(own.accounts.total->counts[JM_OK], 1);
+    assert_int_equal(own.accounts.total->counts[JM_OK], 3);
     assert_int_equal(own.accounts.total->counts[COUNT_DEVICE_NS], 3 * WORDS);
 }
 
 static void the_first_failure_stops_the_run_and_aborts_the_next(void **state) {
     (void)state;
-    assert_int_equal(make_plan(2 * BYTES), JM_OK);
     host[1] = POISON;
-    add_run();
-    assert_int_equal(own_queue_run(&own, plan, &failure), JM_ERROR_ABORTED);
+    assert_int_equal(run_all(), JM_ERROR_ABORTED);
     assert_int_equal(own.accounts.total->counts[JM_ERROR_SYSTEM], 1);
     assert_int_equal(slices, WORDS + 2);
     assert_memory_equal(host + WORDS, zeros, BYTES);
     host[1] = 2;
-    assert_int_equal(own_queue_run(&own, plan, &failure), JM_OK);
+    assert_int_equal(run_all(), JM_OK);
     assert_memory_equal(host + WORDS, host, BYTES);
 }
 
 static void a_run_can_be_cancelled_at_any_slice(void **state) {
     (void)state;
-    assert_int_equal(make_plan(2 * BYTES), JM_OK);
-    for (int started = 0; started <= 3 * WORDS; started++) {
+    for (int started = 0; started <= WORDS; started++) {
         slices = 0;
-        add_run();
+        add_run(0);
         while (slices < started)
             scheduler_advance(&own.scheduler);
         assert_int_equal(run_cancel(&own.runs, own.runs.last_ticket, &failure), JM_OK);
-        while (own.runs.run_count)
-            scheduler_advance(&own.scheduler);
+        drain();
         assert_int_equal(failure.code, JM_ERROR_CANCELLED);
         assert_int_equal(slices, started);
     }
 }
 
-static void a_run_binds_its_own_tensors(void **state) {
-    (void)state;
-    assert_int_equal(make_plan(2 * BYTES), JM_OK);
-    struct binding binding = {.memory[OWN_HOST] = &own.host->memory, .offsets[OWN_HOST] = 128};
-    assert_int_equal(run_add(&own.runs, plan, &binding, UINT64_MAX, &failure), JM_ERROR_INVALID);
-    assert_non_null(strstr(failure.text, "'y' reaches outside its buffer"));
-    assert_int_equal(own.runs.last_ticket, 0);
-
-    binding.offsets[OWN_HOST] = 64;
-    host[16] = 7;
-    assert_int_equal(run_add(&own.runs, plan, &binding, UINT64_MAX, &failure), JM_OK);
-    assert_int_equal(own_queue_run(&own, plan, &failure), JM_OK);
-    assert_int_equal(host[16 + WORDS], 7);
-    assert_int_equal(host[WORDS], 1);
-}
-
-static void any_step_can_refuse_the_plan(void **state) {
-    (void)state;
-    assert_int_equal(make_plan(2 * BYTES - 1), JM_ERROR_INVALID);
-    assert_non_null(strstr(failure.text, "reaches outside its buffer of 31 bytes"));
-    steps[1].operands[1].offset = 4;
-    assert_int_equal(make_plan(2 * BYTES), JM_ERROR_INVALID);
-    assert_non_null(strstr(failure.text, "overlaps"));
-    steps[1].operands[1].offset = BYTES;
-    steps[2].job.program = "y = x + 1";
-    assert_int_equal(make_plan(2 * BYTES), JM_ERROR_UNSUPPORTED);
-    assert_int_equal(device_buffers, 0);
-}
-
-static void temporaries_are_shared_charged_and_bounded(void **state) {
-    (void)state;
-    const uint64_t *held = &own.accounts.held[RESOURCE_DEVICE_MEMORY];
-    own.accounts.limits.of[RESOURCE_DEVICE_MEMORY].each = 1000;
-    assert_int_equal(make_plan(100), JM_OK);
-    assert_int_equal(make_plan(50), JM_OK);
-    assert_int_equal(*held, 100);
-    assert_int_equal(make_plan(1001), JM_ERROR_LIMIT);
-    assert_int_equal(make_plan(50), JM_OK);
-
-    add_run(); /* it keeps the buffer that it was bound to */
-    assert_int_equal(make_plan(200), JM_OK);
-    assert_int_equal(*held, 300);
-    assert_int_equal(own_queue_run(&own, plan, &failure), JM_OK);
-    assert_int_equal(make_plan(50), JM_OK);
-    assert_int_equal(*held, 200);
-}
-
 static void a_kept_plan_outlives_a_shortage_of_memory(void **state) {
     (void)state;
     struct plan_cache cache = {0};
+    struct plan *plan;
     own_step_copy(&steps[0], OWN_HOST, OWN_HOST, BYTES);
     steps[0].operands[1].offset = BYTES;
     SET_FIELD(steps[0].job, kind, JM__JOB__KIND__APPLY); /* or its message would leave that out */
     lacks_memory = true;
-    assert_int_equal(own_queue_plan(&own, steps, 1, 0, &plan, &failure), JM_OK);
+    assert_int_equal(own_queue_plan(&own, steps, &plan, &failure), JM_OK);
     assert_true(plan_cache_keep(&cache, 0, plan, &steps[0].job));
-    assert_int_equal(own_queue_run(&own, plan, &failure), JM_ERROR_NO_MEMORY);
+    assert_int_equal(own_queue_run(&own, steps, plan, &failure), JM_ERROR_NO_MEMORY);
     plan_release(plan);
     lacks_memory = false;
 
@@ -253,9 +212,8 @@ static void a_kept_plan_outlives_a_shortage_of_memory(void **state) {
     while (plan->is_preparing)
         uv_run(uv_default_loop(), UV_RUN_ONCE);
     assert_null(plan->failure);
-    assert_int_equal(steps_prepared, 1);
+    assert_int_equal(steps_prepared, 4);
     plan_cache_empty(&cache);
-    plan = NULL;
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -267,12 +225,8 @@ int main(void) {
         return 1;
     background_open(&background, 1);
     buffers_open(&buffers, &background);
-    const struct CMUnitTest tests[] = {TEST(steps_run_in_order_as_one_job),
-                                       TEST(the_first_failure_stops_the_run_and_aborts_the_next),
-                                       TEST(a_run_can_be_cancelled_at_any_slice),
-                                       TEST(a_run_binds_its_own_tensors),
-                                       TEST(any_step_can_refuse_the_plan),
-                                       TEST(temporaries_are_shared_charged_and_bounded),
-                                       TEST(a_kept_plan_outlives_a_shortage_of_memory)};
+    const struct CMUnitTest tests[] = {
+        TEST(jobs_run_in_order), TEST(the_first_failure_stops_the_run_and_aborts_the_next),
+        TEST(a_run_can_be_cancelled_at_any_slice), TEST(a_kept_plan_outlives_a_shortage_of_memory)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -46,7 +46,6 @@ struct queue {
     /* Of the request that it is serving. */
     struct buffer_waiter waiter;
     struct plan_request planning;
-    struct step_request step;
     struct binding binding;
     struct definition_request defining;
 };

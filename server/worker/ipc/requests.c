@@ -56,13 +56,7 @@ static jm_status submit(struct queue *queue, const Jm__Submit *request, struct f
     if (binding_read(request->job, &queue->binding, failure))
         return JM_ERROR_INVALID;
     binding_look_up(&queue->binding, (int)request->job->n_operands, client);
-    queue->step.job = request->job;
-    queue->planning = (struct plan_request){client,
-                                            &queue->step,
-                                            1,
-                                            .is_plain = true,
-                                            .temporaries = &queue->runs.temporaries,
-                                            .done = on_planned};
+    queue->planning = (struct plan_request){client, request->job, .done = on_planned};
     plan_create(queue->server->planner, &queue->planning, &queue->binding);
     return JM_PENDING;
 }

@@ -10,7 +10,6 @@ static void step_empty(struct step *step) {
             backend.forget(piece_of(step, i)->prepared);
     passes_free(step->passes);
     step_free_description(step);
-    free(step->binding);
     *step = (struct step){.kernel = step->kernel};
 }
 
@@ -47,7 +46,6 @@ static jm_status choose_for_graph(struct plan *plan, struct plan_request *reques
     plan->steps = steps.list;
     plan->step_count = steps.count;
     plan->layout = steps.layout;
-    request->temporary_bytes = layout_bytes(&plan->layout);
     for (struct step *step = plan->steps; !status && step < plan->steps + plan->step_count; step++) {
         int job = step->places->last_job;
         struct wish wish = {.name = step->places->job_count == 1 ? outline->jobs[job]->kernel : NULL};
@@ -99,13 +97,7 @@ jm_status plan_choose(struct plan *plan, struct plan_request *request) {
         return choose_for_graph(plan, request, true);
     if (request->stacked)
         return choose_for_stack(plan, request);
-    jm_status status = JM_OK;
-    for (int i = 0; i < plan->step_count && !status; i++) {
-        const struct step_request *wanted = &request->steps[i];
-        status = choose(plan, &plan->steps[i], (struct wish){wanted->job->kernel, wanted->kernel},
-                        request->reason);
-    }
-    return status;
+    return choose(plan, plan->steps, (struct wish){request->job->kernel, request->kernel}, request->reason);
 }
 
 jm_status piece_prepare(struct step *piece, const struct problem *problem, bool may_block,

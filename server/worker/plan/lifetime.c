@@ -86,29 +86,6 @@ static void refuse(struct plan_request *request, struct failure failure) {
     request->done(request, &failure);
 }
 
-static void on_temporaries(struct buffer_waiter *waiter, struct buffer *buffer,
-                           const struct failure *failure) {
-    struct plan_request *request = OWNER(waiter, struct plan_request, waiter);
-    if (failure) {
-        refuse(request, *failure);
-        return;
-    }
-    buffer_release(*request->temporaries);
-    *request->temporaries = buffer;
-    request->done(request, NULL);
-}
-
-static void provide_temporaries(struct plan_request *request) {
-    struct failure failure;
-    request->waiter.done = on_temporaries;
-    if (!request->temporaries ||
-        request->temporary_bytes <= (*request->temporaries ? (*request->temporaries)->memory.size : 0))
-        request->done(request, NULL);
-    else if (buffer_create_private(request->plan->planner->buffers, request->client, true,
-                                   request->temporary_bytes, &request->waiter, &failure) != JM_PENDING)
-        refuse(request, failure);
-}
-
 static void search(struct background_work *work) {
     struct plan *plan = OWNER(work, struct plan, work);
     jm_status status = plan_choose(plan, plan->request);
@@ -148,7 +125,7 @@ static jm_status charge_graph(struct plan *plan) {
 }
 
 static bool wants_graph(const struct plan_request *request) {
-    return request && (request->outline || request->stacked);
+    return request && !request->job;
 }
 
 /* After the search, and again after any compile. */
@@ -171,7 +148,7 @@ static void settle(struct plan *plan) {
     if (request && status > JM_PENDING)
         refuse(request, *plan->failure);
     else if (request)
-        provide_temporaries(request);
+        request->done(request, NULL);
 }
 
 static void on_prepared(struct plan *plan) {
@@ -204,23 +181,19 @@ static bool is_small(const struct problem *problem, const struct device_facts *d
     return (double)problem->batch_count * MAX(work / MOST_WORK, staged / MOST_STAGED_BYTES) <= 1;
 }
 
-/* For a plan whose steps have just been described. What the back end will take is not known beforehand, so
+/* For a plan whose job has just been described. What the back end will take is not known beforehand, so
  * one plan may pass the limit by that much. */
 static jm_status start_search(struct plan *plan, struct failure *failure) {
-    size_t bytes = sizeof *plan;
-    for (struct step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        step->written = step->description->problem.program->written;
-        bytes +=
-            sizeof *step + description_bytes(step->description) + (step->binding ? sizeof *step->binding : 0);
-    }
+    const struct description *description = plan->steps->description;
+    size_t bytes = sizeof *plan + sizeof *plan->steps + description_bytes(description);
+    plan->steps->written = description->problem.program->written;
     if (plan_make_room(plan->client, bytes, failure))
         return JM_ERROR_LIMIT;
     charge(plan, (int64_t)bytes);
     if (!(plan->failure = malloc(sizeof *plan->failure)))
         return FAIL_NO_MEMORY(failure);
-    const struct description *first = plan->steps[0].description;
-    if (plan->step_count > 1 || needs_passes(plan->steps) ||
-        !(first->is_empty || is_small(&first->problem, plan->planner->table->device))) {
+    if (needs_passes(plan->steps) ||
+        !(description->is_empty || is_small(&description->problem, plan->planner->table->device))) {
         search_in_background(plan);
     } else {
         search(&plan->work);
@@ -229,34 +202,15 @@ static jm_status start_search(struct plan *plan, struct failure *failure) {
     return JM_OK;
 }
 
-void step_place(const struct step *step, int operand_count, const struct binding *outer,
-                struct buffer *temporaries, struct binding *own) {
-    *own = *step->binding;
-    for (int i = 0; i < operand_count; i++) {
-        uint32_t tensor = own->buffer_ids[i];
-        own->memory[i] = tensor < TEMPORARIES ? outer->memory[tensor]
-                         : temporaries        ? &temporaries->memory
-                                              : NULL;
-        own->offsets[i] += tensor < TEMPORARIES ? outer->offsets[tensor] : 0;
-    }
-}
-
-static jm_status describe_step(struct step *step, const Jm__Job *job, const struct plan_request *request,
-                               const struct binding *binding, struct failure *failure) {
+static jm_status start_job(struct plan *plan, const Jm__Job *job, const struct binding *binding,
+                           struct failure *failure) {
+    struct step *step = &plan->steps[plan->step_count++];
     struct task trial;
-    /* Stands in for the buffer to come. Validation does no more with an address than add to it. */
-    struct buffer temporaries = {.memory = {(char *)&trial, request->temporary_bytes, .on_device = true}};
-    struct binding own;
-    if (!request->is_plain) {
-        if (!(step->binding = calloc(1, sizeof *step->binding)))
-            return FAIL_NO_MEMORY(failure);
-        if (binding_read(job, step->binding, failure))
-            return failure->code;
-        step_place(step, (int)job->n_operands, binding, &temporaries, &own);
-        binding = &own;
-    }
+    *step = (struct step){0};
     jm_status status = description_build(job, binding, &step->description, failure);
-    return status ? status : description_bind(step->description, binding, &trial, failure);
+    if (status || (status = description_bind(step->description, binding, &trial, failure)))
+        return status;
+    return start_search(plan, failure);
 }
 
 void step_bind(const struct step *step, const struct frame *frame, struct task *task) {
@@ -281,16 +235,13 @@ static jm_status start_graph(struct plan *plan, struct failure *failure) {
 
 void plan_create(const struct planner *planner, struct plan_request *request, const struct binding *binding) {
     struct failure failure;
-    struct plan *plan = request->plan = malloc(sizeof *plan + request->step_count * sizeof *plan->steps);
+    struct plan *plan = request->plan = malloc(sizeof *plan + (request->job ? 1 : 0) * sizeof *plan->steps);
     jm_status status = plan ? JM_OK : FAIL_NO_MEMORY(&failure);
     if (plan)
         *plan = (struct plan){planner, client_hold(request->client), request, .references = 1,
                               .steps = plan->own_steps};
-    for (int i = 0; i < request->step_count && !status; i++) {
-        plan->steps[plan->step_count++] = (struct step){0};
-        status = describe_step(&plan->steps[i], request->steps[i].job, request, binding, &failure);
-    }
-    if (status || (wants_graph(request) ? start_graph(plan, &failure) : start_search(plan, &failure)))
+    if (status ||
+        (request->job ? start_job(plan, request->job, binding, &failure) : start_graph(plan, &failure)))
         refuse(request, failure);
 }
 

@@ -1,4 +1,4 @@
-/* A plan is a list of steps, validated, given kernels and prepared once, for any number of runs on one queue.
+/* A plan is one job, or a graph's steps: validated, given kernels and prepared once, for any number of runs.
  * To make room, an idle plan that its queue keeps is evicted, and is made again from the job's message. */
 #pragma once
 
@@ -46,24 +46,12 @@ struct plan {
     struct step own_steps[]; /* a graph's are apart, as their number is not known at first */
 };
 
-enum { TEMPORARIES = MAX_SLOTS };
-
-/* A plain plan is one job, whose operands and scalars each run binds. In any other, an operand's `buffer` is
- * the index of a tensor that each run binds, or TEMPORARIES; its offset counts from there; and scalars are
- * constants. A queue's runs take effect in order, so all its plans share one buffer of temporaries. */
 struct plan_request {
     struct client *client;
-    const struct step_request {
-        const Jm__Job *job;
-        const struct kernel *kernel; /* NULL: the table chooses */
-    } * steps;
-    int step_count;
-    bool is_plain;
-    uint64_t temporary_bytes;
-    struct buffer *
-        *temporaries; /* the queue's, replaced if it is too small; NULL if the caller sees to them */
+    const Jm__Job *job;          /* whose operands and scalars each run binds */
+    const struct kernel *kernel; /* for that job; NULL: the table chooses */
 
-    /* Instead of `steps`: a graph, which may come to no steps at all. */
+    /* Or a graph, which may come to no steps at all. */
     const struct outline *outline;
 
     /* Or a graph's plan, whose row-wise steps are wanted for a stack of this height. They keep their indices,
@@ -77,10 +65,9 @@ struct plan_request {
     void (*done)(struct plan_request *request, const struct failure *failure);
     struct plan *plan;
     char reason[REASON_TEXT]; /* for the last step's kernel */
-    struct buffer_waiter waiter;
 };
 
-/* Checks every step with this binding, which a graph does not need. The request, and all that it points to,
+/* Checks the job with this binding, which a graph does not need. The request, and all that it points to,
  * must last until `done`. */
 void plan_create(const struct planner *planner, struct plan_request *request, const struct binding *binding);
 void plan_release(struct plan *plan);
@@ -101,10 +88,6 @@ static inline void binding_look_up(struct binding *binding, int operand_count, c
         binding->memory[i] = buffer ? &buffer->memory : NULL;
     }
 }
-
-/* For a step that has a `binding`: its own binding, within a run's. */
-void step_place(const struct step *step, int operand_count, const struct binding *outer,
-                struct buffer *temporaries, struct binding *own);
 
 /* For a graph's step: sets the task's memory and arguments, with the scalars that the jobs gave. It checks
  * nothing. */

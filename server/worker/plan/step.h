@@ -7,7 +7,6 @@ struct step {
     struct description *description; /* NULL while the plan is evicted, and in a pass */
     const struct kernel *kernel;     /* NULL if there is nothing to compute */
     void *prepared;
-    struct binding *binding;    /* as its job gives it, in a plan of listed steps */
     struct step_places *places; /* in a graph's plan */
     struct passes *passes;      /* if it reduces or takes. Then `kernel` is only for the report. */
     uint32_t written;           /* the program's, kept at hand */

@@ -15,7 +15,6 @@ void run_queue_release(struct run_queue *queue) {
     if (--queue->references)
         return;
     struct client *client = queue->client;
-    buffer_release(queue->temporaries);
     arena_empty(&queue->arena);
     if (queue->listener->released)
         queue->listener->released(queue);
@@ -23,9 +22,8 @@ void run_queue_release(struct run_queue *queue) {
 }
 
 static void exhaust(struct run *run) {
-    for (int i = 0; i < run->step_count; i++)
-        run->steps[i].is_exhausted = true;
-    if (run->queue->next && run->queue->next->run == run) /* it may be a pass */
+    run->step.is_exhausted = true;
+    if (run->queue->next && run->queue->next->run == run) /* it may be a part */
         run->queue->next->is_exhausted = true;
 }
 
@@ -65,7 +63,7 @@ static struct run *run_after(const struct run_queue *queue, const struct link *l
 }
 
 static struct run *next_run(const struct run *run) {
-    return run_after(run->queue, &run->steps[run->step_count - 1].link);
+    return run_after(run->queue, &run->step.link);
 }
 
 void run_fail(struct run *run, jm_status status, const char *cause) {
@@ -107,18 +105,15 @@ static void enqueue(struct run_queue *queue, struct run *run) {
     run->queue = queue;
     run->ticket = ++queue->last_ticket;
     run->arrived = queue->runs->now;
-    struct run_step *step = run->steps;
-    do {
-        const struct task *task = &step->task;
-        step->run = run;
-        list_append(&queue->steps, &step->link);
-        for (int slot = slot_count(task); slot--;) {
-            buffer_in(task, slot)->references++;
-            buffer_in(task, slot)->writers += (int)(step->step->written >> slot & 1);
-        }
-    } while (++step < run->steps + run->step_count);
+    struct run_step *step = &run->step;
+    step->run = run;
+    list_append(&queue->steps, &step->link);
+    for (int slot = slot_count(&step->task); slot--;) {
+        buffer_in(&step->task, slot)->references++;
+        buffer_in(&step->task, slot)->writers += (int)(step->step->written >> slot & 1);
+    }
     if (!queue->next)
-        queue->next = run->steps;
+        queue->next = step;
     queue->references++;
     queue->run_count++;
     queue->runs->count++;
@@ -127,13 +122,14 @@ static void enqueue(struct run_queue *queue, struct run *run) {
     run_queue_note_change(queue);
 }
 
-static jm_status run_new(const struct run_queue *queue, struct plan *plan, int step_count, struct run **run,
+static jm_status run_new(const struct run_queue *queue, struct plan *plan, struct run **run,
                          struct failure *failure) {
     if (queue->runs->is_draining && !queue->is_private)
         return FAIL(failure, JM_ERROR_NO_DAEMON, "the daemon is stopping, and takes no new jobs");
-    if (!(*run = malloc(sizeof **run + step_count * sizeof(struct run_step))))
+    if (!(*run = malloc(sizeof **run)))
         return FAIL_NO_MEMORY(failure);
-    **run = (struct run){.plan = plan, .step_count = step_count};
+    memset(*run, 0, offsetof(struct run, step.task.memory));
+    (*run)->plan = plan;
     return JM_OK;
 }
 
@@ -147,24 +143,15 @@ static void admit(struct run_queue *queue, struct run *run, uint64_t failures_se
 jm_status run_add(struct run_queue *queue, struct plan *plan, const struct binding *binding,
                   uint64_t failures_seen, struct failure *failure) {
     struct run *run;
-    if (run_new(queue, plan, plan->step_count, &run, failure))
+    if (run_new(queue, plan, &run, failure))
         return failure->code;
-    for (int i = 0; i < plan->step_count; i++) {
-        const struct step *step = &plan->steps[i];
-        struct run_step *bound = memset(&run->steps[i], 0, offsetof(struct run_step, task.memory));
-        bound->step = step;
-        bound->is_exhausted = !step->kernel;
-        bound->task.kernel = step->kernel;
-        bound->task.problem = step->kernel ? &step->description->problem : NULL;
-        struct binding own;
-        if (step->binding)
-            step_place(step, step->description->operand_count, binding, queue->temporaries, &own);
-        jm_status status =
-            description_bind(step->description, step->binding ? &own : binding, &bound->task, failure);
-        if (status) {
-            free(run);
-            return status;
-        }
+    const struct step *step = run->step.step = plan->steps;
+    run->step.is_exhausted = !step->kernel;
+    run->step.task.kernel = step->kernel;
+    run->step.task.problem = step->kernel ? &step->description->problem : NULL;
+    if (description_bind(step->description, binding, &run->step.task, failure)) {
+        free(run);
+        return failure->code;
     }
     admit(queue, run, failures_seen);
     return JM_OK;
@@ -173,19 +160,17 @@ jm_status run_add(struct run_queue *queue, struct plan *plan, const struct bindi
 jm_status run_add_unfolding(struct run_queue *queue, struct plan *plan, struct unfolding *unfolding,
                             uint64_t failures_seen, struct failure *failure) {
     struct run *run;
-    if (run_new(queue, plan, 1, &run, failure))
+    if (run_new(queue, plan, &run, failure))
         return failure->code;
-    memset(run->steps, 0, offsetof(struct run_step, task.memory));
     run->unfolding = unfolding;
     admit(queue, run, failures_seen);
     return JM_OK;
 }
 
 bool run_add_failed(struct run_queue *queue, const struct failure *failure) {
-    struct run *run = calloc(1, sizeof *run + sizeof *run->steps);
+    struct run *run = calloc(1, sizeof *run);
     if (!run)
         return false;
-    run->step_count = 1;
     enqueue(queue, run);
     run_fail(run, failure->code, failure->text);
     return true;
@@ -206,12 +191,10 @@ static void end_run(struct run *run) {
     queue->listener->ended(run);
     if (run->attachment)
         run->attachment->release(run->attachment);
-    for (struct run_step *step = run->steps; step < run->steps + run->step_count; step++) {
-        const struct task *task = &step->task;
-        for (int slot = slot_count(task); slot--;) {
-            buffer_in(task, slot)->writers -= (int)(step->step->written >> slot & 1);
-            buffer_release(buffer_in(task, slot));
-        }
+    const struct task *task = &run->step.task;
+    for (int slot = slot_count(task); slot--;) {
+        buffer_in(task, slot)->writers -= (int)(run->step.step->written >> slot & 1);
+        buffer_release(buffer_in(task, slot));
     }
     if (run->unfolding)
         run->unfolding->release(run->unfolding);
@@ -241,7 +224,7 @@ static void end_step(struct run_step *step) {
         for (int slot = run->unfolding ? 0 : slot_count(&step->task); slot--;)
             buffer_release(buffer_in(&step->task, slot));
         free(step);
-    } else if (step == &run->steps[run->step_count - 1]) {
+    } else {
         end_run(run);
     }
 }

@@ -4,9 +4,9 @@
 #include "server/worker/plan/plan.h"
 #include "server/worker/schedule/arena.h"
 
-/* One step of one run. A graph's run, or a step that has passes, starts nothing itself. It lists each part
- * ahead of itself, as a run_step of its own, once the one before is exhausted, and counts them in
- * task.slices_started. */
+/* A run's own step, or one of its parts. That of a graph, or of a job that has passes, starts nothing itself.
+ * It lists each part ahead of itself, as a run_step of its own, once the one before is exhausted, and counts
+ * them in task.slices_started. */
 struct run_step {
     struct link link;    /* in its queue, until it ends */
     struct link offered; /* listed once the back end may hold state for it */
@@ -44,7 +44,6 @@ struct run {
     struct plan *plan; /* NULL if it was refused in the ring */
     uint64_t ticket;
     jm_status status;
-    int step_count;
     char *cause; /* NULL on success, or without memory */
     uint64_t arrived, started, copy_ns, compute_ns;
     struct run_attachment *attachment; /* NULL unless it may be merged */
@@ -52,7 +51,7 @@ struct run {
     int merged;                        /* how many jobs ran as one with it, itself included; or 0 */
     bool is_committed;                 /* it is too late to cancel it */
     bool is_held;                      /* it cannot end yet, since a merge may still touch its operands */
-    struct run_step steps[];
+    struct run_step step;
 };
 
 /* How a queue's owner hears of it. Only `ended` is required. */
@@ -85,7 +84,6 @@ struct run_queue {
     uint64_t last_ticket, failed_ticket;
     struct share share;
     struct link blocked, unreviewed;
-    struct buffer *temporaries; /* or NULL */
     struct arena arena;
     struct pass_cursor cursor; /* of `next`, or of its whole */
 };

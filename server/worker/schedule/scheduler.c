@@ -60,7 +60,7 @@ void slice_finished(struct task *task, uint64_t copy_ns, uint64_t compute_ns, co
     charge(step);
     runs->has_room = true;
     run_queue_note_change(run->queue);
-    bool goes_on = !run->steps[run->step_count - 1].is_exhausted || task->slices_running > 0 ||
+    bool goes_on = !run->step.is_exhausted || task->slices_running > 0 ||
                    (step->whole && step->link.next != &step->whole->link);
     if (goes_on && run->queue->listener->progressed)
         run->queue->listener->progressed(run, run_step_progress(step));
@@ -117,13 +117,12 @@ static bool offer_slice(struct scheduler *scheduler, struct run_queue *queue) {
     if (task->slices_started == 0) /* afterwards the back end's threads read it */
         task->prepared = step->step->prepared;
     task->previous = running_before(queue, step);
-    const struct run_step *last = &run->steps[run->step_count - 1];
-    task->ends_run = step == last || (step->whole == last && last->is_exhausted);
+    task->ends_run = !step->whole || step->whole->is_exhausted;
     for (uint32_t written = step->step->written; written; written &= written - 1)
         task->memory[__builtin_ctz(written)]->version = buffers_next_version(scheduler->buffers);
     if (task->slices_running == 0)
         step->last_advance = scheduler->runs.now;
-    if (task->slices_started == 0 && step == run->steps)
+    if (task->slices_started == 0 && !step->whole)
         run->started = scheduler->runs.now;
     share_served(&queue->share);
 
@@ -182,7 +181,7 @@ static bool take_turn(struct scheduler *scheduler, struct run_queue *queue) {
         return turn == MERGE_ENDED;
     share_served(&queue->share);
     bool was_taken = offer(scheduler, offered);
-    bool has_begun_walk = run->unfolding && run->steps->task.slices_started;
+    bool has_begun_walk = run->unfolding && run->step.task.slices_started;
     if (offered == queue && (was_taken || has_begun_walk))
         merge_note_start(run);
     return was_taken;

@@ -28,8 +28,7 @@ static jm_status begin(struct run_queue *queue, struct buffers *buffers, struct 
         unfolding->begin(unfolding, arena->buffers);
     queue->references += status == JM_PENDING;
     queue->cursor = (struct pass_cursor){0};
-    if (whole == whole->run->steps)
-        whole->run->started = queue->runs->now;
+    whole->run->started = queue->runs->now;
     return status;
 }
 
@@ -85,9 +84,8 @@ bool run_queue_unfold(struct run_queue *queue, struct buffers *buffers) {
 float run_step_progress(const struct run_step *step) {
     if (step->run->unfolding)
         return step->run->unfolding->progress;
-    const struct run_step *whole = step->whole ? step->whole : step;
-    double done = step->task.progress;
-    if (step->whole)
-        done = ((double)step->passes_before + done) / whole->step->passes->steps_run;
-    return (float)(((double)(whole - step->run->steps) + done) / step->run->step_count);
+    if (!step->whole)
+        return step->task.progress;
+    return (float)(((double)step->passes_before + step->task.progress) /
+                   step->whole->step->passes->steps_run);
 }

@@ -9,7 +9,7 @@
 
 enum { REGION_BYTES = MAX_SIDE * MAX_SIDE * 16, HOST_BYTES = 3 * REGION_BYTES };
 
-/* a, b and d each have a region of the queue's host buffer, and the same region of its temporaries. */
+/* a, b and d each have a region of the queue's host buffer, and the same region of its device buffer. */
 struct prover {
     struct own_queue queue;
     struct samples samples;
@@ -65,17 +65,37 @@ static jm_status compare(struct prover *prover, const struct trial *trial, jm_ty
     return JM_OK;
 }
 
-/* On the device, the kernel's step comes between a copy in and a copy out. JM_PENDING if the kernel does not
- * take such a job. */
+static jm_status copy_all(struct own_queue *queue, uint32_t to, uint32_t from, struct failure *failure) {
+    struct own_step step;
+    struct plan *plan;
+    own_step_copy(&step, to, from, HOST_BYTES);
+    jm_status status = own_queue_plan(queue, &step, &plan, failure);
+    status = status ? status : own_queue_run(queue, &step, plan, failure);
+    plan_release(plan);
+    return status;
+}
+
+/* On the device, it comes between a copy in and a copy out. */
+static jm_status run_step(struct own_queue *queue, const struct own_step *step, bool on_device,
+                          struct failure *failure) {
+    struct plan *plan = NULL;
+    jm_status status = on_device ? own_queue_reserve(queue, HOST_BYTES, failure) : JM_OK;
+    if (!status && !(status = own_queue_plan(queue, step, &plan, failure)) && on_device)
+        status = copy_all(queue, OWN_DEVICE, OWN_HOST, failure);
+    if (!status && !(status = own_queue_run(queue, step, plan, failure)) && on_device)
+        status = copy_all(queue, OWN_HOST, OWN_DEVICE, failure);
+    plan_release(plan);
+    return status;
+}
+
+/* JM_PENDING if the kernel does not take such a job. */
 static jm_status attempt(struct prover *prover, const struct kernel *kernel, const struct trial *trial,
                          bool on_device, struct failure *failure) {
-    struct own_step steps[3] = {[1] = {.job = JM__JOB__INIT, .kernel = kernel}}, *step = &steps[1];
-    own_step_copy(&steps[0], TEMPORARIES, OWN_HOST, HOST_BYTES);
-    own_step_copy(&steps[2], OWN_HOST, TEMPORARIES, HOST_BYTES);
+    struct own_step *step = &(struct own_step){.job = JM__JOB__INIT, .kernel = kernel};
     step->job.kind = kernel->a ? JM__JOB__KIND__GEMM : JM__JOB__KIND__APPLY;
     step->job.program = (char *)trial->program;
     step->job.precision = (Jm__Precision)kernel->precision;
-    uint32_t place = on_device ? TEMPORARIES : OWN_HOST;
+    uint32_t place = on_device ? OWN_DEVICE : OWN_HOST;
     jm_type a = kernel->a ? kernel->a : JM_F32, d = kernel->a ? type_of_sum(a, kernel->b) : JM_F32;
     int64_t a_columns = kernel->a ? trial->k : trial->n;
     own_step_add(step, "a", place, 0, a, trial->m, a_columns, false);
@@ -87,13 +107,9 @@ static jm_status attempt(struct prover *prover, const struct kernel *kernel, con
     own_step_add(step, "d", place, 2 * REGION_BYTES, d, trial->m, trial_columns(trial), false);
     memset(place_of(prover, d, 2, 0, 0), 0x7f, trial->m * trial->n * type_size(d));
 
-    struct plan *plan;
-    jm_status status = on_device ? own_queue_plan(&prover->queue, steps, 3, HOST_BYTES, &plan, failure)
-                                 : own_queue_plan(&prover->queue, step, 1, 0, &plan, failure);
-    if (status)
-        return status == JM_ERROR_UNSUPPORTED ? JM_PENDING : status;
-    status = own_queue_run(&prover->queue, plan, failure);
-    plan_release(plan);
+    jm_status status = run_step(&prover->queue, step, on_device, failure);
+    if (status == JM_ERROR_UNSUPPORTED)
+        return JM_PENDING;
     for (int64_t row = 0; row < trial->m && !status; row++)
         for (int part = 0; part <= type_is_complex(d) && !status; part++)
             status = compare(prover, trial, d, row, part, failure);

@@ -33,12 +33,12 @@ static void await_background(const struct own_queue *own) {
         uv_run(uv_default_loop(), UV_RUN_ONCE);
 }
 
-static void on_host_buffer(struct buffer_waiter *waiter, struct buffer *buffer,
-                           const struct failure *failure) {
+static void on_buffer(struct buffer_waiter *waiter, struct buffer *buffer, const struct failure *failure) {
     struct own_queue *own = OWNER(waiter, struct own_queue, waiter);
-    own->host = buffer;
     if (failure)
         *own->outcome = *failure;
+    else
+        *(buffer->memory.on_device ? &own->device : &own->host) = buffer;
 }
 
 static void on_planned(struct plan_request *request, const struct failure *failure) {
@@ -53,7 +53,7 @@ static void on_ended(const struct run *run) {
 jm_status own_queue_open(struct own_queue *own, const struct planner *planner, uint64_t host_bytes,
                          struct failure *failure) {
     static const struct run_listener listener = {.ended = on_ended};
-    *own = (struct own_queue){.planner = planner, .waiter = {on_host_buffer}, .outcome = failure};
+    *own = (struct own_queue){.planner = planner, .waiter = {on_buffer}, .outcome = failure};
     struct limits limits = {0};
     for (int resource = 0; resource < RESOURCE_END; resource++)
         limits.of[resource] = (struct limit){UNLIMITED, UNLIMITED};
@@ -72,35 +72,52 @@ jm_status own_queue_open(struct own_queue *own, const struct planner *planner, u
 
 void own_queue_close(struct own_queue *own) {
     buffer_release(own->host);
+    buffer_release(own->device);
     client_disconnect(own->runs.client);
     run_queue_release(&own->runs);
     await_background(own);
 }
 
-jm_status own_queue_plan(struct own_queue *own, const struct own_step *steps, int count,
-                         uint64_t temporary_bytes, struct plan **plan, struct failure *failure) {
-    struct step_request wanted[MOST_OWN_STEPS];
-    for (int i = 0; i < count; i++)
-        wanted[i] = (struct step_request){&steps[i].job, steps[i].kernel};
+jm_status own_queue_reserve(struct own_queue *own, uint64_t device_bytes, struct failure *failure) {
+    if (own->device && own->device->memory.size >= device_bytes)
+        return JM_OK;
+    buffer_release(own->device);
+    own->device = NULL;
     own->outcome = failure;
-    own->request = (struct plan_request){own->runs.client,
-                                         wanted,
-                                         count,
-                                         .temporary_bytes = temporary_bytes,
-                                         .temporaries = &own->runs.temporaries,
-                                         .done = on_planned};
-    plan_create(own->planner, &own->request, &(struct binding){.memory[OWN_HOST] = &own->host->memory});
+    buffer_create_private(own->planner->buffers, own->runs.client, true, device_bytes, &own->waiter, failure);
+    await_background(own);
+    return own->device ? JM_OK : failure->code;
+}
+
+struct binding own_queue_bind(const struct own_queue *own, const struct own_step *step) {
+    struct binding binding = {0};
+    for (size_t i = 0; i < step->job.n_operands; i++) {
+        const Jm__Operand *operand = step->job.operands[i];
+        binding.memory[i] = &(operand->buffer == OWN_HOST ? own->host : own->device)->memory;
+        binding.offsets[i] = operand->offset;
+    }
+    return binding;
+}
+
+jm_status own_queue_plan(struct own_queue *own, const struct own_step *step, struct plan **plan,
+                         struct failure *failure) {
+    struct binding binding = own_queue_bind(own, step);
+    own->outcome = failure;
+    own->request = (struct plan_request){own->runs.client, &step->job, step->kernel, .done = on_planned};
+    plan_create(own->planner, &own->request, &binding);
     await_background(own);
     *plan = own->request.plan;
-    own->request.steps = NULL;
+    own->request.job = NULL;
     return *plan ? JM_OK : failure->code;
 }
 
-jm_status own_queue_run(struct own_queue *own, struct plan *plan, struct failure *failure) {
+jm_status own_queue_run(struct own_queue *own, const struct own_step *step, struct plan *plan,
+                        struct failure *failure) {
+    struct binding binding = own_queue_bind(own, step);
     struct runs *runs = &own->scheduler.runs;
     uint64_t began = runs->now = now_ns();
     own->outcome = failure;
-    run_add(&own->runs, plan, &(struct binding){.memory[OWN_HOST] = &own->host->memory}, UINT64_MAX, failure);
+    run_add(&own->runs, plan, &binding, UINT64_MAX, failure);
     while (runs->count) {
         runs->now = now_ns();
         runs->has_room = true; /* the event loop is not there to hear worker_wake() */

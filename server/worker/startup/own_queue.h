@@ -4,15 +4,15 @@
 
 #include "server/worker/schedule/scheduler.h"
 
-/* The one tensor that its runs bind: its host buffer. */
-enum { OWN_HOST = 0, MOST_OWN_STEPS = 3 };
+/* How its jobs' operands name its buffers. */
+enum { OWN_HOST, OWN_DEVICE };
 
 struct own_queue {
     const struct planner *planner;
     struct accounts accounts;
     struct scheduler scheduler;
     struct run_queue runs;
-    struct buffer *host;
+    struct buffer *host, *device;
     struct buffer_waiter waiter;
     struct plan_request request;
     struct failure *outcome; /* of the call in progress */
@@ -26,7 +26,7 @@ struct own_step {
     const struct kernel *kernel; /* NULL: the table chooses */
 };
 
-/* Adds a dense matrix, in OWN_HOST or in TEMPORARIES. */
+/* Adds a dense matrix, in OWN_HOST or in OWN_DEVICE. */
 void own_step_add(struct own_step *step, char *name, uint32_t place, uint64_t offset, jm_type type,
                   int64_t rows, int64_t columns, bool by_columns);
 
@@ -38,8 +38,15 @@ jm_status own_queue_open(struct own_queue *own, const struct planner *planner, u
                          struct failure *failure);
 void own_queue_close(struct own_queue *own);
 
-/* Waits for any compile, whose failure is its runs'. JM_ERROR_UNSUPPORTED if no kernel takes some step. */
-jm_status own_queue_plan(struct own_queue *own, const struct own_step *steps, int count,
-                         uint64_t temporary_bytes, struct plan **plan, struct failure *failure);
+/* Replaces the device buffer, if it is smaller. */
+jm_status own_queue_reserve(struct own_queue *own, uint64_t device_bytes, struct failure *failure);
 
-jm_status own_queue_run(struct own_queue *own, struct plan *plan, struct failure *failure);
+struct binding own_queue_bind(const struct own_queue *own, const struct own_step *step);
+
+/* Waits for any compile, whose failure is its runs'. JM_ERROR_UNSUPPORTED if no kernel takes the step. */
+jm_status own_queue_plan(struct own_queue *own, const struct own_step *step, struct plan **plan,
+                         struct failure *failure);
+
+/* Returns once the queue is empty. */
+jm_status own_queue_run(struct own_queue *own, const struct own_step *step, struct plan *plan,
+                        struct failure *failure);

@@ -22,15 +22,16 @@ struct meter {
  * less than `settling_ns` is the last. 0 if the job fails. */
 static uint64_t time_step(struct meter *meter, const struct own_step *step, uint64_t device_bytes,
                           uint64_t settling_ns) {
-    uint64_t shortest = UINT64_MAX, temporary_bytes = FIRST_DEVICE_BYTES;
-    while (temporary_bytes < device_bytes) /* so that they are seldom replaced */
-        temporary_bytes *= 4;
-    struct plan *plan;
+    uint64_t shortest = UINT64_MAX, reserved = FIRST_DEVICE_BYTES;
+    while (reserved < device_bytes) /* so that it is seldom replaced */
+        reserved *= 4;
+    struct plan *plan = NULL;
     struct failure failure;
-    jm_status status = own_queue_plan(&meter->queue, step, 1, temporary_bytes, &plan, &failure);
+    jm_status status = own_queue_reserve(&meter->queue, reserved, &failure);
+    status = status ? status : own_queue_plan(&meter->queue, step, &plan, &failure);
     for (int i = 0; !status && i < TRIES && shortest >= settling_ns; i++) {
         uint64_t began = now_ns();
-        status = own_queue_run(&meter->queue, plan, &failure);
+        status = own_queue_run(&meter->queue, step, plan, &failure);
         uint64_t ns = now_ns() - began;
         shortest = MIN(shortest, ns);
     }
@@ -44,7 +45,7 @@ static double time_copies(struct meter *meter) {
     double best = 0;
     for (uint64_t bytes = FIRST_COPY_BYTES; bytes <= HOST_BYTES; bytes *= 4) {
         struct own_step step;
-        own_step_copy(&step, TEMPORARIES, OWN_HOST, bytes);
+        own_step_copy(&step, OWN_DEVICE, OWN_HOST, bytes);
         bool is_first = bytes == FIRST_COPY_BYTES;
         uint64_t long_ns = 3 * meter->enough_ns; /* a copy takes longer to get going than a product */
         uint64_t ns = time_step(meter, &step, bytes, is_first || bytes == HOST_BYTES ? 0 : long_ns);
@@ -83,9 +84,9 @@ static double time_products(struct meter *meter, jm_type type, jm_precision prec
     for (int setbacks = 0; product_bytes(type, shape) <= MOST_DEVICE_BYTES;) {
         struct own_step step = {.job = JM__JOB__INIT};
         step.job.precision = (Jm__Precision)precision;
-        own_step_add(&step, "a", TEMPORARIES, 0, type, shape.m, shape.k, false);
-        own_step_add(&step, "b", TEMPORARIES, 0, type, shape.k, shape.n, true);
-        own_step_add(&step, "d", TEMPORARIES, shape.m * shape.k * type_size(type), type_of_sum(type, type),
+        own_step_add(&step, "a", OWN_DEVICE, 0, type, shape.m, shape.k, false);
+        own_step_add(&step, "b", OWN_DEVICE, 0, type, shape.k, shape.n, true);
+        own_step_add(&step, "d", OWN_DEVICE, shape.m * shape.k * type_size(type), type_of_sum(type, type),
                      shape.m, shape.n, false);
         bool is_largest = product_bytes(type, doubled(shape)) > MOST_DEVICE_BYTES;
         uint64_t ns = time_step(meter, &step, product_bytes(type, shape), is_largest ? 0 : meter->enough_ns);

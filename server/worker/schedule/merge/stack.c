@@ -13,7 +13,6 @@ struct making {
     struct buffer_waiter waiter;
     struct stack_task task;
     struct plan_request request;
-    struct step_request step;
     struct binding binding;
     Jm__Job *whole_job;
     struct copy_job {
@@ -178,17 +177,12 @@ static void make_plan(struct stack *stack, struct stack_task task, const struct 
         return;
     making->task = task;
     making->binding = *binding;
-    making->step.job =
+    const Jm__Job *job =
         task.operand == WHOLE_JOB
             ? (making->whole_job = shape_job(stack->shape, task.rows, stack->summing.kernel->name))
             : describe_copy(&making->copy, &stack->shape->operands[task.operand], task, binding);
-    making->request = (struct plan_request){stack->merger.queue.client,
-                                            &making->step,
-                                            1,
-                                            .is_plain = true,
-                                            .temporaries = &stack->merger.queue.temporaries,
-                                            .done = on_planned};
-    if (making->step.job)
+    making->request = (struct plan_request){stack->merger.queue.client, job, .done = on_planned};
+    if (job)
         plan_create(stack->planner, &making->request, &making->binding);
     else
         end_making(making);
