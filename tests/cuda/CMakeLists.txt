@@ -44,6 +44,7 @@ target_link_libraries(test_cuda_attention PRIVATE jm_cuda_backend jm_cuda_built_
 set_target_properties(test_cuda_attention PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 jm_add_test(cuda_codegen SOURCES test_codegen.c LIBRARIES jm_cuda_families jm_expr)
+jm_add_test(cuda_independence SOURCES test_independence.c LIBRARIES jm_cuda_backend)
 jm_add_test(cuda_letters SOURCES test_letters.c)
 jm_add_test(cuda_tiling SOURCES test_tiling.c LIBRARIES jm_cuda_families)
 jm_add_test(cuda_choices SOURCES test_choices.c ${PROJECT_SOURCE_DIR}/server/backends/cuda/backend.c

@@ -77,6 +77,7 @@ struct tiling {
     uint32_t store_method;
     uint32_t alternates; /* every other span goes backwards along K, to meet what is still in the cache */
     uint32_t frozen;     /* bit i: no kernel writes factor i, so its loads need not wait for earlier ones */
+    uint32_t is_independent; /* of the kernel before, which it awaits only at its end */
     char *partials;
     uint32_t *counters;
 };

@@ -41,6 +41,21 @@ INLINE void at_round(const device_job &job, const apply_grid &grid, int round, i
     act(DirectCursor{job, matrices, batch, line - batch * u32(job.m), col, count});
 }
 
+// The count wraps to zero at the last block. Each fence follows a barrier, and so covers its whole block's
+// stores.
+INLINE void ring_when_all_end(const apply_grid &grid) {
+    __syncthreads();
+    if (threadIdx.x != 0)
+        return;
+    __threadfence();
+    if (gridDim.x > 1) {
+        if (atomicInc(grid.ended, gridDim.x - 1) != gridDim.x - 1)
+            return;
+        __threadfence();
+    }
+    *static_cast<volatile u64 *>(grid.bell.word) = grid.bell.ticket;
+}
+
 template <class Bits, int W, int ROUNDS> INLINE void apply(const device_job &job, const apply_grid &grid) {
 #ifdef GENERATED_PROGRAM
     Program program;
@@ -57,6 +72,8 @@ template <class Bits, int W, int ROUNDS> INLINE void apply(const device_job &job
     for (int i = 0; i < ROUNDS; i++)
         at_round<program.VIEWS_USED, W>(job, grid, i, ROUNDS,
                                         [&](const DirectCursor &at) { program.store(at, inputs[i], {}); });
+    if (grid.bell.word)
+        ring_when_all_end(grid);
 }
 
 #define ENTRY(name, ...)                                                                        \

@@ -60,6 +60,11 @@ INLINE bool groups_take_turns(const tiling &tiling) {
     return tiling.height == GROUP_ROWS;
 }
 
+INLINE void await_inputs(const tiling &tiling) {
+    if (!tiling.is_independent)
+        await_earlier_kernels();
+}
+
 INLINE u32 cluster_rank(const tiling &tiling) {
     return blockIdx.x & (tiling.cluster - 1);
 }
@@ -114,9 +119,9 @@ INLINE void produce(const Ring &ring, const TensorMaps &maps, const tiling &tili
             k += (span.k_blocks - 1) * k_stride;
             k_stride = -k_stride;
         }
-        if (count == 0 &&
-            !starts_early) // as late as possible, since the first reading of each parameter is slow
-            await_earlier_kernels();
+        // As late as possible, since the first reading of each parameter is slow.
+        if (count == 0 && !starts_early)
+            await_inputs(tiling);
 #pragma unroll 1
         for (u32 left = span.k_blocks; left > 0; left--, k += k_stride, at.advance(ring)) {
             u32 to = tile + at.stage * ring.stage_bytes, full = ring.full(at.stage);
@@ -131,7 +136,7 @@ INLINE void produce(const Ring &ring, const TensorMaps &maps, const tiling &tili
             }
         }
         if (count == 0 && starts_early) // the next kernel may be waiting for this warp's word
-            await_earlier_kernels();
+            await_inputs(tiling);
     }
 }
 
@@ -208,7 +213,7 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
         corner.row += top;
         corner.col += offset_in_cluster(tiling, VIEW_B) + Engine::col_of(warp % 4);
         if (count < 2)
-            await_earlier_kernels();
+            await_inputs(tiling);
         typename Either<HAS_PAIRS, Pairs, NoPairs>::Type pairs = {tiling, job, corner};
         pairs.load();
         Engine engine;
@@ -259,6 +264,8 @@ template <class Sum, class Engine, u32 ACCESS = ACCESS_DOWN, int OPERATION = ANY
 INLINE void hopper_product(const TensorMaps &maps, const tiling &tiling, const device_job &job) {
     extern __shared__ __align__(1024) char shared[];
     constexpr bool IS_WIDE = Engine::WIDTH >= WIDE_TILE; // the consumers need the producers' registers
+    if (tiling.is_independent)
+        admit_next_kernel();
     Ring ring(shared_address(shared), tiling);
     u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0); // tells the compiler that it is uniform
     u32 view = warp - CONSUMER_WARPS;
@@ -282,6 +289,9 @@ INLINE void hopper_product(const TensorMaps &maps, const tiling &tiling, const d
             asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
         consume<Sum, Engine, ACCESS, OPERATION>(ring, maps, tiling, job, warp);
     }
+    // The next kernel awaits only this one, which must therefore outlive those that it ran beside.
+    if (tiling.is_independent)
+        await_earlier_kernels();
     // A block must outlive the signals that its partner sends it.
     if (tiling.cluster > 1)
         cluster_sync();

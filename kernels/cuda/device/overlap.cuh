@@ -7,3 +7,11 @@ __device__ __forceinline__ void await_earlier_kernels() {
     asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
+
+// In place of that, for a kernel that needs nothing of the one before. That one has already waited for all
+// earlier ones, or this one could not have started.
+__device__ __forceinline__ void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}

@@ -95,6 +95,10 @@ static CUresult launch(const struct launch *launch) {
         return take_family.launch(launch);
     int64_t blocks;
     struct apply_grid grid = lay_grid(launch->problem, launch->choice, &blocks);
+    if (blocks <= launch->gpu->multiprocessors) {
+        grid.bell = launch->options.bell;
+        grid.ended = launch->counters;
+    }
     void *parameters[] = {(void *)launch->job, &grid};
     return launch_overlapped(launch, launch->functions[0], (unsigned)blocks, APPLY_THREADS, 1, 0, parameters);
 }

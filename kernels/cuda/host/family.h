@@ -11,6 +11,7 @@
 
 #include <string.h>
 
+#include "kernels/cuda/abi/bell.h"
 #include "kernels/cuda/abi/job.h"
 #include "kernels/cuda/abi/rows.h"
 #include "kernels/cuda/host/recorder.h"
@@ -64,6 +65,13 @@ struct choice {
                     struct entry entries[MOST_SIBLINGS]);
 };
 
+/* What the back end asks or allows for one slice. */
+struct launch_options {
+    struct index_alarm alarm; /* for a problem that takes */
+    struct bell bell;         /* a kernel may ring it, unless it is zeros */
+    bool is_independent;      /* the factors may be read, and the outputs written, beside the kernel before */
+};
+
 struct launch {
     const struct gpu *gpu;
     const struct choice *choice;
@@ -73,7 +81,7 @@ struct launch {
     char *workspace;               /* aligned to 1024; holds other clients' data, so write before reading */
     uint32_t *counters;            /* LAUNCH_COUNTERS zeros, to be left zero */
     CUstream stream;
-    struct index_alarm alarm;  /* for a problem that takes */
+    struct launch_options options;
     struct recorder *recorder; /* or NULL */
     uint32_t frozen; /* bit i: factor i is a constant, which may be read before earlier kernels have ended */
     int segment_count; /* as in the worker's struct task */

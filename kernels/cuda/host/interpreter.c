@@ -186,7 +186,7 @@ bool interpretation_make(const struct writer *writer, const struct gpu *gpu, con
     shape = program->fold_count ? chosen_shape(choice) : shape;
     program->lanes = program->ranked_type ? INTERPRETER_THREADS : shape.lanes;
     program->width = shape.width;
-    interpretation->seconds = seconds_of(gpu, problem, program);
+    interpretation->seconds = seconds_of(gpu, problem, program) + (problem->is_product ? choice->seconds : 0);
     if (problem->is_product)
         interpretation->workspace =
             round_up((int64_t)choice->workspace, SUMS_ALIGNMENT) +
@@ -217,6 +217,7 @@ static CUresult launch_sums(const struct launch *given, const struct family *fam
     functions[0] = function;
     struct launch launch = *given;
     launch.functions = functions;
+    launch.options.is_independent = false; /* it writes the workspace */
     launch.problem = &problem;
     launch.job = &job;
     return family->launch(&launch);
@@ -233,7 +234,7 @@ CUresult launch_interpreted(const struct launch *launch, const struct family *fa
                           : CUDA_SUCCESS;
     if (result)
         return result;
-    struct row_grid grid = lay_units(launch->problem, 1, launch->alarm);
+    struct row_grid grid = lay_units(launch->problem, 1, launch->options.alarm);
     unsigned blocks =
         divide_up((int64_t)grid.units * MIN(program->lanes, INTERPRETER_THREADS), INTERPRETER_THREADS);
     void *parameters[] = {&job, &grid, (void *)program};

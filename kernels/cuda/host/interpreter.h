@@ -9,7 +9,7 @@
 struct interpretation {
     CUfunction interpreter, product; /* the caller's to set; the latter is the first entry, as built in */
     uint64_t workspace;              /* bytes, with the choice's own */
-    double seconds;                  /* beyond the product's */
+    double seconds;                  /* of a slice, with its product */
     bool calls_library;              /* a function of math.h, whose bits may differ between toolkits */
     int constant_count;              /* they follow the generated scalars */
     uint64_t constants[JOB_SCALARS];

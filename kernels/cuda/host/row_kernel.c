@@ -228,7 +228,8 @@ static unsigned count_blocks(const struct launch *launch, const struct row_grid 
 /* Returns its blocks. */
 static unsigned write_segment(const struct launch *launch, const struct segment *segment, uint64_t *words) {
     const struct problem *problem = segment->problem;
-    struct row_grid grid = lay_units(problem, (int)launch->choice->detail[DETAIL_GROUP_ROWS], launch->alarm);
+    struct row_grid grid =
+        lay_units(problem, (int)launch->choice->detail[DETAIL_GROUP_ROWS], launch->options.alarm);
     struct row_segment head = {count_blocks(launch, &grid),
                                (uint32_t)problem->n,
                                grid.units,
@@ -253,7 +254,7 @@ static CUresult launch_blocks(const struct launch *launch, unsigned blocks, stru
 
 CUresult launch_rows(const struct launch *launch) {
     struct row_grid grid =
-        lay_units(launch->problem, (int)launch->choice->detail[DETAIL_GROUP_ROWS], launch->alarm);
+        lay_units(launch->problem, (int)launch->choice->detail[DETAIL_GROUP_ROWS], launch->options.alarm);
     struct row_segments table = {0};
     if (!launch->segment_count)
         return launch_blocks(launch, count_blocks(launch, &grid), &grid, &table);

@@ -53,8 +53,7 @@ static bool interpret(const struct code_request *request, struct stand_in *stand
         (made->calls_library && !interpreter.has_same_library))
         return false;
     made->interpreter = interpreter.function;
-    double seconds = made->seconds + (full->is_product ? request->choice->seconds : 0);
-    if (seconds > MOST_INTERPRETED_SECONDS && !interpreter.is_alone)
+    if (made->seconds > MOST_INTERPRETED_SECONDS && !interpreter.is_alone)
         return false;
     if (!full->is_product)
         return true;
@@ -154,10 +153,14 @@ uint64_t code_bytes(const struct code *code) {
     return bytes;
 }
 
-const struct interpretation *code_choose(const struct code *code, CUfunction functions[MAX_ENTRIES]) {
+const struct interpretation *code_interpretation(const struct code *code) {
     const struct stand_in *stand_in = code->stand_in;
+    return stand_in && !(stand_in->order && order_function(stand_in->order)) ? &stand_in->interpretation
+                                                                             : NULL;
+}
+
+void code_functions(const struct code *code, CUfunction functions[MAX_ENTRIES]) {
     memcpy(functions, code->functions, sizeof code->functions);
-    if (stand_in && stand_in->order)
-        functions[0] = order_function(stand_in->order);
-    return stand_in && !functions[0] ? &stand_in->interpretation : NULL;
+    if (code->stand_in && code->stand_in->order)
+        functions[0] = order_function(code->stand_in->order);
 }

@@ -30,5 +30,7 @@ jm_status code_find(const struct code_request *request, bool may_block, struct f
 void code_release(struct code *code);
 uint64_t code_bytes(const struct code *code);
 
-/* What must run the next launch in place of the family, or else NULL, and then `functions` is filled in. */
-const struct interpretation *code_choose(const struct code *code, CUfunction functions[MAX_ENTRIES]);
+/* What must run in place of the family's launch. Once this is NULL it stays so, and the first function is
+ * there. */
+const struct interpretation *code_interpretation(const struct code *code);
+void code_functions(const struct code *code, CUfunction functions[MAX_ENTRIES]);

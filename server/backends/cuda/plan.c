@@ -212,7 +212,7 @@ static CUresult interpret_segments(const struct plan *plan, const struct interpr
 }
 
 cudaError_t launch_slice(const struct task *task, const struct slice *slice, char *const *copies,
-                         const struct lane *lane, struct index_alarm alarm) {
+                         const struct lane *lane, struct launch_options options) {
     const struct plan *plan = task->prepared;
     const struct slicing *slicing = &plan->slicing;
     struct problem problem;
@@ -232,13 +232,23 @@ cudaError_t launch_slice(const struct task *task, const struct slice *slice, cha
         job.views[i] = view_of(&problem.operands[i], data);
     }
 
+    const struct interpretation *interpretation = code_interpretation(&plan->code);
     CUfunction functions[MAX_ENTRIES];
-    const struct interpretation *interpretation = code_choose(&plan->code, functions);
-    struct launch launch = {
-        &device.gpu,    &plan->choice,        functions,          &problem,
-        &job,           lane->workspace,      lane->counters,     device.streams[lane->role],
-        alarm,          lane->recorder,       frozen_slots(task), task->segment_count,
-        task->segments, &plan->code.generated};
+    code_functions(&plan->code, functions);
+    struct launch launch = {.gpu = &device.gpu,
+                            .choice = &plan->choice,
+                            .functions = functions,
+                            .problem = &problem,
+                            .job = &job,
+                            .workspace = lane->workspace,
+                            .counters = lane->counters,
+                            .stream = device.streams[lane->role],
+                            .options = options,
+                            .recorder = lane->recorder,
+                            .frozen = frozen_slots(task),
+                            .segment_count = task->segment_count,
+                            .segments = task->segments,
+                            .generated = &plan->code.generated};
     return from_driver(!interpretation       ? plan->family->launch(&launch)
                        : task->segment_count ? interpret_segments(plan, interpretation, launch)
                                              : launch_interpreted(&launch, plan->family, interpretation));
@@ -247,7 +257,9 @@ cudaError_t launch_slice(const struct task *task, const struct slice *slice, cha
 enum start_result slice_started(struct task *task, int64_t index, double copy_seconds) {
     const struct plan *plan = task->prepared;
     static const double SEGMENT_SHARE = 0.25; /* a short launch is mostly latency, which segments share */
-    double seconds = plan->choice.seconds * (1 + SEGMENT_SHARE * MAX(task->segment_count - 1, 0));
+    const struct interpretation *interpretation = code_interpretation(&plan->code);
+    double seconds = interpretation ? interpretation->seconds : plan->choice.seconds;
+    seconds *= 1 + (interpretation ? 1 : SEGMENT_SHARE) * MAX(task->segment_count - 1, 0);
     task->slice_ns = (uint64_t)((seconds + copy_seconds) * SECOND);
     task->progress = (float)(index + 1) / (float)plan->slicing.count;
     return index + 1 < plan->slicing.count ? START_MORE : START_LAST;

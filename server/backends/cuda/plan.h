@@ -73,7 +73,7 @@ uint32_t frozen_slots(const struct task *task);
 
 /* `copies` has the address of each staged operand. It may be NULL if there is none. */
 cudaError_t launch_slice(const struct task *task, const struct slice *slice, char *const *copies,
-                         const struct lane *lane, struct index_alarm alarm);
+                         const struct lane *lane, struct launch_options options);
 
 /* Sets the task's progress and slice_ns for the slice that is now started. */
 enum start_result slice_started(struct task *task, int64_t index, double copy_seconds);

@@ -112,10 +112,9 @@ static cudaError_t launch_each(const struct burst *burst, const struct lane *lan
 }
 
 static bool is_compiled(const struct burst *burst) {
-    CUfunction functions[MAX_ENTRIES];
     for (int i = 0; i < burst->count; i++) {
         const struct plan *plan = burst->slices[i].task->prepared;
-        if (code_choose(&plan->code, functions))
+        if (code_interpretation(&plan->code))
             return false;
     }
     return true;

@@ -5,6 +5,7 @@
 #include "server/backends/cuda/routes/alarm.h"
 #include "server/backends/cuda/routes/burst.h"
 #include "server/backends/cuda/routes/copies.h"
+#include "server/backends/cuda/routes/independence.h"
 
 /* An event between two kernels keeps the second from starting early, so a stretch of short slices shares one.
  */
@@ -12,6 +13,7 @@
 #define ENOUGH_QUEUED_NS MILLISECOND
 #define SPIN_NS (400 * MICROSECOND)
 #define OVERDUE_NAP_NS (50 * MICROSECOND)
+#define BELL_TICKETS (UINT64_C(1) << 63) /* bells share the alarms' words, but not their tickets */
 
 /* A burst that has begun is not refused, so that it is the same each time. */
 enum { ENOUGH_SLICES = 64, SLICES = ENOUGH_SLICES + MOST_BURST };
@@ -22,6 +24,7 @@ struct queued {
     uint64_t expected_ns, launched_ns;
     cudaError_t result;
     struct index_alarm alarm;
+    struct bell bell;
     struct copy_slice copies; /* if its task has any */
     cudaEvent_t event;
     bool is_marked; /* its event was recorded after it */
@@ -104,8 +107,13 @@ enum start_result direct_start(struct task *task) {
     enum start_result outcome =
         is_attention(task->problem) ? attention_started(task, index) : slice_started(task, index, 0);
     struct queued *queued = enqueue(task);
-    queued->alarm = alarm_set(task->problem, &direct.alarm_words[queued - direct.queue]);
-    burst->slices[burst->count++] = (struct burst_slice){task, index, queued->alarm};
+    uint64_t *word = &direct.alarm_words[queued - direct.queue];
+    queued->alarm = alarm_set(task->problem, word);
+    if (direct.started == direct.finished + 1 &&
+        !task->is_followed) /* a client may be waiting for just this */
+        queued->bell = (struct bell){word, BELL_TICKETS + direct.started};
+    struct launch_options options = {queued->alarm, queued->bell, is_independent(burst, task)};
+    burst->slices[burst->count++] = (struct burst_slice){task, index, options};
     if (outcome == START_MORE || !task->is_followed || burst->count == MOST_BURST)
         launch_burst();
     return outcome;
@@ -167,10 +175,16 @@ static void finish_stretch(const struct stretch *stretch) {
     }
 }
 
+static bool is_over(const struct queued *marked) {
+    const struct bell *bell = &marked->bell;
+    return (bell->word && __atomic_load_n(bell->word, __ATOMIC_ACQUIRE) == bell->ticket) ||
+           has_ended(cudaEventQuery(marked->event));
+}
+
 void direct_poll(void) {
     while (direct.finished < direct.marked) {
         struct stretch stretch = oldest_stretch();
-        if (!has_ended(cudaEventQuery(queued_at(stretch.end - 1)->event)))
+        if (!is_over(queued_at(stretch.end - 1)))
             return;
         finish_stretch(&stretch);
         direct_flush();

@@ -102,7 +102,8 @@ static jm_status queue_launch(void *lane, struct failure *failure) {
     result = result ? result : end_stage(request, STAGE_UPLOAD);
     result = result ? result : begin_stage(request, STAGE_COMPUTE);
     result = result ? result
-                    : launch_slice(request->task, &issuing->slice, issuing->copies, &compute, request->alarm);
+                    : launch_slice(request->task, &issuing->slice, issuing->copies, &compute,
+                                   (struct launch_options){.alarm = request->alarm});
     return device_check(result ? result : end_stage(request, STAGE_COMPUTE), queueing, failure);
 }
 

@@ -13,7 +13,7 @@ struct recorded_slice {
     int64_t index;
     uint32_t frozen;
     int node_count;
-    bool had_segments;
+    bool had_segments, was_independent;
     struct node {
         CUgraphNode handle;
         unsigned cluster;
@@ -43,7 +43,7 @@ cudaError_t launch_burst_slice(const struct burst_slice *slice, const struct lan
         return launch_attention(slice->task, slice->index, lane);
     const struct plan *plan = slice->task->prepared;
     struct slice box = slice_at(&plan->slicing, slice->index);
-    return launch_slice(slice->task, &box, NULL, lane, slice->alarm);
+    return launch_slice(slice->task, &box, NULL, lane, slice->options);
 }
 
 static CUDA_KERNEL_NODE_PARAMS node_parameters(const struct kernel_call *call) {
@@ -111,6 +111,7 @@ static bool write_nodes(struct node_writer *writer, int place, const struct burs
     const struct task *task = slice->task;
     struct recorded_slice *recorded = writer->slice = &writer->recording->slices[place];
     recorded->frozen = frozen_slots(task);
+    recorded->was_independent = slice->options.is_independent;
     recorded->had_segments = task->segment_count > 0;
     memcpy(recorded->arguments.data, task->arguments.data, task->problem->operand_count * sizeof(char *));
     memcpy(recorded->arguments.scalars, task->arguments.scalars,
@@ -165,8 +166,8 @@ bool recording_suits(const struct recording *recording, const struct burst *burs
 /* An alarm has a new ticket in every launch, and segments are not kept. */
 static bool is_stale(const struct recorded_slice *recorded, const struct burst_slice *slice) {
     const struct task *task = slice->task;
-    if (slice->alarm.word || task->segment_count || recorded->had_segments ||
-        recorded->frozen != frozen_slots(task))
+    if (slice->options.alarm.word || recorded->was_independent != slice->options.is_independent ||
+        task->segment_count || recorded->had_segments || recorded->frozen != frozen_slots(task))
         return true;
     for (int i = 0; i < task->problem->scalar_count; i++)
         if (!numbers_are_equal(&recorded->arguments.scalars[i], &task->arguments.scalars[i]))

@@ -9,7 +9,7 @@ enum { MOST_BURST = 128 };
 struct burst_slice {
     const struct task *task;
     int64_t index;
-    struct index_alarm alarm;
+    struct launch_options options;
 };
 
 struct burst {
