@@ -16,7 +16,8 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/jmConfig.cmake ${CMAKE_CURRENT_BINARY_
 # The pages, and what they link to, at the same relative paths as in the source.
 install(FILES ../README.md ../CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY ../docs ../examples DESTINATION ${CMAKE_INSTALL_DOCDIR} PATTERN CMakeLists.txt EXCLUDE)
-foreach(file client/include/jm.h client/python/examples/nearest.py client/python/examples/sentences.py proto/jm.proto proto/jm_job.h proto/ring.h)
+foreach(file client/include/jm.h client/python/examples/nearest.py client/python/examples/semantic_search.py
+    client/python/examples/sentences.py proto/jm.proto proto/jm_job.h proto/ring.h)
   cmake_path(GET file PARENT_PATH folder)
   install(FILES ../${file} DESTINATION ${CMAKE_INSTALL_DOCDIR}/${folder})
 endforeach()

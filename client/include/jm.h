@@ -105,6 +105,9 @@ void jm_queue_close(jm_queue *queue);
 
 const char *jm_queue_device(const jm_queue *queue);
 
+/* Jobs submitted from now on run even if one ahead of them fails or is cancelled. */
+jm_status jm_queue_keep_going(jm_queue *queue);
+
 /* A descriptor, owned by the queue, that turns readable when a job ends or the device is lost.
  * jm_wait clears it: after a wake-up, call that with timeout 0 on each ticket until one is pending. */
 jm_status jm_queue_descriptor(jm_queue *queue, int *descriptor);

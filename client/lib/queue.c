@@ -85,6 +85,16 @@ const char *jm_queue_device(const jm_queue *queue) {
     return queue ? queue->device->name : "";
 }
 
+jm_status jm_queue_keep_going(jm_queue *queue) {
+    jm_status status = CHECK_HANDLE(queue);
+    if (status)
+        return status;
+    pthread_mutex_lock(&queue->lock);
+    queue->failures_seen = UINT64_MAX;
+    pthread_mutex_unlock(&queue->lock);
+    return JM_OK;
+}
+
 static jm_status add_watcher(jm_queue *queue) {
     struct descriptor pair[2];
     jm_status status = queue_settle(queue, thread_failure());

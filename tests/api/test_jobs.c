@@ -108,6 +108,19 @@ static void cancelling_aborts_the_jobs_behind(void **state) {
     assert_ok(jm_wait(queue, after, -1, NULL));
 }
 
+static void a_queue_may_keep_going(void **state) {
+    (void)state;
+    assert_ok(jm_queue_keep_going(queue));
+    jm_ticket endless = submit_endless(queue), behind, later;
+    assert_ok(add(queue, 0, 1, &behind));
+    assert_ok(jm_cancel(queue, endless));
+    assert_ok(add(queue, 0, 2, &later));
+    assert_ok(jm_wait(queue, later, -1, NULL));
+    assert_fails(jm_wait(queue, endless, -1, NULL), JM_ERROR_CANCELLED, "cancelled");
+    assert_ok(jm_wait(queue, behind, -1, NULL));
+    assert_true(floats[0] == 3);
+}
+
 static void cancelled_jobs_take_bounded_memory(void **state) {
     (void)state;
     size_t before = 0;
@@ -213,6 +226,7 @@ int main(void) {
                                        CLIENT_TEST(blocks_of_one_matrix_may_be_interleaved),
                                        CLIENT_TEST(empty_products),
                                        CLIENT_TEST(cancelling_aborts_the_jobs_behind),
+                                       CLIENT_TEST(a_queue_may_keep_going),
                                        CLIENT_TEST(cancelled_jobs_take_bounded_memory),
                                        CLIENT_TEST(a_report_is_filled_to_its_own_size),
                                        CLIENT_TEST(other_queues_run_beside_an_endless_job),

@@ -1,67 +1,42 @@
-"""Every test here uses the package as pip installs it from a wheel."""
+"""Every test here uses the package in the build folder."""
 
 import importlib
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
+from hypothesis import HealthCheck, settings
 
-from daemons import SOURCE
+from daemons import BUILD
 
+SITE = BUILD / "python"
 
-@pytest.fixture(scope="session")
-def pip():
-    """Builds with this Python's setuptools, so that nothing is downloaded."""
-
-    def run(command, *arguments):
-        offline = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
-        subprocess.run([sys.executable, "-m", "pip", command, *offline, *arguments], check=True)
-
-    return run
-
-
-@pytest.fixture(scope="session")
-def checkout(tmp_path_factory):
-    """A git repository of the sources that the package needs."""
-    folder = tmp_path_factory.mktemp("checkout")
-    for part in ("client", "kernels/expr", "proto"):
-        shutil.copytree(SOURCE / part, folder / part, ignore=shutil.ignore_patterns("build", "*.egg-info"))
-    shutil.copy(SOURCE / "CMakeLists.txt", folder)
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
-    for command in ("init --quiet", "add .", "commit --quiet --message sources"):
-        subprocess.run([*git, *command.split()], cwd=folder, check=True)
-    return folder
+# The same few examples in every run. --hypothesis-profile=thorough draws many new ones.
+settings.register_profile(
+    "quick",
+    max_examples=12,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=300, derandomize=False)
+settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
-def wheel(pip, checkout, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    pip("wheel", "--wheel-dir", folder, checkout / "client/python")
-    (path,) = folder.iterdir()
-    return path
-
-
-@pytest.fixture(scope="session")
-def site(pip, wheel, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    pip("install", "--target", folder, wheel)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def jm(site, daemon):
-    sys.path.insert(0, str(site))
+def jm(daemon):
+    sys.path.insert(0, str(SITE))
     return importlib.import_module("jm")
 
 
 @pytest.fixture
-def python(site, daemon):
+def python(daemon):
     """Runs a Python of its own, which must succeed, and returns its output."""
 
     def run(*arguments, **variables):
-        env = {**os.environ, "PYTHONPATH": str(site), "OPENBLAS_NUM_THREADS": "1", **variables}
+        env = {**os.environ, "PYTHONPATH": str(SITE), "OPENBLAS_NUM_THREADS": "1", **variables}
         command = [sys.executable, *map(str, arguments)]
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
         assert done.returncode == 0 and not done.stderr, done.stdout + done.stderr

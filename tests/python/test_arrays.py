@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16, float8_e4m3fn
 from numpy.testing import assert_array_equal
 
 from daemons import wait_until
@@ -61,8 +62,6 @@ def test_slices_read_and_write_as_numpys(jm, device):
         x[3, 0] = -1
     assert_array_equal(ours, numpys)
     assert_array_equal(ours[2, 1:], numpys[2, 1:])
-    with pytest.raises(IndexError, match="only integers and slices"):
-        ours[[0, 1]]
 
 
 @everywhere
@@ -86,7 +85,7 @@ def test_numpy_operators_and_truth_see_the_values(jm, device):
         list(ours[0, 0])
     with pytest.raises(TypeError):
         np.add(SQUARE, 1, out=ours)
-    with pytest.raises(ValueError, match="without a copy"):
+    with pytest.raises(ValueError, match="copy"):
         np.asarray(ours, np.float32, copy=False)
 
 
@@ -123,3 +122,143 @@ def test_impossible_arrays_are_refused(jm):
     with pytest.raises(jm.Error) as caught:
         jm.zeros(1 << 44, device="cpu:0")
     assert caught.value.code in ("limit", "no_memory")
+
+
+@everywhere
+def test_operators_in_place_write_the_array(jm, device):
+    whole = jm.array(SQUARE, device=device)
+    w = whole[:2]
+    w += 1
+    w @= SQUARE
+    whole[3, 3] -= 15
+    assert_array_equal(whole, [*(SQUARE[:2] + 1) @ SQUARE, SQUARE[2], [12, 13, 14, 0]])
+    with pytest.raises(TypeError, match="in place"):
+        jm.ones((4, 4), int, device).__imatmul__(SQUARE)
+    with pytest.raises(ValueError, match="cannot replace"):
+        w @= SQUARE[:, :2]
+
+
+@everywhere
+def test_one_element_is_a_copy_but_a_program_writes_its_place(jm, device):
+    v = jm.array([1.0, 2, 3], device=device)
+    v[0], v[1] = v[1], v[0]
+    last = v[2]
+    last += 1
+    assert (v.tolist(), float(last)) == ([2, 1, 3], 4)
+    for _ in range(2):
+        jm.matmul(v[:2], v[:2], out=v[2])
+        jm.apply("x += 1", x=v[0])
+    assert v.tolist() == [4, 1, 10]
+
+
+def test_operators_stay_on_the_device_and_numpys_functions_leave_it(jm):
+    x = jm.array(SQUARE, device="cpu")
+    assert {y.device for y in (x + 1, SQUARE - x, np.float32(2) * x, SQUARE < x, x == x, -x, x.sum())} == {
+        "cpu:0"
+    }
+    for y in (
+        np.exp(x),
+        np.sum(x, 0),
+        np.mean(a=x, axis=0),
+        np.concatenate([x, x]),
+        np.reshape(x, 16),
+        jm.array(x) + 1,
+    ):
+        assert type(y) is np.ndarray
+    assert (x == "text", x != None) == (False, True)  # noqa: E711
+    with pytest.raises(TypeError):
+        np.copyto(x, 0)
+    with pytest.raises(jm.Error, match="no cuda device; the daemon has cpu:0"):
+        jm.zeros(1, device="cuda")
+
+
+@everywhere
+def test_facts_and_numbers(jm, device):
+    x = jm.arange(1, 7, dtype=np.int16, device=device).reshape(2, 3)
+    assert (x.size, x.nbytes, x.ndim, len(x), x.device) == (6, 12, 2, 2, device)
+    assert (float(x[1, 2]), int(x[0, 1]), "abc"[x[0, 0]], f"{x[0, 2]:.1f}", 4 in x) == (
+        6,
+        2,
+        "b",
+        "3.0",
+        True,
+    )
+    assert repr(x) == f"jm.Array([[1, 2, 3],\n          [4, 5, 6]], dtype=int16, device='{device}')"
+    assert str(jm.arange(5000, device=device)) == str(np.arange(5000))
+    copy = x.copy()
+    copy[0] = 0
+    assert (x.tolist(), copy.device) == ([[1, 2, 3], [4, 5, 6]], device)
+    assert jm.asarray(x) is x.to_device(device) is x
+    assert (x.to_device("host").device, x.to_device("auto").device) == ("host", "cpu:0")
+    assert jm.full((2,), 7, device=device).tolist() == [7, 7] and not jm.empty(3, device=device).any()
+    with pytest.raises(ValueError, match="without a copy"):
+        jm.asarray(x, np.float32, copy=False)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, bool, bfloat16, float8_e4m3fn])
+def test_dlpack_goes_both_ways(jm, dtype):
+    class Foreign:
+        def __init__(self, x):
+            self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, lambda: (1, 0)
+
+    for device in ("host", "auto"):
+        x = jm.from_dlpack(Foreign(jm.array(SQUARE, dtype, device).T), device="auto")
+        assert_array_equal(np.asarray(x), SQUARE.T.astype(dtype), strict=True)
+    with pytest.raises(BufferError, match="without a copy"):
+        x.__dlpack__(copy=False)
+
+
+def test_host_memory_is_lent_without_a_copy(jm):
+    x = jm.zeros((2, 3), np.int32)
+    np.from_dlpack(x)[0, 0] = 1
+    lent = memoryview(x.T)
+    lent[2, 1] = 5
+    assert (x.tolist(), lent.format, lent.strides) == ([[1, 0, 0], [0, 0, 5]], "i", (4, 12))
+    del x
+    assert lent[2, 1] == 5
+    with pytest.raises(BufferError, match="cpu:0"):
+        memoryview(jm.zeros(1, device="auto"))
+
+
+def write_safetensors(path, tensors, **changes):
+    header, data = {"__metadata__": {}}, b""
+    for name, (code, x) in tensors.items():
+        header[name] = {
+            "dtype": code,
+            "shape": x.shape,
+            "data_offsets": [len(data), len(data) + x.nbytes],
+            **changes,
+        }
+        data += x.tobytes()
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def test_constants_come_from_safetensors(jm, tmp_path):
+    path = tmp_path / "model.safetensors"
+    tensors = {
+        "odd": ("I8", np.int8([1, 2, 3])),
+        "w": ("BF16", SQUARE.astype(bfloat16)),
+        "none": ("F64", np.zeros(0)),
+    }
+    write_safetensors(path, tensors)
+    for name, x in jm.constant(path).items():
+        assert_array_equal(np.asarray(x), tensors[name][1], strict=True)
+    assert [x.dtype for x in jm.constant(path, np.float32).values()] == ["i1", "f4", "f4"]
+    assert_array_equal(np.asarray(jm.constant(f"{path}:w", np.float64)), SQUARE, strict=True)
+    with pytest.raises(ValueError, match="no tensor 'v'"):
+        jm.constant(f"{path}:v")
+    for changes in ({"shape": [2**40]}, {"data_offsets": [-3, 0]}, {"dtype": "F4"}, {"shape": "3"}):
+        write_safetensors(path, {"odd": tensors["odd"]}, **changes)
+        with pytest.raises(ValueError, match="cannot read .* as safetensors"):
+            jm.constant(path)
+
+
+@everywhere
+def test_scikit_learn_splits_an_array(jm, device):
+    from sklearn.model_selection import train_test_split
+
+    for ours, numpys in zip(
+        *(train_test_split(x, random_state=0) for x in (jm.array(SQUARE, device=device), SQUARE)), strict=True
+    ):
+        assert_array_equal(ours, numpys)

@@ -115,7 +115,7 @@ def test_every_kind_of_call_can_be_interrupted_and_nothing_is_lost(with_stoppabl
 interrupted(jm.devices)
 resume()
 x = jm.array([3.], device="auto")
-for call in (jm.devices, lambda: jm.zeros(9, device="auto"), x.share, lambda: jm.zeros(1, device="cpu:0")):
+for call in (jm.devices, lambda: jm.zeros(10**6, device="auto"), x.share, lambda: float(x + 1)):
     interrupted(call)
     resume()
     assert np.asarray(x @ x) == 9

@@ -271,6 +271,9 @@ SQUARE = np.ones((2, 2))
         (SQUARE, {"device": "cuda:9"}, "jm", "cuda:9"),
         (SQUARE, {"unused": 1}, "jm", "unused"),
         (SQUARE, {"out": np.ones((3, 3))}, "jm", "'d'"),
+        (SQUARE, {"precison": "tf32"}, TypeError, "no keyword 'precison'"),
+        (SQUARE, {"apply": "d = acc", "dtpye": np.float32}, TypeError, "'dtpye'"),
+        (np.ones((3, 2)), {}, ValueError, "3"),
         (2.0, {}, ValueError, "dimension"),
         (np.ones((1,) * 7 + (2, 2)), {}, ValueError, "9 dimensions"),
         (SQUARE, {"precision": "fast"}, ValueError, "tf32"),
@@ -291,3 +294,27 @@ def test_bad_arguments_are_named(jm, b, keywords, kind, words):
 def test_a_new_sum_of_bytes_does_not_wrap(jm, terms, dtype):
     a = np.full((1, terms), 255, np.uint8)
     assert_array_equal(jm.matmul(a, a.T), np.array([[255 * 255 * terms]], dtype), strict=True)
+
+
+@pytest.mark.parametrize("program", [None, "d = acc / 2", "d += acc"])
+def test_an_integer_out_does_not_round_a_real_result_unasked(jm, program):
+    x, out = np.float32([[1.5]]), np.zeros((1, 1), int)
+    with pytest.raises(TypeError, match="would round it"):
+        jm.matmul(x, x, apply=program, out=out)
+    assert jm.matmul(x, x, apply=program, out=out, dtype=int) in (1, 2)
+    assert jm.apply("y = s8(x) + (x > 0 ? 1 : 0)", x=x, out=out) == 3
+
+
+@pytest.mark.parametrize("vectors, program", [((2048,), None), ((2048, 2), "d = acc + col")])
+def test_narrow_weights_meet_a_wide_vector_without_being_converted(python, start_daemon, vectors, program):
+    script = f"""
+import jm, numpy as np
+values, x = np.arange(2048**2).reshape(2048, -1) % 7, np.random.default_rng(0).random({vectors}, np.float32)
+w = jm.array(values, jm.bfloat16, "auto")
+for a, b, expected in ((w, x, values @ x), (w.T, x, values.T @ x), (x.T, w, x.T @ values)):
+    found = np.asarray(jm.matmul(a, b, apply={program!r}))
+    expected += np.arange(expected.shape[-1]) * ({bool(program)} and b.ndim > 1)
+    print(found.dtype, np.allclose(found, expected, 1e-6))
+"""
+    daemon = start_daemon("--max-device-memory", "16M")  # the weights take 8, and would take 16 more
+    assert python("-c", script, JM_SOCKET=daemon.socket) == "float32 True\n" * 3

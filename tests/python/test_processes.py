@@ -196,3 +196,69 @@ for _ in range(2):
         print(error.code)
 """
     assert python("-c", script, JM_SOCKET=first.socket).split() == ["9.0", "device_lost", "9.0"]
+
+
+def test_sharing_an_array_neither_freezes_nor_exposes_its_neighbours(python):
+    script = """
+import os, resource, jm, numpy as np
+from multiprocessing.reduction import ForkingPickler
+resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+for device in ("host", "auto"):
+    arrays = [jm.full(3, 77, "u1", device) for _ in range(40)]
+    sent, view = arrays[30], arrays[30][1:]
+    sent[...] = 1
+    earlier = np.asarray(sent)
+    received = ForkingPickler.loads(ForkingPickler.dumps(sent))
+    arrays[29] += 1
+    arrays[31] += 1
+    if device == "host":
+        received += 1
+        print(set(os.pread(received._block.owner.share(), 1 << 20, 0)), earlier.tolist())
+    else:
+        print(sent._block.own_buffer is not None, received._block.size)
+    print(view.tolist(), received.tolist(), arrays[29].tolist(), arrays[31].tolist())
+"""
+    assert python("-c", script).splitlines() == [
+        "{0, 2} [2, 2, 2]",
+        "[2, 2] [2, 2, 2] [78, 78, 78] [78, 78, 78]",
+        "True 3",
+        "[1, 1] [1, 1, 1] [78, 78, 78] [78, 78, 78]",
+    ]
+
+
+def test_neither_side_of_a_fork_frees_or_reuses_the_others_host_arrays(python):
+    script = """
+import os, resource, jm
+resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+arrays = [jm.full(1, i) for i in range(40)]
+reader, writer = os.pipe()
+if os.fork() == 0:
+    os.read(reader, 1)
+    fresh = jm.full(1, -1)
+    print(arrays[37].item(), flush=True)
+    del arrays[38]
+    try:
+        arrays[-1].item()
+    except jm.Error as error:
+        print("share()" in str(error), flush=True)
+    os._exit(0)
+arrays[39].share()
+del arrays[37]
+fresh = jm.full(1, 5)
+os.write(writer, b"!")
+os.wait()
+print(arrays[37].item(), arrays[38].item(), fresh.item())
+"""
+    assert python("-c", script).split() == ["37", "True", "38", "39", "5"]
+
+
+def test_joblib_sends_arrays_by_reference(python):
+    script = """
+import jm, joblib
+def add(total, x):
+    total += x
+    return x._block.owner is not None
+total, x = jm.zeros(2), jm.ones(2, device="auto")
+print(*joblib.Parallel(2)(joblib.delayed(add)(total[i : i + 1], x[:1]) for i in range(2)), total)
+"""
+    assert python("-c", script) == "True True [1. 1.]\n"

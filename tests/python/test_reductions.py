@@ -40,6 +40,6 @@ def test_take(jm, device):
     rows = jm.apply("y = take(table, ids)", table=table, ids=[[1], [-2], [1]])
     assert_array_equal(np.asarray(rows), X[[1, 0, 1]], strict=True)
     with pytest.raises(jm.Error, match="outside its table") as caught:
-        jm.apply("y = take(table, i)", table=table, i=2)
+        np.asarray(jm.apply("y = take(table, i)", table=table, i=2))
     assert caught.value.code == "invalid"
     assert np.asarray(jm.apply("y = take(table, i)", table=table, i=1)).tolist() == [[4, 2, 4]]

@@ -51,7 +51,7 @@ def main() -> int:
         found = pool.starmap(nearest, [(batch, resident, squares) for batch in batches])
         seconds = time.perf_counter() - started
 
-    wrong = sum(count_wrong(batch, points, indices) for batch, indices in zip(batches, found))
+    wrong = sum(count_wrong(batch, points, indices) for batch, indices in zip(batches, found, strict=True))
     print(f"{len(queries)} queries on {resident.device} in {seconds:.2f} s; {wrong} differ from NumPy")
     return 1 if wrong else 0
 

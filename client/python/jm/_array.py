@@ -1,315 +1,235 @@
-"""Arrays that jobs use where they lie, in shared memory or on a device, and the calls that take them."""
+"""jm.Array."""
 
 from __future__ import annotations
 
 import math
-import operator
-import os
-import time
-from collections.abc import Iterator, Sequence
-from functools import cache
-from multiprocessing import parent_process, resource_sharer
-from multiprocessing.reduction import DupFd, ForkingPickler
-from multiprocessing.util import Finalize
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from . import _job
-from ._description import describe
-from ._descriptor import standard_filled
-from ._interrupted import check_usable
-from ._library import APPLY, GEMM, PRECISIONS
-from ._memory import HOST, Memory, allocate, device_of, memory_of, store_constant
-from ._types import dtype_of, native, type_code
+from . import _core, _dlpack, _elementwise, _indexing, _operators, _reductions, _shapes, _sharing
+from ._creation import array, asarray
+from ._errors import Error
+from ._imports import late
+from ._operators import operator, operators
+from ._recorder import check_not_recording
+from ._session import HOST, revive
+from ._storing import converted, values_of
+from ._types import DType, Operand, dtype_of
+
+_EDGE = 3  # elements that a summary shows at either end of an axis
 
 
-class Array:
-    """Made by jm.array or jm.zeros. numpy.asarray gives a view of one on the host, and a copy of another."""
+class Array(_core.View):
+    """Jobs use it where it lies. numpy.asarray gives a view of one on the host, and a copy of another."""
 
     __module__ = "jm"
-
-    def __init__(self, view: NDArray[Any]) -> None:
-        memory = memory_of(view)
-        if memory is None:
-            raise TypeError("make a jm.Array with jm.array or jm.zeros")
-        self._view = view
-        self._memory = memory
+    __slots__ = ("__weakref__",)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self._view.shape)
-
-    @property
-    def ndim(self) -> int:
-        return self._view.ndim
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._view.dtype
+    def dtype(self) -> DType:
+        return dtype_of(self._type)
 
     @property
     def device(self) -> str:
         """A name such as "cuda:0", or "host"."""
-        return self._memory.location
+        device = self._block.device
+        return device.name if device else HOST
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     @property
     def T(self) -> Array:
-        return Array(self._view.T)
+        return self._with(self.shape[::-1], self._strides[::-1])
+
+    @property
+    def mT(self) -> Array:
+        return _shapes.matrix_transpose(self)
+
+    @property
+    def real(self) -> Array:
+        return _elementwise.real(self)
+
+    @property
+    def imag(self) -> Array:
+        return _elementwise.imag(self)
+
+    def reshape(self, *shape: Any, copy: bool | None = None) -> Array:
+        return _shapes.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
+
+    def transpose(self, *axes: Any) -> Array:
+        given = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
+        return _shapes.permute_dims(self, given) if given else self.T
+
+    def ravel(self) -> Array:
+        return _shapes.reshape(self, -1)
+
+    def flatten(self) -> Array:
+        return _shapes.reshape(self, -1, copy=True)
+
+    def copy(self) -> Array:
+        """A dense array in the same place, which can be written."""
+        return converted(self, self.dtype) if self._block.device else array(self)
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Array:
+        """The array itself if it is there already."""
+        return asarray(self, device=device)
 
     def share(self) -> Array:
         """Lets children of a later fork use the array. On a device, it becomes read-only."""
-        self._memory.share()
+        _sharing.share(self)
         return self
 
+    def item(self, *index: Any) -> Any:
+        return values_of(self).item(*index)
+
+    def tolist(self) -> Any:
+        return values_of(self).tolist()
+
+    def nonzero(self) -> tuple[NDArray[Any], ...]:
+        return values_of(self).nonzero()
+
+    astype, squeeze, permute_dims, take = (
+        _shapes.astype,
+        _shapes.squeeze,
+        _shapes.permute_dims,
+        _indexing.take,
+    )
+    clip, conj = _elementwise.clip, _elementwise.conj
+    sum, mean, var, std = _reductions.sum, _reductions.mean, _reductions.var, _reductions.std
+    max, min, argmax, argmin = _reductions.max, _reductions.min, _reductions.argmax, _reductions.argmin
+    any, all = _reductions.any, _reductions.all
+
+    __add__, __radd__, __iadd__ = operators("add")
+    __sub__, __rsub__, __isub__ = operators("subtract")
+    __mul__, __rmul__, __imul__ = operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = operators("floor_divide")
+    __mod__, __rmod__, __imod__ = operators("remainder")
+    __pow__, __rpow__, __ipow__ = operators("pow")
+    __and__, __rand__, __iand__ = operators("bitwise_and")
+    __or__, __ror__, __ior__ = operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = operators("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = operators("bitwise_right_shift")
+    __matmul__, __rmatmul__, __imatmul__ = _operators.PRODUCTS
+    __lt__, __le__, __gt__, __ge__ = map(operator, ("less", "less_equal", "greater", "greater_equal"))
+    __eq__, __ne__ = map(operator, ("equal", "not_equal"))  # type: ignore[assignment]
+    __neg__, __pos__ = _elementwise.negative, _elementwise.positive
+    __abs__, __invert__ = _elementwise.abs, _elementwise.bitwise_invert
+    __array_ufunc__, __array_function__ = _operators.array_ufunc, _operators.array_function
+
+    def __getitem__(self, index: Any) -> Array:
+        return _indexing.get_item(self, index)  # type: ignore[no-any-return]
+
+    def __setitem__(self, index: Any, values: Operand) -> None:
+        _indexing.set_item(self, index, values)
+
     def __len__(self) -> int:
-        return len(self._view)
+        if not self.ndim:
+            raise TypeError("an array with no dimensions has no length")
+        return self.shape[0]
 
     def __iter__(self) -> Iterator[Array]:
         return (self[index] for index in range(len(self)))
 
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def _number(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"an array of shape {self.shape} is not one number")
+        return self.item()
+
     def __bool__(self) -> bool:
-        return bool(np.asarray(self))
+        if self.size != 1:
+            raise ValueError(f"the truth of an array of shape {self.shape} is ambiguous; use any() or all()")
+        return bool(self.item())
 
-    def __eq__(self, other: object) -> Any:
-        return np.asarray(self) == other
+    def __float__(self) -> float:
+        return float(self._number())
 
-    def __ne__(self, other: object) -> Any:
-        return np.asarray(self) != other
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only an integer array with no dimensions is an index")
+        return int(self.item())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if not self.ndim else super().__format__(specification)
+
+    def _text(self, prefix: str, separator: str) -> str:
+        """Of a large array, only the elements that are shown leave the device."""
+        x, is_summary = self, self.size > np.get_printoptions()["threshold"]
+        for axis, size in enumerate(self.shape):
+            if is_summary and size > 2 * _EDGE:
+                x = _indexing.take(x, [*range(_EDGE + 1), *range(-_EDGE, 0)], axis)
+        threshold = 0 if is_summary else None
+        return np.array2string(
+            np.asarray(x), separator=separator, prefix=prefix, threshold=threshold, edgeitems=_EDGE
+        )
+
+    def __str__(self) -> str:
+        return repr(self) if self._block.slot >= 0 else self._text("", " ")
 
     def __repr__(self) -> str:
-        return f"jm.Array(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+        try:
+            check_not_recording()
+            text = self._text("jm.Array(", ", ")
+        except Error as error:
+            text = f"<{error.code if self._block.slot < 0 else 'recorded'}>"
+        shape = f", shape={self.shape}" if "..." in text or "<" in text or not self.size else ""
+        return f"jm.Array({text}{shape}, dtype={self.dtype}, device={self.device!r})"
 
-    def __getitem__(self, index: Any) -> Array:
-        parts = index if isinstance(index, tuple) else (index,)
-        if not any(part is Ellipsis for part in parts):
-            parts += (Ellipsis,)  # one element is then a view too
-        view = self._view[parts]
-        if memory_of(view) is not self._memory:
-            raise IndexError("a jm.Array takes only integers and slices; index numpy.asarray(array) instead")
-        return Array(view)
-
-    def __setitem__(self, index: Any, values: ArrayLike) -> None:
-        target, source = view_of(self[index]), view_of(values)
-        if memory_of(source) is self._memory and np.may_share_memory(source, target):
-            source = array(values, device=self.device)._view
-        if device_of(source):
-            _job.copy(target, source)
-        elif device_of(target):
-            _job.copy(target, source.astype(target.dtype, copy=False))
-        else:
-            target[...] = source
+    def __await__(self) -> Generator[Any, None, Array]:
+        """Gives the array once the calls that write it have ended, or raises their failure."""
+        check_not_recording()
+        revive(self._block)
+        yield from late("asyncio").to_thread(self._block.wait).__await__()
+        return self
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False and dtype is not None and self.dtype != np.dtype(dtype):
             raise ValueError(f"an array of {self.dtype} cannot become {np.dtype(dtype)} without a copy")
-        check_usable(self._view)
-        if self.device == HOST:
-            return self._view.astype(dtype or self.dtype, copy=bool(copy)).view()
-        if copy is False:
+        if copy is False and self.device != HOST:
             raise ValueError(f"an array on {self.device} cannot reach NumPy without a copy")
-        values = np.empty(self.shape, self.dtype)
-        _job.copy(values, self._view)
-        return values.astype(dtype or self.dtype, copy=False)
+        return values_of(self).astype(
+            self.dtype if dtype is None else dtype, copy=bool(copy) and self.device == HOST
+        )
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        """ndarray @ Array is a job. NumPy does the rest on the values, and may only read them."""
-        if ufunc is np.matmul and method == "__call__" and not keywords:
-            return matmul(*inputs)
-        written = inputs[:1] if method == "at" else keywords.get("out", ())
-        if any(isinstance(x, Array) for x in (*written, keywords.get("where"))):
-            return NotImplemented
-        values = (np.asarray(x) if isinstance(x, Array) else x for x in inputs)
-        return getattr(ufunc, method)(*values, **keywords)
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        return _dlpack.to_capsule(self, copy, stream=stream, max_version=max_version, dl_device=dl_device)
 
-    def __matmul__(self, other: ArrayLike) -> Any:
-        return matmul(self, other)
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.CPU if self.device == HOST else _dlpack.OTHER_DEVICE
 
-    def __rmatmul__(self, other: ArrayLike) -> Any:
-        return matmul(other, self)
+    def __copy__(self) -> Array:
+        return self.copy()
+
+    def __deepcopy__(self, _: Any) -> Array:
+        return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return array, (np.asarray(self), None, self.device)
+        return _sharing.reduce(self)
 
 
-def view_of(values: ArrayLike) -> NDArray[Any]:
-    """For an array on a device this has the right shape and strides, but not the values."""
-    if isinstance(values, np.ma.MaskedArray):
-        raise TypeError("jm would ignore the mask of a masked array; pass array.filled(value)")
-    view = values._view if isinstance(values, Array) else np.asarray(values)
-    check_usable(view)
-    return view
-
-
-def zeros(shape: int | Sequence[int], dtype: DTypeLike = np.float64, device: str = HOST) -> Array:
-    """A new array in shared memory ("host"), or on a device such as "auto" or "cuda:0"."""
-    sizes = tuple(map(operator.index, np.atleast_1d(shape)))
-    if min(sizes, default=0) < 0:
-        raise ValueError(f"the shape {sizes} has a negative size")
-    element = native(np.dtype(dtype))
-    type_code(element)
-    return Array(allocate(math.prod(sizes) * element.itemsize, device).view(sizes, element))
-
-
-def array(values: ArrayLike, dtype: DTypeLike | None = None, device: str = HOST) -> Array:
-    """A copy of `values` in shared memory ("host"), or on a device such as "auto" or "cuda:0"."""
-    source = view_of(values)
-    result = zeros(source.shape, source.dtype if dtype is None else dtype, device)
-    result[...] = values if isinstance(values, Array) else source
-    return result
-
-
-def constant(values: ArrayLike, dtype: DTypeLike | None = None, device: str = "auto") -> Array:
-    """A read-only copy of `values` on a device, which stores equal bytes from a user's processes once."""
-    if device == HOST:
-        raise ValueError('a constant lies on a device, such as "auto" or "cpu:0"')
-    source = np.asarray(values) if isinstance(values, Array) else view_of(values)
-    element = native(np.dtype(source.dtype if dtype is None else dtype))
-    type_code(element)
-    dense = np.asarray(source, element, order="C")
-    return Array(store_constant(dense if dense.size else np.zeros(1), device).view(dense.shape, element))
-
-
-def _sorted_values(
-    values: dict[str, Any], factors: tuple[str, ...]
-) -> tuple[_job.Views, dict[str, _job.Number]]:
-    views: _job.Views = {}
-    scalars: dict[str, _job.Number] = {}
-    for name, value in values.items():
-        if name in factors or isinstance(value, (np.ndarray, Array)):
-            views[name] = view_of(value)
-            continue
-        number = value.item() if isinstance(value, np.generic) else value
-        # The language has no scalar of type bool, so True goes as an array, unless it scales a product.
-        is_truth = isinstance(number, bool) and name not in ("alpha", "beta")
-        if isinstance(number, (int, float, complex)) and not is_truth:
-            scalars[name] = number
-        elif value is not None:
-            views[name] = view_of(value)
-    return views, scalars
-
-
-def _converted(view: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    device = device_of(view)
-    return array(Array(view), dtype, device)._view if device else view.astype(dtype)
-
-
-def _call(
-    kind: int,
-    program: str | None,
-    values: dict[str, Any],
-    out: Any,
-    dtype: Any,
-    device: str | None,
-    precision: int = 0,
-) -> Any:
-    views, scalars = _sorted_values(values, ("a", "b") if kind == GEMM else ())
-    if out is None:
-        dtype = None if dtype is None else np.dtype(dtype)
-        description = describe(kind, program, views, scalars, (dtype, None))
-        if description.new and not views:
-            raise ValueError(f"no operand gives a shape to '{description.new[0]}'; pass an array for it")
-    else:
-        view = view_of(out)
-        shape = view.shape or (1,)  # with no dimensions, libjm would choose its shape
-        description = describe(kind, program, views, scalars, (view.dtype, shape))
-        if (count := len(description.new)) != 1:
-            raise ValueError(f"`out` is for a program with one new output; this one has {count}")
-        values[description.new[0]], views[description.new[0]] = out, view
-    location = _job.device_among(views)
-    for name, code in description.types.items():
-        if name not in views:
-            shape, element = description.shapes[name], dtype_of(code) if dtype is None else dtype
-            values[name] = zeros(shape, element, location) if location else np.empty(shape, element)
-            views[name] = values[name]._view if location else values[name]
-        elif name in description.written and not isinstance(values[name], (np.ndarray, Array)):
-            raise TypeError(f"'{name}' is written, so it must be a NumPy array or a jm.Array")
-        elif type_code(views[name].dtype) != code:
-            views[name] = _converted(views[name], dtype_of(code))
-    for name, sizes in description.matrices.items():
-        views[name] = views[name].reshape(sizes)  # which only adds dimensions of size 1, so never copies
-    job = _job.new_job(kind, program, scalars)
-    job.precision = precision
-    _job.run(job, views, description.read, description.written, device or location)
-    results = tuple([values[name] for name in description.written])
-    if len(results) > 1:
-        return results
-    is_number = kind == GEMM and description.new and out is None and not location and not results[0].shape
-    return results[0][()] if is_number else results[0]
-
-
-def matmul(
-    a: ArrayLike,
-    b: ArrayLike,
-    *,
-    apply: str | None = None,
-    out: NDArray[Any] | Array | None = None,
-    dtype: DTypeLike | None = None,
-    precision: str = "full",
-    device: str | None = None,
-    **values: ArrayLike | None,
-) -> Any:
-    """Sets `acc` to a @ b, and returns what the program `apply` writes: by default, alpha*acc + beta*c.
-
-    `values` are the program's arrays and scalars. Shapes and mixed types go as in numpy.matmul.
-    A new result has `dtype`, or else the type that the program gives it: by default the factors' type, or the
-    sum's for integers and 8-bit floats. It is a jm.Array if an operand lies on a device, and otherwise a
-    NumPy array.
-    """
-    if precision not in PRECISIONS:
-        raise ValueError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
-    return _call(GEMM, apply, {"a": a, "b": b, **values}, out, dtype, device, PRECISIONS.index(precision))
-
-
-def apply(
-    program: str,
-    /,
-    *,
-    out: NDArray[Any] | Array | None = None,
-    dtype: DTypeLike | None = None,
-    device: str | None = None,
-    **values: ArrayLike | None,
-) -> Any:
-    """Runs `program`, and returns the array that it writes, or a tuple if it writes several.
-
-    `values` are its arrays and scalars. A given array is written in place. Any other name whose last value
-    goes unread is a new output, with `dtype` or its expression's type. It has the operands' broadcast shape,
-    or its own value's if the program has a reduction or a `take`.
-    """
-    return _call(APPLY, program, values, out, dtype, device)
-
-
-# multiprocessing sends an array by reference, where pickle alone sends its values.
-
-_LINGER_SECONDS = 10
-
-
-def _await_receivers() -> None:
-    """A receiver fetches the descriptor from its sender, and a pool hangs if that one has retired."""
-    deadline = time.monotonic() + _LINGER_SECONDS
-    while vars(resource_sharer)["_resource_sharer"]._cache and time.monotonic() < deadline:
-        time.sleep(0.001)
-    resource_sharer.stop(_LINGER_SECONDS)  # lets the last transfer end
-
-
-@cache
-def _linger_at_exit(_pid: int) -> None:
-    if parent_process():
-        Finalize(None, _await_receivers, exitpriority=1)  # at 0, multiprocessing closes its listener
-
-
-def _receive(descriptor: Any, size: int, location: str, *layout: Any) -> Array:
-    with standard_filled():
-        return Array(Memory(size, location, descriptor.detach()).view(*layout))
-
-
-def _send(sent: Array) -> tuple[Any, ...]:
-    _linger_at_exit(os.getpid())
-    memory, view = sent._memory, view_of(sent)
-    layout = (view.shape, view.dtype, memory.offset_of(view), view.strides)
-    with standard_filled():
-        return _receive, (DupFd(memory.share()), memory.size, memory.location, *layout)
-
-
-ForkingPickler.register(Array, _send)
+_core.use_classes(Array, np.dtype)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import atexit  # noqa: F401 (weakref.finalize would import it during a call, which a fork may catch halfway)
 import fcntl
 import os
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+
+from ._errors import Error
 
 _FIRST_FREE = 3
 
@@ -62,6 +65,10 @@ class Descriptor:
         self._claim = (number, _owners[number], _file_at(number))
         weakref.finalize(self, _close, *self._claim).atexit = False
 
-    def number(self) -> int | None:
-        """None once the program has closed it."""
-        return self._claim[0] if _is_ours(*self._claim) else None
+    def is_open(self) -> bool:
+        return _is_ours(*self._claim)
+
+    def number(self, location: str) -> int:
+        if not self.is_open():
+            raise Error(f"the program has closed the descriptor of this array on {location}")
+        return self._claim[0]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import starmap
+from typing import Any
 
-from . import _library as c
+from ._core import query_devices
 from ._session import with_connection
 
 
@@ -48,33 +50,11 @@ class Device:
     link_rate: float  # bytes a second from host memory; 0 if the device works in place
 
 
-def _combination(info: c.Combination) -> Combination:
-    a, b, addend, d = (c.TYPES[code] for code in (info.a, info.b, info.c, info.d))
-    sizes = (info.msize, info.nsize, info.ksize, info.max_msize, info.max_nsize, info.max_ksize)
-    return Combination(a, b, addend, d, c.PRECISIONS[info.precision], *sizes)
-
-
-def _device(info: c.DeviceInfo) -> Device:
-    texts = {
-        name: getattr(info, name).decode(errors="replace")
-        for name in ("name", "uuid", "model", "arch", "engine", "note")
-    }
-    combinations = tuple(map(_combination, info.combinations[: info.combination_count]))
-    rates = tuple(
-        Rate(c.TYPES[rate.type], c.PRECISIONS[rate.precision], rate.flops)
-        for rate in info.rates[: info.rate_count]
-    )
-    return Device(
-        **texts, memory=info.memory, combinations=combinations, rates=rates, link_rate=info.link_rate
-    )
-
-
 def devices() -> list[Device]:
     """The devices that the daemon serves."""
-    inventory = with_connection(
-        lambda connection: c.Handle(None, c.lib.jm_inventory_free, c.lib.jm_query, connection, None)
-    )
-    found: list[Device] = []
-    while info := c.lib.jm_inventory_device(inventory, len(found)):
-        found.append(_device(info.contents))
+    found = []
+    for texts, memory, rows, rates, link_rate in with_connection(query_devices):
+        words: list[Any] = [text.decode(errors="replace") for text in texts]
+        facts = [memory, tuple(starmap(Combination, rows)), tuple(starmap(Rate, rates)), link_rate]
+        found.append(Device(*words, *facts))
     return found

@@ -1,8 +1,7 @@
-"""Jobs of interrupted calls. A stopped daemon may still run one, and write its outputs, much later."""
+"""Interrupted waits. A stopped daemon may still run their jobs, and write their outputs, much later."""
 
 from __future__ import annotations
 
-import ctypes
 import mmap
 import os
 import threading
@@ -12,8 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._library import Error, answered, lib
-from ._session import Lane
+from . import _core
+from ._core import Device, Run
+from ._errors import Error
+from ._session import open_devices
 
 _GRACE_SECONDS = 0.5  # for a running daemon to cancel a job
 
@@ -40,21 +41,38 @@ class _End:
 _outputs: dict[_End, list[NDArray[Any]]] = {}
 
 
-def abandon(lane: Lane, ticket: ctypes.c_uint64, outputs: list[NDArray[Any]]) -> None:
-    """Cancels the job, and closes its lane once it has ended."""
-    lane.is_abandoned = True
+def cancel(device: Device, run: Run | None, outputs: list[NDArray[Any]]) -> None:
+    """Cancels this thread's jobs: those that the run needs, or else all. `outputs` lie on the host."""
+    if not (tickets := device.tickets(run)):
+        return
     ended = _End()
     _outputs[ended] = outputs
 
     def see_out() -> None:
-        answered(lib.jm_cancel, lane.queue, ticket)
-        answered(lib.jm_wait, lane.queue, ticket, -1, None)
-        lane.queue.close()
+        for ticket in tickets:
+            device.cancel(ticket)
+        device.wait(max(tickets))
         del _outputs[ended]
         ended.set()
 
     threading.Thread(target=see_out, name="jm-cancel", daemon=True).start()
     ended.comes_soon()
+
+
+def synchronize() -> None:
+    """Waits for every call of this process, and raises the first failure that nothing has raised yet."""
+    try:
+        _core.synchronize()
+    except Error:
+        raise
+    except BaseException:
+        for device in open_devices():
+            cancel(device, None, [])
+        raise
+
+
+def any_unfinished() -> bool:
+    return bool(_outputs)
 
 
 def check_usable(view: NDArray[Any]) -> None:

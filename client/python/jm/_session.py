@@ -1,34 +1,27 @@
-"""The process's connection, made at first use, and the queues that calls borrow."""
+"""The process's connection, made at first use, and its devices."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Callable, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
-from ._library import SILENCE_MS, Error, Handle, c_string, lib
+from ._core import Block, Buffer, Connection, Device, query_devices
+from ._descriptor import Descriptor
+from ._errors import Error
 
 T = TypeVar("T")
 
-
-class Lane:
-    """A queue, with the shared memory through which ordinary arrays pass. One call uses it at a time."""
-
-    def __init__(self, connection: Handle, device: str) -> None:
-        self.connection = connection
-        self.queue = Handle(connection, lib.jm_queue_close, lib.jm_queue_open, connection, c_string(device))
-        self.device: str = lib.jm_queue_device(self.queue).decode()
-        self.staging: Any = None  # a Memory, once a job has needed one
-        self.is_abandoned = False  # to an interrupted job, which closes it
+HOST = "host"
+_KINDS = ("cpu", "cuda", "ze")
 
 
 class _State:
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.connection: Handle | None = None
-        self.idle: dict[str, list[Lane]] = {}
+        self.connection: Connection | None = None
+        self.devices: dict[str, Device] = {}  # by every name that has been asked for
 
 
 _state = _State()
@@ -42,7 +35,7 @@ def _forget_parent() -> None:
 os.register_at_fork(after_in_child=_forget_parent)
 
 
-def with_connection(request: Callable[[Handle], T]) -> T:
+def with_connection(request: Callable[[Connection], T]) -> T:
     """Connects again if the daemon has been restarted since the last request."""
     with _state.lock:
         if _state.connection:
@@ -51,24 +44,55 @@ def with_connection(request: Callable[[Handle], T]) -> T:
             except Error as error:
                 if error.code != "no_daemon":
                     raise
-            _state.connection, _state.idle = None, {}
-        _state.connection = Handle(None, lib.jm_disconnect, lib.jm_connect_bounded, None, SILENCE_MS)
+            _state.connection, _state.devices = None, {}
+        _state.connection = Connection()
         return request(_state.connection)
 
 
-@contextmanager
-def borrow_lane(device: str) -> Iterator[Lane]:
-    try:
-        lane = _state.idle[device].pop()
-    except LookupError:
-        lane = with_connection(lambda connection: Lane(connection, device))
-    try:
-        yield lane
-    except BaseException as error:
-        if not lane.is_abandoned:
-            lane.queue.close()
-        if isinstance(error, Error) and error.code in ("device_lost", "no_daemon"):
-            _state.idle = {}
-        raise
-    if lane.connection is _state.connection:
-        _state.idle.setdefault(device, []).append(lane)
+def _one_of_kind(connection: Connection, kind: str) -> str:
+    names = [texts[0].decode() for texts, *_ in query_devices(connection)]
+    found = [name for name in names if name.startswith(f"{kind}:")]
+    if not found:
+        raise Error(f"there is no {kind} device; the daemon has {', '.join(names)}", "not_found")
+    best = open_device("auto").name if len(found) > 1 else ""
+    return best if best in found else found[0]
+
+
+def _open(connection: Connection, name: str) -> Device:
+    device = Device(connection, _one_of_kind(connection, name) if name in _KINDS else name)
+    if (known := _state.devices.get(device.name)) and known.is_usable:
+        device = known
+    _state.devices[name] = _state.devices[device.name] = device
+    return device
+
+
+def open_device(name: str) -> Device:
+    device = _state.devices.get(name)
+    return device if device and device.is_usable else with_connection(lambda link: _open(link, name))
+
+
+def open_devices() -> set[Device]:
+    return set(_state.devices.copy().values())
+
+
+def import_block(descriptor: Descriptor, size: int, name: str) -> Block:
+    """The device memory that a descriptor from Buffer.share stands for."""
+    device = open_device(name)
+    return Block(size, descriptor, device, -1, Buffer(device.connection, descriptor.number(name)))
+
+
+def revive(block: Block) -> None:
+    """Makes a block whose device is of another process, or is lost, usable here if it was shared."""
+    device = block.device
+    if device is None or device.is_usable:
+        return
+    if isinstance(block.owner, Descriptor):
+        block.swap(import_block(block.owner, block.size, device.name))
+    elif device.is_inherited:
+        raise Error(
+            f"this array on {device.name} belongs to another process; "
+            "for a child of fork to use it, call its share() first",
+            "not_found",
+        )
+    else:
+        raise Error(f"device {device.name} was lost, and this array with it", "device_lost")

@@ -96,7 +96,7 @@ static jm_status read_binding(const struct signature *signature, const Jm__RunGr
 jm_status graphs_run(struct queue *queue, const Jm__RunGraph *request, struct failure *failure) {
     struct graph *graph;
     struct graph_binding binding;
-    uint64_t failures_seen = request->has_failures_seen ? request->failures_seen : UINT64_MAX;
+    uint64_t failures_seen = request->has_failures_seen ? request->failures_seen : queue->runs.last_ticket;
     jm_status status;
     if ((status = queue_check_room(queue, failure)) ||
         (status = graphs_find(queue, request->id, &graph, failure)) ||

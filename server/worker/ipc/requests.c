@@ -34,7 +34,7 @@ static void on_planned(struct plan_request *planning, const struct failure *refu
     struct queue *queue = OWNER(planning, struct queue, planning);
     struct plan *plan = planning->plan;
     const Jm__Submit *request = queue->request->submit;
-    uint64_t failures_seen = request->has_failures_seen ? request->failures_seen : UINT64_MAX;
+    uint64_t failures_seen = request->has_failures_seen ? request->failures_seen : queue->runs.last_ticket;
     binding_look_up(&queue->binding, (int)request->job->n_operands, queue->runs.client);
     queue->runs.runs->now = now_ns();
     struct failure failure;

@@ -74,7 +74,8 @@ void run_fail(struct run *run, jm_status status, const char *cause) {
     if (queue->failed_ticket < run->ticket)
         queue->failed_ticket = run->ticket;
     for (struct run *later = run; (later = next_run(later));)
-        abort_run(later, run->ticket);
+        if (!later->keeps_going)
+            abort_run(later, run->ticket);
     list_remove(&queue->blocked);
     run_queue_note_change(queue);
 }
@@ -134,6 +135,7 @@ static jm_status run_new(const struct run_queue *queue, struct plan *plan, struc
 }
 
 static void admit(struct run_queue *queue, struct run *run, uint64_t failures_seen) {
+    run->keeps_going = failures_seen == UINT64_MAX;
     run->plan->references++;
     enqueue(queue, run);
     if (queue->failed_ticket > failures_seen)

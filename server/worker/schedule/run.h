@@ -51,6 +51,7 @@ struct run {
     int merged;                        /* how many jobs ran as one with it, itself included; or 0 */
     bool is_committed;                 /* it is too late to cancel it */
     bool is_held;                      /* it cannot end yet, since a merge may still touch its operands */
+    bool keeps_going;                  /* a failure ahead of it does not abort it */
     struct run_step step;
 };
 

@@ -1,0 +1,190 @@
+"""jm.compile, and the layers of neural networks."""
+
+import math
+import types
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from numpy.testing import assert_allclose, assert_array_equal
+
+random = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return random.standard_normal(shape, np.float32)
+
+
+def softmax(x, axis=-1):
+    e = np.exp(x - x.max(axis, keepdims=True))
+    return e / e.sum(axis, keepdims=True)
+
+
+def gelu(x):
+    return x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))
+
+
+@pytest.mark.parametrize("device", ["host", "auto"])
+def test_a_function_is_recorded_once_for_each_layout(jm, device):
+    recorded, b, bias = [], normal(5, 6), normal(6)
+
+    @jm.compile
+    def layer(a, b, *, bias):
+        recorded.append(a.shape)
+        return jm.gelu(a @ b + bias)
+
+    for a in (normal(3, 5), normal(3, 5), normal(4, 5), normal(3, 5)):
+        y = layer(jm.array(a, device=device), jm.array(b, device=device), bias=bias)
+        assert isinstance(y, np.ndarray if device == "host" else jm.Array)
+        assert_allclose(y, gelu(a @ b + bias), atol=1e-5)
+    assert recorded == [(3, 5), (4, 5)]
+    assert sum(step.jobs for step in layer.steps()) == 3
+
+
+def test_search(jm):
+    points, queries = normal(500, 16), normal(3, 16)
+    w = jm.constant(points)
+    search = jm.compile(lambda q: jm.topk(q @ w.mT, 10))
+    values, indices = search(jm.array(queries, device="auto"))
+    assert_array_equal(indices, np.argsort(-queries @ points.T)[:, :10])
+    assert_allclose(values, -np.sort(-queries @ points.T)[:, :10], 1e-5)
+
+
+def test_other_arguments_never_go_stale(jm):
+    scaled = jm.compile(lambda x, options: x * options["by"][0] + options["model"].shift)
+    x, model = jm.ones(1, np.int32, "auto"), types.SimpleNamespace(shift=0)
+    for by, model.shift in (
+        (2, 0),
+        (2.0, 0),
+        (True, 0),
+        (2, 1),
+        (np.int8(3), np.ones(1)),
+        (x + 4, x),
+        (x + 5, x + 1),
+    ):
+        expected = np.ones(1, np.int32) * (np.asarray(by) if isinstance(by, jm.Array) else by) + model.shift
+        assert_array_equal(
+            np.asarray(scaled(x, {"by": [by], "model": model})), np.asarray(expected), strict=True
+        )
+    with pytest.raises(TypeError, match="cannot tell when a bytearray changes"):
+        scaled(x, bytearray())
+
+
+def test_a_method_may_be_compiled(jm):
+    class Model:
+        @jm.compile
+        def forward(self, x):
+            return x * self.scale
+
+    model, x = Model(), jm.ones(1, device="auto")
+    assert [model.forward(x).item() for model.scale in (2, 3, x * 4)] == [2, 3, 4]
+
+
+@pytest.mark.parametrize("place", ["numpy", "host", "auto"])
+def test_captured_arrays_are_read_at_each_call(jm, place):
+    w = np.ones(2) if place == "numpy" else jm.ones(2, device=place)
+    x, shifted = jm.zeros(2, device="auto"), jm.compile(lambda x: x + w[::-1])
+    assert shifted(x).tolist() == [1, 1]
+    w[0] = 5
+    assert shifted(x).tolist() == [1, 5]
+    assert (np.asarray(shifted(w)).tolist(), np.asarray(shifted(w * 2)).tolist()) == ([6, 6], [11, 7])
+    if place != "numpy":
+        w.share()
+        scribbled = [jm.full(2, -1.0, device="auto") for _ in range(9)]
+        assert (shifted(x).tolist(), len(scribbled)) == ([1, 5], 9)
+    w = w * 3
+    assert shifted(x).tolist() == [3, 15]
+
+
+@pytest.mark.parametrize("place", ["numpy", "host", "auto"])
+def test_arguments_may_be_written_and_results_have_any_form(jm, place):
+    @jm.compile
+    def step(state, x):
+        state[1:] += x[:-1]
+        total = jm.zeros((), device="auto")
+        total += state.sum()
+        return {"state": state, "rest": [state[1:], total + jm.arange(2), "text"]}
+
+    state = np.ones(3) if place == "numpy" else jm.ones(3, device=place)
+    for expected in ([1, 2, 2], [1, 3, 4]):
+        found = step(state, state)
+        tail, totals, text = found["rest"]
+        assert found["state"] is state and state.tolist() == expected
+        assert (tail.tolist(), totals.tolist(), text) == (
+            expected[1:],
+            [sum(expected), sum(expected) + 1],
+            "text",
+        )
+
+
+def test_values_cannot_be_read_while_recording(jm):
+    x, leaked = jm.ones(2, device="auto"), []
+    for read in (
+        np.asarray,
+        lambda y: bool(y.sum()),
+        lambda y: y[y > 0],
+        lambda _: x.tolist(),
+        lambda y: y.share(),
+    ):
+        with pytest.raises(jm.Error, match="while jm.compile records"):
+            jm.compile(read)(x)
+    assert jm.compile(lambda y: leaked.append(y + 1))(x) is None
+    with pytest.raises(jm.Error, match="has no values"):
+        leaked[0] + 1
+
+
+def test_a_function_lets_go_of_what_it_captured(jm):
+    def make(w):
+        return jm.compile(lambda x: x + w), w._block
+
+    function, block = make(jm.ones(2, device="auto"))
+    assert function(np.ones(2)).tolist() == [2, 2] and block.views
+    del function
+    assert not block.views
+
+
+def test_a_failure_passes_through_a_graph(jm):
+    table = jm.arange(3.0, device="auto")
+    bad = jm.compile(lambda ids: table[ids] + 1)(jm.array([3], device="auto"))
+    for y in (jm.compile(lambda x: x * 2)(bad), jm.compile(lambda x: x + bad)(table)):
+        with pytest.raises(jm.Error, match="outside its table"):
+            y.tolist()
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_softmax_and_topk_along_any_axis(jm, axis):
+    x = 100 * normal(3, 4, 5)
+    assert_allclose(jm.softmax(x, axis), softmax(x, axis), atol=1e-6, strict=True)
+    values, indices = jm.topk(x, 2, axis=axis)
+    assert_array_equal(indices, np.argsort(-x, axis).take([0, 1], axis), strict=True)
+    assert_array_equal(values, np.take_along_axis(x, indices, axis), strict=True)
+    with pytest.raises(ValueError, match="k is 6"):
+        jm.topk(x, 6, axis)
+
+
+def test_layer_norm(jm):
+    x, weight, bias = 1000 + normal(2, 3, 64), normal(64), normal(64)
+    plain = (x - x.mean(-1, np.float64, keepdims=True)) / np.sqrt(x.var(-1, np.float64, keepdims=True) + 0.1)
+    assert_allclose(jm.layer_norm(x, weight, bias, eps=0.1), plain * weight + bias, atol=1e-3)
+    assert jm.layer_norm(x.astype(bfloat16), weight).dtype == bfloat16
+
+
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_heads_that_were_split_from_rows_join_again_without_a_copy(jm, key_heads):
+    q, k = (jm.array(normal(2, 5, heads, 8), device="auto").transpose(0, 2, 1, 3) for heads in (4, key_heads))
+    joined = jm.attention(q, k, k).transpose(0, 2, 1, 3).reshape(2, 5, 32, copy=False)
+    assert_allclose(joined, jm.attention(q.copy(), k, k).transpose(0, 2, 1, 3).reshape(2, 5, 32), atol=1e-6)
+
+
+@pytest.mark.parametrize("key_heads", [4, 2, 1])
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("mask", [None, normal(4, 3, 5), normal(2, 1, 1, 5) > 0, np.tri(3, 5, -1, bool)])
+def test_attention(jm, key_heads, causal, mask):
+    q, k, v = normal(2, 4, 3, 8), normal(2, key_heads, 5, 8), normal(2, key_heads, 5, 6)
+    scores = q @ k.repeat(4 // key_heads, 1).mT / math.sqrt(8)
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    scores = np.where(np.tri(3, 5, dtype=bool) | (not causal), scores, -np.inf)
+    with np.errstate(invalid="ignore"):
+        expected = np.nan_to_num(softmax(scores)) @ v.repeat(4 // key_heads, 1)
+    assert_allclose(jm.attention(q, k, v, mask=mask, causal=causal), expected, atol=1e-5, strict=True)
