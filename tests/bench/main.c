@@ -30,6 +30,7 @@ static const struct suite suites[] = {
 #endif
     {"reduce", "search, nearest centre, softmax and sums, beside PyTorch, faiss and scikit-learn",
      suite_reduce, NULL},
+    {"graph", "an encoder and attention as graphs, for 1 to 48 clients, beside PyTorch", suite_graph, NULL},
     {"share", "many clients with small jobs, beside cuBLAS and NVIDIA MPS", suite_share, NULL},
     {NULL, NULL, NULL, NULL},
 };
@@ -41,7 +42,7 @@ static void usage(FILE *stream) {
           "  --shapes FILE  also run these products: lines of source, a_dims, b_dims, transa, transb\n"
           "  --only TEXT    run only the cases whose name holds TEXT\n"
           "  --tsv          separate the columns by tabs\n"
-          "  --rehearse     try the reduce or onnx suite out: every case on the CPU, at a small size\n\n"
+          "  --rehearse     try the reduce, graph or onnx suite out: small cases that need no GPU\n\n"
           "Suites in this build:\n",
           stream);
     for (const struct suite *suite = suites; suite->name; suite++)

@@ -1,11 +1,12 @@
 #include "tests/bench/mps.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "tests/bench/bench.h"
 
-static char folder[] = "/tmp/jm-bench-mps-XXXXXX";
+static char folder[32];
 static pid_t owner;
 
 static bool tell_mps(const char *command) {
@@ -23,6 +24,7 @@ void mps_stop(void) {
 }
 
 void mps_start(void) {
+    snprintf(folder, sizeof folder, "/tmp/jm-bench-mps-XXXXXX");
     if (!mkdtemp(folder) || !tell_mps("nvidia-cuda-mps-control -d"))
         bench_fatal("cannot start NVIDIA MPS, the peer for many clients");
     owner = getpid();

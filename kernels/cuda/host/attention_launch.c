@@ -31,7 +31,7 @@ struct attention_slices attention_slices(const struct attention_work *work) {
         longest = MAX(longest, waves.ns);
     }
     int64_t count = total / MAX(longest, SLICE_NS) + 1;
-    return (struct attention_slices){count, divide_up(total, count)};
+    return (struct attention_slices){count, total / MAX(count, 1) + 1};
 }
 
 static int write_layout(const struct segment *segment, const struct generated *generated, int64_t *words) {
@@ -105,7 +105,8 @@ static CUresult pack(struct packing *packing, const struct segment *segment, int
 
 /* The blocks in the waves that start before this time. */
 static int64_t blocks_before(const struct waves *waves, int64_t ns) {
-    return ns <= 0 ? 0 : MIN(MIN(divide_up(ns, waves->ns), waves->count) * waves->size, waves->blocks);
+    return ns <= 0 ? 0
+                   : MIN(MIN((ns - 1) / MAX(waves->ns, 1) + 1, waves->count) * waves->size, waves->blocks);
 }
 
 CUresult attention_launch(const struct launch *launch, const struct attention_work *work,
