@@ -8,7 +8,7 @@
 
 enum {
     PASS_CYCLES = 5000000, /* the longest that a thread goes without looking for more urgent work */
-    COMPLEX_DEPTH = 384,
+    COMPLEX_DEPTH = 320,
     LONGEST_PADDED_SIDE = 256,
     MAX_SHARED_BYTES = 16 * MIB,
     LARGEST_KEPT_INDEX = 32 * MIB, /* of what is searched: a larger one is not worth having twice */
@@ -23,6 +23,7 @@ struct search {
     bool sums_are_d;    /* with alpha 1, the micro-kernel can store them there */
     bool keeps_order;   /* along K, whatever the number of rows */
     bool b_is_kept;
+    double byte_cycles; /* to bring a factor from beyond L2 */
     int depth_grain;
     int64_t most_held_rows;
     bool needs_whole_parts; /* its reductions feed one another, so a strip must have all of a part */
@@ -76,8 +77,9 @@ static bool can_read_b_in_place(const struct blocking *blocking, const struct mi
 }
 
 /* For each element: bringing it from beyond L2, and packing it. `run` is the bytes that lie together. */
-static double reading_cost(const struct packer *packer, bool in_place, bool wants_lines, double run) {
-    double fetching = packer->lines.size * (0.04 + 24 / fmax(run, CACHE_LINE));
+static double reading_cost(const struct search *search, const struct packer *packer, bool in_place,
+                           bool wants_lines, double run) {
+    double fetching = packer->lines.size * (search->byte_cycles + 24 / fmax(run, CACHE_LINE));
     if (in_place)
         return fetching;
     bool along = runs_along_lines(packer);
@@ -112,12 +114,13 @@ static double chunk_cycles(const struct search *search, const struct blocking *b
     if (is_dot)
         words = (double)round_up((int64_t)words, kernel->lanes) + 4 * kernel->lanes;
     double multiplying = height * lanes * words / kernel->speed + tiles * (uses_tiles(kernel) ? 200 : 50);
-    double a = reading_cost(&blocking->a, blocking->a_in_place, true,
+    double a = reading_cost(search, &blocking->a, blocking->a_in_place, true,
                             source_run(&blocking->a, blocking->strip_rows, blocking->chunk_depth));
-    double b = reading_cost(&blocking->b, blocking->b_in_place, is_dot,
+    double b = reading_cost(search, &blocking->b, blocking->b_in_place, is_dot,
                             source_run(&blocking->b, blocking->block_columns, blocking->chunk_depth));
     if (search->b_is_kept && !blocking->b_in_place)
-        b = 0.1 * type_size(kernel->element) * blocking->b.parts * blocking->b.parts;
+        b = fmax(0.1, search->byte_cycles) * type_size(kernel->element) * blocking->b.parts *
+            blocking->b.parts;
     else if (blocking->reduces && !blocking->b_in_place) /* a search waits for memory while it packs */
         b += 0.3;
     double sums = rows * (double)blocking->sums_pitch;
@@ -135,7 +138,9 @@ static void fit_chunk(const struct search *search, struct blocking *blocking) {
         round_up(MIN(blocking->block_columns, blocking->tile_columns) * parts, kernel->lanes) * word;
     /* With few rows b is hardly reused: a shallow chunk stays near the core, and is read in long runs. */
     bool is_shallow = blocking->block_rows <= 64 && (search->b_is_kept || !runs_along_lines(&blocking->b));
-    int64_t b_bytes = !is_shallow ? 512 * KIB : uses_tiles(kernel) ? 384 * KIB : 96 * KIB;
+    int64_t b_bytes = !is_shallow          ? (parts == 2 ? B_CHUNK_BYTES : 512 * KIB)
+                      : uses_tiles(kernel) ? 384 * KIB
+                                           : 96 * KIB;
     b_bytes = MIN(b_bytes, search->machine->l2_bytes / 2);
     int64_t words =
         MIN(b_bytes / (slivers * sliver_row), (STRIP_BYTES / blocking->strip_rows - 4 * CACHE_LINE) / word);
@@ -363,6 +368,16 @@ bool has_weights(const struct problem *problem) {
            problem->k / 64 <= problem->n && !is_index;
 }
 
+/* Many cores together can ask more of L3 and memory than they give, so large factors should be read fewer
+ * times. AMX's measured speed already allows for that. */
+static double byte_cycles_of(const struct microkernel *kernel, const struct machine *machine,
+                             const struct problem *problem) {
+    const double bytes = (double)problem->k * ((double)problem->m + (double)problem->n) *
+                         type_size(problem->operands[SLOT_B].type);
+    const bool is_shared = !uses_tiles(kernel) && bytes > 2.0 * (double)machine->l2_bytes;
+    return 0.04 * (is_shared ? fmin(fmax(1, machine->threads / 5.0), 4) : 1);
+}
+
 void block_product(struct blocking *blocking, const struct engine *engine, const struct machine *machine,
                    const struct problem *problem) {
     struct search search = {.problem = problem, .kernel = engine->microkernel, .machine = machine};
@@ -371,6 +386,7 @@ void block_product(struct blocking *blocking, const struct engine *engine, const
     const bool reduces = problem->program->reduction_count;
     search.needs_whole_parts = reduces && outline_of(problem).stage_count > 1;
     search.keeps_order = reduces || has_weights(problem);
+    search.byte_cycles = byte_cycles_of(search.kernel, machine, problem);
     search.b_is_kept = has_weights(problem);
     try_orientation(&search, engine, false);
     /* Transposed, a complex product adds in another order, and a reduced row's bits must not depend on m. */

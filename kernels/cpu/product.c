@@ -188,7 +188,7 @@ static const char **list_prefetches(struct pass *pass, int first_row, int rows) 
         end = stream_take(&sums, sums.runs, end, limit);
     }
     /* That chunk is fetched late, so that it has little time to crowd out the present one. */
-    int64_t strips_left = divide_up(block->rows - first_row, MAX(blocking->strip_rows, 1));
+    int64_t strips_left = MAX(1, divide_up(block->rows - first_row, MAX(blocking->strip_rows, 1)));
     int64_t runs_per_strip = divide_up(block->columns, blocking->tile_columns) * pass->tile.words / 16;
     if (pass->next_b.runs > (strips_left - 1) * runs_per_strip)
         end = stream_take(&pass->next_b, divide_up(pass->next_b.runs, strips_left), end, limit);

@@ -42,7 +42,7 @@ INLINE void multiply_column(const struct tile_product *tile, multiply_add *add) 
 enum { COLUMN_ROWS = VECTOR_BYTES == 64 ? VECTOR_BYTES / 4 : 0 };
 
 INLINE void multiply_tile_or_column(const struct tile_product *tile, multiply_add *add) {
-    if (COLUMN_ROWS && tile->rows > TILE_ROWS)
+    if (COLUMN_ROWS > 0 && tile->rows > TILE_ROWS)
         multiply_column(tile, add);
     else
         multiply_tile(tile, add, 4, false);
