@@ -66,6 +66,19 @@ static void prefetch_ahead(const struct frame *frame, const char *place, const s
         prefetch_run(place + offset);
 }
 
+/* Between the span's place in an operand and a register. */
+static void convert(const struct frame *frame, const struct instruction *access, char *values) {
+    const struct region *span = &frame->span;
+    const struct layout *layout = &access->layout;
+    char *place = matrix_for(frame, access) + span->row * layout->row_stride + span->column * layout->size;
+    const int rows = layout->row_stride == (ptrdiff_t)span->columns * layout->size ? 1 : span->rows;
+    const int columns = rows == 1 ? span->rows * span->columns : span->columns;
+    if (access->action == DO_LOAD)
+        access->convert(values, columns * (ptrdiff_t)sizeof(float), place, layout->row_stride, rows, columns);
+    else
+        access->convert(place, layout->row_stride, values, columns * (ptrdiff_t)sizeof(float), rows, columns);
+}
+
 static const void *run_load(const struct frame *frame, const struct instruction *load, char *out) {
     const struct layout *layout = layout_for(frame, load);
     const struct region *span = span_for(frame, load->slot);
@@ -73,6 +86,10 @@ static const void *run_load(const struct frame *frame, const struct instruction 
     const char *place = in_place(frame, layout, matrix, span);
     if (place && frame->interpreter->streams && load->slot != SLOT_HELD)
         prefetch_ahead(frame, place, layout);
+    if (load->convert) {
+        convert(frame, load, out);
+        return out;
+    }
     if (place && frame->interpreter->has_one_store)
         return place;
     gather(frame->interpreter->isa, layout, matrix, *span, out, (ptrdiff_t)span->columns * layout->size);
@@ -144,7 +161,8 @@ static void run_coordinate(const struct frame *frame, enum action action, int64_
 static bool run_compute(struct frame *frame, const struct instruction *compute, char *out) {
     const struct instruction *next = compute + 1;
     char *place = NULL;
-    if (next->action == DO_STORE && next->in[0] == compute->out && frame->interpreter->has_one_store)
+    if (next->action == DO_STORE && next->in[0] == compute->out && !next->convert &&
+        frame->interpreter->has_one_store)
         place =
             in_place(frame, layout_for(frame, next), matrix_for(frame, next), span_for(frame, next->slot));
     const void *in[] = {frame->values[compute->in[0]], frame->values[compute->in[1]],
@@ -163,6 +181,8 @@ static void run_span(struct frame *frame) {
             i += run_compute(frame, instruction, out);
         } else if (instruction->action == DO_LOAD) {
             frame->values[instruction->out] = run_load(frame, instruction, out);
+        } else if (instruction->action == DO_STORE && instruction->convert) {
+            convert(frame, instruction, (char *)frame->values[instruction->in[0]]);
         } else if (instruction->action == DO_STORE) {
             scatter(interpreter->isa, layout_for(frame, instruction), matrix_for(frame, instruction),
                     *span_for(frame, instruction->slot), frame->values[instruction->in[0]],

@@ -17,6 +17,7 @@ struct instruction {
             int slot;
             ptrdiff_t offset; /* to the operand's real or imaginary part, or to the held array */
             struct layout layout;
+            rows_op *convert; /* if not NULL, the register has f32, and the operand dense rows */
         };
         struct { /* fold: of values, their keys, and perhaps indices */
             const struct fold *fold;

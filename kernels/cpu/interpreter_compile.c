@@ -56,7 +56,16 @@ static uint16_t emit_access(struct compiler *compiler, const struct ir_node *nod
         .layout = layout_of(operand, compiler->transposed && !is_acc && node->op != IR_TAKE)};
     access.layout.size = type_size(part);
     access.action = node->op == IR_STORE ? DO_STORE : node->op == IR_TAKE ? DO_TAKE : DO_LOAD;
-    if (access.action != DO_STORE)
+    const bool is_store = access.action == DO_STORE;
+    /* A segment may have other strides. */
+    if (access.action != DO_TAKE && rows_are_dense(&access.layout) && !access.layout.row_shift &&
+        !is_attention(problem))
+        access.convert =
+            cast_between(compiler->result->isa, is_store ? node->type : part, is_store ? part : node->type)
+                .whole;
+    if (access.convert)
+        return emit(compiler, access, node->argument_count);
+    if (!is_store)
         return emit_cast(compiler, emit(compiler, access, node->argument_count), part, node->type);
     access.in[0] = emit_cast(compiler, value, node->type, part);
     return emit(compiler, access, 1);
@@ -157,11 +166,12 @@ struct interpreter *interpreter_of_listing(const struct isa *isa, const struct p
     struct compiler compiler = {.result = result, .listing = listing, .transposed = transposed};
     emit_listing(&compiler, listing);
 
-    /* The extra line keeps registers from falling in the same sets of the cache. */
-    int64_t room = REGISTER_FILE_BYTES / MAX(compiler.register_count, 1) - CACHE_LINE;
+    /* A load waits for a recent store to the same place in another page. So registers start at two places in
+     * their pages, far apart, which also spreads them over the sets of the cache. */
+    const int64_t room = REGISTER_FILE_BYTES / MAX(compiler.register_count, 1);
     result->span = (int)MIN(room / (int)sizeof(double) & -VECTOR_GRAIN, MAX_SPAN);
     result->span_columns = MIN(span_columns_for(problem, transposed), result->span);
-    result->register_bytes = result->span * (int)sizeof(double) + CACHE_LINE;
+    result->register_bytes = (int)MIN(room & -CACHE_LINE, 3 * MAX_SPAN * (int)sizeof(float));
     result->streams = !problem->is_product && problem->m * problem->n > MIB;
     struct interpreter *trimmed = realloc(result, sizeof *result + result->count * sizeof *result->code);
     return trimmed ? trimmed : result;

@@ -17,7 +17,7 @@ struct arithmetic {
 typedef void rows_op(char *out, ptrdiff_t out_pitch, const char *in, ptrdiff_t pitch, int rows, int columns);
 
 struct casts {
-    rows_op *rows_to_bf16;                 /* from f32; may be NULL */
+    rows_op *rows_to_bf16, *rows_from_bf16; /* from and to f32; may be NULL */
     vector_op *direct[TYPE_END][TYPE_END]; /* [from][to], as a store rounds; NULL if it takes several casts */
     vector_op *to_odd[TYPE_END]; /* f64 to f32, or 64-bit integers to f64, safe to round a second time */
 };

@@ -70,7 +70,9 @@ static jm_type stopover(jm_type from, jm_type to, bool *to_odd) {
 
 struct cast cast_between(const struct isa *isa, jm_type from, jm_type to) {
     struct cast cast = {.from_size = type_size(from), .to_size = type_size(to)};
-    cast.whole = from == JM_F32 && to == JM_BF16 ? isa->casts->rows_to_bf16 : NULL;
+    cast.whole = from == JM_F32 && to == JM_BF16   ? isa->casts->rows_to_bf16
+                 : from == JM_BF16 && to == JM_F32 ? isa->casts->rows_from_bf16
+                                                   : NULL;
     while (from != to && cast.op_count < MAX_CAST_OPS) {
         bool to_odd = false;
         jm_type next = isa->casts->direct[from][to] ? to : stopover(from, to, &to_odd);

@@ -90,7 +90,22 @@ static void rows_to_bf16(char *out, ptrdiff_t out_pitch, const char *in, ptrdiff
             round_part((u16 *)out + whole, (const f32 *)in + whole, (1U << (columns - whole)) - 1);
     }
 }
+
+static void rows_from_bf16(char *out, ptrdiff_t out_pitch, const char *in, ptrdiff_t pitch, int rows,
+                           int columns) {
+    const int whole = columns & -16;
+    const __mmask16 rest = (1U << (columns - whole)) - 1;
+    for (int r = 0; r < rows; r++, out += out_pitch, in += pitch) {
+        for (int c = 0; c < whole; c += 16)
+            store(out + 4 * c, _mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_epi16(in + 2 * c)), 16));
+        if (rest)
+            _mm512_mask_storeu_epi32(
+                out + 4 * whole, rest,
+                _mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(rest, in + 2 * whole)), 16));
+    }
+}
 #else
+#define rows_from_bf16 NULL
 #define rows_to_bf16 NULL
 #endif
 
@@ -125,7 +140,7 @@ ROUNDED(f64, u64, rint, 0, UINT64_MAX)
 #define FROM_SMALL(ID, name, ...) [JM_##ID] = {[JM_F32] = name##_to_f32},
 
 const struct casts OF_ISA(casts) = {
-    rows_to_bf16,
+    rows_to_bf16, rows_from_bf16,
     .direct = {
         [JM_F64] = {[JM_F32] = f64_to_f32, [JM_S64] = f64_to_s64, [JM_U64] = f64_to_u64},
         [JM_F32] = {[JM_F64] = f32_to_f64, [JM_BF16] = f32_to_bf16, [JM_S32] = f32_to_s32,
