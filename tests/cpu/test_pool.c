@@ -48,8 +48,8 @@ void workspace_empty(struct workspace *workspace) {
 }
 
 const struct failure *job_failure(const struct job *job) {
-    static const struct failure failure = {.code = JM_ERROR_INVALID};
-    return job->met_bad_index ? &failure : NULL;
+    static const struct failure failure = {.code = JM_ERROR_NO_MEMORY};
+    return job->out_of_memory ? &failure : NULL;
 }
 
 void worker_wake(void) {
@@ -126,10 +126,12 @@ static void test_a_short_job_behind_an_overdue_slice_goes_ahead_of_the_next(void
 enum { STEPS = 3 };
 static const struct schedule brief = {.seconds = 900e-6, .threads = 1};
 
+static const struct problem plain, lookup = {.features = FEATURE_TAKE};
+
 /* The first has begun when this returns. */
 static void line_up(struct task *tasks, struct job **jobs) {
     for (int i = 0; i < STEPS; i++) {
-        tasks[i] = (struct task){.previous = i ? &tasks[i - 1] : NULL};
+        tasks[i] = (struct task){&plain, .previous = i ? &tasks[i - 1] : NULL};
         grant(&tasks[i], jobs[i] = job_on(&brief));
     }
     sem_wait(&has_begun);
@@ -165,12 +167,22 @@ static void test_nothing_in_a_line_runs_after_a_failure(void **state) {
     struct task tasks[STEPS];
     struct job *jobs[STEPS];
     line_up(tasks, jobs);
-    jobs[0]->met_bad_index = true;
+    jobs[0]->out_of_memory = true;
     close_pool();
-    assert_int_equal(tasks[0].scratch[STATUS], JM_ERROR_INVALID);
+    assert_int_equal(tasks[0].scratch[STATUS], JM_ERROR_NO_MEMORY);
     assert_int_equal(tasks[1].scratch[STATUS], JM_ERROR_ABORTED);
     assert_int_equal(tasks[2].scratch[STATUS], JM_ERROR_ABORTED);
     free_jobs(jobs);
+}
+
+static void test_nothing_joins_a_line_behind_a_lookup(void **state) {
+    (void)state;
+    struct task task = {.problem = &lookup};
+    struct job *job = job_on(&brief);
+    grant(&task, job);
+    assert_int_equal(pool_admission(&(struct task){&plain, .previous = &task}, &brief), ADMIT_LATER);
+    close_pool();
+    free(job);
 }
 
 static void test_a_line_that_proves_slow_gives_way(void **state) {
@@ -192,6 +204,7 @@ int main(void) {
         cmocka_unit_test_setup(test_a_short_job_behind_an_overdue_slice_goes_ahead_of_the_next, open_pool),
         cmocka_unit_test_setup(test_brief_jobs_follow_one_another_without_the_event_loop, open_pool),
         cmocka_unit_test_setup(test_nothing_in_a_line_runs_after_a_failure, open_pool),
+        cmocka_unit_test_setup(test_nothing_joins_a_line_behind_a_lookup, open_pool),
         cmocka_unit_test_setup(test_a_line_that_proves_slow_gives_way, open_pool)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

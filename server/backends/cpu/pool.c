@@ -70,6 +70,9 @@ static bool has_room_among(bool is_short) {
 static bool can_join(const struct seat *seat, const struct schedule *schedule) {
     if (!seat || !seat->is_line || seat->slices == LONGEST_LINE || atomic_load(&seat->has_failed))
         return false;
+    /* A bad index fails only its own client, though the steps behind it may be others' too. */
+    if (seat->task->problem->features & FEATURE_TAKE)
+        return false;
     uint64_t total = seat->expected_ns + expected_ns(schedule);
     return total <= SLICE_NS && (!seat->is_short || total < SHORT_JOB_NS || has_room_among(false));
 }
