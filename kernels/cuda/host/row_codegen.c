@@ -1,5 +1,8 @@
 #include "kernels/cuda/host/row_codegen.h"
 
+#include <stddef.h>
+#include <string.h>
+
 #define FOR_EACH(node, program)                                                                              \
     for (const struct ir_node *(node) = (program)->nodes; (node) < (program)->nodes + (program)->node_count; \
          (node)++)
@@ -55,7 +58,8 @@ static void find_early_nodes(const struct ir_program *program, struct row_analys
 }
 
 void analyse_rows(const struct problem *problem, struct row_analysis *analysis) {
-    *analysis = (struct row_analysis){0};
+    memset(analysis, 0,
+           offsetof(struct row_analysis, nodes) + problem->program->node_count * sizeof *analysis->nodes);
     find_stages(problem, analysis);
     find_early_nodes(problem->program, analysis);
 }
@@ -68,10 +72,9 @@ const struct ir_node *find_top(const struct ir_program *program) {
 }
 
 bool has_segments(const struct problem *problem) {
-    enum { MOST_OPERANDS = 8 };
     if (!problem->in_graph || problem->is_product || problem->shortcut != SHORTCUT_NONE ||
-        problem->batch_rank || problem->operand_count > MOST_OPERANDS ||
-        problem->program->node_count > MOST_INLINED_NODES || find_top(problem->program))
+        problem->batch_rank || problem->program->node_count > MOST_INLINED_NODES ||
+        find_top(problem->program))
         return false;
     /* The apply kernel is the quicker across an operand's lines. */
     for (int i = 0; i < problem->operand_count && !problem->features; i++)
@@ -96,7 +99,7 @@ static void write_for(const struct writer *writer, const struct ir_node *node, c
         else if (*c == '@' || *c == '$')
             fputs(*c == '@' ? type_name(type) : fold_names[node->reduction], writer->out);
         else
-            fputc(*c, writer->out);
+            putc_unlocked(*c, writer->out);
     }
 }
 

@@ -5,17 +5,17 @@
 
 /* How a program's nodes stand to its reductions. */
 struct row_analysis {
-    struct {
-        uint16_t stage; /* how many stages must be folded before its value is known */
-        bool varies;    /* from column to column */
-        bool is_early;  /* a reduction or a take needs it */
-        bool is_index;  /* a take does */
-    } nodes[IR_MAX_NODES];
     int stages;
     int element_size, whole_size; /* roughly, instructions: of what is done for each element, and of all */
     uint32_t early_views;
     uint32_t gathered_views; /* tables with an index that varies */
     bool has_late_take;      /* an index needs a reduction or the product, which no kernel can serve */
+    struct {
+        uint16_t stage;    /* how many stages must be folded before its value is known */
+        bool varies;       /* from column to column */
+        bool is_early;     /* a reduction or a take needs it */
+        bool is_index;     /* a take does */
+    } nodes[IR_MAX_NODES]; /* only the program's are set */
 };
 
 void analyse_rows(const struct problem *problem, struct row_analysis *analysis);

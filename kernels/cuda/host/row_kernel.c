@@ -98,13 +98,18 @@ bool has_strided_rows(const struct problem *problem) {
 
 /* Where n varies from graph to graph, one shape serves all, so that a new length compiles nothing. */
 static int64_t shaping_columns(const struct problem *problem) {
-    bool may_vary = problem->program->reduction_count ? has_strided_rows(problem) : problem->m == 1;
+    bool may_vary = problem->m == 1 || (problem->program->reduction_count && has_strided_rows(problem));
     return problem->in_graph && may_vary ? ELEMENTWISE_PART : part_columns(problem);
 }
 
+/* In a graph, a sum has fewer lanes than a warp only where the others would get no term. So its bits are
+ * those of a single row's shape. */
 struct row_shape walking_shape(const struct problem *problem, int threads) {
     int width = row_run_width(problem);
-    int lanes = lanes_for(divide_up(shaping_columns(problem), width), RUNS_PER_LANE, WARP_LANES);
+    int64_t runs = divide_up(shaping_columns(problem), width);
+    int lanes = problem->in_graph && problem->program->reduction_count
+                    ? lanes_for(MAX(runs, width), 1, WARP_LANES)
+                    : lanes_for(runs, RUNS_PER_LANE, WARP_LANES);
     return (struct row_shape){
         .threads = threads, .resident = 1, .lanes = lanes, .width = width, .group_rows = 1};
 }
@@ -219,6 +224,9 @@ struct row_grid lay_units(const struct problem *problem, int group_rows, struct 
     memcpy(grid.table_rows, problem->table_rows, sizeof grid.table_rows);
     return grid;
 }
+
+_Static_assert(sizeof(struct device_job) + sizeof(struct row_grid) + sizeof(struct row_segments) <= 4096,
+               "a kernel's parameters have 4 KiB");
 
 static unsigned count_blocks(const struct launch *launch, const struct row_grid *grid) {
     const int64_t *detail = launch->choice->detail;

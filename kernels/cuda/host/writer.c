@@ -115,7 +115,7 @@ void write_each(const struct writer *writer, uint32_t mask, const char *pattern)
             else if (*c == '@')
                 fputs(type_name(writer->problem->operands[i].type), writer->out);
             else
-                fputc(*c, writer->out);
+                putc_unlocked(*c, writer->out);
         }
 }
 
