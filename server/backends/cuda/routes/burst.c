@@ -44,10 +44,8 @@ void bursts_close(void) {
  * its buffer gives each queue a recording that needs few updates. */
 static uint64_t hash_of(const struct burst *burst) {
     uint64_t words[MOST_BURST + 1];
-    for (int i = 0; i < burst->count; i++) {
-        const struct plan *plan = burst->slices[i].task->prepared;
-        words[i] = plan->serial ^ (uint64_t)burst->slices[i].index << 40;
-    }
+    for (int i = 0; i < burst->count; i++)
+        words[i] = burst_slice_identity(&burst->slices[i]) ^ (uint64_t)burst->slices[i].index << 40;
     const struct task *middle = burst->slices[burst->count / 2].task;
     words[burst->count] =
         (uintptr_t)middle->memory[__builtin_ctz(middle->problem->program->written)]->address;

@@ -9,11 +9,11 @@ enum { MOST_NODES = MAX_ENTRIES }; /* of one slice */
 
 /* What its nodes were last given. */
 struct recorded_slice {
-    uint64_t serial;
+    uint64_t identity;
     int64_t index;
     uint32_t frozen;
     int node_count;
-    bool had_segments, was_independent;
+    bool was_independent;
     struct node {
         CUgraphNode handle;
         unsigned cluster;
@@ -44,6 +44,13 @@ cudaError_t launch_burst_slice(const struct burst_slice *slice, const struct lan
     const struct plan *plan = slice->task->prepared;
     struct slice box = slice_at(&plan->slicing, slice->index);
     return launch_slice(slice->task, &box, NULL, lane, slice->options);
+}
+
+/* Segments are given to their nodes anew each time, so the plan of the first, and its length, may change. */
+uint64_t burst_slice_identity(const struct burst_slice *slice) {
+    const struct plan *plan = slice->task->prepared;
+    int count = slice->task->segment_count;
+    return count ? (plan->code.hash + count) | UINT64_C(1) << 63 : plan->serial;
 }
 
 static CUDA_KERNEL_NODE_PARAMS node_parameters(const struct kernel_call *call) {
@@ -112,7 +119,6 @@ static bool write_nodes(struct node_writer *writer, int place, const struct burs
     struct recorded_slice *recorded = writer->slice = &writer->recording->slices[place];
     recorded->frozen = frozen_slots(task);
     recorded->was_independent = slice->options.is_independent;
-    recorded->had_segments = task->segment_count > 0;
     memcpy(recorded->arguments.data, task->arguments.data, task->problem->operand_count * sizeof(char *));
     memcpy(recorded->arguments.scalars, task->arguments.scalars,
            task->problem->scalar_count * sizeof(jm_number));
@@ -129,8 +135,8 @@ struct recording *recording_make(const struct burst *burst, const struct lane *l
     bool is_sound = cudaGraphCreate(&recording->graph, 0) == cudaSuccess;
     for (; is_sound && recording->count < burst->count; recording->count++) {
         const struct burst_slice *slice = &burst->slices[recording->count];
-        const struct plan *plan = slice->task->prepared;
-        recording->slices[recording->count] = (struct recorded_slice){plan->serial, .index = slice->index};
+        recording->slices[recording->count] =
+            (struct recorded_slice){burst_slice_identity(slice), .index = slice->index};
         is_sound = write_nodes(&writer, recording->count, slice, *lane);
     }
     if (is_sound)
@@ -155,8 +161,7 @@ bool recording_suits(const struct recording *recording, const struct burst *burs
     if (recording->count != burst->count)
         return false;
     for (int i = 0; i < burst->count; i++) {
-        const struct plan *plan = burst->slices[i].task->prepared;
-        if (recording->slices[i].serial != plan->serial ||
+        if (recording->slices[i].identity != burst_slice_identity(&burst->slices[i]) ||
             recording->slices[i].index != burst->slices[i].index)
             return false;
     }
@@ -167,7 +172,7 @@ bool recording_suits(const struct recording *recording, const struct burst *burs
 static bool is_stale(const struct recorded_slice *recorded, const struct burst_slice *slice) {
     const struct task *task = slice->task;
     if (slice->options.alarm.word || recorded->was_independent != slice->options.is_independent ||
-        task->segment_count || recorded->had_segments || recorded->frozen != frozen_slots(task))
+        task->segment_count || recorded->frozen != frozen_slots(task))
         return true;
     for (int i = 0; i < task->problem->scalar_count; i++)
         if (!numbers_are_equal(&recorded->arguments.scalars[i], &task->arguments.scalars[i]))

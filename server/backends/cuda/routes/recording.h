@@ -17,6 +17,9 @@ struct burst {
     struct burst_slice slices[MOST_BURST];
 };
 
+/* Equal for slices that one recording can serve. */
+uint64_t burst_slice_identity(const struct burst_slice *slice);
+
 struct recording;
 
 /* Launches nothing. NULL if the driver cannot make the graph. */
@@ -26,7 +29,7 @@ struct recording *recording_make(const struct burst *burst, const struct lane *l
 bool recording_instantiate(struct recording *recording);
 void recording_free(struct recording *recording);
 
-/* Whether the burst has the same slices of the same plans. Their arguments may differ. */
+/* Whether the burst has slices of the same identities. Their arguments may differ. */
 bool recording_suits(const struct recording *recording, const struct burst *burst);
 
 /* For a burst that it suits. After false nothing was launched, and the recording is of no more use. */
