@@ -139,7 +139,7 @@ static void try_replays(jm_type type, const char *between) {
     assert_memory_not_equal(expected[0], expected[1], BYTES);
     for (int run = 0, replays = 0; replays < (is_simulated() ? REPLAYS : 10 * REPLAYS); run++) {
         int variant = run / 2 % VARIANTS;
-        replays += run_variant(graph, data, variant, seen) <= 1;
+        replays += run_variant(graph, data, variant, seen) < STEPS;
         assert_memory_equal(seen, expected[variant], BYTES);
         assert_true(run < MOST_RUNS);
         usleep(PAUSE_US);

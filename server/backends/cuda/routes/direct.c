@@ -16,7 +16,7 @@
 #define BELL_TICKETS (UINT64_C(1) << 63) /* bells share the alarms' words, but not their tickets */
 
 /* A burst that has begun is not refused, so that it is the same each time. */
-enum { ENOUGH_SLICES = 64, SLICES = ENOUGH_SLICES + MOST_BURST };
+enum { HEAD_START = 10, ENOUGH_SLICES = 64, SLICES = ENOUGH_SLICES + MOST_BURST };
 enum { FAILED_LAUNCH = 0 /* in a task's scratch */ };
 
 struct queued {
@@ -97,6 +97,14 @@ static struct queued *enqueue(struct task *task) {
     return queued;
 }
 
+/* A lookup at the start changes in every run, so it is cheaper alone. And an idle GPU gets a few steps to run
+ * while the rest are gathered. */
+static bool ends_early(const struct burst *burst) {
+    uint64_t launched = direct.started - direct.finished - burst->count;
+    return burst->slices[0].options.alarm.word || (burst->count == HEAD_START && launched <= 1) ||
+           burst->count == MOST_BURST;
+}
+
 enum start_result direct_start(struct task *task) {
     struct burst *burst = &direct.burst;
     if (burst->count && task->previous != burst->slices[burst->count - 1].task)
@@ -114,7 +122,7 @@ enum start_result direct_start(struct task *task) {
         queued->bell = (struct bell){word, BELL_TICKETS + direct.started};
     struct launch_options options = {queued->alarm, queued->bell, is_independent(burst, task)};
     burst->slices[burst->count++] = (struct burst_slice){task, index, options};
-    if (outcome == START_MORE || !task->is_followed || burst->count == MOST_BURST)
+    if (outcome == START_MORE || !task->is_followed || ends_early(burst))
         launch_burst();
     return outcome;
 }
