@@ -159,6 +159,11 @@ const struct interpretation *code_interpretation(const struct code *code) {
                                                                              : NULL;
 }
 
+void code_note_interpreted(const struct code *code) {
+    if (code->stand_in->order)
+        order_note_use(code->stand_in->order);
+}
+
 void code_functions(const struct code *code, CUfunction functions[MAX_ENTRIES]) {
     memcpy(functions, code->functions, sizeof code->functions);
     if (code->stand_in && code->stand_in->order)

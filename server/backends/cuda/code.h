@@ -33,4 +33,5 @@ uint64_t code_bytes(const struct code *code);
 /* What must run in place of the family's launch. Once this is NULL it stays so, and the first function is
  * there. */
 const struct interpretation *code_interpretation(const struct code *code);
+void code_note_interpreted(const struct code *code);
 void code_functions(const struct code *code, CUfunction functions[MAX_ENTRIES]);

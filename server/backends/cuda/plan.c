@@ -258,6 +258,8 @@ enum start_result slice_started(struct task *task, int64_t index, double copy_se
     const struct plan *plan = task->prepared;
     static const double SEGMENT_SHARE = 0.25; /* a short launch is mostly latency, which segments share */
     const struct interpretation *interpretation = code_interpretation(&plan->code);
+    if (interpretation)
+        code_note_interpreted(&plan->code);
     double seconds = interpretation ? interpretation->seconds : plan->choice.seconds;
     seconds *= 1 + (interpretation ? 1 : SEGMENT_SHARE) * MAX(task->segment_count - 1, 0);
     task->slice_ns = (uint64_t)((seconds + copy_seconds) * SECOND);

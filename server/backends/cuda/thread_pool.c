@@ -4,11 +4,18 @@
 
 #include "server/backends/cuda/device.h"
 
+static struct link *take_first(struct thread_pool *pool) {
+    struct link *link = NULL;
+    for (int i = 0; i < PRIORITIES && !link; i++)
+        link = list_pop(&pool->waiting[i]);
+    return link;
+}
+
 /* NULL once the pool stops. */
 static struct pool_work *await_work(struct thread_pool *pool) {
     pthread_mutex_lock(&pool->lock);
     struct link *link = NULL;
-    while (!pool->stops && !(link = list_pop(list_is_empty(&pool->urgent) ? &pool->others : &pool->urgent)))
+    while (!pool->stops && !(link = take_first(pool)))
         pthread_cond_wait(&pool->changed, &pool->lock);
     pthread_mutex_unlock(&pool->lock);
     return link ? OWNER(link, struct pool_work, link) : NULL;
@@ -22,8 +29,9 @@ static void *serve(void *pool) {
 }
 
 jm_status thread_pool_open(struct thread_pool *pool, int threads, struct failure *failure) {
-    *pool = (struct thread_pool){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-                                 .urgent = LIST_OF(pool->urgent), .others = LIST_OF(pool->others)};
+    *pool = (struct thread_pool){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    for (int i = 0; i < PRIORITIES; i++)
+        list_init(&pool->waiting[i]);
     for (; pool->count < MIN(threads, MOST_POOL_THREADS); pool->count++)
         if ((errno = pthread_create(&pool->threads[pool->count], NULL, serve, pool)))
             return FAIL_ERRNO(failure, "starting a thread");
@@ -40,10 +48,10 @@ void thread_pool_close(struct thread_pool *pool) {
 }
 
 void thread_pool_add(struct thread_pool *pool, struct pool_work *work, void (*perform)(struct pool_work *),
-                     bool is_urgent) {
+                     enum priority priority) {
     pthread_mutex_lock(&pool->lock);
     work->perform = perform;
-    list_append(is_urgent ? &pool->urgent : &pool->others, &work->link);
+    list_append(&pool->waiting[priority], &work->link);
     pthread_cond_signal(&pool->changed);
     pthread_mutex_unlock(&pool->lock);
 }

@@ -9,6 +9,8 @@
 
 enum { MOST_POOL_THREADS = 8 };
 
+enum priority { PRIORITY_HIGH, PRIORITY_MIDDLE, PRIORITY_LOW, PRIORITIES };
+
 struct pool_work {
     struct link link; /* while it waits for a thread */
     void (*perform)(struct pool_work *work);
@@ -17,7 +19,7 @@ struct pool_work {
 struct thread_pool {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct link urgent, others; /* that wait */
+    struct link waiting[PRIORITIES];
     bool stops;
     int count;
     pthread_t threads[MOST_POOL_THREADS];
@@ -28,9 +30,9 @@ jm_status thread_pool_open(struct thread_pool *pool, int threads, struct failure
 /* Waits for the work that has begun, and drops the rest. */
 void thread_pool_close(struct thread_pool *pool);
 
-/* Urgent work begins first, and otherwise the earliest. Any thread may call these two. */
+/* Of equal priorities, the earliest begins first. Any thread may call these two. */
 void thread_pool_add(struct thread_pool *pool, struct pool_work *work, void (*perform)(struct pool_work *),
-                     bool is_urgent);
+                     enum priority priority);
 
 /* True if it had not begun, and now never will. */
 bool thread_pool_withdraw(struct thread_pool *pool, struct pool_work *work);

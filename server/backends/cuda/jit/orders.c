@@ -9,13 +9,14 @@
 #include "server/backends/cuda/thread_pool.h"
 #include "server/log.h"
 
-enum { CORES_PER_THREAD = 3, USUAL_MODULE_BYTES = 64 << 10 };
+enum { CORES_PER_THREAD = 3, MANY_USES = 16, USUAL_MODULE_BYTES = 64 << 10 };
 
 struct order {
     struct link link; /* until it is compiled; later callers find the module itself */
     struct pool_work work;
     int holders; /* the pool is one, until it has finished */
-    bool is_needed;
+    enum priority priority;
+    atomic_int uses; /* of the interpreter in its place */
     struct entry entry;
     int operand_count, arch;
     uint64_t hash;
@@ -74,34 +75,49 @@ static struct order *find(const struct compilation *compilation, uint64_t hash) 
     return NULL;
 }
 
-static struct order *create(const struct compilation *compilation, uint64_t hash, bool is_needed) {
+static struct order *create(const struct compilation *compilation, uint64_t hash, enum priority priority) {
     size_t size = strlen(compilation->program) + 1;
     struct order *order = malloc(sizeof *order + size);
     if (!order)
         return NULL;
     *order = (struct order){.holders = 1,
-                            .is_needed = is_needed,
+                            .priority = priority,
                             .entry = *compilation->entry,
                             .operand_count = compilation->operand_count,
                             .arch = compilation->arch,
                             .hash = hash};
     memcpy(order->program, compilation->program, size);
     list_append(&unfinished, &order->link);
-    thread_pool_add(&pool, &order->work, fulfil, is_needed);
+    thread_pool_add(&pool, &order->work, fulfil, priority);
     return order;
 }
 
+/* With the lock held. */
+static void raise_priority(struct order *order, enum priority priority) {
+    if (priority < order->priority && thread_pool_withdraw(&pool, &order->work))
+        thread_pool_add(&pool, &order->work, fulfil, order->priority = priority);
+}
+
 struct order *order_place(const struct compilation *compilation, bool is_needed) {
+    enum priority priority = is_needed ? PRIORITY_MIDDLE : PRIORITY_LOW;
     uint64_t hash = hash_text(0, compilation->program);
     pthread_mutex_lock(&lock);
     struct order *order = find(compilation, hash);
-    order = order ? order : create(compilation, hash, is_needed);
-    if (order && is_needed && !order->is_needed && thread_pool_withdraw(&pool, &order->work))
-        thread_pool_add(&pool, &order->work, fulfil, order->is_needed = true);
-    if (order)
+    order = order ? order : create(compilation, hash, priority);
+    if (order) {
+        raise_priority(order, priority);
         order->holders++;
+    }
     pthread_mutex_unlock(&lock);
     return order;
+}
+
+void order_note_use(struct order *order) {
+    if (order->uses >= MANY_USES || ++order->uses < MANY_USES)
+        return;
+    pthread_mutex_lock(&lock);
+    raise_priority(order, PRIORITY_HIGH);
+    pthread_mutex_unlock(&lock);
 }
 
 CUfunction order_function(const struct order *order) {

@@ -12,6 +12,10 @@ void orders_close(void);
  * memory. */
 struct order *order_place(const struct compilation *compilation, bool is_needed);
 
+/* A slice was interpreted for want of it. Programs in steady use go first, so that one client's flood of new
+ * ones does not keep another's slow. */
+void order_note_use(struct order *order);
+
 /* NULL until it is loaded, and for ever if that failed. It stays loaded until the order is released. */
 CUfunction order_function(const struct order *order);
 

@@ -82,7 +82,7 @@ static void record(uint64_t hash, const struct burst *burst, const struct lane *
     oldest->dropped = oldest->recording;
     oldest->recording = recording_make(burst, lane);
     oldest->state = PREPARING;
-    thread_pool_add(&bursts.pool, &oldest->work, prepare, true);
+    thread_pool_add(&bursts.pool, &oldest->work, prepare, PRIORITY_HIGH);
 }
 
 static struct kept *find_kept(uint64_t hash) {
