@@ -155,9 +155,10 @@ static void add_segment(struct walk *walk, int index, struct walk_step *listed) 
         own.memory[__builtin_ctz(written)]->version = buffers_next_version(walk->stacked->planner->buffers);
 }
 
-/* The next piece of the first walker that has one, with those of the others that can share its launch. */
+/* The next piece of the first walker that is behind, with those of the others that can share its launch. */
 static bool list_each(struct walk *walk, struct walk_step **listed) {
-    uint64_t others = walk->due & (walk->due - 1), first = walk->due ^ others, joining = 0;
+    walk->behind = walk->behind & walk->due ? walk->behind & walk->due : walk->due;
+    uint64_t others = walk->behind & (walk->behind - 1), first = walk->behind ^ others, joining = 0;
     struct piece piece = piece_of(walk, first_of(walk, first));
     if (piece.problem->program->tables)
         others = first & walk->sharing_takes ? others & walk->sharing_takes : 0;
@@ -167,6 +168,7 @@ static bool list_each(struct walk *walk, struct walk_step **listed) {
     size_t segments = joining ? 1 + __builtin_popcountll(joining) : 0;
     if (!(*listed = new_piece(walk, piece, first | joining, segments * sizeof(struct segment))))
         return false;
+    walk->behind &= ~(first | joining);
     struct task *task = &(*listed)->step.task;
     bind_own(walk, __builtin_ctzll(first), task);
     if (joining) {

@@ -21,7 +21,8 @@ struct walk {
     /* Bit i: walker i. */
     uint64_t sharing_takes; /* their bad indices may fail the walk, instead of their own runs */
     uint64_t live, leaving;
-    uint64_t due; /* those that have some of the step left */
+    uint64_t due;    /* those that have some of the step left */
+    uint64_t behind; /* those of them that have had one pass fewer than the rest */
 
     struct buffer *arenas[ARENAS];
     struct pass_room stacked_room;
