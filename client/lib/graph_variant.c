@@ -111,6 +111,18 @@ static void note_definition(const jm_graph *graph, struct variant *variant, cons
     plan->is_usable = true;
 }
 
+/* Planning may take long, and meanwhile the device's link shows that the worker lives. A thread that holds
+ * the link may be waiting for this queue's lock. */
+static bool link_answers(void *subject) {
+    struct device_link *device = subject;
+    if (pthread_mutex_trylock(&device->lock) != 0)
+        return false;
+    struct failure ignored;
+    jm_status status = rpc_ping(&device->rpc, &ignored);
+    pthread_mutex_unlock(&device->lock);
+    return status == JM_OK;
+}
+
 static jm_status define(const jm_graph *graph, const struct run_values *values, struct variant *variant) {
     jm_queue *queue = graph->queue;
     Jm__DefineGraph define = JM__DEFINE_GRAPH__INIT;
@@ -124,7 +136,8 @@ static jm_status define(const jm_graph *graph, const struct run_values *values, 
     jm_status status = write_graph(graph, values, &memfd, &define.size);
     Jm__Reply *reply = NULL;
     if (!status)
-        status = rpc_call(&queue->rpc, NULL, &REQUEST(DEFINE_GRAPH, define_graph, &define), memfd.number,
+        status = rpc_call(&queue->rpc, &(struct witness){PING_NS, link_answers, queue->device},
+                          &REQUEST(DEFINE_GRAPH, define_graph, &define), memfd.number,
                           JM__REPLY__BODY_GRAPH_DEFINED, &reply, thread_failure());
     if (!status) {
         note_definition(graph, variant, reply->graph_defined);

@@ -75,7 +75,7 @@ static void a_run_has_256_arguments_and_64_scalars(void **state) {
     (void)state;
     jm_argument arguments[JM_MAX_ARGUMENTS];
     jm_scalar scalars[JM_MAX_RUN_SCALARS];
-    char names[JM_MAX_RUN_SCALARS][8], program[32];
+    char names[JM_MAX_RUN_SCALARS][16], program[48];
     for (int i = 0; i < JM_MAX_ARGUMENTS; i += 4) {
         jm_tensor x = argument(graph, 1, 1), y = argument(graph, 1, 1), u = argument(graph, 1, 1),
                   z = argument(graph, 1, 1);

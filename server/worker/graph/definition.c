@@ -24,7 +24,7 @@ void definition_release(struct definition *definition) {
 }
 
 static void answer(struct definition *definition, const struct failure *failure) {
-    free(definition->text.memory);
+    graph_text_free(&definition->text);
     charge_in_all(definition,
                   (int64_t)(sizeof *definition + malloc_usable_size(definition->signature.sources) +
                             malloc_usable_size(definition->signature.uses) +
@@ -64,12 +64,9 @@ static void note_step(struct definition *definition, int index) {
             definition->signature.uses[source].is_read)
             definition->is_repeatable = false;
     }
-    const Jm__Graph *message = definition->text.message;
     for (int i = 0; i < description->scalar_count; i++) {
         const struct scalar_place *place = &step->places->scalars[i];
-        const char *name = place->job < 0 ? NULL : message->steps[place->job]->scalars[place->index]->name;
-        definition->replacements[index][i] =
-            description->scalars[i].slot == UNUSED_SLOT ? 0 : 1 + graph_scalar_named(message, name);
+        definition->replacements[index][i] = definition->text.replacements[place->job][place->index];
     }
 }
 
@@ -136,10 +133,12 @@ static void on_read(struct background_work *work) {
     }
     struct definition_request *request =
         OWNER(list_pop(&definition->requests), struct definition_request, link);
+    equal->references++; /* the callee may let go of its last graph */
     if (equal->plan)
         request->done(request, equal, NULL);
     else
         list_append(&equal->requests, &request->link);
+    definition_release(equal);
     answer(definition, NULL);
 }
 

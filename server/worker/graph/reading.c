@@ -32,8 +32,13 @@ uint64_t reading_bytes(uint64_t size) {
     return size + MIN(EXPANSION * size + 4096, MOST_UNPACKED_BYTES);
 }
 
+void graph_text_free(struct graph_text *text) {
+    free(text->memory);
+    free(text->replacements);
+}
+
 static jm_status unpack(int memfd, uint64_t size, struct graph_text *text, XXH128_hash_t *digest,
-                        struct failure *failure) {
+                        Jm__Graph **message, struct failure *failure) {
     char *memory = text->memory = malloc(reading_bytes(size));
     if (!memory)
         return FAIL_NO_MEMORY(failure);
@@ -42,11 +47,11 @@ static jm_status unpack(int memfd, uint64_t size, struct graph_text *text, XXH12
     *digest = XXH3_128bits(memory, size);
     struct block block = {memory, memory + reading_bytes(size)};
     take(&block, size);
-    text->message =
+    *message =
         jm__graph__unpack(&(ProtobufCAllocator){take, give_nothing_back, &block}, size, (uint8_t *)memory);
-    if (!text->message)
+    if (!*message)
         return FAIL(failure, JM_ERROR_PROTOCOL, "the memfd does not hold a well-formed Graph");
-    return message_check_known(text->message, failure);
+    return message_check_known(*message, failure);
 }
 
 static jm_status check_counts(const Jm__Graph *message, struct failure *failure) {
@@ -109,14 +114,13 @@ static jm_status renumber(const Jm__Graph *message, struct failure *failure) {
     return JM_OK;
 }
 
-int graph_scalar_named(const Jm__Graph *message, const char *name) {
+static int scalar_named(const Jm__Graph *message, const char *name) {
     for (size_t i = 0; name && i < message->n_scalars; i++)
         if (strcmp(message->scalars[i]->name, name) == 0)
             return (int)i;
     return -1;
 }
 
-/* The steps are planned with the examples, whose kinds decide their programs' types. */
 static jm_status read_scalars(const Jm__Graph *message, struct signature *signature,
                               struct failure *failure) {
     for (size_t i = 0; i < message->n_scalars; i++) {
@@ -125,22 +129,32 @@ static jm_status read_scalars(const Jm__Graph *message, struct signature *signat
         if (!name || strlen(name) > MAX_NAME_BYTES)
             return INVALID("the run's scalar number %zu needs a name of up to %d bytes", i + 1,
                            MAX_NAME_BYTES);
-        if (graph_scalar_named(message, name) != (int)i)
+        if (scalar_named(message, name) != (int)i)
             return INVALID("the run gives the scalar '%s' twice", name);
         if (scalar_read(message->scalars[i], i, &example, failure))
             return JM_ERROR_INVALID;
         signature->minds_zero[i] = scalar_minds_zero(name);
         signature->scalars[signature->scalar_count++] = scalar_kind_of(&example, signature->minds_zero[i]);
     }
+    return JM_OK;
+}
+
+/* The steps are planned with the examples, whose kinds decide their programs' types. */
+static jm_status replace_scalars(const Jm__Graph *message, struct graph_text *text, struct failure *failure) {
+    if (!(text->replacements = calloc(1 + message->n_steps, sizeof *text->replacements)))
+        return FAIL_NO_MEMORY(failure);
     bool is_used[JM_MAX_RUN_SCALARS] = {0};
-    for (Jm__Job **job = message->steps; job && job < message->steps + message->n_steps; job++)
-        for (size_t i = 0; i < (*job)->n_scalars; i++) {
-            int index = graph_scalar_named(message, (*job)->scalars[i]->name);
+    for (size_t step = 0; step < message->n_steps; step++) {
+        Jm__Job *job = message->steps[step];
+        for (size_t i = 0; i < MIN(job->n_scalars, JM_MAX_SCALARS); i++) {
+            int index = scalar_named(message, job->scalars[i]->name);
             if (index < 0)
                 continue;
-            (*job)->scalars[i] = message->scalars[index];
+            job->scalars[i] = message->scalars[index];
+            text->replacements[step][i] = 1 + index;
             is_used[index] = true;
         }
+    }
     for (size_t i = 0; i < message->n_scalars; i++)
         if (!is_used[i])
             return INVALID("the run gives the scalar '%s', which no step has", message->scalars[i]->name);
@@ -181,11 +195,12 @@ static void choose_staged(const Jm__Graph *message, struct signature *signature)
 
 jm_status graph_read(int memfd, uint64_t size, bool stages, struct graph_text *text,
                      struct signature *signature, struct failure *failure) {
-    jm_status status = unpack(memfd, size, text, &signature->digest, failure);
-    const Jm__Graph *message = text->message;
+    Jm__Graph *message = NULL;
+    jm_status status = unpack(memfd, size, text, &signature->digest, &message, failure);
     if (status || (status = check_counts(message, failure)) ||
         (status = read_sources(message, signature, failure)) || (status = renumber(message, failure)) ||
-        (status = read_scalars(message, signature, failure)))
+        (status = read_scalars(message, signature, failure)) ||
+        (status = replace_scalars(message, text, failure)))
         return status;
     if (stages)
         choose_staged(message, signature);

@@ -25,19 +25,19 @@ struct signature {
     bool minds_zero[JM_MAX_RUN_SCALARS];
 };
 
-/* It lies in one allocation, `memory`. */
 struct graph_text {
-    void *memory;
-    Jm__Graph *message;
+    void *memory; /* in which the outline's jobs lie */
     struct outline outline;
+
+    /* For each job and each of its scalars: 1 + which of a run's replaces it, or 0. */
+    uint8_t (*replacements)[JM_MAX_SCALARS];
 };
+
+void graph_text_free(struct graph_text *text);
 
 /* The most memory that reading this many bytes takes. */
 uint64_t reading_bytes(uint64_t size);
 
-/* From any thread. The caller frees the text's memory and the signature's arrays, even after a failure. */
+/* From any thread. The caller frees the text and the signature's arrays, even after a failure. */
 jm_status graph_read(int memfd, uint64_t size, bool stages, struct graph_text *text,
                      struct signature *signature, struct failure *failure);
-
-/* Among the run's scalars, or -1. */
-int graph_scalar_named(const Jm__Graph *message, const char *name);

@@ -11,12 +11,18 @@ jm_status graphs_find(const struct queue *queue, uint64_t id, struct graph **gra
     return *graph ? JM_OK : FAIL(failure, JM_ERROR_NOT_FOUND, "the queue has no graph %" PRIu64, id);
 }
 
+static void forget(struct queue *queue, uint32_t id) {
+    if (!queue->graphs)
+        return;
+    graph_release(queue->graphs[id]);
+    queue->graphs[id] = NULL;
+}
+
 jm_status graphs_free(struct queue *queue, uint32_t id, struct failure *failure) {
     struct graph *graph;
     if (graphs_find(queue, id, &graph, failure))
         return JM_ERROR_NOT_FOUND;
-    queue->graphs[id] = NULL;
-    graph_release(graph);
+    forget(queue, id);
     return JM_OK;
 }
 
@@ -50,6 +56,7 @@ static void on_defined(struct definition_request *defining, struct definition *d
     struct queue *queue = OWNER(defining, struct queue, defining);
     Jm__GraphDefined defined = JM__GRAPH_DEFINED__INIT;
     struct failure failure;
+    forget(queue, queue->request->define_graph->id); /* only now, so that an equal graph finds its plan */
     if (refusal || keep(queue, definition, &defined, &failure))
         queue_refuse_job(queue, refusal ? refusal : &failure);
     else
@@ -61,10 +68,12 @@ jm_status graphs_define(struct queue *queue, const Jm__DefineGraph *request, int
                         struct failure *failure) {
     if (request->id >= MAX_GRAPHS)
         return INVALID("graph %u is outside 0 to %d", request->id, MAX_GRAPHS - 1);
-    graphs_free(queue, request->id, failure);
     queue->defining.done = on_defined;
-    return definition_ask(queue->server->planner, queue->runs.client, memfd, request->size, &queue->defining,
-                          failure);
+    jm_status status = definition_ask(queue->server->planner, queue->runs.client, memfd, request->size,
+                                      &queue->defining, failure);
+    if (status != JM_PENDING)
+        forget(queue, request->id);
+    return status;
 }
 
 jm_status graphs_add_run(struct queue *queue, struct graph *graph, const struct graph_binding *binding,
