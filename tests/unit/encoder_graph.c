@@ -64,7 +64,7 @@ static struct tensor heads_of(struct tensor x) {
 }
 
 static struct tensor attention(struct tensor x, struct tensor mask) {
-    struct tensor queries = unary("y = x", heads_of(x));
+    struct tensor queries = unary("y = x * 0.5", unary("y = x", heads_of(x)));
     struct tensor keys = unary("y = x", tensor_swapped(heads_of(x), 2, 3)),
                   values = unary("y = x", heads_of(x));
     struct tensor scores = binary("y = x + z", unary("y = x * 0.01", product(queries, keys)), mask);

@@ -44,6 +44,7 @@ void graph_set_up(void) {
     model = (struct model){.part_width = 64, .longest_chain = 4096};
     if (table.rows)
         return;
+    graph.planner = &planner;
     background_open(&background, 1);
     buffers_open(&buffers, &background);
     REQUIRE(!table_open(&table, &graph.facts, "model:0", &graph.failure));
@@ -278,7 +279,7 @@ static void run_plan(struct memory *memory, const struct plan *stacked) {
     for (int i = 0; i < graph.plan->step_count; i++) {
         const struct step *step = &graph.plan->steps[i];
         struct task task = {0};
-        if (stacked && step->places->is_row_wise) {
+        if (stacked && stacked->steps[i].kernel) {
             copy_staged_rows(step, &own_rows, false);
             step_bind(&stacked->steps[i], &whole, &task);
             run_step(&stacked->steps[i], &task);

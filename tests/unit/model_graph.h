@@ -28,6 +28,7 @@ extern struct model_graph {
     struct plan *plan, *stacked;
     struct failure failure;
     struct outline outline;
+    const struct planner *planner;
 } graph;
 
 void graph_set_up(void);

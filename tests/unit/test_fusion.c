@@ -1,6 +1,7 @@
 /* What the planner fuses, and that the result is still that of the jobs. */
 #include <stdio.h>
 
+#include "server/worker/startup/known_answer.h"
 #include "tests/unit/cmocka.h"
 #include "tests/unit/encoder_graph.h"
 #include "tests/unit/model_backend.h"
@@ -49,7 +50,7 @@ static int set_up(void **state) {
 
 static void an_encoder_has_seven_steps_a_layer(void **state) {
     (void)state;
-#define LAYER " product:2 product:2 product:2 attention:10 fused:12 product:7 fused:"
+#define LAYER " product:3 product:2 product:2 attention:10 fused:12 product:7 fused:"
     for (int64_t batch = 1; batch <= 2; batch++) {
         graph_add_encoder((struct encoder){JM_F32, 2, batch, 5, 2, 4});
         assert_steps("rows:11 apply:1" LAYER "12" LAYER "13");
@@ -57,10 +58,13 @@ static void an_encoder_has_seven_steps_a_layer(void **state) {
         for (int i = 2; i < graph.plan->step_count; i++)
             assert_int_equal(graph.plan->steps[i].places->is_row_wise, (i - 2) % 7 != 3);
         graph_compare(1e-4);
+        for (int i = 0; i < graph.plan->step_count; i++)
+            assert_int_equal(graph.stacked->steps[i].kernel != NULL,
+                             graph.plan->steps[i].places->is_row_wise);
         graph_clear();
     }
     graph_add_encoder((struct encoder){JM_BF16, 1, 1, 5, 2, 4});
-    assert_steps("rows:11 product:2 product:2 product:2 attention:11 fused:12 product:7 fused:13");
+    assert_steps("rows:11 product:3 product:2 product:2 attention:11 fused:12 product:7 fused:13");
 }
 
 static void lengths_and_batches_share_a_structure(void **state) {
@@ -92,6 +96,18 @@ static void a_searched_product_is_never_stored(void **state) {
     ADD_JOB("y = row_argtop(x, 3)", "xy", scaled, tensor_new(ARGUMENT, JM_S64, SIZES(5, 3)));
     assert_steps("fused:4");
     assert_int_equal(layout_bytes(&graph.plan->layout), 0);
+    graph_compare(0);
+}
+
+static void pooling_leaves_the_steps_before_it_row_wise(void **state) {
+    (void)state;
+    struct tensor x = add_product(argument(MATRIX), 6), mean = scratch(SIZES(5, 1)),
+                  centred = scratch(MATRIX);
+    ADD_JOB("y = row_mean(x)", "xy", x, mean);
+    ADD_JOB("y = x - z", "xzy", x, mean, centred);
+    ADD_JOB("y = col_sum(x)", "xy", centred, argument(SIZES(1, 6)));
+    assert_steps("fused:3 rows:1");
+    assert_true(graph.plan->steps->places->is_row_wise);
     graph_compare(0);
 }
 
@@ -150,15 +166,17 @@ static void casts_and_integer_stores_still_round(void **state) {
         const char *program;
         jm_type type;
         bool rounds;
-    } cases[] = {{"y = x * 100.3", JM_S8, true},
-                 {"y = bf16(x * 100.3)", JM_BF16, true},
-                 {"y = x", JM_BF16, true},
-                 {"y = x * 100.3", JM_BF16, false}};
+        const char *reading;
+    } cases[] = {{"y = x * 100.3", JM_S8, true, "y = x"},
+                 {"y = bf16(x * 100.3)", JM_BF16, true, "y = x"},
+                 {"y = x", JM_BF16, true, "y = x"},
+                 {"y = x * 100.3", JM_BF16, true, "y = bf16(x)"},
+                 {"y = x * 100.3", JM_BF16, false, "y = x"}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         struct tensor first = scratch(MATRIX), second = tensor_new(SCRATCH, cases[i].type, MATRIX);
         ADD_JOB("y = x / 0.7", "xy", argument(MATRIX), first);
         ADD_JOB(cases[i].program, "xy", first, second);
-        ADD_JOB("y = x", "xy", second, argument(MATRIX));
+        ADD_JOB(cases[i].reading, "xy", second, argument(MATRIX));
         assert_steps("apply:3");
         const struct ir_program *program = graph.plan->steps->description->problem.program;
         assert_int_equal(program->nodes[program->node_count - 2].op == IR_CONVERT, cases[i].rounds);
@@ -188,7 +206,7 @@ static void attention_is_found_in_its_spellings(void **state) {
     (void)state;
     static const char *const spellings[] = {SOFTMAX, "y = exp(x - row_logsumexp(x))",
                                             "e = exp(x - row_max(x)); y = 1 / row_sum(e) * e",
-                                            SOFTMAX "; y = isnan(y) ? 0 : y"};
+                                            SOFTMAX "; y = isnan(y) ? bf16(0.0) : y"};
     for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++) {
         const struct problem *problem =
             add_attention(ARGUMENT, "y = row == 1 ? -inf : x", spellings[i], NULL);
@@ -207,7 +225,7 @@ static void causal_masks_give_their_bound(void **state) {
         const char *program;
         int64_t offset;
     } masks[] = {{"y = col <= row ? x : -inf", 0},
-                 {"y = col > row + 2 ? -inf : x", 2},
+                 {"y = col > row + 2 ? bf16(-inf) : x", 2},
                  {"y = row > col ? x : -inf", -1},
                  {"y = col - 3 >= row ? -inf : x", 2}};
     for (size_t i = 0; i < sizeof masks / sizeof *masks; i++) {
@@ -259,6 +277,64 @@ static void a_refusal_names_its_step(void **state) {
     assert_non_null(strstr(graph.failure.text, "step 1: model:0 cannot run f64 x f64"));
 }
 
+static _Atomic int compiling, compiles;
+static jm_status compile_outcome;
+
+/* The first two wait for each other. */
+static jm_status compile_in_pairs(const struct problem *problem, bool may_block, struct failure *failure) {
+    (void)problem;
+    if (!may_block)
+        return JM_PENDING;
+    compiling++;
+    for (uint64_t began = now_ns(); compiling < 2 && now_ns() - began < 20 * SECOND;)
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+    compiles += compiling >= 2;
+    return compile_outcome ? FAIL(failure, compile_outcome, "no compiler") : JM_OK;
+}
+
+static void programs_compile_side_by_side_and_stop_at_a_failure(void **state) {
+    (void)state;
+    for (int i = 0; i < 40; i++)
+        ADD_JOB(i % 2 ? "y = x + 1" : "y = x + 2", "xy", argument(MATRIX), argument(MATRIX));
+    model.compile = compile_in_pairs;
+    assert_int_equal(graph_plan(), JM_OK);
+    assert_true(compiles == 40 && model.steps_prepared == 40);
+    compiling = compiles = 0;
+    compile_outcome = JM_ERROR_SYSTEM;
+    assert_int_equal(graph_plan(), JM_ERROR_SYSTEM);
+    assert_string_equal(graph.failure.text, "no compiler");
+    assert_int_equal(compiles, 2);
+}
+
+static _Atomic int allocations_left = -1;
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define FAILING(name, parameters, arguments)                                                      \
+    void *__real_##name parameters, *__wrap_##name parameters;                                    \
+    void *__wrap_##name parameters {                                                              \
+        return allocations_left >= 0 && allocations_left-- == 0 ? NULL : __real_##name arguments; \
+    }
+// NOLINTEND(bugprone-macro-parentheses)
+FAILING(malloc, (size_t size), (size))
+FAILING(calloc, (size_t count, size_t size), (count, size))
+
+static void any_allocation_may_fail(void **state) {
+    (void)state;
+    graph_add_encoder((struct encoder){JM_F32, 1, 1, 3, 2, 2});
+    add_attention(HOST_ARGUMENT, "y = -x", SOFTMAX, NULL);
+    ADD_JOB("y = x", "xy", scratch(MATRIX), argument(MATRIX));
+    int refusals = 0;
+    for (int failed = 0; allocations_left < 0; failed++) {
+        allocations_left = failed;
+        jm_status status = graph_plan();
+        assert_true(status == JM_OK || status == JM_ERROR_NO_MEMORY);
+        refusals += status != JM_OK;
+    }
+    allocations_left = -1;
+    assert_true(refusals > 100);
+    graph_compare(1e-4);
+}
+
 static void random_graphs_mean_what_their_jobs_do(void **state) {
     (void)state;
     enum { GRAPHS = 3000 };
@@ -280,11 +356,24 @@ static void random_graphs_mean_what_their_jobs_do(void **state) {
     assert_true(jobs > steps + GRAPHS && attentions > GRAPHS / 100 && row_wise > GRAPHS / 10);
 }
 
+/* It comes last, as the table keeps the withdrawal. */
+static void a_wrong_attention_kernel_is_withdrawn(void **state) {
+    (void)state;
+    model.flawed = &graph.facts.kernels[graph.facts.kernel_count - 2];
+    assert_int_equal(prove_kernels(graph.planner, &graph.failure), JM_OK);
+    add_attention(ARGUMENT, "y = -x", SOFTMAX, NULL);
+    assert_runs_as("fused:4 product:1", 0);
+    graph_add_encoder((struct encoder){JM_BF16, 1, 1, 5, 2, 4});
+    assert_int_equal(graph_plan(), JM_OK);
+    assert_string_equal(graph.plan->steps[4].kernel->name, "attention");
+}
+
 int main(void) {
 #define TEST(name) cmocka_unit_test_setup(name, set_up)
     const struct CMUnitTest tests[] = {TEST(an_encoder_has_seven_steps_a_layer),
                                        TEST(lengths_and_batches_share_a_structure),
                                        TEST(a_searched_product_is_never_stored),
+                                       TEST(pooling_leaves_the_steps_before_it_row_wise),
                                        TEST(dead_steps_and_dead_stores_go),
                                        TEST(one_temporary_may_hold_many_values),
                                        TEST(a_concatenation_is_written_in_place_and_gaps_are_zeros),
@@ -295,6 +384,9 @@ int main(void) {
                                        TEST(attention_leaves_the_rest_to_other_steps),
                                        TEST(a_long_graph_reuses_its_temporaries),
                                        TEST(a_refusal_names_its_step),
-                                       TEST(random_graphs_mean_what_their_jobs_do)};
+                                       TEST(programs_compile_side_by_side_and_stop_at_a_failure),
+                                       TEST(any_allocation_may_fail),
+                                       TEST(random_graphs_mean_what_their_jobs_do),
+                                       TEST(a_wrong_attention_kernel_is_withdrawn)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,6 +4,14 @@
 
 #include "server/worker/plan/fusion/fusion.h"
 
+/* A plan is charged only once it is made, so it must not grow without bound before. */
+enum { MOST_GRAPH_BYTES = 256 << 20 };
+
+size_t step_bytes(const struct step *step) {
+    return sizeof *step + (step->description ? description_bytes(step->description) : 0) +
+           step_places_bytes(step->places) + (step->passes ? passes_bytes(step->passes) : 0);
+}
+
 static void step_empty(struct step *step) {
     for (int i = 0; i < piece_count(step); i++)
         if (piece_of(step, i)->prepared)
@@ -46,7 +54,12 @@ static jm_status choose_for_graph(struct plan *plan, struct plan_request *reques
     plan->steps = steps.list;
     plan->step_count = steps.count;
     plan->layout = steps.layout;
-    for (struct step *step = plan->steps; !status && step < plan->steps + plan->step_count; step++) {
+    size_t bytes = 0;
+    for (struct step *step = plan->steps; !status && step < plan->steps + plan->step_count;
+         bytes += step_bytes(step++)) {
+        if (bytes > MOST_GRAPH_BYTES)
+            return FAIL(plan->failure, JM_ERROR_LIMIT, "the graph's plan needs more than %d MiB",
+                        MOST_GRAPH_BYTES >> 20);
         int job = step->places->last_job;
         struct wish wish = {.name = step->places->job_count == 1 ? outline->jobs[job]->kernel : NULL};
         if (step->kernel || !(status = choose(plan, step, wish, request->reason)))

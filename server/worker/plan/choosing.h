@@ -30,5 +30,7 @@ jm_status plan_prepare(struct plan *plan);
 jm_status piece_prepare(struct step *piece, const struct problem *problem, bool may_block,
                         struct failure *failure);
 
+size_t step_bytes(const struct step *step);
+
 /* Frees all that the steps hold. They keep their kernels. */
 void plan_empty_steps(struct plan *plan);

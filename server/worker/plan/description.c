@@ -223,7 +223,7 @@ jm_status description_build(const Jm__Job *job, const struct binding *binding,
 }
 
 jm_status description_build_with_views(const Jm__Job *job, const struct binding *binding,
-                                       struct operand_view views[MAX_SLOTS], struct description **description,
+                                       struct operand_view *views, struct description **description,
                                        struct failure *failure) {
     *description = calloc(1, sizeof **description + job->n_operands * sizeof(struct operand_rule));
     if (!*description)

@@ -62,9 +62,9 @@ jm_status binding_read(const Jm__Job *message, struct binding *binding, struct f
 jm_status description_build(const Jm__Job *job, const struct binding *binding,
                             struct description **description, struct failure *failure);
 
-/* Likewise, and gives each slot's view. */
+/* Likewise, and gives each slot's view: no more than the job has operands. */
 jm_status description_build_with_views(const Jm__Job *job, const struct binding *binding,
-                                       struct operand_view views[MAX_SLOTS], struct description **description,
+                                       struct operand_view *views, struct description **description,
                                        struct failure *failure);
 
 void description_free(struct description *description);

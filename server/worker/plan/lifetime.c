@@ -113,8 +113,7 @@ static void charge_prepared(struct plan *plan, struct step *step) {
 static jm_status charge_graph(struct plan *plan) {
     size_t bytes = sizeof *plan + plan->layout.structure_bytes;
     for (const struct step *step = plan->steps; step < plan->steps + plan->step_count; step++)
-        bytes += sizeof *step + (step->description ? description_bytes(step->description) : 0) +
-                 step_places_bytes(step->places) + (step->passes ? passes_bytes(step->passes) : 0);
+        bytes += step_bytes(step);
     if (plan_make_room(plan->client, bytes, plan->failure))
         return JM_ERROR_LIMIT;
     charge(plan, (int64_t)bytes);

@@ -1,5 +1,6 @@
 #include "server/worker/startup/known_answer.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -65,6 +66,22 @@ static jm_status compare(struct prover *prover, const struct trial *trial, jm_ty
     return JM_OK;
 }
 
+/* Weights rounded to bf16 move a result by a third of the tolerance at most. */
+static jm_status compare_attended(struct prover *prover, const struct trial *trial, int64_t row,
+                                  struct failure *failure) {
+    static const double TOLERANCE = 0.04;
+    double answer[MAX_SIDE];
+    trial_attended(trial, &prover->samples, row, answer);
+    for (int64_t column = 0; column < trial->k; column++) {
+        float found;
+        memcpy(&found, place_of(prover, JM_F32, 2, row * trial->k + column, 0), sizeof found);
+        if (!(fabs(found - answer[column]) <= TOLERANCE))
+            return FAIL(failure, JM_ERROR_SYSTEM, "element %d, %d of the attention is wrong", (int)row,
+                        (int)column);
+    }
+    return JM_OK;
+}
+
 static jm_status copy_all(struct own_queue *queue, uint32_t to, uint32_t from, struct failure *failure) {
     struct own_step step;
     struct plan *plan;
@@ -80,7 +97,11 @@ static jm_status run_step(struct own_queue *queue, const struct own_step *step, 
                           struct failure *failure) {
     struct plan *plan = NULL;
     jm_status status = on_device ? own_queue_reserve(queue, HOST_BYTES, failure) : JM_OK;
-    if (!status && !(status = own_queue_plan(queue, step, &plan, failure)) && on_device)
+    if (!status)
+        status = step->kernel->features == FEATURE_ATTENTION
+                     ? own_queue_plan_attention(queue, step, &plan, failure)
+                     : own_queue_plan(queue, step, &plan, failure);
+    if (!status && on_device)
         status = copy_all(queue, OWN_DEVICE, OWN_HOST, failure);
     if (!status && !(status = own_queue_run(queue, step, plan, failure)) && on_device)
         status = copy_all(queue, OWN_HOST, OWN_DEVICE, failure);
@@ -105,6 +126,8 @@ static jm_status attempt(struct prover *prover, const struct kernel *kernel, con
         fill(prover, kernel->b, 1, trial->k * trial->n);
     }
     own_step_add(step, "d", place, 2 * REGION_BYTES, d, trial->m, trial_columns(trial), false);
+    if (trial->effect == ATTEND)
+        own_step_add(step, "v", place, REGION_BYTES, kernel->b, trial->n, trial->k, false);
     memset(place_of(prover, d, 2, 0, 0), 0x7f, trial->m * trial->n * type_size(d));
 
     jm_status status = run_step(&prover->queue, step, on_device, failure);
@@ -112,7 +135,8 @@ static jm_status attempt(struct prover *prover, const struct kernel *kernel, con
         return JM_PENDING;
     for (int64_t row = 0; row < trial->m && !status; row++)
         for (int part = 0; part <= type_is_complex(d) && !status; part++)
-            status = compare(prover, trial, d, row, part, failure);
+            status = trial->effect == ATTEND ? compare_attended(prover, trial, row, failure)
+                                             : compare(prover, trial, d, row, part, failure);
     return status;
 }
 
@@ -137,8 +161,7 @@ static int prove_all(struct prover *prover, bool with_features, struct failure *
     const struct kernel *kernels = table->device->kernels;
     int proven = 0;
     for (const struct kernel *kernel = kernels; kernel < kernels + table->device->kernel_count; kernel++) {
-        if (!kernel->features == with_features ||
-            kernel->features == FEATURE_ATTENTION) /* only graphs reach it */
+        if (!kernel->features == with_features)
             continue;
         if (prove(prover, kernel, failure) == JM_OK) {
             proven++;
@@ -146,7 +169,8 @@ static int prove_all(struct prover *prover, bool with_features, struct failure *
         }
         failure_set(failure, JM_ERROR_UNSUPPORTED, "it failed its known-answer test: %.200s", failure->text);
         log_line(LOG_WARNING, "withdrew kernel %s (%s x %s%s): %s", kernel->name, type_name(kernel->a),
-                 type_name(kernel->b), with_features ? ", for reductions or take" : "", failure->text);
+                 type_name(kernel->b), with_features ? ", for reductions, take or attention" : "",
+                 failure->text);
         table_withdraw(table, kernel, failure->text);
     }
     return proven;

@@ -99,16 +99,60 @@ struct binding own_queue_bind(const struct own_queue *own, const struct own_step
     return binding;
 }
 
+static jm_status await_plan(struct own_queue *own, struct plan_request request, const struct binding *binding,
+                            struct plan **plan, struct failure *failure) {
+    own->outcome = failure;
+    own->request = request;
+    own->request.client = own->runs.client;
+    own->request.done = on_planned;
+    plan_create(own->planner, &own->request, binding);
+    await_background(own);
+    *plan = own->request.plan;
+    own->request = (struct plan_request){0};
+    return *plan ? JM_OK : failure->code;
+}
+
 jm_status own_queue_plan(struct own_queue *own, const struct own_step *step, struct plan **plan,
                          struct failure *failure) {
     struct binding binding = own_queue_bind(own, step);
-    own->outcome = failure;
-    own->request = (struct plan_request){own->runs.client, &step->job, step->kernel, .done = on_planned};
-    plan_create(own->planner, &own->request, &binding);
-    await_background(own);
-    *plan = own->request.plan;
-    own->request.job = NULL;
-    return *plan ? JM_OK : failure->code;
+    return await_plan(own, (struct plan_request){.job = &step->job, .kernel = step->kernel}, &binding, plan,
+                      failure);
+}
+
+jm_status own_queue_plan_attention(struct own_queue *own, const struct own_step *step, struct plan **plan,
+                                   struct failure *failure) {
+    enum { SCORES = SLOT_VALUES + 1, WEIGHTS, TENSORS, JOBS = 3 };
+    static const int operands[JOBS][3] = {
+        {SLOT_QUERIES, SLOT_KEYS, SCORES}, {SCORES, WEIGHTS}, {WEIGHTS, SLOT_VALUES, SLOT_ATTENDED}};
+    static char *const names[JOBS][3] = {{"a", "b", "d"}, {"x", "y"}, {"a", "b", "d"}};
+    struct own_step squares = {.job = JM__JOB__INIT}, jobs[JOBS];
+    int64_t m = step->sizes[SLOT_QUERIES][0], n = step->sizes[SLOT_KEYS][1];
+    own_step_add(&squares, "scores", OWN_DEVICE, 0, JM_F32, m, n, false);
+    own_step_add(&squares, "weights", OWN_DEVICE, 0, step->kernel->a, m, n, false);
+    struct source sources[TENSORS];
+    Jm__Job *list[JOBS];
+    for (int i = 0; i < JOBS; i++) {
+        Jm__Job *job = list[i] = &jobs[i].job;
+        *job = i == 1 ? squares.job : step->job;
+        job->operands = jobs[i].pointers;
+        for (job->n_operands = 0; job->n_operands < 3 && names[i][job->n_operands]; job->n_operands++) {
+            int tensor = operands[i][job->n_operands];
+            Jm__Operand *operand = job->operands[job->n_operands] = &jobs[i].operands[job->n_operands];
+            *operand = tensor < SCORES ? step->operands[tensor] : squares.operands[tensor - SCORES];
+            sources[tensor] =
+                (struct source){UINT32_MAX, tensor >= SCORES, operand->buffer == OWN_DEVICE, .alignment = 64};
+            operand->name = names[i][job->n_operands];
+            operand->buffer = tensor;
+        }
+    }
+    list[1]->kind = JM__JOB__KIND__APPLY;
+    list[1]->program = "e = exp(x - row_max(x)); y = e / row_sum(e)";
+    list[2]->program = NULL;
+    struct outline outline = {list, sources, JOBS, TENSORS, step->kernel};
+    jm_status status = await_plan(own, (struct plan_request){.outline = &outline}, NULL, plan, failure);
+    if (!status && ((*plan)->step_count != 1 || (*plan)->steps->kernel != step->kernel))
+        return FAIL(failure, JM_ERROR_UNSUPPORTED, "the kernel does not take the attention as it lies");
+    return status;
 }
 
 jm_status own_queue_run(struct own_queue *own, const struct own_step *step, struct plan *plan,

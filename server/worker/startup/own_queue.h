@@ -21,8 +21,8 @@ struct own_queue {
 /* It points into itself, so it cannot be copied. */
 struct own_step {
     Jm__Job job;
-    Jm__Operand operands[3], *pointers[3];
-    int64_t sizes[3][2], strides[3][2];
+    Jm__Operand operands[4], *pointers[4];
+    int64_t sizes[4][2], strides[4][2];
     const struct kernel *kernel; /* NULL: the table chooses */
 };
 
@@ -46,6 +46,11 @@ struct binding own_queue_bind(const struct own_queue *own, const struct own_step
 /* Waits for any compile, whose failure is its runs'. JM_ERROR_UNSUPPORTED if no kernel takes the step. */
 jm_status own_queue_plan(struct own_queue *own, const struct own_step *step, struct plan **plan,
                          struct failure *failure);
+
+/* Likewise, for the graph that is this attention. The step has the score program, which stores d, and the
+ * operands of a problem with FEATURE_ATTENTION in their order. */
+jm_status own_queue_plan_attention(struct own_queue *own, const struct own_step *step, struct plan **plan,
+                                   struct failure *failure);
 
 /* Returns once the queue is empty. */
 jm_status own_queue_run(struct own_queue *own, const struct own_step *step, struct plan *plan,

@@ -1,26 +1,29 @@
 #include "server/worker/startup/trials.h"
 
+#include <math.h>
 #include <stdlib.h>
 
-enum { TOP = 3 };
+enum { TOP = 3, SEEN_AHEAD = 48, SCORE_DIVISOR = 16 };
 
 /* A row that is reduced is one part, so that no other kernel has a hand in the result. */
-const struct trial trials[] = {{24, 48, 80, .b_by_columns = true},
-                               {24, 48, 80, .b_by_columns = false},
-                               {128, 128, 128, .b_by_columns = true},
-                               {1, 48, 80, .b_by_columns = true},
-                               {1, 48, 80, .b_by_columns = false},
-                               {48, 1, 80, .b_by_columns = true},
-                               {8, 8, 8, .b_by_columns = false},
-                               {24, 48, 0, false, DOUBLE, "d = a + a", 0},
-                               {24, 48, 0, false, COPY, "d = a", 0},
-                               {8, 48, 80, true, ROW_SUM, "d = row_sum(acc)", FEATURE_REDUCE},
-                               {8, 48, 80, true, ROW_TOP, "d = row_top(acc, 3)", FEATURE_REDUCE},
-                               {24, 48, 0, false, ROW_SUM, "d = row_sum(a)", FEATURE_REDUCE},
-                               {24, 48, 0, false, ROW_ARGMAX, "d = row_argmax(a)", FEATURE_REDUCE},
-                               {24, 48, 0, false, ROW_TOP, "d = row_top(a, 3)", FEATURE_REDUCE},
-                               {24, 48, 0, false, LESS_ROW_MAX, "d = a - row_max(a)", FEATURE_CHAIN},
-                               {24, 48, 0, false, ROWS_REVERSED, "d = take(a, -1 - row)", FEATURE_TAKE}};
+const struct trial trials[] = {
+    {24, 48, 80, .b_by_columns = true},
+    {24, 48, 80, .b_by_columns = false},
+    {128, 128, 128, .b_by_columns = true},
+    {1, 48, 80, .b_by_columns = true},
+    {1, 48, 80, .b_by_columns = false},
+    {48, 1, 80, .b_by_columns = true},
+    {8, 8, 8, .b_by_columns = false},
+    {24, 48, 0, false, DOUBLE, "d = a + a", 0},
+    {24, 48, 0, false, COPY, "d = a", 0},
+    {8, 48, 80, true, ROW_SUM, "d = row_sum(acc)", FEATURE_REDUCE},
+    {8, 48, 80, true, ROW_TOP, "d = row_top(acc, 3)", FEATURE_REDUCE},
+    {24, 48, 0, false, ROW_SUM, "d = row_sum(a)", FEATURE_REDUCE},
+    {24, 48, 0, false, ROW_ARGMAX, "d = row_argmax(a)", FEATURE_REDUCE},
+    {24, 48, 0, false, ROW_TOP, "d = row_top(a, 3)", FEATURE_REDUCE},
+    {24, 48, 0, false, LESS_ROW_MAX, "d = a - row_max(a)", FEATURE_CHAIN},
+    {24, 48, 0, false, ROWS_REVERSED, "d = take(a, -1 - row)", FEATURE_TAKE},
+    {40, 72, 32, true, ATTEND, "d = col <= row + 48 ? acc / 16 : -inf", FEATURE_ATTENTION}};
 const int trial_count = sizeof trials / sizeof *trials;
 
 bool trial_suits(const struct trial *trial, const struct kernel *kernel) {
@@ -30,6 +33,8 @@ bool trial_suits(const struct trial *trial, const struct kernel *kernel) {
 }
 
 int64_t trial_columns(const struct trial *trial) {
+    if (trial->effect == ATTEND)
+        return trial->k;
     return trial->effect == ROW_TOP ? TOP : trial->features == FEATURE_REDUCE ? 1 : trial->n;
 }
 
@@ -44,6 +49,19 @@ static int element(const struct trial *trial, const struct samples *samples, int
         sum += part ? a[0] * b[1] + a[1] * b[0] : a[0] * b[0] - a[1] * b[1];
     }
     return sum;
+}
+
+void trial_attended(const struct trial *trial, const struct samples *samples, int64_t row,
+                    double answer[MAX_SIDE]) {
+    double weights[MAX_SIDE], total = 0;
+    int64_t keys = MIN(trial->n, row + SEEN_AHEAD + 1);
+    for (int64_t key = 0; key < keys; key++)
+        total += weights[key] = exp((double)element(trial, samples, row, key, 0) / SCORE_DIVISOR);
+    for (int64_t column = 0; column < trial->k; column++) {
+        answer[column] = 0;
+        for (int64_t key = 0; key < keys; key++)
+            answer[column] += weights[key] / total * samples->of[1][key * trial->k + column][0];
+    }
 }
 
 static int greatest_first(const void *one, const void *other) {

@@ -7,7 +7,7 @@
 enum { MAX_SIDE = 128 };
 
 /* What a program does with x, which is the product, or else a. */
-enum effect { COPY, DOUBLE, ROW_SUM, ROW_ARGMAX, ROW_TOP, LESS_ROW_MAX, ROWS_REVERSED };
+enum effect { COPY, DOUBLE, ROW_SUM, ROW_ARGMAX, ROW_TOP, LESS_ROW_MAX, ROWS_REVERSED, ATTEND };
 
 struct trial {
     int64_t m, n, k; /* k is 0 for an apply job */
@@ -29,6 +29,10 @@ bool trial_suits(const struct trial *trial, const struct kernel *kernel);
 
 /* Of the result, which has m rows. */
 int64_t trial_columns(const struct trial *trial);
+
+/* The exception: an attention, whose values are its keys, is only near this. */
+void trial_attended(const struct trial *trial, const struct samples *samples, int64_t row,
+                    double answer[MAX_SIDE]);
 
 /* Sets one part of one row of the result. */
 void trial_answer(const struct trial *trial, const struct samples *samples, int64_t row, int part,

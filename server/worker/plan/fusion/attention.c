@@ -5,6 +5,8 @@
 
 #include "server/worker/plan/fusion/fuser.h"
 
+#define MOST_ADDED_ELEMENTS 0x1p40
+
 static bool is_attention_type(jm_type type) {
     return type == JM_F16 || type == JM_BF16 || type == JM_F32;
 }
@@ -42,24 +44,17 @@ static bool can_join(struct unit *scoring, const struct access *weights, const s
 
 /* A new dense value on the device, with the sizes and the order of axes of `like`. */
 static struct access *add_value(struct fuser *fuser, const struct access *like) {
-    struct access *access = fuser_allocate(fuser, 1, sizeof *access);
-    if (!access || !(access->storage = value_new(fuser)))
+    double elements = 1;
+    for (int axis = 0; axis < JM_MAX_RANK; axis++)
+        elements *= (double)like->view.sizes[axis];
+    struct access *access = elements < MOST_ADDED_ELEMENTS ? fuser_allocate(fuser, 1, sizeof *access) : NULL;
+    struct storage *value = access ? value_new(fuser) : NULL;
+    if (!value)
         return NULL;
-    struct operand_view *view = &access->view;
-    access->role = like->role;
-    access->view = like->view;
-    view->on_device = true;
-    bool by_columns = view->strides[AXIS_ROW] == 1;
-    int64_t elements = 1;
-    for (int i = AXIS_COLUMN; i >= 0; i--) {
-        int axis = by_columns && i >= AXIS_ROW ? AXIS_ROW + AXIS_COLUMN - i : i;
-        view->strides[axis] = elements;
-        if (__builtin_mul_overflow(elements, view->sizes[axis], &elements) || elements > INT64_C(1) << 40)
-            return NULL;
-    }
-    view_tidy(view);
-    access->storage->widest = type_size(view->type);
-    access->storage->high = elements * type_size(view->type);
+    *access = (struct access){like->view, .storage = value, .role = like->role};
+    access->view.on_device = true;
+    value->widest = type_size(like->view.type);
+    value->high = view_make_dense(&access->view, like->view.strides) * value->widest;
     return access;
 }
 

@@ -25,7 +25,8 @@ struct storage {
     int widest;        /* of the elements that it is seen as, in bytes */
     int write_count;
     bool needs_zeros;
-    struct access *first; /* in a value's life */
+    bool follows_row_reduction; /* with only element-wise work between */
+    struct access *first;       /* in a value's life */
     struct access *readers;
     int next_write, next_use; /* positions, during a sweep from the end */
 
@@ -61,7 +62,7 @@ struct unit_scalar {
 
 struct unit {
     /* Its own job. A unit that the planner adds has only a program. */
-    struct description *description;
+    const struct description *description;
     const struct ir_program *program;
     struct ir_program *own_program; /* once it has another than its job's */
     const Jm__Job *message;
@@ -81,7 +82,7 @@ struct unit {
     struct softmax softmax;      /* of an attention */
     int64_t domain[JM_MAX_RANK]; /* along each axis, every operand and reduction has this size, or 1 */
     unsigned fixed_axes;         /* those that it reduces or counts, and a product's or a table's columns */
-    unsigned counted_axes;
+    unsigned counted_axes, reduced_axes;
     int node_count, reduction_count;
     bool is_costly; /* for each element */
     int slot_count, scalar_count;
@@ -89,6 +90,16 @@ struct unit {
     const struct unit_scalar *scalars[JM_MAX_SCALARS];
     bool is_row_wise;
 };
+
+/* What jobs have in common that differ only in their buffers, offsets and the values of their scalars. */
+struct pattern {
+    const Jm__Job *job; /* the first */
+    struct pattern *next;
+    struct description *description;
+    struct operand_view views[]; /* by slot */
+};
+
+enum { PATTERN_BUCKETS = 512 };
 
 struct fuser {
     struct kernel_table *table;
@@ -101,6 +112,7 @@ struct fuser {
     struct unit *jobs, *added;        /* likewise */
     struct unit **steps;              /* those that run, in order */
     int step_count;
+    struct pattern *patterns[PATTERN_BUCKETS];
     struct builder builder;
 };
 
@@ -109,6 +121,13 @@ struct fuser {
 /* Zeroed, and freed with the fuser. NULL sets the status. */
 void *fuser_allocate(struct fuser *fuser, size_t count, size_t size);
 struct storage *value_new(struct fuser *fuser);
+
+/* patterns.c */
+
+/* Checks the job as any other is checked. The binding has no memory afterwards. */
+jm_status pattern_check(struct fuser *fuser, const Jm__Job *job, struct binding *binding,
+                        const struct pattern **pattern);
+void patterns_free(struct fuser *fuser);
 
 /* jobs.c */
 
@@ -124,6 +143,10 @@ struct unit *unit_add_copy(struct fuser *fuser, const struct access *from, const
 void access_tidy(struct access *access);
 bool accesses_equal(const struct access *one, const struct access *other);
 double access_elements(const struct access *access);
+
+/* Its axes come in the order of these strides, and it has no more than 2^62 elements. Returns their number.
+ */
+int64_t view_make_dense(struct operand_view *view, const int64_t order[JM_MAX_RANK]);
 
 /* Whether `inner` is a reshaping, slice or broadcast of elements of `outer`. */
 bool access_holds(const struct access *outer, const struct access *inner);

@@ -156,6 +156,7 @@ static void absorb(struct unit *later, struct unit *earlier) {
     later->product = later->product ? later->product : earlier->product;
     later->fixed_axes |= earlier->fixed_axes;
     later->counted_axes |= earlier->counted_axes;
+    later->reduced_axes |= earlier->reduced_axes;
     later->is_costly |= earlier->is_costly;
     later->node_count += earlier->node_count;
     later->reduction_count += earlier->reduction_count;
@@ -230,19 +231,36 @@ static bool line_up(struct unit *earlier, const struct access *store, struct uni
            (later_may && unit_recast(later, load, store));
 }
 
+/* With a column's reduction, a row's would no longer be one chain, nor be shared by merged runs. */
+static bool pools_rows(const struct unit *unit, const struct access *store) {
+    return unit->reduced_axes >> AXIS_ROW & 1 && store->storage->follows_row_reduction;
+}
+
+static void note_row_reductions(const struct unit *job) {
+    bool follows = job->reduced_axes >> AXIS_COLUMN & 1;
+    for (const struct access *access = job->accesses; access < job->accesses + job->access_count; access++)
+        if (access->role == ROLE_STORE)
+            access->storage->follows_row_reduction = follows && !(job->reduced_axes >> AXIS_ROW & 1);
+        else if (access->role == ROLE_LOAD && can_forward(access->storage))
+            follows |= access->storage->follows_row_reduction;
+}
+
 static void find_reader(struct unit *unit) {
     for (int slot = 0; slot < unit->slot_count; slot++) {
         const struct access *store = unit->slots[slot];
         if (store->role != ROLE_STORE || !can_forward(store->storage) || !can_inline(store))
             continue;
         struct unit *later = join_readers(store);
-        const struct access *load = later && can_meet(unit, later) ? sole_load(later, store) : NULL;
+        bool may_join = later && can_meet(unit, later) && !pools_rows(later, store);
+        const struct access *load = may_join ? sole_load(later, store) : NULL;
         if (load && line_up(unit, store, later, load) && try_absorbing(later, unit))
             return;
     }
 }
 
 void units_group(struct fuser *fuser) {
+    for (int i = 0; i < fuser->outline->job_count; i++)
+        note_row_reductions(&fuser->jobs[i]);
     for (struct unit *unit = fuser->jobs + fuser->outline->job_count; unit-- > fuser->jobs;) {
         if (unit->is_gone || unit->is_opaque)
             continue;

@@ -1,33 +1,10 @@
-/* Checks each job as any other is checked, and makes it a unit. */
+/* Makes each job a unit. */
 #include <string.h>
 
 #include "kernels/expr/values.h"
 #include "server/worker/plan/fusion/fuser.h"
 
 enum { MOST_GRAPH_NODES = 1 << 20 };
-
-/* Stand-ins for the buffers to come. Validation does no more with an address than add to it. */
-static jm_status describe(struct fuser *fuser, struct unit *unit, struct binding *binding,
-                          struct operand_view *views) {
-    const Jm__Job *job = unit->message;
-    struct failure *failure = fuser->failure;
-    struct memory memory[MAX_SLOTS];
-    struct task trial;
-    if (binding_read(job, binding, failure))
-        return failure->code;
-    for (size_t i = 0; i < job->n_operands; i++) {
-        uint32_t index = binding->buffer_ids[i];
-        binding->memory[i] = NULL;
-        if (index >= (uint32_t)fuser->outline->source_count)
-            continue;
-        const struct source *source = &fuser->outline->sources[index];
-        memory[i] = (struct memory){(char *)&trial, source->size, source->is_temporary || source->on_device,
-                                    !source->is_temporary && source->read_only, .identity = index};
-        binding->memory[i] = &memory[i];
-    }
-    jm_status status = description_build_with_views(job, binding, views, &unit->description, failure);
-    return status ? status : description_bind(unit->description, binding, &trial, failure);
-}
 
 static jm_status add_access(struct fuser *fuser, struct unit *unit, int index, enum role role,
                             const struct operand_view *views) {
@@ -91,7 +68,7 @@ static bool follows_domain(const struct access *access, int axis) {
     return !ir_is_top(&program->nodes[ir_store_of(program, access->slot)->arguments[0]]);
 }
 
-/* False if the operands or the reductions differ in their sizes. */
+/* False if the operands, the reductions or the product differ in their sizes. */
 static bool find_domain(struct unit *unit) {
     for (int axis = 0; axis < JM_MAX_RANK; axis++) {
         unit->domain[axis] = 1;
@@ -105,10 +82,11 @@ static bool find_domain(struct unit *unit) {
             unit->domain[axis] = size;
         }
     }
-    for (uint32_t id = 0; unit->program->reduction_count && id < unit->program->node_count; id++) {
+    for (uint32_t id = 0; unit->description->values && id < unit->program->node_count; id++) {
         const struct ir_node *node = &unit->program->nodes[id];
-        if (node->op == IR_REDUCE &&
-            unit->description->values->shapes[id].length != unit->domain[reduced_axis(node)])
+        const struct value_shape *shape = &unit->description->values->shapes[id];
+        if ((node->op == IR_REDUCE && shape->length != unit->domain[reduced_axis(node)]) ||
+            (node->op == IR_ACC && memcmp(shape->sizes, unit->domain, sizeof shape->sizes) != 0))
             return false;
     }
     return true;
@@ -131,10 +109,10 @@ static void note_axes(struct unit *unit) {
                               : node->op == IR_COL   ? 1U << AXIS_COLUMN
                               : node->op == IR_BATCH ? (1U << AXIS_ROW) - 1
                                                      : 0;
-        unit->fixed_axes |= node->op == IR_REDUCE ? 1U << reduced_axis(node) : 0;
+        unit->reduced_axes |= node->op == IR_REDUCE ? 1U << reduced_axis(node) : 0;
         unit->is_costly |= node->op >= IR_FIRST_FUNCTION || node->op == IR_TAKE;
     }
-    unit->fixed_axes |= unit->counted_axes;
+    unit->fixed_axes |= unit->counted_axes | unit->reduced_axes;
 }
 
 /* An opaque job's operand that is both read and written has one slot, as its program does. */
@@ -153,10 +131,14 @@ static void list_slots(struct unit *unit) {
 
 static jm_status read_job(struct fuser *fuser, struct unit *unit) {
     struct binding binding;
-    struct operand_view views[MAX_SLOTS];
-    jm_status status = describe(fuser, unit, &binding, views);
-    if (status || (unit->is_gone = unit->description->is_empty))
+    const struct pattern *pattern;
+    jm_status status = pattern_check(fuser, unit->message, &binding, &pattern);
+    if (status)
         return status;
+    const struct operand_view *views = pattern->views;
+    unit->description = pattern->description;
+    if ((unit->is_gone = unit->description->is_empty))
+        return JM_OK;
     unit->program = unit->description->problem.program;
     unit->product = unit->description->problem.is_product ? unit : NULL;
     unit->node_count = (int)unit->program->node_count;

@@ -41,12 +41,31 @@ static node_id build_simply(struct builder *builder, struct ir_node node) {
     return build(builder, node);
 }
 
-/* The compiler drops a cast to the type of the store that follows, so only the text still shows it. */
+/* The compiler drops a cast that a store repeats, or that a load makes needless, so only the text still shows
+ * it. One of a literal does not count. */
+static bool may_cast(const struct unit *job, jm_type type) {
+    const char *name = type_name(type), *text = job->message->program;
+    while (text && (text = strstr(text, name))) {
+        char *end = NULL;
+        text += strlen(name);
+        if (*text == '(')
+            strtod(text + 1, &end);
+        if (!end || *end != ')')
+            return true;
+    }
+    return false;
+}
+
+/* A copy to a narrower type is a cast too. */
 static bool may_keep_precision(const struct access *store, const struct ir_node *stored) {
-    const char *text = store->job->message->program;
     jm_type type = store->view.type;
-    return (type == JM_F16 || type == JM_BF16) && stored->type == JM_F32 && stored->op != IR_LOAD &&
-           stored->op != IR_TAKE && !(text && strstr(text, type_name(type)));
+    if ((type != JM_F16 && type != JM_BF16) || stored->type != JM_F32 || stored->op == IR_LOAD ||
+        stored->op == IR_TAKE || may_cast(store->job, type))
+        return false;
+    for (const struct access *reader = store->storage->readers; reader; reader = reader->next_reader)
+        if (may_cast(reader->job, type))
+            return false;
+    return true;
 }
 
 /* What `load` would find after the store. */

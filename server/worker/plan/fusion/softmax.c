@@ -14,7 +14,13 @@ static node reduced(const struct ir_program *program, node of, enum ir_reduction
                                                                      : NULL;
 }
 
-static bool is_f32(node x, float value) {
+static bool is_narrowing(node x) {
+    return x && x->op == IR_CONVERT && (x->index == JM_BF16 || x->index == JM_F16);
+}
+
+/* For a value that those types hold exactly. */
+static bool is_f32(const struct ir_program *program, node x, float value) {
+    x = is_narrowing(x) ? argument(program, x, IR_CONVERT, 0) : x;
     return x && x->op == IR_CONSTANT && x->type == JM_F32 && x->value.f32 == value;
 }
 
@@ -30,7 +36,7 @@ static node normalised(const struct ir_program *program, node weight) {
     node power = argument(program, weight, IR_DIVIDE, 0), sum = argument(program, weight, IR_DIVIDE, 1);
     for (int side = 0; side < 2 && weight->op == IR_MULTIPLY; side++) {
         node reciprocal = argument(program, weight, IR_MULTIPLY, side);
-        if (is_f32(argument(program, reciprocal, IR_DIVIDE, 0), 1)) {
+        if (is_f32(program, argument(program, reciprocal, IR_DIVIDE, 0), 1)) {
             power = argument(program, weight, IR_MULTIPLY, !side);
             sum = argument(program, reciprocal, IR_DIVIDE, 1);
         }
@@ -41,7 +47,7 @@ static node normalised(const struct ir_program *program, node weight) {
 /* The x of isnan(x) ? 0 : x. */
 static node without_nan(const struct ir_program *program, node value) {
     node test = argument(program, value, IR_SELECT, 0), x = argument(program, value, IR_SELECT, 2);
-    bool matches = is_f32(argument(program, value, IR_SELECT, 1), 0) &&
+    bool matches = is_f32(program, argument(program, value, IR_SELECT, 1), 0) &&
                    argument(program, test, IR_NOT_EQUAL, 0) == x &&
                    argument(program, test, IR_NOT_EQUAL, 1) == x;
     return matches ? x : NULL;
@@ -73,11 +79,10 @@ static bool is_causal_test(const struct ir_program *program, node test, bool mas
 
 /* Only roundings and further masks may follow the causal one. */
 static bool is_causal(const struct ir_program *program, node score, int64_t *offset) {
-    if (score->op == IR_CONVERT)
-        return (score->index == JM_BF16 || score->index == JM_F16) &&
-               is_causal(program, &program->nodes[score->arguments[0]], offset);
+    if (is_narrowing(score))
+        return is_causal(program, &program->nodes[score->arguments[0]], offset);
     for (int masks = 0; masks < 2; masks++)
-        if (is_f32(argument(program, score, IR_SELECT, masks ? 1 : 2), -INFINITY))
+        if (is_f32(program, argument(program, score, IR_SELECT, masks ? 1 : 2), -INFINITY))
             return is_causal_test(program, argument(program, score, IR_SELECT, 0), masks, offset) ||
                    is_causal(program, argument(program, score, IR_SELECT, masks ? 2 : 1), offset);
     return false;

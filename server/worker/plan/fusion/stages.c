@@ -78,10 +78,9 @@ static void make_steps(struct fuser *fuser, struct graph_steps *steps) {
 }
 
 static void fuser_free(struct fuser *fuser) {
-    for (int i = 0; fuser->jobs && i < fuser->outline->job_count; i++) {
-        description_free(fuser->jobs[i].description);
+    for (int i = 0; fuser->jobs && i < fuser->outline->job_count; i++)
         free(fuser->jobs[i].own_program);
-    }
+    patterns_free(fuser);
     for (struct unit *unit = fuser->added; unit; unit = unit->next)
         free(unit->own_program);
     for (struct chunk *chunk = fuser->chunk, *earlier; chunk; chunk = earlier) {

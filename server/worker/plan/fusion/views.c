@@ -1,5 +1,6 @@
 /* Arithmetic on strided views. Where two views share elements, whatever lies along the axes of one can often
  * be laid along those of the other. That is how reshapes and transposes come to cost nothing. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "server/worker/plan/fusion/fuser.h"
@@ -27,6 +28,19 @@ double access_elements(const struct access *access) {
     double elements = 1;
     for (int axis = 0; axis < JM_MAX_RANK; axis++)
         elements *= access->view.strides[axis] ? (double)access->view.sizes[axis] : 1;
+    return elements;
+}
+
+int64_t view_make_dense(struct operand_view *view, const int64_t order[JM_MAX_RANK]) {
+    int64_t elements = 1;
+    for (int axis = 0; axis < JM_MAX_RANK; elements *= view->sizes[axis++]) {
+        view->strides[axis] = 1;
+        for (int inner = 0; inner < JM_MAX_RANK; inner++)
+            if (llabs(order[inner]) < llabs(order[axis]) ||
+                (llabs(order[inner]) == llabs(order[axis]) && inner > axis))
+                view->strides[axis] *= view->sizes[inner];
+    }
+    view_tidy(view);
     return elements;
 }
 

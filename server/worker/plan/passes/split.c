@@ -100,10 +100,11 @@ static jm_status make(struct splitter *splitter, char reason[REASON_TEXT]) {
 jm_status passes_make(struct kernel_table *table, const struct description *description,
                       struct pass_limits limits, struct passes **passes, char reason[REASON_TEXT],
                       struct failure *failure) {
-    struct splitter *splitter = calloc(1, sizeof *splitter);
+    struct splitter *splitter = malloc(sizeof *splitter);
     *passes = calloc(1, sizeof **passes);
     jm_status status;
     if (splitter && *passes && ((*passes)->list = calloc(MOST_PASSES, sizeof *(*passes)->list))) {
+        memset(splitter, 0, offsetof(struct splitter, values));
         splitter->table = table;
         splitter->description = description;
         splitter->limits = limits;

@@ -74,7 +74,6 @@ struct splitter {
     struct failure *failure;
 
     int value_count;
-    struct value values[MOST_VALUES];
 
     int division_count; /* outermost first */
     struct division divisions[MOST_NESTED_LOOPS];
@@ -82,16 +81,19 @@ struct splitter {
     double trips; /* of all those together */
 
     int place_count; /* the job's slots come first */
-    struct place places[MOST_PLACES];
     uint64_t used[ARENAS];
     uint64_t largest_bytes;
     struct shape largest; /* the shape of the largest temporary */
 
-    struct draft draft;
     struct passes *passes;
     bool has_met_wish;
     double main_weight;
     char reason[REASON_TEXT], latest_reason[REASON_TEXT];
+
+    /* Too large to be zeroed for each job. */
+    struct value values[MOST_VALUES];
+    struct place places[MOST_PLACES];
+    struct draft draft;
 };
 
 #define GIVE_UP(splitter, code, ...) \
