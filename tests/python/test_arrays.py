@@ -185,6 +185,11 @@ def test_facts_and_numbers(jm, device):
     )
     assert repr(x) == f"jm.Array([[1, 2, 3],\n          [4, 5, 6]], dtype=int16, device='{device}')"
     assert str(jm.arange(5000, device=device)) == str(np.arange(5000))
+    assert (x.sum(axis=[0, 1]).item(), round(x.mean(), 1), divmod(x, 4)[1].tolist()[1]) == (
+        21,
+        3.5,
+        [0, 1, 2],
+    )
     copy = x.copy()
     copy[0] = 0
     assert (x.tolist(), copy.device) == ([[1, 2, 3], [4, 5, 6]], device)

@@ -131,6 +131,9 @@ class Array(_core.View):
     __abs__, __invert__ = _elementwise.abs, _elementwise.bitwise_invert
     __array_ufunc__, __array_function__ = _operators.array_ufunc, _operators.array_function
 
+    def __divmod__(self, other: Operand) -> tuple[Array, Array]:
+        return self // other, self % other
+
     def __getitem__(self, index: Any) -> Array:
         return _indexing.get_item(self, index)  # type: ignore[no-any-return]
 
@@ -163,6 +166,9 @@ class Array(_core.View):
 
     def __int__(self) -> int:
         return int(self._number())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._number(), digits)
 
     def __complex__(self) -> complex:
         return complex(self._number())

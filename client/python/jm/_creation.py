@@ -23,9 +23,9 @@ from ._types import Array, DType, Operand, Shape, checked, code_of, kind_of
 _LARGEST_POOLED = 256 << 10
 
 
-def _allocate(shape: Shape, dtype: DType, device: str) -> tuple[Array, bool]:
+def _allocate(shape: Shape, dtype: DType, device: str | None) -> tuple[Array, bool]:
     """Also tells whether it reads as zero."""
-    size = bytes_for(shape, dtype)
+    size, device = bytes_for(shape, dtype), device or HOST
     if recording := _core.recorder():
         if device != HOST:
             recording.run_on(device)
@@ -36,23 +36,25 @@ def _allocate(shape: Shape, dtype: DType, device: str) -> tuple[Array, bool]:
     return view(block, code_of(dtype), shape), not is_pooled
 
 
-def zeros(shape: Sizes, dtype: DTypeLike | None = np.float64, device: str = HOST) -> Array:
+def zeros(shape: Sizes, dtype: DTypeLike | None = np.float64, device: str | None = HOST) -> Array:
     x, is_zero = _allocate(shape_of(shape), checked(dtype), device)
     return x if is_zero else store(x, 0)
 
 
-def empty(shape: Sizes, dtype: DTypeLike | None = np.float64, device: str = HOST) -> Array:
+def empty(shape: Sizes, dtype: DTypeLike | None = np.float64, device: str | None = HOST) -> Array:
     """The same as zeros, so that it never shows another array's old values."""
     return zeros(shape, dtype, device)
 
 
-def full(shape: Sizes, fill_value: Operand, dtype: DTypeLike | None = None, device: str = HOST) -> Array:
+def full(
+    shape: Sizes, fill_value: Operand, dtype: DTypeLike | None = None, device: str | None = HOST
+) -> Array:
     x, _ = _allocate(shape_of(shape), checked(wrap(fill_value).dtype if dtype is None else dtype), device)
     assign(x, fill_value)
     return x
 
 
-def ones(shape: Sizes, dtype: DTypeLike | None = np.float64, device: str = HOST) -> Array:
+def ones(shape: Sizes, dtype: DTypeLike | None = np.float64, device: str | None = HOST) -> Array:
     return full(shape, 1.0, dtype, device)
 
 
@@ -71,7 +73,7 @@ def ones_like(x: Operand, /, dtype: DTypeLike | None = None, device: str | None 
     return full_like(x, 1, dtype, device)
 
 
-def array(values: Operand, dtype: DTypeLike | None = None, device: str = HOST) -> Array:
+def array(values: Operand, dtype: DTypeLike | None = None, device: str | None = HOST) -> Array:
     """A copy of `values`."""
     source = values if isinstance(values, Array) else plain(values)
     return full(source.shape, source, source.dtype if dtype is None else dtype, device)
@@ -83,7 +85,7 @@ def arange(
     stop: float | None = None,
     step: float = 1,
     dtype: DTypeLike | None = None,
-    device: str = HOST,
+    device: str | None = HOST,
 ) -> Array:
     values = np.arange(start, stop, step) if stop is not None else np.arange(0, start, step)
     if not _core.recorder() or values.dtype.kind != "i":
@@ -109,7 +111,7 @@ def asarray(
         device = place
     if copy is False:
         raise ValueError("these values cannot become such a jm.Array without a copy")
-    return array(values, dtype, device or HOST)
+    return array(values, dtype, device)
 
 
 @overload

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -36,6 +36,10 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, tuple) and hasattr(kind, "_make"):
         return kind._make([mapped(item, change) for item in value])
     return change(value)
+
+
+def _may_be_axes(items: Sequence[Any]) -> bool:
+    return len(items) <= 8 and all(isinstance(item, int | np.integer) for item in items)
 
 
 def named(name: str, convert: Callable[..., Any], *arguments: Any) -> Any:
@@ -70,7 +74,7 @@ class Operation:
 
     def operand(self, value: Any, originals: dict[int, Any]) -> Any:
         """An argument as the body takes it."""
-        is_setting = isinstance(value, tuple) and not self.binds_numbers
+        is_setting = isinstance(value, tuple | list) and not self.binds_numbers and _may_be_axes(value)
         if is_setting or isinstance(value, (Array, np.generic, *PLAIN)):
             return value
         for known in originals.values():

@@ -59,6 +59,8 @@ def _one_of_kind(connection: Connection, kind: str) -> str:
 
 
 def _open(connection: Connection, name: str) -> Device:
+    if not isinstance(name, str):
+        raise TypeError(f'a device is named by a string such as "auto", "cuda" or "cuda:0", not by {name!r}')
     device = Device(connection, _one_of_kind(connection, name) if name in _KINDS else name)
     if (known := _state.devices.get(device.name)) and known.is_usable:
         device = known
