@@ -41,6 +41,8 @@ static void start_member(struct script *member, enum side side, const char *devi
     path_in_lib("../bin/jmd", daemon);
     if (side == PYTORCH) {
         script_start(member, "jm-bench/peer_graph.py", "TORCHINDUCTOR_COMPILE_THREADS", "1");
+    } else if (side == JM_FROM_PYTHON) {
+        script_start(member, "jm-bench/graph_client.py", NULL, NULL);
     } else if (script_fork(member)) {
         if (side == JM_CLIENT)
             execl(client, client, (char *)NULL);

@@ -14,6 +14,7 @@ struct graph_case {
 
 enum side {
     JM_CLIENT,
+    JM_FROM_PYTHON,
     JM_FROM_NOTHING, /* under a daemon of its own, whose cache is empty */
     PYTORCH
 };

@@ -28,6 +28,7 @@ static const struct suite suites[] = {
 #ifdef BENCH_CUDA
     {"gpu", "large products and programs on an NVIDIA GPU, beside cuBLAS", suite_gpu, "cuda"},
 #endif
+    {"python", "calls from Python, beside PyTorch and beside the same work from C", suite_python, NULL},
     {"reduce", "search, nearest centre, softmax and sums, beside PyTorch, faiss and scikit-learn",
      suite_reduce, NULL},
     {"graph", "an encoder and attention as graphs, for 1 to 48 clients, beside PyTorch", suite_graph, NULL},

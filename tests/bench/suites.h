@@ -7,6 +7,7 @@ void suite_lapack(void);
 void suite_graph(void);
 void suite_numpy(void);
 void suite_onnx(void);
+void suite_python(void);
 void suite_reduce(void);
 void suite_share(void);
 

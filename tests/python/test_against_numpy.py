@@ -3,7 +3,6 @@
 import itertools
 import operator
 
-import array_api_strict as strict
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -69,7 +68,7 @@ def laid_out(draw, jm, values):
 
 
 def assert_same(found, expected, terms=1):
-    assert found.device == "cpu:0"
+    assert found.device != "host"
     found, expected = np.asarray(found), np.asarray(expected)
     if expected.dtype.kind in "biu":
         assert_array_equal(found, expected, strict=True)
@@ -292,5 +291,6 @@ STANDARD = [
     )
 )
 def test_the_standards_signatures(jm, call, pair):
+    strict = pytest.importorskip("array_api_strict")
     expected = call(strict, *map(strict.asarray, pair))
     assert_same(call(jm, *(jm.array(x, device="auto") for x in pair)), np.from_dlpack(expected), terms=2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -71,39 +72,28 @@ def mean(
     return _reduce(x, axis, keepdims, f"y = {{0}}_mean({term})", result)
 
 
-def _spread(outer: str, x: Operand, axis: Sizes | None, correction: float, keepdims: bool) -> Array:
-    x = wrap(x)
-    count = math.prod([x.shape[index] for index in axes_of(axis, x.ndim)])
-    term = "x" if kind_of(x.dtype) in "fc" else "f64(x)"
-    program = f"c = {term} - {{0}}_mean({term}); y = {outer}({{0}}_sum(norm(c)) / n)"
-    divisor = float(builtins.max(count - correction, 0))
-    return _reduce(x, axis, keepdims, program, as_real(as_quotient(x.dtype)), n=divisor)
+def _measure_of_spread(name: str, outer: str) -> Callable[..., Array]:
+    def spread(
+        x: Operand,
+        /,
+        axis: Sizes | None = None,
+        *,
+        correction: float = 0,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> Array:
+        x = wrap(x)
+        count = math.prod([x.shape[index] for index in axes_of(axis, x.ndim)])
+        term = "x" if kind_of(x.dtype) in "fc" else "f64(x)"
+        program = f"c = {term} - {{0}}_mean({term}); y = {outer}({{0}}_sum(norm(c)) / n)"
+        divisor = float(builtins.max(count - (correction or ddof), 0))
+        return _reduce(x, axis, keepdims, program, as_real(as_quotient(x.dtype)), n=divisor)
+
+    spread.__name__ = spread.__qualname__ = name
+    return operation(spread)
 
 
-@operation
-def var(
-    x: Operand,
-    /,
-    axis: Sizes | None = None,
-    *,
-    correction: float = 0,
-    ddof: float = 0,
-    keepdims: bool = False,
-) -> Array:
-    return _spread("", x, axis, correction or ddof, keepdims)
-
-
-@operation
-def std(
-    x: Operand,
-    /,
-    axis: Sizes | None = None,
-    *,
-    correction: float = 0,
-    ddof: float = 0,
-    keepdims: bool = False,
-) -> Array:
-    return _spread("sqrt", x, axis, correction or ddof, keepdims)
+var, std = _measure_of_spread("var", ""), _measure_of_spread("std", "sqrt")
 
 
 @operation
