@@ -257,8 +257,20 @@ def test_joblib_sends_arrays_by_reference(python):
 import jm, joblib
 def add(total, x):
     total += x
-    return x._block.owner is not None
+    return x._block.size == 16  # a copy would have one element
 total, x = jm.zeros(2), jm.ones(2, device="auto")
 print(*joblib.Parallel(2)(joblib.delayed(add)(total[i : i + 1], x[:1]) for i in range(2)), total)
 """
     assert python("-c", script) == "True True [1. 1.]\n"
+
+
+def test_received_device_arrays_hold_no_descriptors_and_can_be_sent_on(python):
+    script = """
+import os, jm
+from multiprocessing.reduction import ForkingPickler
+def sent(x):
+    return ForkingPickler.loads(ForkingPickler.dumps(x))
+received = [sent(jm.full(1, i, device="auto")) for i in range(50)]
+print(len(os.listdir("/proc/self/fd")) < 25, sent(received[7]).item(), sent(sent(jm.constant([8]))).item())
+"""
+    assert python("-c", script) == "True 7 8\n"

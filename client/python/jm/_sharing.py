@@ -86,7 +86,9 @@ def _receive(sent: Any, size: int, location: str, *layout: Any) -> Array:
         number = sent.detach()
     if location == HOST:
         return view(Block(size, Pages(Segment(number, max(size, 1)), 0, max(size, 1))), *layout)
-    return view(import_block(Descriptor(number), size, location), *layout)
+    block = import_block(Descriptor(number), size, location)
+    block.owner = None  # closes the descriptor, of which a pool's results could take all
+    return view(block, *layout)
 
 
 def _is_for_a_process(frame: FrameType | None) -> bool:
