@@ -137,10 +137,11 @@ static bool encode(struct encoder *encoder, int number) {
     return encode_operation(encoder, node, instruction);
 }
 
-/* Counted from the kernel's instructions, and not measured. Few units are bound by one thread's latency. */
+/* Counted from the kernel's instructions, and not measured. So few blocks fit that latency sets the pace. */
 static double seconds_of(const struct gpu *gpu, const struct problem *problem,
                          const struct interpreted_program *program) {
-    static const double SKIP_SLOTS = 12, STEP_SLOTS = 70, UNIT_SLOTS = 200, STALL_CYCLES = 6;
+    static const double SKIP_SLOTS = 12, STEP_SLOTS = 70, UNIT_SLOTS = 200, STALL_CYCLES = 8;
+    static const double RESIDENT_BLOCKS = 2, SELECTING_CYCLES = 30000, RESULT_CYCLES = 100;
     int passes = (int)program->fold_count + (program->ranked_type != 0) + program->stores_elements;
     double slots = 0;
     for (uint32_t i = 0; i < program->instruction_count; i++) {
@@ -151,9 +152,11 @@ static double seconds_of(const struct gpu *gpu, const struct problem *problem,
     }
     double threads = MIN(program->lanes, INTERPRETER_THREADS), columns = (double)part_columns(problem);
     double units = (double)(problem->batch_count * problem->m) * ceil((double)problem->n / columns);
-    double each = UNIT_SLOTS + ceil(columns / threads) * slots;
-    return 3e-6 +
-           fmax(units * threads * each / (gpu->multiprocessors * 128), each * STALL_CYCLES) / gpu->clock;
+    double block_cycles = STALL_CYCLES * (UNIT_SLOTS + ceil(columns / threads) * slots);
+    if (program->ranked_type)
+        block_cycles += SELECTING_CYCLES + RESULT_CYCLES * (double)problem->part_results;
+    double waves = ceil(units * threads / INTERPRETER_THREADS / RESIDENT_BLOCKS / gpu->multiprocessors);
+    return 3e-6 + waves * block_cycles / gpu->clock;
 }
 
 static struct operand dense_sums(const struct problem *problem) {
