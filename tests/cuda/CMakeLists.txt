@@ -108,7 +108,7 @@ add_gpu_test(cuda_attention $<TARGET_FILE:test_cuda_attention>)
 add_gpu_test(cuda_attention_as_sm_86 LD_PRELOAD=$<TARGET_FILE:older_gpu_shim> JM_TEST_ARCH=86
   $<TARGET_FILE:test_cuda_attention>)
 add_gpu_test(cuda_bursts JM_CUDA_PROGRAMS=both ${daemon} $<TARGET_FILE:test_cuda_bursts>)
-add_gpu_test(cuda_layers ${daemon} $<TARGET_FILE:test_cuda_bursts> a_layer_*)
+add_gpu_test(cuda_layers ${daemon} $<TARGET_FILE:test_cuda_bursts> *_its_bits_*)
 add_gpu_test(cuda_fault ${faulty} ${daemon} $<TARGET_FILE:test_cuda_fault>)
 add_gpu_test(cuda_graphs $<TARGET_FILE:jmd> --devices cuda -- $<TARGET_FILE:test_api_graphs>)
 add_gpu_test(cuda_graph_merging $<TARGET_FILE:jmd> --devices cuda -- $<TARGET_FILE:test_api_graph_merging>)

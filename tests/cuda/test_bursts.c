@@ -85,6 +85,34 @@ static void a_layer_keeps_its_bits_at_any_number_of_rows(void **state) {
     try_layer(JM_F32, 384, 384, rows);
 }
 
+/* A single row has a shape that suits any length. */
+static void a_sum_keeps_its_bits_in_a_single_row(void **state) {
+    (void)state;
+    enum { MANY = 3 };
+    static const int64_t lengths[] = {7, 43, 300};
+    for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++) {
+        struct held x;
+        random_constant(JM_F32, MANY, lengths[i], &x);
+        jm_buffer *sums;
+        assert_ok(jm_buffer_device(queue, 2 * sizeof(float[MANY]), &sums));
+        for (int first = 0; first <= MANY; first++) {
+            int64_t rows = first < MANY ? 1 : MANY;
+            uint64_t offset = x.tensor.offset + first % MANY * x.tensor.strides[2] * sizeof(float);
+            jm_operand operands[] = {{"x", jm_matrix(x.tensor.buffer, offset, JM_F32, rows, lengths[i])},
+                                     {"r", jm_matrix(sums, first * sizeof(float), JM_F32, rows, 1)}};
+            operands[0].tensor.strides[0] = x.tensor.strides[2];
+            run_as_graph(&(jm_job){sizeof(jm_job), JM_APPLY, .program = "r = row_sum(x / 3)",
+                                   .operands = operands, .operand_count = 2});
+        }
+        uint32_t bits[2][MANY];
+        assert_ok(jm_buffer_read(queue, sums, 0, bits, sizeof bits));
+        assert_int_not_equal(bits[0][0], 0);
+        assert_memory_equal(bits[0], bits[1], sizeof bits[0]);
+        jm_buffer_free(sums);
+        release_held(&x);
+    }
+}
+
 enum { ROWS = 24, WIDTH = 32, STEPS = 6, VARIANTS = 2, BYTES = ROWS * WIDTH * sizeof(float) };
 
 /* From one argument to another through STEPS products, each followed by `between` if that is not NULL. */
@@ -162,6 +190,7 @@ static void programs_are_replayed_once_they_are_compiled(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(plain_products_are_replayed_with_new_arguments),
                                        cmocka_unit_test(programs_are_replayed_once_they_are_compiled),
-                                       cmocka_unit_test(a_layer_keeps_its_bits_at_any_number_of_rows)};
+                                       cmocka_unit_test(a_layer_keeps_its_bits_at_any_number_of_rows),
+                                       cmocka_unit_test(a_sum_keeps_its_bits_in_a_single_row)};
     return RUN_ON_GPU(tests, argc, argv);
 }

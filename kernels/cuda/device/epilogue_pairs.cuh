@@ -1,6 +1,6 @@
 // The epilogue of a narrow tile in a short product, where only latency counts. A lane keeps the pairs of sums
 // that the engine gave it, and its inputs arrive while they are multiplied. Every operand's pairs are
-// aligned, and the job is not sliced along K.
+// aligned, and neither the job nor a tile is divided along K.
 #pragma once
 
 #include "kernels/cuda/device/epilogue.cuh"

@@ -236,7 +236,7 @@ INLINE void consume(const Ring &ring, const TensorMaps &maps, const tiling &tili
 
         if (corner.row >= tiling.rows || corner.col >= tiling.cols)
             continue;
-        if (index >= tiling.whole_tiles) {
+        if (!HAS_PAIRS && index >= tiling.whole_tiles) {
             u32 block = (span.tile - tiling.whole_tiles) * tiling.cluster + rank;
             if (!join_parts(engine.sums, tiling, block * (tiling.height / BOX_ROWS) + warp_in_tile,
                             span.part))

@@ -241,6 +241,6 @@ CUresult launch_interpreted(const struct launch *launch, const struct family *fa
     unsigned blocks =
         divide_up((int64_t)grid.units * MIN(program->lanes, INTERPRETER_THREADS), INTERPRETER_THREADS);
     void *parameters[] = {&job, &grid, (void *)program};
-    return launch_overlapped(launch, interpretation->interpreter, blocks, INTERPRETER_THREADS, 1,
-                             program->ranked_type ? TOP_SHARED_BYTES : 0, parameters);
+    return launch_in_turn(launch, interpretation->interpreter, blocks, INTERPRETER_THREADS,
+                          program->ranked_type ? TOP_SHARED_BYTES : 0, parameters);
 }

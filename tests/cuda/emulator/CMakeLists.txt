@@ -43,7 +43,7 @@ add_bits_test(all_operations operations CONFIGURATIONS thorough)
 set_tests_properties(cuda_all_operations_emulated PROPERTIES ENVIRONMENT JM_EMULATED_KERNELS=general_f32,general_c64,general_s32)
 
 set(wgmma JM_SIMULATED_GPUS=arch=90 JM_EMULATED_KERNELS=Direct_f32_256,Direct_f32_32)
-add_emulated_test(layers ${wgmma} $<TARGET_FILE:test_cuda_bursts> a_layer_* CONFIGURATIONS thorough)
+add_emulated_test(layers ${wgmma} $<TARGET_FILE:test_cuda_bursts> *_its_bits_* CONFIGURATIONS thorough)
 add_emulated_test(bursts ${wgmma} JM_CUDA_PROGRAMS=both JM_SIMULATED_FOLDER=${emulator_folder}
   $<TARGET_FILE:test_cuda_bursts> programs_* CONFIGURATIONS thorough)
 

@@ -2,6 +2,7 @@
 
 #include <elf.h>
 #include <malloc.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,7 +29,14 @@ void modules_open(const char *cache_folder) {
     }
 }
 
+static atomic_uint_fast64_t unloaded;
+
+uint64_t modules_unloaded(void) {
+    return unloaded;
+}
+
 static void unload(struct module *module) {
+    unloaded++;
     driver.cuModuleUnload(module->handle);
 }
 

@@ -46,11 +46,12 @@ cudaError_t launch_burst_slice(const struct burst_slice *slice, const struct lan
     return launch_slice(slice->task, &box, NULL, lane, slice->options);
 }
 
-/* Segments are given to their nodes anew each time, so the plan of the first, and its length, may change. */
+/* Segments are given to their nodes anew each time, so the plan of the first, and its length, may change. No
+ * plan then keeps a node's old function loaded. */
 uint64_t burst_slice_identity(const struct burst_slice *slice) {
     const struct plan *plan = slice->task->prepared;
     int count = slice->task->segment_count;
-    return count ? (plan->code.hash + count) | UINT64_C(1) << 63 : plan->serial;
+    return count ? (plan->code.hash + count + (modules_unloaded() << 8)) | UINT64_C(1) << 63 : plan->serial;
 }
 
 static CUDA_KERNEL_NODE_PARAMS node_parameters(const struct kernel_call *call) {
