@@ -77,7 +77,7 @@ static jm_status pack_step(jm_graph *graph, Jm__Job *job, size_t *capacity) {
     Jm__Graph message = JM__GRAPH__INIT;
     message.n_steps = 1;
     message.steps = &job;
-    size_t needed = graph->packed_bytes + jm__graph__get_packed_size(&message);
+    size_t needed = graph->packed_bytes + MAX_REQUEST_BYTES; /* any job fits, and measuring one is slow */
     if (needed > *capacity) {
         uint8_t *packed = realloc(graph->packed, *capacity = 2 * needed);
         if (!packed)
