@@ -57,6 +57,21 @@ static enum start_result start(struct task *task, struct failure *failure) {
     return START_LAST;
 }
 
+static enum start_result start_copies(struct task *task, struct failure *failure) {
+    (void)failure;
+    if (running)
+        return START_BUSY;
+    for (const struct copy *copy = task->copies; copy < task->copies + task->copy_count; copy++) {
+        REQUIRE(copy->rows > 0 && copy->row_bytes > 0 && !(copy->to_host && copy->from_host));
+        REQUIRE(!(copy->to_host || copy->from_host) ||
+                (copy->rows == 1 && copy->row_bytes <= MOST_HOST_COPY));
+        for (int64_t row = 0; row < copy->rows; row++)
+            memcpy(copy->to + row * copy->to_stride, copy->from + row * copy->from_stride, copy->row_bytes);
+    }
+    running = task;
+    return START_LAST;
+}
+
 static void finish_running(void) {
     struct task *task = running;
     running = NULL;
@@ -76,6 +91,7 @@ const struct backend backend = {.kind = "fuzz",
                                 .acquire = acquire,
                                 .release = release,
                                 .start = start,
+                                .start_copies = start_copies,
                                 .poll = finish_running,
                                 .retire = retire};
 
@@ -113,7 +129,7 @@ static void set_up_worker(void) {
                                             {"fused", JM_F32, JM_F32, .features = ALL},
                                             {.name = "apply"},
                                             {"rows", .features = ALL}};
-    static const struct device_facts facts = {.kernels = kernels, .kernel_count = 4, .works_in_place = true};
+    static const struct device_facts facts = {.kernels = kernels, .kernel_count = 4};
     static struct sender lasting;
     worker_open(&facts);
     accounts.limits.of[RESOURCE_DEVICE_MEMORY].each = 1 << 20;

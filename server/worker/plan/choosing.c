@@ -51,7 +51,7 @@ static jm_status choose_for_graph(struct plan *plan, struct plan_request *reques
     const struct outline *outline = request->outline;
     struct graph_steps steps;
     jm_status status = graph_steps_make(plan->planner->table, outline, fuses, &steps, plan->failure);
-    plan->steps = steps.list;
+    plan->steps = steps.list ? steps.list : plan->own_steps;
     plan->step_count = steps.count;
     plan->layout = steps.layout;
     size_t bytes = 0;
