@@ -162,6 +162,17 @@ def test_operators_in_place(jm, data, name, one, other):
     check(name, changed, changed, [x.copy(), y], [ours, y])
 
 
+@pytest.mark.parametrize("dtype", ["i2", "u4", "i8"])
+def test_integer_powers_of_and_by_numbers(jm, dtype):
+    x = np.array([0, 1, 3, 259, 30001], dtype)
+    ours = jm.array(x, device="auto")
+    for n in (0, 3, 259, 257, 30001):
+        assert_same(ours**n, np.power(x, n))
+        assert_same(n**ours, np.power(n, x))
+    if dtype != "u4":
+        assert (jm.array([1, -1, 2], dtype, "auto") ** np.array([-3], dtype)).tolist() == [1, -1, 0]
+
+
 def test_astype_between_every_two_types(jm):
     for source, target in itertools.product(DTYPES, DTYPES):
         if source.kind != "c" or target.kind in "bc":

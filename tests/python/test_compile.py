@@ -1,5 +1,6 @@
 """jm.compile, and the layers of neural networks."""
 
+import functools
 import math
 import types
 
@@ -66,8 +67,20 @@ def test_other_arguments_never_go_stale(jm):
         assert_array_equal(
             np.asarray(scaled(x, {"by": [by], "model": model})), np.asarray(expected), strict=True
         )
-    with pytest.raises(TypeError, match="cannot tell when a bytearray changes"):
-        scaled(x, bytearray())
+    with pytest.raises(TypeError, match="cannot tell when a memoryview changes"):
+        scaled(x, memoryview(b""))
+
+
+def test_a_function_that_is_an_argument_never_goes_stale(jm):
+    applied, x, by = jm.compile(lambda f, x: f(x)), jm.ones(1, device="auto"), 0
+
+    def scale(x):
+        return x * by
+
+    found = [applied(functools.partial(jm.multiply, n), x).item() for n in (2, 3)]
+    for by in (4, 5):  # noqa: B007
+        found.append(applied(scale, x).item())
+    assert found == [2, 3, 4, 5]
 
 
 def test_a_method_may_be_compiled(jm):
@@ -131,6 +144,22 @@ def test_values_cannot_be_read_while_recording(jm):
     assert jm.compile(lambda y: leaked.append(y + 1))(x) is None
     with pytest.raises(jm.Error, match="has no values"):
         leaked[0] + 1
+
+
+@pytest.mark.parametrize("place", ["numpy", "auto"])
+def test_a_captured_array_may_be_replaced_where_it_is_kept(jm, place):
+    def made(value):
+        return np.full(1, value) if place == "numpy" else jm.full(1, value, device=place)
+
+    def shift(x):
+        return x + model.layers[0]["bias"]
+
+    model, recorded = types.SimpleNamespace(layers=[{"bias": made(1)}], steps=0), []
+    shifted, x = jm.compile(lambda x: recorded.append(x.shape) or shift(x)), jm.zeros(1, device="auto")
+    found = [shifted(x).item() for model.steps in range(2)]
+    found += [shifted(x).item() for model.layers[0]["bias"] in [made(2)]]
+    found += [shifted(x).item() for model.layers in [[{"bias": made(3)}]]]
+    assert (found, len(recorded)) == ([1, 1, 2, 3], 3)
 
 
 def test_a_function_lets_go_of_what_it_captured(jm):

@@ -25,11 +25,13 @@ from ._types import (
     result_type,
 )
 
+_BITS_IN_A_JOB = 8
+
 
 class Rule(NamedTuple):
     """`programs` has an expression, perhaps after statements, for each set of kinds. {0} is an argument."""
 
-    programs: dict[str, str | Callable[[DType, Any], str]]
+    programs: dict[str, str | Callable[[DType, list[str], dict[str, Any]], str]]
     works_in: Callable[[DType], DType] = lambda dtype: dtype
     gives: Callable[[DType], DType] = lambda dtype: dtype
     may_wrap: bool = False
@@ -56,18 +58,31 @@ def as_truth(_: DType) -> DType:
     return BOOL
 
 
-def integer_power(dtype: DType, exponent: Any) -> str:
-    """By squaring. A negative power in an array gives the true one, truncated."""
-    if isinstance(exponent, Array):
+def integer_power(dtype: DType, terms: list[str], operands: dict[str, Any]) -> str:
+    """By squaring. A negative power in an array gives the true one, truncated.
+
+    A GPU would wait for its compiler to run a long program, so earlier jobs take the lower bits.
+    """
+    if isinstance(exponent := operands["x1"], Array):
         bits = 8 * exponent.dtype.itemsize - (exponent.dtype.kind == "i")
     elif exponent < 0:
         raise ValueError("integers to negative integer powers are not allowed")
     else:
         bits = int(exponent).bit_length()
-    cast = name_of(dtype) if dtype.itemsize >= 4 else "s32"
-    text = f"b = {cast}({{0}}); e = {{1}}; r = e & 1 ? b : {cast}(1); "
-    text += "".join(f"b *= b; r = e >> {bit} & 1 ? r * b : r; " for bit in range(1, bits))
-    return text + ("r" if dtype.kind == "u" else "e < 0 && {0} != 1 && {0} != -1 ? 0 : r")
+    wide = dtype if dtype.itemsize >= 4 else np.dtype(np.int32)
+    base, cast = operands["x0"], name_of(wide)
+    text = f"b = {cast}({terms[0]}); e = {terms[1]}; r = e & 1 ? b : {cast}(1); "
+    for bit in range(1, bits):
+        if bit % _BITS_IN_A_JOB == 0:
+            square, product = record(f"{text}y = b; z = r", {"y": wide, "z": wide}, **operands)
+            text = f"b = square; e = {terms[1]}; r = product; "
+            operands.clear()
+            operands.update(x1=exponent, square=square, product=product)
+        text += f"b *= b; r = e >> {bit} & 1 ? r * b : r; "
+    if dtype.kind == "u":
+        return text + "r"
+    operands["x0"] = base
+    return text + "e < 0 && {0} != 1 && {0} != -1 ? 0 : r"
 
 
 def operands_of(given: tuple[Any, ...]) -> list[Any]:
@@ -113,7 +128,7 @@ def elementwise(name: str, rule: Rule, given: tuple[Any, ...], out: Array | None
         raise TypeError(f"{name} is not defined for {dtype}")
     is_exact = rule.compares and all(kind_of(result_type(x)) in "biu" for x in values)
     terms, operands = terms_of(values, None if is_exact else dtype)
-    text = program if isinstance(program, str) else program(dtype, values[-1])
+    text = program if isinstance(program, str) else program(dtype, terms, operands)
     statements, _, expression = text.format(*terms).rpartition("; ")
     if rule.may_wrap and kind in "iu" and dtype.itemsize < 4:
         expression = wrapped(expression, dtype)

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-import dis
 import enum
 import functools
 import operator
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from ._captures import Places, places_of
 from ._core import Function
 from ._operation import PLAIN, F, GraphOperation, mapped
 from ._plan import Plan
 from ._types import Array
 
-_BY_IDENTITY = (types.FunctionType, types.BuiltinFunctionType, types.ModuleType, enum.Enum, np.ufunc)
+_BY_IDENTITY = (
+    Function,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.ModuleType,
+    enum.Enum,
+    np.ufunc,
+)
 
 
 class Step(NamedTuple):
@@ -27,28 +34,18 @@ class Step(NamedTuple):
     seconds: float
 
 
-def _globals_of(code: types.CodeType) -> set[str]:
-    inner = [_globals_of(each) for each in code.co_consts if isinstance(each, types.CodeType)]
-    return {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}.union(*inner)
-
-
-def _contents(cell: types.CellType) -> object:
+def _state_of(value: Any) -> Any:
+    """An object's attributes, or else what pickle would save of it."""
+    kind: Any = type(value)
+    is_plain = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
+    if is_plain and (hasattr(value, "__dict__") or hasattr(value, "__slots__")):
+        return object.__getstate__(value)
     try:
-        return cell.cell_contents
-    except ValueError:
-        return None
-
-
-def _watcher(function: Callable[..., Any]) -> Callable[[], list[object]]:
-    """What the function's own global and enclosed names stand for at the moment."""
-    if not isinstance(function, types.FunctionType):
-        return list
-    lookup, names, cells = (
-        function.__globals__.get,
-        _globals_of(function.__code__),
-        function.__closure__ or (),
-    )
-    return lambda: [*map(lookup, names), *map(_contents, cells)]
+        return [list(part) if isinstance(part, Iterator) else part for part in value.__reduce_ex__(4)]
+    except TypeError:
+        raise TypeError(
+            f"jm.compile cannot tell when a {kind.__name__} changes; pass its values instead"
+        ) from None
 
 
 class _Compiled(GraphOperation):
@@ -58,8 +55,8 @@ class _Compiled(GraphOperation):
         super().__init__(body)
         # With no circle of references, captured arrays are freed as soon as the function is.
         self.function = Function(self.calls, weakref.proxy(self), False)
-        self.watch = _watcher(body)
-        self.seen: list[object] = []
+        self.places: Places = {}
+        self.watched: tuple[list[Callable[[], object]], list[object]] = [], []  # and what each held
         self.latest: Plan | None = None
 
     def operand(self, value: Any, originals: dict[int, Any]) -> Any:
@@ -68,15 +65,11 @@ class _Compiled(GraphOperation):
 
     def frozen(self, value: Any, kept: list[object], within: tuple[int, ...] = ()) -> Any:
         """An object counts by its attributes. The arrays among those are captured."""
-        if (
-            isinstance(value, _BY_IDENTITY)
-            or id(value) in within
-            or within
-            and isinstance(value, Array | np.ndarray)
-        ):
+        is_captured = within and isinstance(value, Array | np.ndarray)
+        if is_captured or isinstance(value, _BY_IDENTITY) or id(value) in within:
             kept.append(value)
             return type(value), id(value)
-        if isinstance(value, bytes | range | slice | types.EllipsisType):
+        if isinstance(value, bytes):
             return type(value), repr(value)
         if isinstance(value, tuple | list | dict | set | frozenset):
             is_opened = type(value) in (tuple, list, dict) or hasattr(value, "_make")  # as by `mapped`
@@ -85,20 +78,14 @@ class _Compiled(GraphOperation):
             return (type(value), *[self.frozen(item, kept, inside) for item in items])
         if isinstance(value, (Array, np.generic, *PLAIN)):
             return super().frozen(value, kept)
-        if not hasattr(value, "__dict__") and not hasattr(value, "__slots__"):
-            raise TypeError(
-                f"jm.compile cannot tell when a {type(value).__name__} changes; pass its values instead"
-            )
-        state = (
-            (value.__self__, value.__func__)
-            if isinstance(value, types.MethodType)
-            else object.__getstate__(value)
-        )
-        return type(value), self.frozen(state, kept, (*within, id(value)))
+        return type(value), self.frozen(_state_of(value), kept, (*within, id(value)))
 
     def record(self, *arguments: Any) -> Plan:
         self.latest = plan = super().record(*arguments)
-        self.seen = self.watch()
+        for function in (self.body, *[x for x in plan.kept if isinstance(x, types.FunctionType)]):
+            self.places |= places_of(function, plan)
+        readers = list(self.places.values())
+        self.watched = readers, [read() for read in readers]
         return plan
 
     def steps(self) -> list[Step]:
@@ -111,15 +98,17 @@ def compile(function: F) -> F:
     """Records the function's calls as a graph, which the daemon fuses and runs as one job.
 
     It is recorded again for other shapes, strides, types or devices, for other values of its other arguments,
-    and when a name that it uses stands for something else. Captured arrays are read at each call.
+    and when one of its names or captured arrays is replaced. Captured arrays are read at each call.
     """
     compiled = _Compiled(function)
-    run, watch = compiled.function, compiled.watch
+    run = compiled.function
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if not all(map(operator.is_, watch(), compiled.seen)):
+        readers, seen = compiled.watched
+        if not all(map(operator.is_, map(operator.call, readers), seen)):
             compiled.forget(list(compiled.plans))
+            compiled.places = {}
         return run(*arguments, **keywords)
 
     call.__dict__["steps"] = compiled.steps

@@ -44,7 +44,7 @@ def dense_strides(values: NDArray[Any]) -> Shape:
     return tuple(strides)
 
 
-def _exporter_of(values: NDArray[Any]) -> _Exported | None:
+def exporter_of(values: NDArray[Any]) -> _Exported | None:
     owner: Any = values.base
     while owner is not None and not isinstance(owner, _Exported):
         owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
@@ -64,7 +64,7 @@ def wrap(given: Operand) -> Array:
     values = plain(given)
     code, size = code_of(values.dtype), values.itemsize
     is_writeable = isinstance(given, np.ndarray) and values.flags.writeable
-    if (exporter := _exporter_of(values)) and exporter.array is not None and values.dtype.isnative:
+    if (exporter := exporter_of(values)) and exporter.array is not None and values.dtype.isnative:
         offset = address_of(values) - exporter.pages.address if values.size else 0
         if not any(step % size for step in (offset, *values.strides)):
             strides = tuple([step // size for step in values.strides])
