@@ -140,6 +140,7 @@ static void run_match(const char *name, const struct match *match, const char *d
 void suite_onnx(void) {
     if (!mkdtemp(folder) || setenv("JM_BENCH_FOLDER", folder, true))
         bench_fatal("cannot make a folder for the models: %m");
+    setenv("ORT_DISABLE_TELEMETRY", "1", true);
     start_python(helper.members);
     ask(&helper, "make_files");
     for (const struct match *match = matches; match < matches + sizeof matches / sizeof *matches; match++) {

@@ -1,11 +1,13 @@
 """These tests use the package in the build folder."""
 
+import os
 import sys
 
 import pytest
 
 from daemons import BUILD
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or ONNX Runtime would use the network
 sys.path.insert(0, str(BUILD / "python"))
 
 

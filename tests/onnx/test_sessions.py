@@ -4,6 +4,8 @@ import json
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +13,7 @@ import numpy as np
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
-from daemons import wait_until
+from daemons import BUILD, wait_until
 from sessions import all_on_jm, model_of
 
 WEIGHTS = np.random.default_rng(0).integers(-9, 9, (1024, 1024)).astype(np.float32)
@@ -77,6 +79,25 @@ def test_children_of_a_busy_parent_use_its_session_though_its_file_is_gone(own, 
         done.set()
         busy.result()
     assert all(outcomes)
+
+
+def test_a_child_exits_though_onnx_runtime_was_imported_first():
+    """`pause` stands for the exit handler of its telemetry, which stays off here."""
+    script = """
+import ctypes, os, signal, sys, onnxruntime
+del os.environ["ORT_DISABLE_TELEMETRY"]
+import jm.onnx
+libc = ctypes.CDLL(None)
+libc.on_exit(libc.pause, None)
+if not os.fork():
+    signal.alarm(30)
+    libc.printf(b"flushed")
+    sys.exit(7)
+os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    env = os.environ | {"PYTHONPATH": str(BUILD / "python")}
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True)
+    assert (done.returncode, done.stdout) == (7, b"flushed")
 
 
 def test_processes_share_one_copy_which_goes_with_the_last(own, weights_folder):

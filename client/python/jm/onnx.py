@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-import onnxruntime
+
+def _skip_exit_handlers() -> None:
+    """Has the process flush C's streams and end, once Python has finished. The latest handler runs first."""
+    libc = ctypes.CDLL(None)
+    libc.on_exit(libc._exit, None)
+    libc.__cxa_atexit(libc.fflush, None, None)
+
+
+# Importing ONNX Runtime starts a thread for its telemetry, for which a child of fork waits for ever at exit.
+if "onnxruntime" not in sys.modules:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+if os.environ.get("ORT_DISABLE_TELEMETRY") != "1":
+    os.register_at_fork(after_in_child=_skip_exit_handlers)
+
+import onnxruntime  # noqa: E402
 
 PROVIDER = "JmExecutionProvider"
 
