@@ -162,7 +162,7 @@ static void test_brief_jobs_follow_one_another_without_the_event_loop(void **sta
     free_jobs(jobs);
 }
 
-static void test_nothing_in_a_line_runs_after_a_failure(void **state) {
+static void test_a_want_of_memory_fails_the_rest_of_the_line(void **state) {
     (void)state;
     struct task tasks[STEPS];
     struct job *jobs[STEPS];
@@ -170,8 +170,8 @@ static void test_nothing_in_a_line_runs_after_a_failure(void **state) {
     jobs[0]->out_of_memory = true;
     close_pool();
     assert_int_equal(tasks[0].scratch[STATUS], JM_ERROR_NO_MEMORY);
-    assert_int_equal(tasks[1].scratch[STATUS], JM_ERROR_ABORTED);
-    assert_int_equal(tasks[2].scratch[STATUS], JM_ERROR_ABORTED);
+    assert_int_equal(tasks[1].scratch[STATUS], JM_ERROR_NO_MEMORY);
+    assert_int_equal(tasks[2].scratch[STATUS], JM_ERROR_NO_MEMORY);
     free_jobs(jobs);
 }
 
@@ -203,7 +203,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(test_a_short_job_behind_an_overdue_slice_goes_ahead_of_the_next, open_pool),
         cmocka_unit_test_setup(test_brief_jobs_follow_one_another_without_the_event_loop, open_pool),
-        cmocka_unit_test_setup(test_nothing_in_a_line_runs_after_a_failure, open_pool),
+        cmocka_unit_test_setup(test_a_want_of_memory_fails_the_rest_of_the_line, open_pool),
         cmocka_unit_test_setup(test_nothing_joins_a_line_behind_a_lookup, open_pool),
         cmocka_unit_test_setup(test_a_line_that_proves_slow_gives_way, open_pool)};
     return cmocka_run_group_tests(tests, NULL, NULL);

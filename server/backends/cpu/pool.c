@@ -176,11 +176,10 @@ static void free_seat(const struct seat *seat) {
 }
 
 static void poll_line(struct seat *seat) {
-    static const struct failure skipped = {JM_ERROR_ABORTED, "a job ahead of this one in its queue failed"};
     for (int ended = seat->slices - atomic_load(&seat->unended); seat->reported < ended; seat->reported++) {
         const struct entrant *entrant = &seat->line[seat->reported];
         uint64_t used = (seat->reported ? entrant[-1].credit : 0) - entrant->credit;
-        slice_finished(entrant->task, 0, used, entrant->was_skipped ? &skipped : job_failure(entrant->job));
+        slice_finished(entrant->task, 0, used, job_failure(entrant->job));
     }
     if (seat->reported == seat->slices)
         free_seat(seat);

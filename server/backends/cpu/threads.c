@@ -51,11 +51,8 @@ static bool end_entrant(struct seat *seat) {
 
 void line_open_next(struct seat *seat) {
     struct entrant *entrant = &seat->line[seat->opened_count++];
-    for (; atomic_load(&seat->has_failed); entrant = &seat->line[seat->opened_count++]) {
-        entrant->was_skipped = true;
-        if (!end_entrant(seat))
-            return;
-    }
+    if (atomic_load(&seat->has_failed)) /* for want of memory, and its inputs may not have been written */
+        atomic_store(&entrant->job->out_of_memory, true);
     const int width = entrant->job->schedule.threads, demand = entrant->demand;
     const uint64_t now = now_ns();
     struct seat_lane *lanes = seat->lanes;

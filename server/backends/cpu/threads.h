@@ -23,10 +23,9 @@ struct entrant {
     struct task *task;
     struct job *job;
     uint64_t expected_ns;
-    int demand;       /* for threads, by all seats, when it joined */
-    bool ends_run;    /* so the event loop is told at once */
-    bool was_skipped; /* after a failure */
-    int64_t credit;   /* the seat's when it ended */
+    int demand;     /* for threads, by all seats, when it joined */
+    bool ends_run;  /* so the event loop is told at once */
+    int64_t credit; /* the seat's when it ended */
 };
 
 struct seat {
