@@ -167,9 +167,10 @@ struct interpreter *interpreter_of_listing(const struct isa *isa, const struct p
     emit_listing(&compiler, listing);
 
     /* A load waits for a recent store to the same place in another page. So registers start at two places in
-     * their pages, far apart, which also spreads them over the sets of the cache. */
+     * their pages, far apart, which also spreads them over the sets of the cache. Each has a vector to spare.
+     */
     const int64_t room = REGISTER_FILE_BYTES / MAX(compiler.register_count, 1);
-    result->span = (int)MIN(room / (int)sizeof(double) & -VECTOR_GRAIN, MAX_SPAN);
+    result->span = (int)MIN((room - CACHE_LINE) / (int)sizeof(double) & -VECTOR_GRAIN, MAX_SPAN);
     result->span_columns = MIN(span_columns_for(problem, transposed), result->span);
     result->register_bytes = (int)MIN(room & -CACHE_LINE, 3 * MAX_SPAN * (int)sizeof(float));
     result->streams = !problem->is_product && problem->m * problem->n > MIB;
