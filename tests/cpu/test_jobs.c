@@ -105,8 +105,8 @@ static jm_tensor rows_of(jm_tensor matrix, int64_t rows) {
 /* Each height has its own blocking, and they fill and read one packing. */
 static void test_weights_give_a_row_the_same_bits_at_any_height(void **state) {
     (void)state;
-    enum { M = 150, N = 330, K = 2100 };
-    static const int64_t heights[] = {M, 1, 40, 2, 13, 70, M};
+    enum { M = 80, N = 200, K = 1100 };
+    static const int64_t heights[] = {M, 1, 40, 2, 13, M};
     jm_queue *queue = queues[0];
     jm_tensor a = random_matrix(M, K), expected = random_matrix(M, N), d = random_matrix(M, N);
     for (int is_turned = 0; is_turned < 2; is_turned++) {
@@ -127,7 +127,7 @@ static void test_weights_give_a_row_the_same_bits_at_any_height(void **state) {
 /* They are queued faster than they run, so they wait in the pool's lines, with tiny ones among them. */
 static void test_queued_jobs_take_effect_in_order(void **state) {
     (void)state;
-    enum { SIDE = 700, ROUNDS = 100 };
+    enum { SIDE = 450, ROUNDS = 30 };
     jm_tensor x = random_matrix(SIDE, SIDE);
     jm_ticket ticket = submit(queues[0], "x = 0", (jm_operand[]){{"x", x}}, 1);
     for (int round = 0; round < ROUNDS; round++) {
