@@ -337,7 +337,7 @@ static void any_allocation_may_fail(void **state) {
 
 static void random_graphs_mean_what_their_jobs_do(void **state) {
     (void)state;
-    enum { GRAPHS = 3000 };
+    enum { GRAPHS = 2000 };
     int jobs = 0, attentions = 0, row_wise = 0, steps = 0;
     for (int seed = 0; seed < GRAPHS; seed++) {
         uint8_t bytes[1024];

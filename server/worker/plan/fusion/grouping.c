@@ -199,8 +199,9 @@ static struct unit *join_readers(const struct access *store) {
             return NULL;
         units[known] = unit;
         count += known == count;
-        last = !last || unit->position > last->position ? unit : last;
     }
+    for (int i = 0; i < count; i++)
+        last = i == 0 || units[i]->position > last->position ? units[i] : last;
     for (int i = 0; i < count; i++)
         if (count > 1 &&
             (units[i]->product || memcmp(units[i]->domain, last->domain, sizeof last->domain) != 0))

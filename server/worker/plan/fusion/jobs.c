@@ -30,9 +30,6 @@ static enum role role_of_read(const struct problem *problem, int slot) {
 static jm_status read_accesses(struct fuser *fuser, struct unit *unit, const struct operand_view *views) {
     const struct description *description = unit->description;
     const struct problem *problem = &description->problem;
-    int most = description->operand_count + __builtin_popcount(unit->program->read & unit->program->written);
-    if (!(unit->accesses = fuser_allocate(fuser, most, sizeof *unit->accesses)))
-        return fuser->status;
     for (int writes = 0; writes < 2; writes++)
         for (int i = 0; i < description->operand_count; i++) {
             int slot = (int)description->operands[i].slot;
@@ -137,9 +134,12 @@ static jm_status read_job(struct fuser *fuser, struct unit *unit) {
         return status;
     const struct operand_view *views = pattern->views;
     unit->description = pattern->description;
-    if ((unit->is_gone = unit->description->is_empty))
-        return JM_OK;
     unit->program = unit->description->problem.program;
+    int most =
+        unit->description->operand_count + __builtin_popcount(unit->program->read & unit->program->written);
+    unit->accesses = fuser_allocate(fuser, most, sizeof *unit->accesses);
+    if (!unit->accesses || (unit->is_gone = unit->description->is_empty))
+        return fuser->status;
     unit->product = unit->description->problem.is_product ? unit : NULL;
     unit->node_count = (int)unit->program->node_count;
     unit->reduction_count = (int)unit->program->reduction_count;
