@@ -108,7 +108,8 @@ static jm_status await_plan(struct own_queue *own, struct plan_request request, 
     plan_create(own->planner, &own->request, binding);
     await_background(own);
     *plan = own->request.plan;
-    own->request = (struct plan_request){0};
+    own->request.job = NULL;
+    own->request.outline = NULL;
     return *plan ? JM_OK : failure->code;
 }
 
