@@ -9,12 +9,17 @@ struct graph_run {
     struct location arguments[];
 };
 
-/* `count` is 1, or -1 to let go. */
+/* `count` is 1, or -1 to let go. A back end does not see every copy end, and must not keep what it made of a
+ * half-written buffer, so the version changes too. */
 static void count_writers(const struct walker *walker, int count) {
     const struct signature *signature = &walker->graph->definition->signature;
-    for (int i = 0; i < signature->argument_count + signature->kept_count; i++)
-        if (signature->uses[i].is_written)
-            buffer_at(walker_source(walker, i))->writers += count;
+    for (int i = 0; i < signature->argument_count + signature->kept_count; i++) {
+        if (!signature->uses[i].is_written)
+            continue;
+        struct buffer *buffer = buffer_at(walker_source(walker, i));
+        buffer->writers += count;
+        buffer->memory.version = buffers_next_version(walker_plan(walker)->planner->buffers);
+    }
 }
 
 static void release(struct unfolding *unfolding) {
