@@ -13,7 +13,7 @@
 #include "server/worker/backend.h"
 #include "tests/cuda/attention_problem.h"
 
-enum { GUARD_BYTES = 256, UNTOUCHED = 0x7e, MOST_CHECKED_ROWS = 2000 };
+enum { GUARD_BYTES = 256, UNTOUCHED = 0x7e, CHECKED_SCORES = 1 << 17 };
 
 static struct device_facts facts;
 static struct failure failure;
@@ -221,8 +221,7 @@ static void check_row(const struct held *held, int64_t batch, int64_t row, doubl
 static void check(const struct held *held) {
     const struct problem *problem = &held->problem;
     double *weights = test_malloc(problem->n * sizeof *weights);
-    int64_t rows = problem->batch_count * problem->m,
-            step = rows * problem->n / (MOST_CHECKED_ROWS * 256) | 1;
+    int64_t rows = problem->batch_count * problem->m, step = rows * problem->n / CHECKED_SCORES | 1;
     for (int64_t i = 0; i < rows; i++) {
         if (i % step == 0)
             check_row(held, i / problem->m, i % problem->m, weights);
