@@ -143,7 +143,8 @@ static int run_variant(jm_graph *graph, jm_buffer *data, int variant, char resul
     const uint64_t output = (uint64_t)(VARIANTS + variant) * BYTES;
     assert_ok(jm_buffer_write(queue, data, output, zeros, BYTES));
     const jm_scalar alpha = jm_real("alpha", variant ? -0.25 : 0.5);
-    atomic_int *countdown = is_simulated() ? map_countdown() : &(atomic_int){0};
+    static atomic_int uncounted;
+    atomic_int *countdown = is_simulated() ? map_countdown() : &uncounted;
     *countdown = INT32_MAX;
     run_graph(graph, (jm_argument[]){{data, (uint64_t)variant * BYTES}, {data, output}}, 2, &alpha);
     int calls = INT32_MAX - atomic_exchange(countdown, 0);
