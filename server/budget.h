@@ -1,5 +1,5 @@
-/* What clients' buffers and rings take of the machine's memory, in memory that all workers share. It holds no
- * totals, so a worker that dies while it writes leaves nothing to repair. */
+/* What clients' buffers, rings and solvers take of the machine's memory, in memory that all workers share. It
+ * holds no totals, so a worker that dies while it writes leaves nothing to repair. */
 #pragma once
 
 #include <pthread.h>
@@ -12,7 +12,7 @@ enum { BUDGET_CLAIMS = 1 << 17, BUDGET_HOLDERS = 128 };
  * claim counts while a worker holds it, and then until the kernel ends the inotify watch on its file. */
 struct claim {
     _Atomic uint64_t holders[BUDGET_HOLDERS / 64]; /* a bit for each device, cleared without the lock */
-    uint64_t inode, bytes;                         /* a device buffer's inode is 0 */
+    uint64_t inode, bytes;                         /* 0 is the inode of what is no file */
     uint32_t uid;
     int watch; /* or 0 */
 };

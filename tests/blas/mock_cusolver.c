@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { HOST_WORKSPACE = 100, LINES_OF_WORK = 8 };
+enum { HOST_WORKSPACE = 1 << 20, LINES_OF_WORK = 8, GREATEST_ORDER = 25000 };
 
 static char *const device_base = (char *)4096;
 static char *memory; /* the one allocation */
@@ -46,6 +46,12 @@ static size_t size_of(cudaDataType type) {
 
 const char *cudaGetErrorString(cudaError_t error) {
     return error ? "out of memory" : "no error";
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device) {
+    REQUIRE(attribute == cudaDevAttrMpsEnabled && device == 0);
+    *value = getenv("MOCK_MPS") != NULL;
+    return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
@@ -115,7 +121,7 @@ cusolverStatus_t cusolverDnXsyevd_bufferSize(cusolverDnHandle_t handle, cusolver
             compute_type == type);
     *device_bytes = workspace_for(type, n);
     *host_bytes = 0;
-    return CUSOLVER_STATUS_SUCCESS;
+    return n > GREATEST_ORDER ? CUSOLVER_STATUS_INVALID_VALUE : CUSOLVER_STATUS_SUCCESS;
 }
 
 cusolverStatus_t cusolverDnXsyevd(cusolverDnHandle_t handle, cusolverDnParams_t parameters,

@@ -1,11 +1,14 @@
 """Eigenvalues, singular values and least squares under libjmblas. JM_TEST_DEVICE=cuda runs them on a GPU."""
 
+import shutil
+
 import pytest
 
-from daemons import Daemon
+from daemons import BUILD, Daemon
 from preload import FORCED, LAPACK_PRELUDE, UNUSUAL, forced, preloaded, python, routes, solving_flags
 
 NO_METHOD = "own BLAS: only a whole spectrum, or the least squares of a tall matrix, can be sent"
+NO_SOLVER = "own BLAS: the device has no solver for eigenvalues and singular values"
 TYPES = [("s", "f4"), ("d", "f8"), ("c", "c8"), ("z", "c16")]
 
 # Errors are in units of rounding times the square root of the order, which suits any backward stable method.
@@ -154,9 +157,17 @@ a = np.eye(50) + 1
 assert np.allclose(np.linalg.eigvalsh(a), np.linalg.svd(a)[1][::-1])
 check(9, 9, 9)
 """
-    no_solver = "own BLAS: the device has no solver for eigenvalues and singular values"
-    sent = {("dsyevd", no_solver): 1, ("dgesdd", no_solver): 1, ("dgemm", "cpu:0: forced by JM_BLAS_MIN"): 1}
+    sent = {("dsyevd", NO_SOLVER): 1, ("dgesdd", NO_SOLVER): 1, ("dgemm", "cpu:0: forced by JM_BLAS_MIN"): 1}
     assert forced(daemon, script).items() >= sent.items()
+
+
+def test_a_solver_that_dies_as_it_starts_is_tried_once(start_daemon, tmp_path):
+    shutil.copy(BUILD / "lib/jm/jm-worker-cpu", tmp_path)
+    (tmp_path / "jm-solver-cpu").write_text(f"#!/bin/sh\necho started >>{tmp_path}/log\nexit 1\n")
+    (tmp_path / "jm-solver-cpu").chmod(0o755)
+    script = "for _ in range(3):\n    np.linalg.eigvalsh(np.eye(50) + 1)"
+    assert forced(start_daemon("--worker-dir", tmp_path), script)["dsyevd", NO_SOLVER] == 3
+    assert (tmp_path / "log").read_text() == "started\n"
 
 
 def test_a_solver_killed_during_a_call_leaves_the_programs_own_result(start_daemon):

@@ -4,6 +4,8 @@ import os
 import shutil
 import signal
 import struct
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -52,7 +54,7 @@ class Client:
 
 @pytest.fixture
 def start(start_daemon):
-    return lambda *flags: start_daemon("--worker-dir", SOLVING_WORKERS, "--threads", 1, *flags)
+    return partial(start_daemon, "--worker-dir", SOLVING_WORKERS, "--threads", 1)
 
 
 def test_bad_requests_are_refused_before_a_solver_starts(start):
@@ -98,9 +100,6 @@ def test_a_users_processes_share_a_solver_which_is_charged_and_ends_with_the_dae
 
 def test_a_failure_ends_only_its_own_request(start):
     client = Client(start())
-    with pytest.raises(Refused, match="INVALID: the decomposition did not converge"):
-        client.decompose(corner=float("nan"))
-    assert client.device_memory() == 0
     solver = client.stop_solver()
     client.send()
     client.connection.open_queue().call(ping={})
@@ -143,12 +142,75 @@ def test_requests_wait_for_a_users_two_solvers_and_end_with_their_connections(st
     assert watcher.device_memory() == 2 * GIB
 
 
-@pytest.mark.parametrize("limit", [GIB - 1, GIB + 100])
-def test_a_solver_and_its_workspace_count_against_the_users_memory(start, limit):
+@pytest.mark.parametrize(("limit", "solvers"), [(GIB - 1, 0), (GIB + 100, 1)])
+def test_a_solver_and_its_workspace_count_against_the_users_memory(start, limit, solvers):
     client = Client(start("--max-device-memory", limit))
     with pytest.raises(Refused, match="LIMIT: .*max-device-memory"):
         client.decompose()
-    assert client.device_memory() == 0 and not client.solvers()
+    assert client.device_memory() == solvers * GIB and len(client.solvers()) == solvers
+
+
+def test_a_solver_and_its_workspaces_count_against_the_machines_memory(start):
+    client = Client(start(sparse=False))
+    ids = iter(range(10, 100))
+
+    def allocate(size):
+        client.queue.call(allocate_buffer={"id": (number := next(ids)), "size": size})
+        return number
+
+    def fill_budget():
+        for bits in range(44, 11, -1):
+            with suppress(Refused):
+                allocate(1 << bits)
+
+    def check_refused(**changes):
+        with pytest.raises(Refused, match="LIMIT: the memory budget"):
+            client.decompose(**changes)
+
+    rooms = [allocate(size) for size in (GIB, GIB >> 12, GIB >> 9)]
+    fill_budget()
+    check_refused()
+    assert not client.solvers()
+    for room in rooms[:2]:
+        client.queue.call(free_buffer={"id": room})
+    client.decompose()
+    check_refused(kind="SINGULAR")  # for which the mock wants 1 MiB of the host's
+    client.queue.call(free_buffer={"id": rooms[2]})
+    for _ in range(3):
+        client.send(kind="SINGULAR")
+        client.queue.answer()
+    with pytest.raises(Refused, match="the memory budget"):
+        allocate(GIB)
+    (solver,) = client.solvers()
+    assert Path(f"/proc/{solver}/oom_score_adj").read_text() == "1000\n"
+    held = client.device_memory()
+    os.kill(solver, signal.SIGKILL)
+    wait_until(lambda: client.device_memory() < held)
+    allocate(GIB)
+
+
+def test_a_solver_outlives_a_request_that_it_cannot_do(start):
+    client = Client(start())
+    client.decompose()
+    solvers, side = client.solvers(), 40000
+    with pytest.raises(Refused, match="INVALID: the decomposition did not converge"):
+        client.decompose(corner=float("nan"))
+    with memfd(4 * side * side) as sparse:
+        client.queue.call(sparse, map_buffer={"id": 2})
+        for kind, complaint in [("SINGULAR", "at most"), ("EIGEN_LOWER", "too large for cuSOLVER")]:
+            with pytest.raises(Refused, match=f"LIMIT: .*{complaint}"):
+                client.queue.call(
+                    sparse,
+                    decompose={"kind": kind, "type": "F32", "rows": side, "columns": side, "buffer": 2},
+                )
+    client.decompose()
+    assert client.solvers() == solvers and client.device_memory() == GIB
+
+
+def test_no_solver_runs_under_mps(start, monkeypatch):
+    monkeypatch.setenv("MOCK_MPS", "1")
+    with pytest.raises(Refused, match="UNSUPPORTED: .*MPS"):
+        Client(start()).decompose()
 
 
 def test_a_missing_solver_or_library_is_named(start_daemon, tmp_path):

@@ -220,7 +220,10 @@ int64_t link_resident_size(int index) {
 jm_status link_decompose(const jm_decomposition *decomposition) {
     jm_queue *queue = link_queue(0);
     if (queue && !link_check(jm_decompose(queue, decomposition))) {
-        if (held->status == JM_ERROR_UNSUPPORTED || held->status == JM_ERROR_SYSTEM)
+        /* Trying to start one at every call could take longer than the calls. */
+        bool cannot_start = held->open.solver == SOLVER_UNKNOWN &&
+                            (held->status == JM_ERROR_NO_MEMORY || held->status == JM_ERROR_DEVICE_LOST);
+        if (cannot_start || held->status == JM_ERROR_UNSUPPORTED || held->status == JM_ERROR_SYSTEM)
             held->open.solver = SOLVER_MISSING;
         held->is_full = held->open.solver == SOLVER_MISSING || held->status == JM_ERROR_INVALID ||
                         held->status == JM_ERROR_NO_MEMORY || held->status == JM_ERROR_LIMIT;

@@ -143,8 +143,9 @@ static jm_status admit(const struct claims *claims, const struct limits *limits,
 }
 
 static jm_status take(struct claims *claims, const struct limits *limits, uint32_t uid,
-                      const struct memory *memory, int memfd, struct claim **taken, struct failure *failure) {
-    uint64_t bytes = limits_buffer_bytes(limits, memory), inode = memfd < 0 ? 0 : memory->identity;
+                      const struct memory *memory, uint64_t bytes, int memfd, struct claim **taken,
+                      struct failure *failure) {
+    uint64_t inode = memfd < 0 ? 0 : memory->identity;
     forget_closed_files(claims);
     struct survey found = survey(claims->budget, uid, inode);
     struct claim *claim = found.same ? found.same : found.vacant;
@@ -164,8 +165,9 @@ static jm_status take(struct claims *claims, const struct limits *limits, uint32
     return JM_OK;
 }
 
-jm_status claim_take(struct claims *claims, const struct limits *limits, uint32_t uid,
-                     const struct memory *memory, int memfd, struct claim **claim, struct failure *failure) {
+static jm_status lock_and_take(struct claims *claims, const struct limits *limits, uint32_t uid,
+                               const struct memory *memory, uint64_t bytes, int memfd, struct claim **claim,
+                               struct failure *failure) {
     /* A worker that is stopped with the lock must not make this one look hung. */
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
@@ -177,9 +179,20 @@ jm_status claim_take(struct claims *claims, const struct limits *limits, uint32_
     } else if (error) {
         return FAIL(failure, JM_ERROR_SYSTEM, "another device's worker does not let go of the memory budget");
     }
-    jm_status status = take(claims, limits, uid, memory, memfd, claim, failure);
+    jm_status status = take(claims, limits, uid, memory, bytes, memfd, claim, failure);
     pthread_mutex_unlock(&claims->budget->lock);
     return status;
+}
+
+jm_status claim_take(struct claims *claims, const struct limits *limits, uint32_t uid,
+                     const struct memory *memory, int memfd, struct claim **claim, struct failure *failure) {
+    return lock_and_take(claims, limits, uid, memory, limits_buffer_bytes(limits, memory), memfd, claim,
+                         failure);
+}
+
+jm_status claim_take_bytes(struct claims *claims, const struct limits *limits, uint32_t uid, uint64_t bytes,
+                           struct claim **claim, struct failure *failure) {
+    return lock_and_take(claims, limits, uid, &(struct memory){0}, bytes, -1, claim, failure);
 }
 
 void claim_release(struct claims *claims, struct claim *claim) {

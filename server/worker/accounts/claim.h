@@ -22,4 +22,9 @@ void claims_open(struct claims *claims, struct budget *budget, int watches, uint
 /* `memfd` is -1 for a device buffer. A file counts once, however many devices and connections map it. */
 jm_status claim_take(struct claims *claims, const struct limits *limits, uint32_t uid,
                      const struct memory *memory, int memfd, struct claim **claim, struct failure *failure);
+
+/* For memory that is no buffer's. */
+jm_status claim_take_bytes(struct claims *claims, const struct limits *limits, uint32_t uid, uint64_t bytes,
+                           struct claim **claim, struct failure *failure);
+
 void claim_release(struct claims *claims, struct claim *claim);

@@ -13,8 +13,13 @@
 
 enum { SOLVERS_PER_USER = 2, IDLE_MS = 100000, HANGS_TO_START = 6 };
 
-/* What is charged for a solver's context, and for the library's code on the device. */
+/* What is set aside for a solver's context and the library's code: on the device, and again on the host. */
 enum { SOLVER_BYTES = 1 << 30 };
+
+struct grant {
+    int64_t device_bytes;
+    struct claim *claim; /* on the machine's memory */
+};
 
 struct order {
     struct link link;
@@ -22,13 +27,15 @@ struct order {
     struct buffer *buffer;
     int memfd;
     struct solver *solver; /* NULL while it waits */
+    struct grant grant;    /* for its arrays and workspaces */
+    bool lacked_room;      /* for another solver; asking the budget at every turn would be slow */
 };
 
 struct solver {
     struct link link;
     enum { SOLVER_STARTING, SOLVER_READY, SOLVER_ENDING } phase;
     struct client *payer; /* who started it */
-    int64_t charged;
+    struct grant grant;
     struct order *order;
     struct failure failure; /* for that order, once the process has gone */
     pid_t pid;
@@ -57,19 +64,33 @@ void solvers_open(struct background *background, int device_index, bool is_exclu
     solvers.start_ms = (uint64_t)hang_ms * HANGS_TO_START;
 }
 
+static jm_status grant_take(struct grant *grant, struct client *payer, uint64_t device_bytes,
+                            uint64_t host_bytes, struct failure *failure) {
+    struct accounts *accounts = payer->accounts;
+    if (account_check(payer, RESOURCE_DEVICE_MEMORY, device_bytes, failure) ||
+        claim_take_bytes(accounts->claims, &accounts->limits, payer->user->uid, host_bytes, &grant->claim,
+                         failure))
+        return failure->code;
+    grant->device_bytes = (int64_t)device_bytes;
+    account_charge(payer, RESOURCE_DEVICE_MEMORY, grant->device_bytes);
+    return JM_OK;
+}
+
+static void grant_return(const struct grant *grant, struct client *payer) {
+    account_charge(payer, RESOURCE_DEVICE_MEMORY, -grant->device_bytes);
+    claim_release(payer->accounts->claims, grant->claim);
+}
+
 static void answer(struct order *order, const struct failure *failure) {
-    if (order->solver)
+    if (order->solver) {
+        grant_return(&order->grant, order->solver->payer);
         order->solver->order = NULL;
+    }
     list_remove(&order->link);
     discard_descriptor(order->memfd);
     buffer_release(order->buffer);
     queue_answer(order->queue, NULL, failure);
     free(order);
-}
-
-static void charge(struct solver *solver, int64_t bytes) {
-    account_charge(solver->payer, RESOURCE_DEVICE_MEMORY, bytes - solver->charged);
-    solver->charged = bytes;
 }
 
 static void assign_orders(void);
@@ -97,8 +118,10 @@ static void on_reaped(struct background_work *work) {
     if (WIFEXITED(solver->wait_status) && WEXITSTATUS(solver->wait_status) == SOLVER_NOT_LOADED)
         failure_set(&solver->failure, JM_ERROR_UNSUPPORTED, "%s cannot be loaded: the daemon's log says why",
                     solvers.program);
+    else if (solver->failure.code == JM_ERROR_NO_DAEMON)
+        failure_set(&solver->failure, JM_ERROR_DEVICE_LOST, "the solver died");
     list_remove(&solver->link);
-    charge(solver, 0);
+    grant_return(&solver->grant, solver->payer);
     if (solver->order)
         answer(solver->order, &solver->failure);
     client_release(solver->payer);
@@ -128,12 +151,12 @@ static void on_timer(uv_timer_t *timer) {
 
 /* Talking */
 
-/* With no request, the command lets the solver go on. The socket has room, since each command is answered. */
-static jm_status command(struct solver *solver, const Jm__Decompose *request, int memfd) {
+/* The socket has room, since each command is answered. */
+static jm_status command(struct solver *solver, bool is_granted) {
     Control__SolverCommand message = CONTROL__SOLVER_COMMAND__INIT;
-    message.decompose = (Jm__Decompose *)request;
-    jm_status status = channel_send(&solver->channel, &message, memfd, &solver->failure);
-    return status == JM_ERROR_NO_DAEMON ? JM_OK : status; /* its last report says more */
+    message.decompose = solver->order->queue->request->decompose;
+    message.is_granted = is_granted;
+    return channel_send(&solver->channel, &message, is_granted ? solver->order->memfd : -1, &solver->failure);
 }
 
 /* Starts its order, or else its wait for one. A slow GPU takes a few times less than a nanosecond a term. */
@@ -147,24 +170,29 @@ static void proceed(struct solver *solver) {
         (double)request->rows * (double)request->columns * (double)MAX(request->columns, request->vectors);
     uv_timer_start(&solver->timer, on_timer, solvers.start_ms + (uint64_t)MIN(terms / MILLISECOND, INT32_MAX),
                    0);
-    if (command(solver, request, solver->order->memfd))
+    if (command(solver, false))
         end(solver);
 }
 
+static jm_status grant_needs(struct solver *solver, const Control__SolverReport *needs) {
+    bool shares_memory = solver->payer->accounts->limits.counts_device_buffers;
+    return grant_take(&solver->order->grant, solver->payer, needs->device_bytes,
+                      needs->host_bytes + (shares_memory ? needs->device_bytes : 0), &solver->failure);
+}
+
+/* A refusal leaves the solver running: its next request would otherwise wait for a new one to start. */
 static jm_status take_report(struct solver *solver, const Control__SolverReport *report) {
-    if (report->error)
-        return FAIL(&solver->failure, (jm_status)report->error->code, "%s", report->error->message);
+    jm_status status = JM_OK;
     if (!solver->order)
         return JM_ERROR_PROTOCOL;
-    if (report->has_device_bytes) {
-        if (account_check(solver->payer, RESOURCE_DEVICE_MEMORY, report->device_bytes, &solver->failure))
-            return JM_ERROR_LIMIT;
-        charge(solver, SOLVER_BYTES + (int64_t)report->device_bytes);
-        return command(solver, NULL, -1);
-    }
-    charge(solver, SOLVER_BYTES);
-    answer(solver->order, NULL);
-    uv_timer_start(&solver->timer, on_timer, IDLE_MS, 0);
+    if (report->error)
+        status = FAIL(&solver->failure, (jm_status)report->error->code, "%s", report->error->message);
+    else if (report->has_device_bytes && !(status = grant_needs(solver, report)))
+        return command(solver, true);
+    if (report->is_last)
+        return status;
+    answer(solver->order, status ? &solver->failure : NULL);
+    proceed(solver);
     assign_orders();
     return JM_OK;
 }
@@ -175,9 +203,7 @@ static void on_report(uv_poll_t *poll, int poll_status, int events) {
     Control__SolverReport *report;
     jm_status status =
         channel_receive(&solver->channel, &control__solver_report__descriptor, &report, &solver->failure);
-    if (status == JM_ERROR_NO_DAEMON) {
-        failure_set(&solver->failure, JM_ERROR_DEVICE_LOST, "the solver died");
-    } else if (!status) {
+    if (!status) {
         status = take_report(solver, report);
         message_free(report);
     }
@@ -225,13 +251,15 @@ static void on_spawned(struct background_work *work) {
 }
 
 static jm_status start_solver(struct client *client, struct solver **started, struct failure *failure) {
-    if (account_check(client, RESOURCE_DEVICE_MEMORY, SOLVER_BYTES, failure))
-        return JM_ERROR_LIMIT;
-    struct solver *solver = *started = calloc(1, sizeof *solver);
+    struct solver *solver = calloc(1, sizeof *solver);
     if (!solver)
         return FAIL_NO_MEMORY(failure);
+    if (grant_take(&solver->grant, client, SOLVER_BYTES, SOLVER_BYTES, failure)) {
+        free(solver);
+        return failure->code;
+    }
+    *started = solver;
     solver->payer = client_hold(client);
-    charge(solver, SOLVER_BYTES);
     channel_open(&solver->channel, -1, MAX_REQUEST_BYTES);
     uv_timer_init(uv_default_loop(), &solver->timer);
     solver->timer.data = solver;
@@ -252,8 +280,11 @@ static void assign(struct order *order) {
             chosen = solver;
     }
     struct failure failure;
-    if (!chosen && count < SOLVERS_PER_USER && start_solver(client, &chosen, &failure) && !count) {
-        answer(order, &failure);
+    int most = order->lacked_room ? 1 : SOLVERS_PER_USER;
+    if (!chosen && count < most && start_solver(client, &chosen, &failure)) {
+        order->lacked_room = true;
+        if (!count)
+            answer(order, &failure);
     } else if (chosen) {
         chosen->order = order;
         order->solver = chosen;

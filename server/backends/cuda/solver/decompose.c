@@ -25,6 +25,13 @@ static jm_status solver_check(cusolverStatus_t error, const char *doing, struct 
 jm_status decompose_open(int device_index, struct failure *failure) {
     /* The worker asks for eager loading, which here would bring in all of cuSOLVER and cuBLAS. */
     setenv("CUDA_MODULE_LOADING", "LAZY", true);
+    int is_under_mps;
+    if (runtime_check(cudaDeviceGetAttribute(&is_under_mps, cudaDevAttrMpsEnabled, device_index),
+                      "opening the GPU", failure))
+        return failure->code;
+    if (is_under_mps)
+        return FAIL(failure, JM_ERROR_UNSUPPORTED,
+                    "no solver runs under MPS, where its fault or its death could take the worker with it");
     if (runtime_check(cudaSetDevice(device_index), "opening the GPU", failure) ||
         solver_check(cusolverDnCreate(&handle), "starting cuSOLVER", failure) ||
         solver_check(cusolverDnCreateParams(&parameters), "starting cuSOLVER", failure))
@@ -83,6 +90,8 @@ jm_status decompose_measure(const Jm__Decompose *request, struct needs *needs, s
             : cusolverDnXsyevd_bufferSize(handle, parameters, is.mode, is.triangle, is.n, is.type, NULL, is.n,
                                           is.real_type, NULL, is.type, &needs->workspace_bytes,
                                           &needs->host_bytes);
+    if (status == CUSOLVER_STATUS_INVALID_VALUE) /* its workspace has 32-bit sizes within */
+        return FAIL(failure, JM_ERROR_LIMIT, "the matrix is too large for cuSOLVER");
     /* Eigenvectors take the matrix's place. */
     for (enum array array = 0; array < ARRAY_COUNT; array++)
         if (array != ARRAY_VECTORS || is_singular(request))

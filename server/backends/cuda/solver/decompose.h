@@ -13,6 +13,6 @@ jm_status decompose_open(int device_index, struct failure *failure);
 
 jm_status decompose_measure(const Jm__Decompose *request, struct needs *needs, struct failure *failure);
 
-/* `buffer` holds the request's arrays. After a failure, the process should end. */
+/* `buffer` holds the request's arrays. After JM_ERROR_SYSTEM, the process should end. */
 jm_status decompose_run(const Jm__Decompose *request, const struct needs *needs, char *buffer,
                         struct failure *failure);

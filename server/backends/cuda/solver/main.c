@@ -30,17 +30,8 @@ static Control__SolverCommand *await_command(void) {
     return command;
 }
 
-static jm_status serve(const Jm__Decompose *request, int memfd, struct failure *failure) {
-    struct needs needs;
-    if (!request->columns)
-        return JM_OK;
-    if (decompose_measure(request, &needs, failure))
-        return failure->code;
-    Control__SolverReport wish = CONTROL__SOLVER_REPORT__INIT;
-    SET_FIELD(wish, device_bytes, needs.device_bytes);
-    report(&wish);
-    message_free(await_command());
-
+static jm_status run(const Jm__Decompose *request, const struct needs *needs, int memfd,
+                     struct failure *failure) {
     size_t size = 0;
     for (enum array array = 0; array < ARRAY_COUNT; array++)
         if (array_bytes(request, array))
@@ -53,9 +44,36 @@ static jm_status serve(const Jm__Decompose *request, int memfd, struct failure *
         if (array_bytes(request, array))
             madvise(buffer + offset - lead, lead + array_bytes(request, array), MADV_POPULATE_WRITE);
     }
-    jm_status status = decompose_run(request, &needs, buffer, failure);
+    jm_status status = decompose_run(request, needs, buffer, failure);
     munmap(buffer, size);
     return status;
+}
+
+static jm_status serve(const Control__SolverCommand *command, Control__SolverReport *result,
+                       struct failure *failure) {
+    struct needs needs;
+    if (!command->decompose->columns)
+        return JM_OK;
+    jm_status status = decompose_measure(command->decompose, &needs, failure);
+    if (command->is_granted) {
+        int memfd = channel_take_descriptor(&channel);
+        status = status ? status : run(command->decompose, &needs, memfd, failure);
+        close(memfd);
+    } else if (!status) {
+        SET_FIELD(*result, device_bytes, needs.device_bytes);
+        SET_FIELD(*result, host_bytes, needs.host_bytes);
+    }
+    return status;
+}
+
+/* Should the library take more memory than is set aside for it, the kernel kills this process and no worker.
+ */
+static void die_first_for_memory(void) {
+    FILE *file = fopen("/proc/self/oom_score_adj", "we");
+    if (file) {
+        fputs("1000", file);
+        fclose(file);
+    }
 }
 
 int main(int argc, char **argv) {
@@ -65,19 +83,16 @@ int main(int argc, char **argv) {
     }
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     channel_open(&channel, CONTROL_DESCRIPTOR, MAX_REQUEST_BYTES);
+    die_first_for_memory();
     struct failure failure;
-    jm_status status = decompose_open((int)strtol(argv[2], NULL, 10), &failure);
-    while (!status) {
+    jm_status opening = decompose_open((int)strtol(argv[2], NULL, 10), &failure);
+    for (;;) {
         Control__SolverCommand *command = await_command();
-        int memfd = channel_take_descriptor(&channel);
-        status = serve(command->decompose, memfd, &failure);
-        close(memfd);
+        Control__SolverReport result = CONTROL__SOLVER_REPORT__INIT;
+        jm_status status = opening ? opening : serve(command, &result, &failure);
         message_free(command);
-        if (!status)
-            report(&(Control__SolverReport)CONTROL__SOLVER_REPORT__INIT);
+        result.error = status ? &ERROR_BODY(status, failure.text) : NULL;
+        SET_FIELD(result, is_last, opening || status == JM_ERROR_SYSTEM);
+        report(&result);
     }
-    Control__SolverReport last = CONTROL__SOLVER_REPORT__INIT;
-    last.error = &ERROR_BODY(status, failure.text);
-    report(&last);
-    _exit(EXIT_FAILURE);
 }
