@@ -25,6 +25,11 @@ def wait_until(condition, seconds=30):
     return value
 
 
+def children(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
 class Daemon:
     """A CPU-only jmd, unless the flags say otherwise. `env` is an environment for its clients."""
 

@@ -99,6 +99,20 @@ print(np.linalg.solve(np.eye(100) * 1e-200, np.full(100, 1e200)))
     assert routes(done.stderr)["dgesv", UNUSUAL] == 4 and routes(done.stderr)["dgeqrf", UNUSUAL] == 3
 
 
+def test_denormal_right_hand_sides_keep_their_precision(daemon):
+    """LAPACK scales them up first. Negative zeros need no such care."""
+    script = """
+for name, small, tiny in [("s", 1e-25, 1e-43), ("d", 1e-280, 1e-320), ("d", 1, -0.0)]:
+    dtype = "f4" if name == "s" else "f8"
+    a, b, work = normal(90, 70, dtype), normal(90, 1, dtype) * tiny, np.zeros(9000, dtype)
+    x = b.copy()
+    assert call(name + "gels", "N", 90, 70, 1, a * small, 90, x, 90, work, len(work)) == 0
+    residual = product(a * small, x[:70]) - b
+    assert abs(product(a.T, residual)).max() <= 1e4 * np.finfo(dtype).eps * np.longdouble(tiny)
+"""
+    assert forced(daemon, script) == {("sgels", UNUSUAL): 1, ("dgels", UNUSUAL): 1, ("dgels", FORCED): 1}
+
+
 def test_pivots_have_the_width_of_the_callers_integers(daemon):
     script = f"""
 CDLL("{need(REFERENCE_LAPACK)}/liblapack.so.3", RTLD_GLOBAL)

@@ -1,10 +1,12 @@
 """Eigenvalues, singular values and least squares under libjmblas. JM_TEST_DEVICE=cuda runs them on a GPU."""
 
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
-from daemons import BUILD, Daemon
+from daemons import BUILD, Daemon, children
 from preload import FORCED, LAPACK_PRELUDE, UNUSUAL, forced, preloaded, python, routes, solving_flags
 
 NO_METHOD = "own BLAS: only a whole spectrum, or the least squares of a tall matrix, can be sent"
@@ -51,6 +53,14 @@ for dtype in (float, complex):
 """
     expected = {("dsyevd", FORCED): 2, ("zheevd", FORCED): 2, ("dgesdd", FORCED): 1, ("zgesdd", FORCED): 1}
     assert forced(solving, PRELUDE + script) == expected
+
+
+def test_a_solver_stays_within_the_host_memory_that_is_set_aside(solving):
+    assert forced(solving, "np.linalg.svd(normal(60, 60, complex))") == {("zgesdd", FORCED): 1}
+    (worker,) = children(solving.process.pid)
+    (solver,) = children(worker)
+    held = re.findall(r"Rss(?:Anon|Shmem):\s*(\d+) kB", Path(f"/proc/{solver}/status").read_text())
+    assert 0 < sum(map(int, held)) < 1 << 20
 
 
 def test_eigenvalues_read_one_triangle_and_fill_what_lapack_does(solving):
@@ -130,7 +140,7 @@ import hashlib
 def show(*results):
     print(hashlib.sha256(b"".join(np.asarray(result).tobytes() for result in results)).hexdigest())
 n, work, zero = 40, workspace(float, True), np.zeros(1)
-for scale, corner in [(1e200, 1), (1e-200, 1e-200), (1, np.nan), (1, np.inf)]:
+for scale, corner in [(1e200, 1), (1e-200, 1e-200), (1e-310, 0), (1, np.nan), (1, np.inf)]:
     a, w = normal(n, n) * scale, np.zeros(n)
     a[-1, -1] = corner
     show(call("dsyevd", "V", "L", n, a.copy("F"), n, w, *work), w)
@@ -144,8 +154,8 @@ show(call("dgesdd", "N", n, n, a, n, w, zero, 1, zero, 1, work[0], 10 * n, work[
     done = python(LAPACK_PRELUDE + PRELUDE + script, preloaded(solving.socket, JM_BLAS_MIN="0"))
     assert done.stdout == python(LAPACK_PRELUDE + PRELUDE + script, {}).stdout
     assert {key: count for key, count in routes(done.stderr).items() if "qr" not in key[0]} == {
-        ("dsyevd", UNUSUAL): 4,
-        ("dgesdd", UNUSUAL): 3,
+        ("dsyevd", UNUSUAL): 5,
+        ("dgesdd", UNUSUAL): 4,
         ("dsyevr", NO_METHOD): 1,
         ("dgesdd", "own BLAS: less workspace than a query asks for"): 1,
     }

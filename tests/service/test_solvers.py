@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from daemons import SOLVING_WORKERS, wait_until
+from daemons import SOLVING_WORKERS, children, wait_until
 from wire import Connection, Refused, Request, memfd
 
 pytestmark = pytest.mark.skipif(not SOLVING_WORKERS.exists(), reason="this build has no solver")
@@ -39,8 +39,7 @@ class Client:
         self.check_answer()
 
     def solvers(self):
-        lists = Path(f"/proc/{self.connection.worker_pid()}/task").glob("*/children")
-        return [int(pid) for path in lists for pid in path.read_text().split()]
+        return children(self.connection.worker_pid())
 
     def device_memory(self):
         return self.connection.device().usage.device_memory

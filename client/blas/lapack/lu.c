@@ -23,23 +23,23 @@ static int64_t pivot_row(struct pivots pivots, int64_t row) {
 /* Factoring */
 
 /* A panel in staging has the rows from `top` on, which is where the panel before it starts. */
-struct panel {
+struct staged_panel {
     struct range columns;
     int64_t top;
     struct placed staged;
 };
 
-static struct matrix panel_rows(const struct panel *panel, struct range rows) {
+static struct matrix panel_rows(const struct staged_panel *panel, struct range rows) {
     return placed_rows(panel->staged, (struct range){rows.start - panel->top, rows.count}).matrix;
 }
 
-static struct placed panel_place(const struct panel *panel, struct placed a) {
+static struct placed panel_place(const struct staged_panel *panel, struct placed a) {
     return placed_block(a, range_of(panel->top, a.matrix.rows), panel->columns);
 }
 
-static struct panel fetch_panel(struct session *session, struct placed a, int64_t start) {
-    struct panel panel = {range_within(start, MIN(a.matrix.rows, a.matrix.columns), BLOCK),
-                          .top = MAX(0, start - BLOCK)};
+static struct staged_panel fetch_panel(struct session *session, struct placed a, int64_t start) {
+    struct staged_panel panel = {range_within(start, MIN(a.matrix.rows, a.matrix.columns), BLOCK),
+                                 .top = MAX(0, start - BLOCK)};
     if (panel.columns.count) {
         panel.staged = session_stage(session, a.matrix.rows - panel.top, panel.columns.count, false);
         session_copy(session, panel.staged, panel_place(&panel, a));
@@ -48,8 +48,8 @@ static struct panel fetch_panel(struct session *session, struct placed a, int64_
 }
 
 /* Finds the panel's rows of U that lie beside the panel before it, and leaves a copy in `u`. */
-static void catch_up(const struct panel *panel, const struct panel *before, struct pivots pivots,
-                     struct matrix u) {
+static void catch_up(const struct staged_panel *panel, const struct staged_panel *before,
+                     struct pivots pivots, struct matrix u) {
     struct range above = before->columns;
     for (int64_t i = 0; i < above.count; i++) {
         struct matrix other = panel_rows(panel, (struct range){pivot_row(pivots, above.start + i), 1});
@@ -61,8 +61,8 @@ static void catch_up(const struct panel *panel, const struct panel *before, stru
 }
 
 /* `spare` has room for two blocks. */
-static int64_t factor_panel(const struct panel *panel, const struct panel *before, struct pivots pivots,
-                            int64_t rows, char *spare) {
+static int64_t factor_panel(const struct staged_panel *panel, const struct staged_panel *before,
+                            struct pivots pivots, int64_t rows, char *spare) {
     struct range own = panel->columns, rest = range_of(own.start, rows);
     struct matrix a = panel_rows(panel, rest), l = {0};
     struct matrix u = {spare, a.type, true, false, before->columns.count, own.count, BLOCK};
@@ -103,7 +103,7 @@ static void swap_rows(struct session *session, struct placed a, struct pivots pi
 }
 
 /* The next panel's columns are stale on the device, and are left out. */
-static void update_device(struct session *session, struct placed a, const struct panel *panel,
+static void update_device(struct session *session, struct placed a, const struct staged_panel *panel,
                           struct pivots pivots, struct range rest) {
     struct range own = panel->columns, below = range_of(range_end(own), a.matrix.rows);
     swap_rows(session, a, pivots, own);
@@ -118,7 +118,8 @@ static void update_device(struct session *session, struct placed a, const struct
 static int64_t factor(struct session *session, struct placed a, struct pivots pivots) {
     int64_t rows = a.matrix.rows, first_zero = 0;
     char *spare = session_memory(session, (int64_t)2 * BLOCK * BLOCK * type_size(session->type));
-    struct panel before = {0}, panel = fetch_panel(session, a, 0), next = fetch_panel(session, a, BLOCK);
+    struct staged_panel before = {0}, panel = fetch_panel(session, a, 0),
+                        next = fetch_panel(session, a, BLOCK);
     while (panel.columns.count && session_await(session, panel.staged)) {
         int64_t zero = factor_panel(&panel, &before, pivots, rows, spare);
         first_zero = first_zero ? first_zero : zero;

@@ -2,20 +2,10 @@
  * eigenvectors or left singular vectors, and c the right ones; one that is not wanted has no columns. */
 #include "client/blas/lapack/spectrum.h"
 
-#include <float.h>
-#include <limits.h>
 #include <math.h>
 
 /* A solver's own copies pass through pageable memory, at a fraction of the threads' rate. */
 static const double solver_passes = 5;
-
-/* LAPACK scales a matrix whose squares could leave the range. */
-static void check_exponent(struct session *session, int exponent) {
-    int most = type_part(session->type) == JM_F32 ? -FLT_MIN_EXP / 2 - FLT_MANT_DIG
-                                                  : -DBL_MIN_EXP / 2 - DBL_MANT_DIG;
-    if (exponent != INT_MIN && (exponent > most || exponent < -most))
-        session_stop(session, STOP_UNUSUAL);
-}
 
 static struct matrix dense(char *data, jm_type type, int64_t rows, int64_t columns) {
     return (struct matrix){data, type, false, false, rows, columns, rows};
@@ -28,18 +18,18 @@ static void decompose(struct session *session, jm_decomposition_kind kind, const
     int64_t vectors = operands->b.matrix.columns, right_side = operands->c.matrix.columns;
     int64_t right_offset = rows * MAX(columns, vectors) * type_size(type);
     int64_t values_offset = right_offset + right_side * right_side * type_size(type);
-    jm_buffer *buffer = session_whole(session, values_offset + columns * type_size(real));
+    jm_buffer *buffer = session_solver_buffer(session, values_offset + columns * type_size(real));
     if (!buffer) {
         session_stop(session, STOP_FAILED);
         return;
     }
     char *data = jm_buffer_data(buffer);
-    check_exponent(session, region_copy(&(struct region_copy){dense(data, type, rows, columns),
-                                                              operands->a.matrix,
-                                                              operands->a,
-                                                              {{0, rows}, {0, columns}},
-                                                              true,
-                                                              NULL}));
+    struct region_copy copy = {dense(data, type, rows, columns),
+                               operands->a.matrix,
+                               operands->a,
+                               {{0, rows}, {0, columns}},
+                               .clears = true};
+    session_check_range(session, region_copy(&copy), 2);
     session_decompose(session,
                       &(jm_decomposition){sizeof(jm_decomposition), kind, type, rows, columns, vectors,
                                           buffer, .values = values_offset, .right = right_offset});
@@ -54,8 +44,7 @@ static void decompose(struct session *session, jm_decomposition_kind kind, const
         session_give(session, operands->c, dense(data + right_offset, type, right_side, right_side));
 }
 
-/* The figures for the library and the solver are fitted to OpenBLAS on 16 cores, and to cuSOLVER on an H100.
- */
+/* The costs are estimates, for OpenBLAS on 16 cores and cuSOLVER on an H100. */
 
 static bool is_whole_spectrum(const struct request *request) {
     if (request->range != 'I')

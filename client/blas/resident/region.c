@@ -22,20 +22,25 @@ struct strip region_strip(const struct region *region, struct range lines) {
     return region->matrix.by_rows ? (struct strip){lines, span} : (struct strip){span, lines};
 }
 
-/* The top 16 bits of the greatest magnitude. They order as the magnitudes do, with NaN last. */
+/* The top 16 bits of the greatest magnitude. They order as the magnitudes do, with NaN last. The lowest is
+ * set unless all are zero, since a small denormal has none of its own. */
 static int greatest_top(const char *reals, int64_t bytes, int real_size) {
-    __m128i mask = real_size == sizeof(float) ? _mm_set1_epi32(0x7fff0000) : _mm_set1_epi64x(0x7fffLL << 48);
-    __m128i greatest = _mm_setzero_si128();
-    int64_t done = 0;
+    bool narrow = real_size == sizeof(float);
+    __m128i mask = narrow ? _mm_set1_epi32(0x7fff0000) : _mm_set1_epi64x(0x7fffLL << 48);
+    int64_t whole = bytes - bytes % (int64_t)sizeof mask;
+    __m128i any = _mm_setzero_si128();
+    memcpy(&any, reals + whole, (size_t)(bytes - whole));
+    __m128i greatest = _mm_and_si128(any, mask);
 #pragma GCC unroll 4
-    for (; done + (int64_t)sizeof mask <= bytes; done += sizeof mask)
-        greatest =
-            _mm_max_epi16(greatest, _mm_and_si128(_mm_loadu_si128((const __m128i *)(reals + done)), mask));
-    __m128i rest = _mm_setzero_si128();
-    memcpy(&rest, reals + done, (size_t)(bytes - done));
+    for (int64_t done = 0; done < whole; done += sizeof mask) {
+        __m128i bits = _mm_loadu_si128((const __m128i *)(reals + done));
+        greatest = _mm_max_epi16(greatest, _mm_and_si128(bits, mask));
+        any = _mm_or_si128(any, bits);
+    }
+    __m128i unsigned_any = narrow ? _mm_slli_epi32(any, 1) : _mm_slli_epi64(any, 1);
     int16_t tops[sizeof mask / sizeof(int16_t)];
-    _mm_storeu_si128((__m128i *)tops, _mm_max_epi16(greatest, _mm_and_si128(rest, mask)));
-    return MAX(MAX(tops[1], tops[3]), MAX(tops[5], tops[7]));
+    _mm_storeu_si128((__m128i *)tops, greatest);
+    return MAX(MAX(tops[1], tops[3]), MAX(tops[5], tops[7])) | (unsigned_any[0] || unsigned_any[1]);
 }
 
 static int exponent_of(int top, jm_type type) {

@@ -39,10 +39,10 @@ struct region_copy {
     struct region region;
     struct strip strip;
     bool clears; /* the rest of the strip becomes 0, instead of staying as it is */
-    const int64_t
-        *order; /* if set, row i comes from row order[i]; only for a strip with all the rows, and PART_ALL */
+    /* If set, row i comes from row order[i]. Only for a strip with all the rows, and PART_ALL. */
+    const int64_t *order;
 };
 
 /* Returns the exponent of the greatest part of any number copied, as ilogb gives it; but that is INT_MAX for
- * NaN too, and INT_MIN if all are 0 or nearly so. */
+ * NaN too, and INT_MIN if all are 0. */
 int region_copy(const struct region_copy *copy);

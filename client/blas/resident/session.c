@@ -1,5 +1,7 @@
 #include "client/blas/resident/session.h"
 
+#include <float.h>
+#include <limits.h>
 #include <sys/mman.h>
 
 #include "client/blas/runtime/settings.h"
@@ -10,6 +12,13 @@ enum { MEMORY_PER_MATRIX = 4 };
 void session_stop(struct session *session, enum stop stop) {
     if (!session->stop)
         session->stop = stop;
+}
+
+void session_check_range(struct session *session, int exponent, int power) {
+    int most = type_part(session->type) == JM_F32 ? -FLT_MIN_EXP / power - FLT_MANT_DIG
+                                                  : -DBL_MIN_EXP / power - DBL_MANT_DIG;
+    if (exponent != INT_MIN && (exponent > most || exponent < -most))
+        session_stop(session, STOP_UNUSUAL);
 }
 
 static bool goes_on(struct session *session) {
@@ -169,12 +178,12 @@ void session_check_workspace(struct session *session, struct request request) {
 
 /* The solver */
 
-jm_buffer *session_whole(struct session *session, int64_t bytes) {
+jm_buffer *session_solver_buffer(struct session *session, int64_t bytes) {
     if ((uint64_t)bytes > settings.memory / MEMORY_PER_MATRIX)
         session_stop(session, STOP_TOO_LARGE);
     if (!session->stop && !link_has_solver())
         session_stop(session, STOP_NO_SOLVER);
-    return goes_on(session) ? link_whole(bytes) : NULL;
+    return goes_on(session) ? link_solver_buffer(bytes) : NULL;
 }
 
 void session_decompose(struct session *session, const jm_decomposition *decomposition) {

@@ -53,6 +53,11 @@ struct session {
 
 void session_stop(struct session *session, enum stop stop);
 
+/* Stops if a matrix's greatest element, of which region_copy gave the exponent, comes near the ends of the
+ * range when raised to `power`. LAPACK then scales it, or gives its own pattern of NaN, and raises the flags.
+ */
+void session_check_range(struct session *session, int exponent, int power);
+
 /* Private memory, which is zero at first, and lasts until the session ends. */
 void *session_memory(struct session *session, int64_t bytes);
 
@@ -102,5 +107,5 @@ int64_t session_ask(struct session *session, struct request request);
 void session_check_workspace(struct session *session, struct request request);
 
 /* Shared memory for the device's solver, which reads and writes it whole. NULL if the session stops. */
-jm_buffer *session_whole(struct session *session, int64_t bytes);
+jm_buffer *session_solver_buffer(struct session *session, int64_t bytes);
 void session_decompose(struct session *session, const jm_decomposition *decomposition);

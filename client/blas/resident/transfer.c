@@ -1,6 +1,5 @@
 #include "client/blas/resident/transfer.h"
 
-#include <float.h>
 #include <limits.h>
 
 #include "client/blas/level3/copy.h"
@@ -22,13 +21,6 @@ static struct placed stage_strip(struct session *session, const struct region *r
     return session_stage(session, strip.rows.count, strip.columns.count, region->matrix.by_rows);
 }
 
-/* LAPACK scales a matrix beyond these bounds, or gives its own pattern of NaN, and raises the flags. */
-static void check_exponent(struct session *session, int exponent) {
-    int most = type_part(session->type) == JM_F32 ? -FLT_MIN_EXP - FLT_MANT_DIG : -DBL_MIN_EXP - DBL_MANT_DIG;
-    if (exponent != INT_MIN && (exponent > most || exponent < -most))
-        session_stop(session, STOP_UNUSUAL);
-}
-
 void upload_to(struct session *session, struct placed to, struct region from, const int64_t *order) {
     int greatest = INT_MIN;
     struct strip strip;
@@ -41,7 +33,7 @@ void upload_to(struct session *session, struct placed to, struct region from, co
         greatest = MAX(greatest, exponent);
         session_copy(session, placed_block(to, strip.rows, strip.columns), staged);
     }
-    check_exponent(session, greatest);
+    session_check_range(session, greatest, 1);
 }
 
 struct placed upload(struct session *session, enum slot slot, struct region from) {
@@ -79,6 +71,6 @@ struct matrix download(struct session *session, struct region target, struct pla
         greatest = MAX(greatest, exponent);
         staged[i % LANES] = fetch_strip(session, &held, from, i + LANES);
     }
-    check_exponent(session, greatest);
+    session_check_range(session, greatest, 1);
     return held.matrix;
 }

@@ -22,7 +22,7 @@ struct link {
         jm_connection *connection;
         jm_inventory *inventory;
         jm_queue *queues[LANES];
-        jm_buffer *staging[STAGING_COUNT], *resident[RESIDENT_COUNT], *whole;
+        jm_buffer *staging[STAGING_COUNT], *resident[RESIDENT_COUNT], *solver_buffer;
         enum { SOLVER_UNKNOWN, SOLVER_WORKS, SOLVER_MISSING } solver;
     } open;
 };
@@ -116,9 +116,10 @@ bool link_acquire(void) {
 }
 
 static void trim(int64_t room) {
-    if (held->open.whole && jm_buffer_size(held->open.whole) > (uint64_t)settings.staging_bytes) {
-        jm_buffer_free(held->open.whole);
-        held->open.whole = NULL;
+    if (held->open.solver_buffer &&
+        jm_buffer_size(held->open.solver_buffer) > (uint64_t)settings.staging_bytes) {
+        jm_buffer_free(held->open.solver_buffer);
+        held->open.solver_buffer = NULL;
     }
     for (int i = 0; i < RESIDENT_COUNT; i++) {
         if (link_resident_size(i) <= room) {
@@ -198,8 +199,8 @@ jm_buffer *link_staging(int index, int64_t bytes) {
     return host_buffer(&held->open.staging[index], bytes, link_staging_limit());
 }
 
-jm_buffer *link_whole(int64_t bytes) {
-    return host_buffer(&held->open.whole, bytes, settings.staging_bytes);
+jm_buffer *link_solver_buffer(int64_t bytes) {
+    return host_buffer(&held->open.solver_buffer, bytes, settings.staging_bytes);
 }
 
 jm_buffer *link_resident(int index, int64_t bytes) {
@@ -234,7 +235,7 @@ jm_status link_decompose(const jm_decomposition *decomposition) {
 bool link_has_solver(void) {
     if (held->open.solver == SOLVER_UNKNOWN &&
         !link_decompose(
-            &(jm_decomposition){sizeof(jm_decomposition), .type = JM_F64, .buffer = link_whole(1)}))
+            &(jm_decomposition){sizeof(jm_decomposition), .type = JM_F64, .buffer = link_solver_buffer(1)}))
         held->open.solver = SOLVER_WORKS;
     return held->open.solver != SOLVER_MISSING;
 }

@@ -40,7 +40,7 @@ jm_buffer *link_resident(int index, int64_t bytes);
 int64_t link_resident_size(int index);
 
 /* For a decomposition's arrays. It is kept for later calls only if it is no larger than the staging. */
-jm_buffer *link_whole(int64_t bytes);
+jm_buffer *link_solver_buffer(int64_t bytes);
 
 /* False once the daemon has said that it has none that works. The first call starts it. */
 bool link_has_solver(void);

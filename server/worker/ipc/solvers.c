@@ -192,7 +192,7 @@ static jm_status take_report(struct solver *solver, const Control__SolverReport 
     if (report->is_last)
         return status;
     answer(solver->order, status ? &solver->failure : NULL);
-    proceed(solver);
+    uv_timer_start(&solver->timer, on_timer, IDLE_MS, 0);
     assign_orders();
     return JM_OK;
 }
