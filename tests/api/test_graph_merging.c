@@ -134,6 +134,71 @@ static void runs_that_differ_in_scalars_or_places_are_merged(void **state) {
     run_until_merged();
 }
 
+/* d = alpha * x * weights + beta * c, with 2 for the named scalar and 1 for the other. */
+static jm_graph *open_layer(jm_queue *on, int rows, const char *named, int spare_arguments) {
+    static float weights[WIDTH * WIDTH];
+    for (int i = 0; i < WIDTH; i++)
+        weights[i * WIDTH + i] = 3;
+    jm_graph *graph;
+    jm_buffer *constant;
+    assert_ok(jm_graph_open(on, &graph));
+    assert_ok(jm_buffer_constant(on, weights, sizeof weights, &constant));
+    jm_tensor x = argument(graph, rows, WIDTH), d = argument(graph, rows, WIDTH),
+              c = argument(graph, rows, WIDTH);
+    while (spare_arguments--)
+        argument(graph, 0, 0);
+    jm_tensor b = jm_matrix(constant, 0, JM_F32, WIDTH, WIDTH);
+    jm_scalar two = jm_real(named, 2);
+    ADD(graph, GEMM(OPERANDS({"a", x}, {"b", b}, {"c", c}, {"d", d}), .scalars = &two, .scalar_count = 1));
+    return graph;
+}
+
+/* The first two clients are alike, and the other three differ from them in one way only. */
+static void run_lookalikes(const char *others_scalar, int others_spare_arguments) {
+    enum { ROWS = 4, PART = ROWS * WIDTH, MOST_ARGUMENTS = 64 };
+    jm_argument arguments[CLIENTS][MOST_ARGUMENTS];
+    FOR_EACH_CLIENT(client) {
+        bool is_other = client - clients >= 2;
+        assert_ok(jm_connect(NULL, &client->connection));
+        assert_ok(jm_queue_open(client->connection, NULL, &client->queue));
+        assert_ok(jm_buffer_host(client->connection, sizeof(float[3][PART]), &client->memory));
+        client->graph = open_layer(client->queue, ROWS, is_other ? others_scalar : "alpha",
+                                   is_other ? others_spare_arguments : 0);
+        for (int i = 0; i < MOST_ARGUMENTS; i++)
+            arguments[client - clients][i] = (jm_argument){client->memory, i % 3 * sizeof(float[PART])};
+        for (int i = 0; i < 3 * PART; i++)
+            ((float *)jm_buffer_data(client->memory))[i] = i < PART ? 1 : 100;
+    }
+    for (int round = 0, merges = 0; merges < 8 * CLIENTS; round++) {
+        assert_true(round < PATIENCE);
+        pid_t worker = daemon_totals().worker;
+        if (round) /* the first defines the graphs */
+            stop_process(worker);
+        FOR_EACH_CLIENT(client)
+        assert_ok(jm_graph_run(client->graph, arguments[client - clients],
+                               client - clients < 2 ? 3 : 3 + others_spare_arguments, NULL, 0,
+                               &client->ticket));
+        kill(worker, SIGCONT);
+        FOR_EACH_CLIENT(client) {
+            jm_report report = {.struct_size = sizeof report};
+            assert_ok(jm_wait(client->queue, client->ticket, -1, &report));
+            merges += report.merged > 1;
+            bool doubles_c = client - clients >= 2 && strcmp(others_scalar, "beta") == 0;
+            assert_true(((float *)jm_buffer_data(client->memory))[PART] == (doubles_c ? 203 : 106));
+        }
+    }
+}
+
+static void a_scalar_is_not_taken_for_another(void **state) {
+    (void)state;
+    run_lookalikes("beta", 0);
+}
+
+static void a_buffer_is_not_taken_for_another(void **state) {
+    (void)state;
+    run_lookalikes("alpha", 60);
+}
+
 static void a_bad_index_fails_its_own_run(void **state) {
     (void)state;
     open_clients((struct encoder){.type = JM_BF16}, false);
@@ -217,8 +282,12 @@ static void one_is_killed_alone(void **state) {
 int main(int argc, char **argv) {
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
-    const struct CMUnitTest tests[] = {
-        TEST(sentences_of_any_length_keep_their_bits), TEST(runs_that_differ_in_scalars_or_places_are_merged),
-        TEST(a_bad_index_fails_its_own_run), TEST(one_is_cancelled_alone), TEST(one_is_killed_alone)};
+    const struct CMUnitTest tests[] = {TEST(sentences_of_any_length_keep_their_bits),
+                                       TEST(runs_that_differ_in_scalars_or_places_are_merged),
+                                       TEST(a_scalar_is_not_taken_for_another),
+                                       TEST(a_buffer_is_not_taken_for_another),
+                                       TEST(a_bad_index_fails_its_own_run),
+                                       TEST(one_is_cancelled_alone),
+                                       TEST(one_is_killed_alone)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -87,6 +87,7 @@ void stack_find(struct fuser *fuser, struct layout *layout) {
 
 #define PUT(file, ...) fwrite((int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}), 1, file)
 
+/* Everything that step_stack takes from the step, since one plan's stacked steps serve all the others. */
 static void put_row_wise(FILE *file, const struct step *step) {
     const struct description *description = step->description;
     const struct problem *problem = &description->problem;
@@ -95,11 +96,13 @@ static void put_row_wise(FILE *file, const struct step *step) {
         problem->conjugate_b, problem->shortcut, description->operand_count, description->scalar_count,
         program->node_count, step->places->form->domain[AXIS_COLUMN]);
     fwrite(program->nodes, sizeof *program->nodes, program->node_count, file);
+    for (int i = 0; i < description->scalar_count; i++)
+        PUT(file, description->scalars[i].slot);
     for (int slot = 0; slot < description->operand_count; slot++) {
         const struct operand_place *place = &step->places->operands[slot];
         const struct operand_view *view = &step->places->form->views[slot];
         bool is_staged = place->pitch && place->source != TEMPORARY;
-        PUT(file, place->source == TEMPORARY, is_staged ? 0 : place->offset, place->pitch,
+        PUT(file, is_staged ? -1 : (int64_t)place->source, is_staged ? 0 : place->offset, place->pitch,
             place->stack_offset, view->type, view->packed_rows, view->on_device,
             is_staged ? 0 : view->alignment, place->pitch ? 0 : view->sizes[AXIS_ROW],
             place->pitch ? 0 : view->strides[AXIS_ROW], view->sizes[AXIS_COLUMN], view->strides[AXIS_COLUMN]);
