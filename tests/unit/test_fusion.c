@@ -121,6 +121,18 @@ static void dead_steps_and_dead_stores_go(void **state) {
     assert_runs_as("apply:2", 0);
 }
 
+/* The compiler drops the load, but the operand keeps its slot. */
+static void an_operand_may_be_named_and_never_read(void **state) {
+    (void)state;
+    for (int names_kernel = 0; names_kernel < 2; names_kernel++) {
+        struct tensor unread = add_product(argument(MATRIX), 6);
+        ADD_JOB("y = imag(x) + 1", "xy", unread, argument(MATRIX))->kernel = names_kernel ? "apply" : NULL;
+        assert_int_equal(graph_plan(), JM_OK);
+        graph_compare(0);
+        graph_clear();
+    }
+}
+
 static void one_temporary_may_hold_many_values(void **state) {
     (void)state;
     struct tensor arena = scratch(SIZES(10, 6)), low = tensor_sliced(arena, 0, 0, 5),
@@ -375,6 +387,7 @@ int main(void) {
                                        TEST(a_searched_product_is_never_stored),
                                        TEST(pooling_leaves_the_steps_before_it_row_wise),
                                        TEST(dead_steps_and_dead_stores_go),
+                                       TEST(an_operand_may_be_named_and_never_read),
                                        TEST(one_temporary_may_hold_many_values),
                                        TEST(a_concatenation_is_written_in_place_and_gaps_are_zeros),
                                        TEST(a_read_stays_before_a_write_of_its_source),

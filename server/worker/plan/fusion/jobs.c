@@ -27,6 +27,11 @@ static enum role role_of_read(const struct problem *problem, int slot) {
     return problem->program->tables >> slot & 1 ? ROLE_TABLE : ROLE_LOAD;
 }
 
+/* An operand whose load the compiler has dropped still has a slot, which an opaque job must fill. */
+static bool counts_as_read(const struct problem *problem, int slot) {
+    return slot_is_read(problem, slot) || !slot_is_written(problem, slot);
+}
+
 static jm_status read_accesses(struct fuser *fuser, struct unit *unit, const struct operand_view *views) {
     const struct description *description = unit->description;
     const struct problem *problem = &description->problem;
@@ -34,7 +39,7 @@ static jm_status read_accesses(struct fuser *fuser, struct unit *unit, const str
         for (int i = 0; i < description->operand_count; i++) {
             int slot = (int)description->operands[i].slot;
             if (slot != UNUSED_SLOT &&
-                (writes ? slot_is_written(problem, slot) : slot_is_read(problem, slot)) &&
+                (writes ? slot_is_written(problem, slot) : counts_as_read(problem, slot)) &&
                 add_access(fuser, unit, i, writes ? ROLE_STORE : role_of_read(problem, slot), views))
                 return JM_ERROR_INVALID;
         }
