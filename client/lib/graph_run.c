@@ -135,6 +135,7 @@ jm_status jm_graph_report(jm_graph *graph, jm_step_report *steps, size_t capacit
     pthread_mutex_unlock(&graph->queue->lock);
     if (status)
         return status;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a call that succeeded has its reply
     const Jm__GraphReport *report = reply->graph_report;
     *count = MIN(MIN(report->n_kernels, report->n_ns), MIN(report->n_last_jobs, report->n_job_counts));
     for (size_t i = 0; i < MIN(*count, capacity); i++) {

@@ -31,13 +31,13 @@ static size_t make_key(const jm_graph *graph, const struct run_values *values, u
 
 /* One number stands for its whole kind, so that graphs are equal whatever their first runs gave. */
 static jm_scalar example_of(const jm_scalar *scalar) {
-    static const jm_number examples[] = {[NUMBER_NATURAL] = {JM_INTEGER, {.integer = 3}},
-                                         [NUMBER_NEGATIVE] = {JM_INTEGER, {.integer = -3}},
-                                         [NUMBER_U32] = {JM_INTEGER, {.integer = UINT32_MAX}},
-                                         [NUMBER_U63] = {JM_INTEGER, {.integer = INT64_MAX}},
-                                         [NUMBER_S64] = {JM_INTEGER, {.integer = -INT64_MAX}},
-                                         [NUMBER_U64] = {JM_UNSIGNED, {.unsigned_integer = UINT64_MAX}},
-                                         [NUMBER_REAL] = {JM_REAL, {.real = 0.3}},
+    static const jm_number examples[] = {[NUMBER_NATURAL] = {JM_INTEGER, .as.integer = 3},
+                                         [NUMBER_NEGATIVE] = {JM_INTEGER, .as.integer = -3},
+                                         [NUMBER_U32] = {JM_INTEGER, .as.integer = UINT32_MAX},
+                                         [NUMBER_U63] = {JM_INTEGER, .as.integer = INT64_MAX},
+                                         [NUMBER_S64] = {JM_INTEGER, .as.integer = -INT64_MAX},
+                                         [NUMBER_U64] = {JM_UNSIGNED, .as.unsigned_integer = UINT64_MAX},
+                                         [NUMBER_REAL] = {JM_REAL, .as.real = 0.3},
                                          [NUMBER_COMPLEX] = {JM_COMPLEX, {.real = 0.3}, 0.3}};
     struct scalar_kind kind = kind_of(scalar);
     jm_number example = examples[kind.class];

@@ -121,8 +121,11 @@ jm_graph *encoder_open(jm_queue *on, struct encoder encoder) {
     ADD(model.graph, APPLY("z = take(table, words)",
                            OPERANDS({"table", weights(WORDS, WIDTH)}, {"words", words}, {"z", x})));
     x = normalise(binary("z = x + y", x, positions));
+    jm_tensor seen = encoder.masks_pairs ? temporary(model.graph, encoder.length, encoder.length) : mask;
+    if (encoder.masks_pairs)
+        ADD(model.graph, APPLY("z = x <= y", OPERANDS({"x", jm_transposed(mask)}, {"y", mask}, {"z", seen})));
     for (int layer = 0; layer < LAYERS; layer++) {
-        x = normalise(binary("z = x + y", attend(x, mask), x));
+        x = normalise(binary("z = x + y", attend(x, seen), x));
         x = normalise(binary("z = x + y", linear(unary("z = gelu(x)", linear(x, INNER), INNER), WIDTH), x));
     }
     if (encoder.has_batch)

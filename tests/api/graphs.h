@@ -19,6 +19,7 @@ struct encoder {
     jm_type type;
     bool has_batch;   /* its tensors are 1 x length x width */
     bool is_unpooled; /* the result has a row for each word */
+    bool masks_pairs; /* the layers share a length x length mask */
 };
 
 /* Any queue gets the same bytes, in constants of its own. The scale of the scores is the scalar `scale`. */

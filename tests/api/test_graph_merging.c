@@ -122,7 +122,8 @@ static void sentences_of_any_length_keep_their_bits(void **state) {
     open_clients((struct encoder){.type = JM_F32}, false);
     run_until_merged();
     close_clients(state);
-    open_clients((struct encoder){.type = JM_BF16, .has_batch = true, .is_unpooled = true}, true);
+    open_clients(
+        (struct encoder){.type = JM_BF16, .has_batch = true, .is_unpooled = true, .masks_pairs = true}, true);
     run_until_merged();
 }
 

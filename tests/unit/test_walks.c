@@ -29,6 +29,7 @@ static enum start_result start(struct task *task, struct failure *failure) {
 }
 
 static bool run_segment(const struct task *whole, const struct segment *segment) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a segment has no memory of its own to check against
     static struct memory anywhere = {(char *)sizeof(struct memory), UINT64_C(1) << 48, .on_device = true};
     struct task task = {segment->problem, whole->kernel, .arguments = segment->arguments};
     for (int slot = 0; slot < MAX_SLOTS; slot++)

@@ -39,7 +39,7 @@ static jm_status check_sources(const struct graph *graph, const struct location 
         const struct source *source = &signature->sources[i];
         if (arguments && i >= first_kept && source->read_only && source->on_device)
             continue;
-        struct location at = i < first_kept ? arguments[i] : graph->sources[i];
+        struct location at = arguments && i < first_kept ? arguments[i] : graph->sources[i];
         bound[count++] = (struct bound_source){i,
                                                signature->uses[i].is_written,
                                                at.memory->read_only,

@@ -6,7 +6,7 @@
 #include "server/worker/schedule/segments.h"
 
 #define FOR_EACH_BIT(i, bits) \
-    for (uint64_t rest = (bits), i; rest && (i = __builtin_ctzll(rest), true); rest &= rest - 1)
+    for (uint64_t rest = (bits), (i); rest && ((i) = __builtin_ctzll(rest), true); rest &= rest - 1)
 
 enum { NO_STEP = -1 };
 

@@ -70,13 +70,25 @@ static int64_t find_rows(const struct fuser *fuser) {
     return rows;
 }
 
+/* Any other width may vary with the length, as a mask's does, and would keep runs of two lengths apart. */
+static bool has_width_of_weights(const struct fuser *fuser, const struct unit *unit) {
+    int64_t width = unit->domain[AXIS_COLUMN];
+    for (int i = 0; i < fuser->step_count && width > 1 && !unit->product; i++) {
+        const struct unit *layer = fuser->steps[i];
+        const struct access *b = layer->product && has_independent_rows(layer) ? layer->slots[SLOT_B] : NULL;
+        if (b && (b->view.sizes[AXIS_ROW] == width || b->view.sizes[AXIS_COLUMN] == width))
+            return true;
+    }
+    return width == 1 || unit->product;
+}
+
 void stack_find(struct fuser *fuser, struct layout *layout) {
     for (int i = 0; i < fuser->step_count; i++)
         unit_join_rows(fuser->steps[i]);
     int64_t rows = layout->rows = find_rows(fuser);
     for (int i = 0; i < fuser->step_count && rows; i++) {
         struct unit *unit = fuser->steps[i];
-        unit->is_row_wise = is_row_wise(fuser, unit, rows);
+        unit->is_row_wise = is_row_wise(fuser, unit, rows) && has_width_of_weights(fuser, unit);
         for (int slot = 0; slot < unit->slot_count && unit->is_row_wise; slot++) {
             struct storage *value = unit->slots[slot]->storage;
             if (value->source == TEMPORARY)
