@@ -4,6 +4,7 @@
 
 #include "proto/hash.h"
 #include "server/backends/cuda/thread_pool.h"
+#include "server/log.h"
 
 /* Dropping a recording pauses the device, so only one that has long been idle makes way. */
 #define IDLE_NS (5 * SECOND)
@@ -52,6 +53,14 @@ static uint64_t hash_of(const struct burst *burst) {
     return hash_bytes(0, words, (burst->count + 1) * sizeof *words);
 }
 
+/* Its steps are then launched one by one, so only the log tells. */
+static enum state give_up(const char *what) {
+    static atomic_bool has_told;
+    if (!atomic_exchange(&has_told, true))
+        log_line(LOG_WARNING, "a run is not replayed, since its CUDA graph could not be %s", what);
+    return UNUSABLE;
+}
+
 /* The driver may free memory here, which waits for every running kernel. */
 static void prepare(struct pool_work *work) {
     struct kept *kept = OWNER(work, struct kept, work);
@@ -61,7 +70,8 @@ static void prepare(struct pool_work *work) {
         device_resume();
         kept->dropped = NULL;
     }
-    kept->state = kept->recording && recording_instantiate(kept->recording) ? READY : UNUSABLE;
+    bool is_ready = kept->recording && recording_instantiate(kept->recording);
+    kept->state = is_ready ? READY : give_up("made");
 }
 
 static bool has_come_often(uint64_t hash) {
@@ -98,7 +108,7 @@ static bool replay(struct kept *kept, const struct burst *burst, const struct la
     kept->used_ns = now_ns();
     if (recording_launch(kept->recording, burst, lane))
         return true;
-    kept->state = UNUSABLE;
+    kept->state = give_up("updated or launched");
     return false;
 }
 
