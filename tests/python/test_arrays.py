@@ -267,3 +267,17 @@ def test_scikit_learn_splits_an_array(jm, device):
         *(train_test_split(x, random_state=0) for x in (jm.array(SQUARE, device=device), SQUARE)), strict=True
     ):
         assert_array_equal(ours, numpys)
+
+
+def test_a_write_that_is_refused_names_the_way_out(jm):
+    x = jm.ones(2, device="auto")
+    with pytest.raises(TypeError, match="numpy.add cannot write a jm.Array; assign"):
+        np.add(x, 1, out=x)
+    assert np.add(x, 1, out=np.zeros(2), where=x > [0, 1]).tolist() == [2, 0]
+    for frozen in (jm.constant([1.0]), x.share()):
+        with pytest.raises(jm.Error, match=r"read-only.*sent to another process; a copy\(\)"):
+            frozen += 1
+
+
+def test_one_number_prints_as_in_numpy(jm):
+    assert str(jm.ones(2, device="auto").sum()) == "2.0"

@@ -1,8 +1,10 @@
 """jm.compile, and the layers of neural networks."""
 
+import collections
 import functools
 import math
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -141,7 +143,8 @@ def test_values_cannot_be_read_while_recording(jm):
     ):
         with pytest.raises(jm.Error, match="while jm.compile records"):
             jm.compile(read)(x)
-    assert jm.compile(lambda y: leaked.append(y + 1))(x) is None
+    with pytest.raises(jm.Error, match="cannot keep an array"):
+        jm.compile(lambda y: leaked.append(y + 1))(x)
     with pytest.raises(jm.Error, match="has no values"):
         leaked[0] + 1
 
@@ -162,6 +165,98 @@ def test_a_captured_array_may_be_replaced_where_it_is_kept(jm, place):
     assert (found, len(recorded)) == ([1, 1, 2, 3], 3)
 
 
+SETTINGS = """
+import functools, types, numpy as np
+number, table, items, chosen, ordinary = 2, {"by": 2}, [2], {2}, np.array([2])
+module = types.ModuleType("settings")
+module.by = 2
+class Base:
+    shared = 2
+    @property
+    def indirect(self): return number
+class Model(Base):
+    def __init__(self): self.by, self.unread = 2, 0
+    def __call__(self, x): return x * self.by
+    def forward(self, x): return x * self.shared
+class Slotted:
+    __slots__ = ("by",)
+model, slotted = Model(), Slotted()
+slotted.by = 2
+def helper(x, options=table): return x * number * options["by"] // 2
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "change"),
+    [
+        ("lambda x: x * table['by']", "table['by'] = 3"),
+        ("lambda x: x * table.get('new', 2)", "table['new'] = 3"),
+        ("lambda x: x * items", "items[0] = 3"),
+        ("lambda x: x * sum(items)", "items.append(1)"),
+        ("lambda x: x * max(chosen)", "chosen.add(3)"),
+        ("lambda x: x * (ordinary + 0)", "ordinary[0] = 3"),
+        ("lambda x: x * module.by", "module.by = 3"),
+        ("lambda x: x * slotted.by", "slotted.by = 3"),
+        ("lambda x: x * getattr(model, 'by')", "model.by = 3"),
+        ("lambda x: x * model.indirect", "number = 3"),
+        ("lambda x: model(x)", "model.by = 3"),
+        ("lambda x: helper(x)", "number = 3"),
+        ("jm.compile(helper)", "table['by'] = 3"),
+        ("model.forward", "Base.shared = 3"),
+        ("model.forward", "model.shared = 3"),
+        ("functools.partial(Model.__call__, model)", "model.by = 3"),
+    ],
+)
+def test_what_a_function_reads_never_goes_stale(jm, function, change):
+    script, x = {"__name__": "script", "jm": jm}, jm.ones(1, np.int64, "auto")
+    exec(SETTINGS, script)
+    compiled = jm.compile(eval(function, script))
+    assert compiled(x).item() == 2
+    exec(change, script)
+    assert compiled(x).item() == 3
+
+
+def test_an_array_that_would_be_lost_is_refused(jm):
+    def step(state):
+        state["n"] = state["n"] + 1
+
+    x = jm.ones(1, device="auto")
+    state = {"n": x}
+    for call in (lambda: jm.compile(step)(state), jm.compile(lambda: step(state))):
+        with pytest.raises(jm.Error, match="write in place"):
+            call()
+    for kind in (types.SimpleNamespace, collections.OrderedDict):
+        with pytest.raises(TypeError, match=f"not in a {kind.__name__}"):
+            jm.compile(lambda x, kind: kind(y=x + 1))(x, kind)
+
+
+def test_joblib_sends_a_script_s_compiled_function(python):
+    script = """if True:
+        import jm, joblib
+        w = jm.constant([1, 2])
+        @jm.compile
+        def scaled(by):
+            return w * by
+        scaled(1)
+        print([y.tolist() for y in joblib.Parallel(2)(joblib.delayed(scaled)(by) for by in (2, 3))])
+    """
+    assert python("-c", script) == "[[2, 4], [3, 6]]\n"
+
+
+@pytest.mark.parametrize("place", ["host", "auto"])
+def test_the_parts_of_complex_numbers_are_views(jm, place):
+    def change(z):
+        y = z * 2
+        y.imag[1:] += y.real[:-1]
+        z.real[::-1] = y.imag
+        return y.real - y.imag
+
+    for function in (change, jm.compile(change)):
+        ordinary = np.complex64([1 + 2j, 3 - 4j, 5j])
+        z = jm.array(ordinary, device=place)
+        assert (function(z).tolist(), z.tolist()) == (change(ordinary).tolist(), ordinary.tolist())
+
+
 def test_a_function_lets_go_of_what_it_captured(jm):
     def make(w):
         return jm.compile(lambda x: x + w), w._block
@@ -170,6 +265,18 @@ def test_a_function_lets_go_of_what_it_captured(jm):
     assert function(np.ones(2)).tolist() == [2, 2] and block.views
     del function
     assert not block.views
+
+
+def test_closures_that_were_arguments_are_not_kept_for_ever(jm):
+    applied, x, kept = jm.compile(lambda f, x: f(x)), jm.ones(1, device="auto"), []
+
+    def closure():
+        w = jm.ones(1, device="auto")
+        kept.append(weakref.ref(w))
+        return lambda x: x + w
+
+    assert {applied(closure(), x).item() for _ in range(300)} == {2}
+    assert kept[0]() is None
 
 
 def test_a_failure_passes_through_a_graph(jm):

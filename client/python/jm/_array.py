@@ -17,7 +17,7 @@ from ._operators import operator, operators
 from ._recorder import check_not_recording
 from ._session import HOST, revive
 from ._storing import converted, values_of
-from ._types import DType, Operand, dtype_of
+from ._types import DType, Operand, code_of, dtype_of
 
 _EDGE = 3  # elements that a summary shows at either end of an axis
 
@@ -60,11 +60,16 @@ class Array(_core.View):
 
     @property
     def real(self) -> Array:
-        return _elementwise.real(self)
+        return self._part(0) if self.dtype.kind == "c" else self
 
     @property
     def imag(self) -> Array:
-        return _elementwise.imag(self)
+        return self._part(1) if self.dtype.kind == "c" else _elementwise.imag(self)
+
+    def _part(self, index: int) -> Array:
+        dtype, strides = np.finfo(self.dtype).dtype, tuple([2 * stride for stride in self._strides])
+        offset = self._offset + (index * dtype.itemsize if self.size else 0)
+        return _core.view(self._block, code_of(dtype), self.shape, strides, offset, self._is_writeable)
 
     def reshape(self, *shape: Any, copy: bool | None = None) -> Array:
         return _shapes.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
@@ -193,7 +198,9 @@ class Array(_core.View):
         )
 
     def __str__(self) -> str:
-        return repr(self) if self._block.slot >= 0 else self._text("", " ")
+        if self._block.slot >= 0:
+            return repr(self)
+        return self._text("", " ") if self.ndim else str(values_of(self)[()])
 
     def __repr__(self) -> str:
         try:

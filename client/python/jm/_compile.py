@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ._captures import Places, places_of
+from ._captures import Places, Search
 from ._core import Function
+from ._errors import Error
 from ._operation import PLAIN, F, GraphOperation, mapped
 from ._plan import Plan
 from ._types import Array
@@ -25,6 +26,11 @@ _BY_IDENTITY = (
     types.ModuleType,
     enum.Enum,
     np.ufunc,
+)
+
+_KEPT_OUTSIDE = (
+    "a compiled function cannot keep an array in a variable, an attribute or a container that outlives it; "
+    "return the array, or write in place, as in state[...] = new"
 )
 
 
@@ -48,11 +54,37 @@ def _state_of(value: Any) -> Any:
         ) from None
 
 
+def _arrays_in(value: Any) -> list[Array]:
+    leaves: list[Any] = []
+    mapped(value, leaves.append)
+    return [leaf for leaf in leaves if isinstance(leaf, Array)]
+
+
+def _check_result(leaf: Any) -> None:
+    held = [*leaf.values()] if isinstance(leaf, dict) else getattr(leaf, "__dict__", None)
+    if any(x._block.slot >= 0 for x in _arrays_in(held)):
+        raise TypeError(
+            f"a compiled function returns arrays in tuples, lists and plain dictionaries, "
+            f"not in a {type(leaf).__name__}"
+        )
+
+
+def _checked(body: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """The body gets copies of its arguments' containers, so what it stored in those would be lost."""
+    before = _arrays_in((arguments, keywords))
+    result = body(*arguments, **keywords)
+    if [*map(id, _arrays_in((arguments, keywords)))] != [*map(id, before)]:
+        raise Error(_KEPT_OUTSIDE)
+    mapped(result, _check_result)
+    return result
+
+
 class _Compiled(GraphOperation):
     as_numbers = False
 
     def __init__(self, body: Callable[..., Any]) -> None:
-        super().__init__(body)
+        super().__init__(functools.partial(_checked, body))
+        self.original = body
         # With no circle of references, captured arrays are freed as soon as the function is.
         self.function = Function(self.calls, weakref.proxy(self), False)
         self.places: Places = {}
@@ -78,15 +110,29 @@ class _Compiled(GraphOperation):
             return (type(value), *[self.frozen(item, kept, inside) for item in items])
         if isinstance(value, (Array, np.generic, *PLAIN)):
             return super().frozen(value, kept)
+        kept.append(type(value))
         return type(value), self.frozen(_state_of(value), kept, (*within, id(value)))
 
     def record(self, *arguments: Any) -> Plan:
-        self.latest = plan = super().record(*arguments)
-        for function in (self.body, *[x for x in plan.kept if isinstance(x, types.FunctionType)]):
-            self.places |= places_of(function, plan)
+        plan = super().record(*arguments)
+        search = Search(plan, [self.original, *plan.kept])
+        if search.has_stand_in:
+            raise Error(_KEPT_OUTSIDE)
+        if min(len(self.plans), len(self.places) - len(search.places)) >= self.most_plans:
+            self.start_afresh()  # or the places of evicted plans would pile up
+        self.latest = plan
+        self.places |= search.places
         readers = list(self.places.values())
         self.watched = readers, [read() for read in readers]
         return plan
+
+    def start_afresh(self) -> None:
+        self.forget(list(self.plans))
+        self.places, self.watched = {}, ([], [])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """joblib sends a script's functions by value."""
+        return _Compiled, (self.original,)
 
     def steps(self) -> list[Step]:
         """What the latest recording runs as, after fusion."""
@@ -98,18 +144,16 @@ def compile(function: F) -> F:
     """Records the function's calls as a graph, which the daemon fuses and runs as one job.
 
     It is recorded again for other shapes, strides, types or devices, for other values of its other arguments,
-    and when one of its names or captured arrays is replaced. Captured arrays are read at each call.
+    and when a variable, attribute or item that it reads changes. Captured arrays are read at each call.
     """
     compiled = _Compiled(function)
-    run = compiled.function
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         readers, seen = compiled.watched
         if not all(map(operator.is_, map(operator.call, readers), seen)):
-            compiled.forget(list(compiled.plans))
-            compiled.places = {}
-        return run(*arguments, **keywords)
+            compiled.start_afresh()
+        return compiled.function(*arguments, **keywords)
 
     call.__dict__["steps"] = compiled.steps
     return cast(F, call)

@@ -1,5 +1,10 @@
 """jm's exceptions."""
 
+_WHY_READ_ONLY = (
+    ". So are constants, broadcast views, and device arrays that were shared or sent to another process; "
+    "a copy() can be written"
+)
+
 
 class Error(Exception):
     """A failure in libjm or the daemon. `code` is a word such as "invalid" or "no_daemon"."""
@@ -16,6 +21,11 @@ class Error(Exception):
 
 class Refusal(Error, ValueError):
     """Of arguments that make no job."""
+
+    def __str__(self) -> str:
+        """The daemon knows that a buffer is read-only, but not what made it so."""
+        sentence = super().__str__()
+        return sentence + _WHY_READ_ONLY if sentence.endswith("is read-only") else sentence
 
 
 class BadArgument(Refusal, TypeError):

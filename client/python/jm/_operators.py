@@ -95,8 +95,12 @@ def array_ufunc(x: Array, ufunc: np.ufunc, method: str, *inputs: Any, **keywords
         if is_operator and (x._block.device or x._block.slot >= 0):
             return _reflected(_UFUNCS[ufunc.__name__])(x, inputs[0])
     written = inputs[:1] if method == "at" else keywords.get("out", ())
-    if any(isinstance(each, Array) for each in (*written, keywords.get("where"))):
-        return NotImplemented
+    if any(isinstance(each, Array) for each in written):
+        raise TypeError(
+            f"numpy.{ufunc.__name__} cannot write a jm.Array; assign its result, as in x[...] = y"
+        )
+    if isinstance(keywords.get("where"), Array):
+        keywords["where"] = np.asarray(keywords["where"])
     return getattr(ufunc, method)(
         *[np.asarray(each) if isinstance(each, Array) else each for each in inputs], **keywords
     )

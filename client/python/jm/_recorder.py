@@ -107,6 +107,8 @@ class Recorder:
         outputs = [x for _, x, access in operands if access & WRITTEN]
         for index, (name, x, access) in enumerate(operands):
             if access & WRITTEN:
+                if not x._is_writeable and x._block.device:
+                    raise BadArgument(f"'{name}' is written, but the array is read-only")
                 if not x._is_writeable:
                     raise BadArgument(
                         f"'{name}' is written, so it must be a NumPy array or a jm.Array, and not read-only"
