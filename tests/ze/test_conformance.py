@@ -17,3 +17,9 @@ def test_conformance(pose):
     options = f"--device ze:0 --count 4 --size 160 --programs 4 --threads 2 --seed {POSES.index(pose) + 1}"
     with PosingDaemon(pose) as daemon:
         assert subprocess.call([BUILD / "tests/bin/jm-conformance", *options.split()], env=daemon.env) == 0
+
+
+def test_graphs():
+    options = "--device ze:0 --graphs --count 6"
+    with PosingDaemon("bmg") as daemon:
+        assert subprocess.call([BUILD / "tests/bin/jm-conformance", *options.split()], env=daemon.env) == 0
