@@ -56,6 +56,16 @@ static void arguments_may_lie_anywhere(void **state) {
     }
 }
 
+/* A GPU copies an argument back whole if a step writes all of it. */
+static void arguments_that_are_viewed_as_empty_are_left_alone(void **state) {
+    (void)state;
+    jm_tensor x = floats_at(8, 1, 4), none = argument(graph, 1, 4), sum = argument(graph, 1, 4);
+    x.sizes[0] = none.sizes[0] = none.strides[0] = 0;
+    ADD(graph, APPLY("y = x; z = col_sum(x)", OPERANDS({"x", x}, {"y", none}, {"z", sum})));
+    assert_ok(RUN(at(0), at(4)));
+    assert_memory_equal(floats, ((float[]){0, 1, 2, 3, 0, 0, 0, 0}), 8 * sizeof(float));
+}
+
 static void runs_keep_their_order_among_jobs(void **state) {
     (void)state;
     add_two_steps();
@@ -334,6 +344,7 @@ int main(int argc, char **argv) {
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {TEST(arguments_may_lie_anywhere),
+                                       TEST(arguments_that_are_viewed_as_empty_are_left_alone),
                                        TEST(runs_keep_their_order_among_jobs),
                                        TEST(a_run_has_256_arguments_and_64_scalars),
                                        TEST(a_runs_scalars_replace_the_steps),

@@ -166,7 +166,8 @@ static bool views_whole(const Jm__Operand *operand, uint64_t size) {
     uint64_t bytes =
         operand->has_type && operand->n_sizes == operand->n_strides ? type_size((jm_type)operand->type) : 0;
     for (size_t axis = 0; bytes && axis < operand->n_sizes; axis++)
-        if (operand->strides[axis] && __builtin_mul_overflow(bytes, operand->sizes[axis], &bytes))
+        if ((operand->strides[axis] || !operand->sizes[axis]) &&
+            __builtin_mul_overflow(bytes, operand->sizes[axis], &bytes))
             return false;
     return bytes == size;
 }
