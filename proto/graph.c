@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { SOURCE_TEXT = 48 };
@@ -18,7 +17,7 @@ static const char *name_of(const struct bound_source *source, int argument_count
     return text;
 }
 
-static int compare_places(const void *left, const void *right) {
+int sources_compare(const void *left, const void *right) {
     const struct bound_source *one = left, *other = right;
     if (one->identity != other->identity)
         return one->identity < other->identity ? -1 : 1;
@@ -30,9 +29,8 @@ static bool reaches_past(const struct bound_source *earlier, const struct bound_
     return earlier && earlier->identity == later->identity && earlier->offset + earlier->size > byte;
 }
 
-static jm_status check_overlap(struct bound_source *sources, int count, int argument_count,
+static jm_status check_overlap(const struct bound_source *sources, int count, int argument_count,
                                struct failure *failure) {
-    qsort(sources, count, sizeof *sources, compare_places);
     /* A written source that passes overlaps nothing, so only the one that reaches furthest matters. */
     const struct bound_source *furthest = NULL;
     for (const struct bound_source *source = sources; source < sources + count; source++) {
@@ -50,7 +48,7 @@ static jm_status check_overlap(struct bound_source *sources, int count, int argu
     return JM_OK;
 }
 
-jm_status sources_check(struct bound_source *sources, int count, int argument_count,
+jm_status sources_check(const struct bound_source *sources, int count, int argument_count,
                         struct failure *failure) {
     for (const struct bound_source *source = sources; source < sources + count; source++) {
         char text[SOURCE_TEXT];

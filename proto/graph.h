@@ -40,5 +40,9 @@ struct bound_source {
     uint64_t offset, size;
 };
 
-/* Checks bounds and writability, and that what is written overlaps nothing. It reorders the list. */
-jm_status sources_check(struct bound_source *sources, int count, int argument_count, struct failure *failure);
+/* For qsort: by buffer, then by offset. */
+int sources_compare(const void *left, const void *right);
+
+/* Checks bounds and writability, and that what is written overlaps nothing. The list is in that order. */
+jm_status sources_check(const struct bound_source *sources, int count, int argument_count,
+                        struct failure *failure);

@@ -33,6 +33,7 @@ static jm_status check_sources(jm_graph *graph, const jm_argument *arguments, co
                 i,         is_written[i], buffer->read_only, buffer->identity, buffer->size, range.offset,
                 range.size};
     }
+    qsort(graph->bound, count, sizeof *graph->bound, sources_compare);
     return sources_check(graph->bound, count, argument_count, thread_failure());
 }
 

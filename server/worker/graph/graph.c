@@ -6,7 +6,7 @@ static size_t bytes_of(const struct definition *definition) {
     const struct signature *signature = &definition->signature;
     return sizeof(struct graph) +
            (signature->argument_count + signature->kept_count) * sizeof(struct location) +
-           definition->plan->step_count * sizeof(uint64_t);
+           definition->plan->step_count * sizeof(uint64_t) + signature->kept_count * sizeof(int);
 }
 
 static jm_status locate(const struct graph *graph, int index, uint32_t id, uint64_t offset,
@@ -29,26 +29,47 @@ static jm_status locate(const struct graph *graph, int index, uint32_t id, uint6
     return JM_OK;
 }
 
-/* With no arguments, it checks the kept ranges. Otherwise it skips those that nothing could write. */
-static jm_status check_sources(const struct graph *graph, const struct location *arguments,
-                               struct failure *failure) {
-    static struct bound_source bound[JM_MAX_ARGUMENTS + MAX_KEPT]; /* the event loop's */
+static struct bound_source bound[JM_MAX_ARGUMENTS + MAX_KEPT]; /* the event loop's */
+
+static struct bound_source bound_at(const struct signature *signature, int index, struct location at) {
+    return (struct bound_source){index,
+                                 signature->uses[index].is_written,
+                                 at.memory->read_only,
+                                 at.memory->identity,
+                                 at.memory->size,
+                                 at.offset,
+                                 signature->sources[index].size};
+}
+
+static jm_status check_kept(struct graph *graph, struct failure *failure) {
     const struct signature *signature = &graph->definition->signature;
-    int count = 0, first_kept = signature->argument_count;
-    for (int i = arguments ? 0 : first_kept; i < first_kept + signature->kept_count; i++) {
-        const struct source *source = &signature->sources[i];
-        if (arguments && i >= first_kept && source->read_only && source->on_device)
-            continue;
-        struct location at = arguments && i < first_kept ? arguments[i] : graph->sources[i];
-        bound[count++] = (struct bound_source){i,
-                                               signature->uses[i].is_written,
-                                               at.memory->read_only,
-                                               at.memory->identity,
-                                               at.memory->size,
-                                               at.offset,
-                                               source->size};
+    int first = signature->argument_count, count = signature->kept_count;
+    for (int i = 0; i < count; i++)
+        bound[i] = bound_at(signature, first + i, graph->sources[first + i]);
+    qsort(bound, count, sizeof *bound, sources_compare);
+    for (int i = 0; i < count; i++) {
+        const struct source *source = &signature->sources[bound[i].index];
+        if (!source->read_only || !source->on_device)
+            graph->writable[graph->writable_count++] = bound[i].index;
     }
-    return sources_check(bound, count, first_kept, failure);
+    return sources_check(bound, count, first, failure);
+}
+
+static jm_status check_arguments(const struct graph *graph, const struct location *arguments,
+                                 struct failure *failure) {
+    const struct signature *signature = &graph->definition->signature;
+    int count = signature->argument_count;
+    for (int i = 0; i < count; i++)
+        bound[i] = bound_at(signature, i, arguments[i]);
+    qsort(bound, count, sizeof *bound, sources_compare);
+    for (int i = graph->writable_count, unmoved = count; i--;) { /* merges the two lists, from their ends */
+        struct bound_source kept =
+            bound_at(signature, graph->writable[i], graph->sources[graph->writable[i]]);
+        for (; unmoved && sources_compare(&bound[unmoved - 1], &kept) > 0; unmoved--)
+            bound[unmoved + i] = bound[unmoved - 1];
+        bound[unmoved + i] = kept;
+    }
+    return sources_check(bound, count + graph->writable_count, count, failure);
 }
 
 static jm_status keep_buffers(struct graph *graph, const uint32_t *ids, struct failure *failure) {
@@ -61,7 +82,7 @@ static jm_status keep_buffers(struct graph *graph, const uint32_t *ids, struct f
             return status;
         buffer_at(graph->sources[i])->references++;
     }
-    return check_sources(graph, NULL, failure);
+    return check_kept(graph, failure);
 }
 
 jm_status graph_create(struct definition *definition, struct client *client, const uint32_t *ids,
@@ -77,6 +98,7 @@ jm_status graph_create(struct definition *definition, struct client *client, con
         return FAIL_NO_MEMORY(failure);
     *graph = (struct graph){1, definition, client_hold(client),
                             .step_ns = (uint64_t *)&graph->sources[signature->argument_count + id_count]};
+    graph->writable = (int *)(graph->step_ns + definition->plan->step_count);
     definition->references++;
     account_charge(client, RESOURCE_PLANS, (int64_t)bytes_of(definition));
     jm_status status = keep_buffers(graph, ids, failure);
@@ -115,5 +137,5 @@ jm_status graph_bind(const struct graph *graph, const struct graph_binding *bind
             return INVALID("scalar number %d differs from the graph's definition in kind, or in being zero",
                            i + 1);
     }
-    return check_sources(graph, arguments, failure);
+    return check_arguments(graph, arguments, failure);
 }

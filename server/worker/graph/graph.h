@@ -10,6 +10,10 @@ struct graph {
     uint64_t *step_ns;     /* in its latest run */
     uint64_t timed_ticket; /* that run's */
 
+    /* The kept ranges that something could write, as indices of sources, sorted once for all the runs. */
+    int *writable;
+    int writable_count;
+
     /* The kept ranges follow the arguments, which are those of the run whose steps are being started. */
     struct location sources[];
 };
