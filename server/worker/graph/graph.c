@@ -41,20 +41,6 @@ static struct bound_source bound_at(const struct signature *signature, int index
                                  signature->sources[index].size};
 }
 
-static jm_status check_kept(struct graph *graph, struct failure *failure) {
-    const struct signature *signature = &graph->definition->signature;
-    int first = signature->argument_count, count = signature->kept_count;
-    for (int i = 0; i < count; i++)
-        bound[i] = bound_at(signature, first + i, graph->sources[first + i]);
-    qsort(bound, count, sizeof *bound, sources_compare);
-    for (int i = 0; i < count; i++) {
-        const struct source *source = &signature->sources[bound[i].index];
-        if (!source->read_only || !source->on_device)
-            graph->writable[graph->writable_count++] = bound[i].index;
-    }
-    return sources_check(bound, count, first, failure);
-}
-
 static jm_status check_arguments(const struct graph *graph, const struct location *arguments,
                                  struct failure *failure) {
     const struct signature *signature = &graph->definition->signature;
@@ -74,15 +60,23 @@ static jm_status check_arguments(const struct graph *graph, const struct locatio
 
 static jm_status keep_buffers(struct graph *graph, const uint32_t *ids, struct failure *failure) {
     const struct signature *signature = &graph->definition->signature;
-    for (int kept = 0; kept < signature->kept_count; kept++) {
+    int count = signature->kept_count;
+    for (int kept = 0; kept < count; kept++) {
         int i = signature->argument_count + kept;
         jm_status status =
             locate(graph, i, ids[kept], signature->uses[i].offset, &graph->sources[i], failure);
         if (status)
             return status;
         buffer_at(graph->sources[i])->references++;
+        bound[kept] = bound_at(signature, i, graph->sources[i]);
     }
-    return check_kept(graph, failure);
+    qsort(bound, count, sizeof *bound, sources_compare);
+    for (int i = 0; i < count; i++) {
+        const struct source *source = &signature->sources[bound[i].index];
+        if (!source->read_only || !source->on_device)
+            graph->writable[graph->writable_count++] = bound[i].index;
+    }
+    return sources_check(bound, count, signature->argument_count, failure);
 }
 
 jm_status graph_create(struct definition *definition, struct client *client, const uint32_t *ids,
