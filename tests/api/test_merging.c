@@ -76,7 +76,7 @@ static void clear_outputs(const struct client *client) {
     assert_ok(jm_buffer_write(client->queue, client->memory, SLOT_BYTES, zeros, sizeof zeros));
 }
 
-static void read_slots(const struct client *client, float slots[SLOTS][SLOT_FLOATS]) {
+static void read_slots(const struct client *client, void *slots) {
     assert_ok(jm_buffer_read(client->queue, client->memory, 0, slots, SLOTS * SLOT_BYTES));
 }
 
