@@ -84,9 +84,11 @@ static void give_back_light_parts(const struct model *model, struct claim *claim
 }
 
 size_t claim_nodes(const struct model *model, struct claim *claims) {
-    size_t part_count = 0;
+    size_t part_count = 0, first_open = 0;
     for (size_t i = 0; i < model->node_count; i++) {
-        claims[i].part = i / MOST_NODES;
+        if (i % MOST_NODES == 0) /* the parts so far may be full */
+            first_open = part_count;
+        claims[i].part = first_open;
         place(model, &model->nodes[i], claims);
         if (!*claims[i].reason)
             part_count = MAX(part_count, claims[i].part + 1);

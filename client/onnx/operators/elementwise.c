@@ -127,12 +127,13 @@ static jm_status cast(struct builder *builder, const struct value *in, struct va
     }
     char program[128] = "y = $0";
     int bits = 8 * type_size(to);
-    if (type_is_integer(to) && type_is_real(from)) {
-        stpcpy(program, "y = trunc($0)");
-    } else if (type_is_integer(to) && type_is_integer(from) && bits < 64) {
+    const char *whole = type_is_real(from) ? "trunc($0)" : "$0";
+    if (type_is_integer(to) && bits == 64) {
+        snprintf(program, sizeof program, "y = %s", whole);
+    } else if (type_is_integer(to) && from != JM_BOOL) {
         int64_t half = type_is_unsigned(to) ? 0 : INT64_C(1) << (bits - 1);
-        snprintf(program, sizeof program, "y = ((s64($0) + %" PRId64 ") & %" PRId64 ") - %" PRId64, half,
-                 (INT64_C(1) << bits) - 1, half);
+        snprintf(program, sizeof program, "y = ((s64(%s) + %" PRId64 ") & %" PRId64 ") - %" PRId64, whole,
+                 half, (INT64_C(1) << bits) - 1, half);
     }
     return apply_to_each(builder, program, fold_same, in, 1, out);
 }

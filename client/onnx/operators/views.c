@@ -23,9 +23,10 @@ static jm_status reshape(struct builder *builder, const struct value *in, struct
             open_count++;
         }
     }
-    if (open_count && count_of(shape))
+    bool is_ambiguous = open_count > 1 || (open_count && !count_of(shape));
+    if (open_count && !is_ambiguous)
         shape.sizes[open_axis] = count_of(*in) / count_of(shape);
-    if (open_count > 1 || count_of(shape) != count_of(*in))
+    if (is_ambiguous || count_of(shape) != count_of(*in))
         return REFUSE("%s cannot become %s", SHAPE_OF(*in), SHAPE_OF(asked));
     *out = reshaped(builder, *in, shape);
     return builder->status;
@@ -106,7 +107,10 @@ static jm_status slice(struct builder *builder, const struct value *in, struct v
         if (!step)
             return REFUSE("a step is 0");
         int64_t high = step > 0 ? size : size - 1, start = clamp_index(integer_at(starts, i), size, 0, high);
-        int64_t end = clamp_index(integer_at(ends, i), size, step > 0 ? 0 : -1, high);
+        int64_t end = integer_at(ends, i);
+        if (step < 0 && (end == INT32_MAX || end == INT64_MAX)) /* to ONNX Runtime, the far end either way */
+            end = INT64_MIN;
+        end = clamp_index(end, size, step > 0 ? 0 : -1, high);
         int64_t span = step > 0 ? end - start : start - end;
         *out = sliced(*out, axis, start, divide_up(MAX(span, 0), llabs(step)), step);
     }

@@ -85,16 +85,18 @@ static jm_status run_graph(struct lane *lane, const struct call *call, const str
     }
     char *shared = jm_buffer_data(lane->memory);
     jm_argument arguments[JM_MAX_ARGUMENTS];
+    size_t argument_count = made->packed ? 1 : made->transfer_count;
+    for (size_t i = 0; i < argument_count; i++)
+        arguments[i] = (jm_argument){lane->memory, made->transfers[i].offset};
     for (size_t i = 0; i < made->transfer_count; i++) {
         const struct transfer *transfer = &made->transfers[i];
-        arguments[i] = (jm_argument){lane->memory, transfer->offset};
         if (transfer->kind != TO_OUTPUT)
             memcpy(shared + transfer->offset,
                    transfer->kind == FROM_INPUT ? call->inputs[transfer->index].bytes : transfer->bytes,
                    transfer->size);
     }
     jm_ticket ticket;
-    status = jm_graph_run(made->graph, arguments, made->transfer_count, NULL, 0, &ticket);
+    status = jm_graph_run(made->graph, arguments, argument_count, NULL, 0, &ticket);
     return from_libjm(status ? status : jm_wait(lane->target.queue, ticket, -1, NULL), failure);
 }
 

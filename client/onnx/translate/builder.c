@@ -66,16 +66,33 @@ struct value new_number(struct builder *builder, jm_type type, long double numbe
     return value;
 }
 
-static jm_buffer *add_transfer(struct builder *builder, struct transfer transfer) {
+/* Gives the argument in which the value lies, and moves the value to its place there. */
+static jm_buffer *locate(const struct translation *made, const struct transfer *transfer,
+                         struct value *value) {
+    if (!made->packed)
+        return transfer->stand_in;
+    value->offset += (int64_t)transfer->offset / type_size(value->type);
+    return made->packed;
+}
+
+static jm_buffer *add_transfer(struct builder *builder, struct transfer transfer, struct value *value) {
     struct translation *made = builder->translation;
-    if (!builder->status)
-        check(builder, jm_graph_argument(made->graph, transfer.size, &transfer.stand_in));
     if (builder->status)
         return NULL;
+    struct transfer *all = reallocarray(made->transfers, made->transfer_count + 1, sizeof *all);
+    if (!all) {
+        builder->status = FAIL_NO_MEMORY(builder->failure);
+        return NULL;
+    }
+    made->transfers = all;
+    if (made->transfer_count >= JM_MAX_ARGUMENTS) /* any will do: such a graph is made again, packed */
+        transfer.stand_in = all->stand_in;
+    else if (!made->packed)
+        check(builder, jm_graph_argument(made->graph, transfer.size, &transfer.stand_in));
     transfer.offset = made->shared_bytes;
     made->shared_bytes += round_up((int64_t)transfer.size, ALIGNMENT);
-    made->transfers[made->transfer_count++] = transfer;
-    return transfer.stand_in;
+    all[made->transfer_count++] = transfer;
+    return locate(made, &transfer, value);
 }
 
 /* Known tensors travel with each call: a new length then makes no constant, and its positions merge with
@@ -89,20 +106,23 @@ static jm_buffer *send_known(struct builder *builder, struct value *value) {
     copy_known(*value, stored);
     struct transfer wanted = {FROM_KNOWN, .bytes = value->bytes, .size = bytes_of(*value)};
     broadcast_to(value, shape);
-    for (const struct transfer *sent = made->transfers; sent < made->transfers + made->transfer_count; sent++)
+    for (size_t i = 0; i < made->transfer_count; i++) {
+        const struct transfer *sent = &made->transfers[i];
         if (sent->kind == FROM_KNOWN && sent->size == wanted.size &&
             memcmp(sent->bytes, wanted.bytes, wanted.size) == 0)
-            return sent->stand_in;
-    return add_transfer(builder, wanted);
+            return locate(made, sent, value);
+    }
+    return add_transfer(builder, wanted, value);
 }
 
-static jm_buffer *send_input(struct builder *builder, size_t index) {
+static jm_buffer *send_input(struct builder *builder, struct value *value) {
+    size_t index = value->index;
     const struct translation *made = builder->translation;
     for (size_t i = 0; i < made->transfer_count; i++)
         if (made->transfers[i].kind == FROM_INPUT && made->transfers[i].index == index)
-            return made->transfers[i].stand_in;
-    return add_transfer(builder,
-                        (struct transfer){FROM_INPUT, index, .size = bytes_of(builder->inputs[index])});
+            return locate(made, &made->transfers[i], value);
+    return add_transfer(
+        builder, (struct transfer){FROM_INPUT, index, .size = bytes_of(builder->inputs[index])}, value);
 }
 
 static void add_operand(struct builder *builder, struct step *step, const char *name, struct value value) {
@@ -111,7 +131,7 @@ static void add_operand(struct builder *builder, struct step *step, const char *
     if (value.origin == KNOWN)
         buffer = send_known(builder, &value);
     else if (value.origin == INPUT)
-        buffer = send_input(builder, value.index);
+        buffer = send_input(builder, &value);
     else if (value.origin == TEMPORARY)
         buffer = value.buffer;
     else if (!builder->status)
@@ -138,8 +158,8 @@ static void write_literal(char text[NUMBER_TEXT], long double number, jm_type ty
 }
 
 /* Gives the step that input, and writes what stands for it in the program. */
-static char *mention(struct builder *builder, struct step *step, char mark, unsigned index, struct value value,
-                     char *end) {
+static char *mention(struct builder *builder, struct step *step, char mark, unsigned index,
+                     struct value value, char *end) {
     bool is_number = mark != '#' && is_uniform(value), is_new = !(step->given >> index & 1);
     long double number = is_number ? number_at(value, 0) : 0;
     char text[NUMBER_TEXT];
@@ -255,7 +275,8 @@ void add_output(struct builder *builder, size_t index, struct value value) {
             copy_known(*output, value);
     } else if (count_of(value)) {
         output->origin = TEMPORARY;
-        output->buffer = add_transfer(builder, (struct transfer){TO_OUTPUT, index, .size = bytes_of(value)});
+        output->buffer =
+            add_transfer(builder, (struct transfer){TO_OUTPUT, index, .size = bytes_of(value)}, output);
         add_copy(builder, *output, value);
     }
 }

@@ -71,21 +71,30 @@ static jm_status translate_nodes(struct builder *builder, const struct model *mo
     return builder->status;
 }
 
+/* With `packed_bytes`, the graph has one argument of that size. */
+static jm_status make_graph(const struct model *model, struct builder builder, uint64_t packed_bytes) {
+    struct translation *made = builder.translation;
+    *made = (struct translation){0};
+    jm_status status = jm_graph_open(builder.target->queue, &made->graph);
+    if (!status && packed_bytes)
+        status = jm_graph_argument(made->graph, packed_bytes, &made->packed);
+    if (status)
+        return FAIL(builder.failure, status, "%s", jm_error());
+    made->outputs = arena_take(&made->arena, model->output_count * sizeof(struct value));
+    status = made->outputs ? translate_nodes(&builder, model) : FAIL_NO_MEMORY(builder.failure);
+    arena_free(&builder.scratch);
+    return status;
+}
+
 jm_status translate(const struct model *model, const struct value *inputs, const struct target *target,
                     struct translation *translation, struct failure *failure) {
-    struct transfer transfers[JM_MAX_ARGUMENTS];
-    *translation = (struct translation){.transfers = transfers};
     struct builder builder = {target, translation, inputs, .failure = failure};
-    jm_status status = jm_graph_open(target->queue, &translation->graph);
-    if (status)
-        return FAIL(failure, status, "%s", jm_error());
-    translation->outputs = arena_take(&translation->arena, model->output_count * sizeof(struct value));
-    status = translation->outputs ? translate_nodes(&builder, model) : FAIL_NO_MEMORY(failure);
-    arena_free(&builder.scratch);
-    translation->transfers =
-        arena_copy(&translation->arena, transfers, translation->transfer_count * sizeof *transfers);
-    if (!status && !translation->transfers)
-        status = FAIL_NO_MEMORY(failure);
+    jm_status status = make_graph(model, builder, 0);
+    if (!status && translation->transfer_count > JM_MAX_ARGUMENTS) {
+        uint64_t packed_bytes = translation->shared_bytes;
+        translation_free(translation);
+        status = make_graph(model, builder, packed_bytes);
+    }
     if (status)
         translation_free(translation);
     return status;
@@ -94,4 +103,5 @@ jm_status translate(const struct model *model, const struct value *inputs, const
 void translation_free(struct translation *translation) {
     jm_graph_close(translation->graph);
     arena_free(&translation->arena);
+    free(translation->transfers);
 }

@@ -3,7 +3,7 @@
 
 #include "client/onnx/translate/model.h"
 
-/* An argument of the graph: a place in the shared memory of a call. */
+/* A place in the shared memory of a call. Each is an argument of the graph, unless there are too many. */
 struct transfer {
     enum { FROM_INPUT, FROM_KNOWN, TO_OUTPUT } kind;
     size_t index;      /* of the input or output */
@@ -19,6 +19,7 @@ struct translation {
     struct transfer *transfers;
     size_t transfer_count;
     uint64_t shared_bytes;
+    jm_buffer *packed;     /* in that case the only argument, which is all the shared memory */
     struct value *outputs; /* dense; those that are not KNOWN have a transfer, or are empty */
 };
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -80,11 +81,14 @@ def InferenceSession(
     options = sess_options or onnxruntime.SessionOptions()
     # ONNX Runtime's own threads would spin beside the daemon's, and a child of fork would lack them.
     options.intra_op_num_threads = options.intra_op_num_threads or 1
-    with open(os.memfd_create("jm-report"), "rb") as report:
-        settings = {"device": device, "precision": precision, "report": f"/proc/self/fd/{report.fileno()}"}
+    # The options keep the report's path, so once the folder is gone it must name nothing.
+    with tempfile.TemporaryDirectory(prefix="jm-report-") as folder:
+        report = Path(folder, "report")
+        report.touch()
+        settings = {"device": device, "precision": precision, "report": str(report)}
         options.add_provider_for_devices(_devices()[:1], settings)
         session = onnxruntime.InferenceSession(model, options, enable_fallback=False)
-        _fallbacks[session] = _read_report(report.read())
+        _fallbacks[session] = _read_report(report.read_bytes())
     return session
 
 
