@@ -51,7 +51,9 @@ static void every_run_is_checked_again(void **state) {
         uint64_t plan, output;
         const char *cause;
     } entries[] = {{1, place(memory->id, 0), "plan 1, which is unset"},
-                   {UINT64_MAX, place(memory->id, 0), "unset"},
+                   {FIRST_GRAPH - 1, place(memory->id, 0), "unset"},
+                   {FIRST_GRAPH, place(memory->id, 0), "no graph 0"},
+                   {UINT64_MAX, place(memory->id, 0), "no graph"},
                    {0, place(999, 0), "'y' names buffer 999"},
                    {0, place(memory->id, MEMORY_FLOATS * sizeof(float) - 64), "'y' reaches outside"},
                    {0, place(memory->id, (UINT64_C(1) << OFFSET_BITS) - 64), "'y' reaches outside"},

@@ -170,9 +170,10 @@ def test_a_restart_after_an_upgrade_runs_the_old_worker(start_daemon, build, tmp
     program = tmp_path / "jm-worker-cpu"
     shutil.copy(build / "lib/jm/jm-worker-cpu", program)
     client = Connection(start_daemon("--worker-dir", tmp_path).socket)
+    worker = client.worker_pid()
     program.unlink()
     shutil.copy("/bin/false", program)
-    os.kill(client.worker_pid(), signal.SIGKILL)
+    os.kill(worker, signal.SIGKILL)
     assert client.open_queue().device == "cpu:0"
     assert client.device().restarts == 1
 
