@@ -45,13 +45,16 @@ static double saturated(double value, double lowest, double highest) {
     return isnan(value) ? 0 : fmin(fmax(rint(value), lowest), highest);
 }
 
-#define PLAIN_TYPES(X)                                                       \
-    X(F32, float, value)                                                     \
-    X(F64, double, value) X(S64, int64_t, saturated(value, -0x1p62, 0x1p62)) \
-        X(S32, int32_t, saturated(value, INT32_MIN, INT32_MAX))              \
-            X(U32, uint32_t, saturated(value, 0, UINT32_MAX))                \
-                X(S8, int8_t, saturated(value, INT8_MIN, INT8_MAX))          \
-                    X(U8, uint8_t, saturated(value, 0, UINT8_MAX))
+// clang-format off
+#define PLAIN_TYPES(X)                                      \
+    X(F32, float, value)                                    \
+    X(F64, double, value)                                   \
+    X(S64, int64_t, saturated(value, -0x1p62, 0x1p62))      \
+    X(S32, int32_t, saturated(value, INT32_MIN, INT32_MAX)) \
+    X(U32, uint32_t, saturated(value, 0, UINT32_MAX))       \
+    X(S8, int8_t, saturated(value, INT8_MIN, INT8_MAX))     \
+    X(U8, uint8_t, saturated(value, 0, UINT8_MAX))
+// clang-format on
 #define GET(ID, c_type, stored) \
     if (type == JM_##ID)        \
         return (double)*(c_type *)memcpy(&(c_type){0}, element, sizeof(c_type));

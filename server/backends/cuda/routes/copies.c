@@ -21,9 +21,11 @@ static struct {
 jm_status copies_open(struct failure *failure) {
     struct entry entry = {.file = "moves", .name = "move_rows"};
     struct module *module;
-    if (find_function(&(struct compilation){&entry, .arch = device.gpu.arch}, true, &module, &copier.function, failure))
+    if (find_function(&(struct compilation){&entry, .arch = device.gpu.arch}, true, &module, &copier.function,
+                      failure))
         return failure->code;
-    return device_check(cudaHostAlloc((void **)&copier.ring, RING_BYTES, cudaHostAllocMapped), "pinning memory", failure);
+    return device_check(cudaHostAlloc((void **)&copier.ring, RING_BYTES, cudaHostAllocMapped),
+                        "pinning memory", failure);
 }
 
 static uint64_t ring_bytes(const struct copy *copy) {
@@ -56,9 +58,10 @@ enum start_result copies_take_slice(struct task *task, struct copy_slice *slice)
 }
 
 static struct move move_of(const struct copy *copy, char *pinned) {
-    struct move move = {copy->to_host ? pinned : copy->to, copy->from_host ? pinned : copy->from, copy->to_stride,
-                        copy->from_stride, .rows = (uint32_t)copy->rows};
-    uint64_t bits = (uintptr_t)move.to | (uintptr_t)move.from | (uint64_t)(move.to_stride | move.from_stride | copy->row_bytes);
+    struct move move = {copy->to_host ? pinned : copy->to, copy->from_host ? pinned : copy->from,
+                        copy->to_stride, copy->from_stride, .rows = (uint32_t)copy->rows};
+    uint64_t bits = (uintptr_t)move.to | (uintptr_t)move.from |
+                    (uint64_t)(move.to_stride | move.from_stride | copy->row_bytes);
     move.word_shift = bits % WIDEST_WORD == 0 ? 4 : bits % 4 == 0 ? 2 : 0;
     move.row_words = copy->row_bytes >> move.word_shift;
     return move;
@@ -77,12 +80,14 @@ cudaError_t copies_launch(const struct copy_slice *slice) {
     int64_t most_blocks = divide_up(device.gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR, MAX(count, 1));
     moves.blocks_each = (uint32_t)MIN(divide_up(most_words, MOVE_THREADS), most_blocks);
     struct launch launch = {&device.gpu, .stream = device.streams[STREAM_DIRECT]};
-    return from_driver(launch_overlapped(&launch, copier.function, count * moves.blocks_each, MOVE_THREADS, 1, 0, (void *[]){&moves}));
+    return from_driver(launch_overlapped(&launch, copier.function, count * moves.blocks_each, MOVE_THREADS, 1,
+                                         0, (void *[]){&moves}));
 }
 
 void copies_finish(const struct copy_slice *slice, bool has_succeeded) {
     const char *pinned = copier.ring + slice->ring_start % RING_BYTES;
-    for (const struct copy *copy = slice->first; copy < slice->end && has_succeeded; pinned += ring_bytes(copy++))
+    for (const struct copy *copy = slice->first; copy < slice->end && has_succeeded;
+         pinned += ring_bytes(copy++))
         if (copy->to_host)
             memcpy(copy->to, pinned, copy->row_bytes);
     copier.freed = slice->ring_end;

@@ -1,5 +1,5 @@
-/* A task's list of copies, as launches of the move kernel in the direct stream. Host bytes pass through a ring
- * of pinned memory, which the event loop fills as a slice starts and empties as it ends. */
+/* A task's list of copies, as launches of the move kernel in the direct stream. Host bytes pass through a
+ * ring of pinned memory, which the event loop fills as a slice starts and empties as it ends. */
 #pragma once
 
 #include "server/backends/cuda/device.h"
