@@ -99,5 +99,6 @@ bool number_is_zero(const jm_number *number) {
 }
 
 bool numbers_are_equal(const jm_number *one, const jm_number *other) {
-    return memcmp((const char *)&one->as, &other->as, sizeof *one - offsetof(jm_number, as)) == 0;
+    const size_t start = offsetof(jm_number, as);
+    return memcmp((const char *)one + start, (const char *)other + start, sizeof *one - start) == 0;
 }

@@ -63,10 +63,10 @@ static jm_status bring_constant(jm_queue *queue) {
     static const char given[] = "constant";
     char seen[sizeof given] = "";
     jm_buffer *buffer;
-    jm_status status;
-    if (!(status = jm_buffer_constant(queue, given, sizeof given, &buffer)) &&
-        !(status = jm_buffer_constant(queue, given, sizeof given, &buffer)) &&
-        !(status = jm_buffer_read(queue, buffer, 0, seen, sizeof seen)))
+    jm_status status = JM_OK;
+    for (int time = 0; time < 2 && !status; time++)
+        status = jm_buffer_constant(queue, given, sizeof given, &buffer);
+    if (!status && !(status = jm_buffer_read(queue, buffer, 0, seen, sizeof seen)))
         any_was_wrong |= strcmp(seen, given) != 0;
     return status;
 }

@@ -187,7 +187,8 @@ INLINE void sort_by_counting(struct list list, int count, int k, int size) {
         values[rank] = word_at(list.values, i, size);
         indices[rank] = list.indices[i];
     }
-    for (int i = 0; i < MIN(count, k); i++) {
+    for (int i = 0; i < count && i < k; i++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): the ranks are a permutation
         set_word(list.values, i, values[i], size);
         list.indices[i] = indices[i];
     }

@@ -62,8 +62,10 @@ int row_run_width(const struct problem *problem) {
     int smallest = WIDEST_ACCESS, largest = 1;
     for (int i = 0; i < problem->operand_count; i++) {
         int size = column_bytes(problem, views & 1u << i);
-        smallest = size ? MIN(size, smallest) : smallest;
-        largest = size > largest ? size : largest;
+        if (size > 0) {
+            smallest = MIN(size, smallest);
+            largest = MAX(size, largest);
+        }
     }
     int width = MIN(WIDEST_ACCESS / smallest, 2 * WIDEST_ACCESS / largest);
     return affordable_elements(problem, MIN(width, WIDEST_RUN));

@@ -125,7 +125,7 @@ static jm_status explain_unmet(struct kernel_table *table, const struct need *ne
                     table->device_name, need->tile[0], need->tile[1], need->tile[2], job,
                     need->name ? " in the kernel " : "", need->name ? need->name : "",
                     *tiles ? tiles : "none");
-    if (*names && !withdrawn)
+    if (*names && !withdrawn && (need->name || need->row))
         return FAIL(failure, JM_ERROR_UNSUPPORTED, "%s has no kernel '%.63s' for %s; it has %s",
                     table->device_name, need->name ? need->name : need->row->name, job, names);
     failure_set(failure, JM_ERROR_UNSUPPORTED, "%s cannot run %s%s%s", table->device_name, job,
@@ -136,7 +136,9 @@ static jm_status explain_unmet(struct kernel_table *table, const struct need *ne
 /* Until the width is known, there is nowhere for the results to go. Here they lie densely. */
 static void divide_into_parts(const struct kernel *kernel, struct problem *problem) {
     int64_t wanted = backend.part_width(kernel, problem), width = MAX(wanted, 2 * problem->part_results);
-    problem->part_width = width >= problem->n ? problem->n : MIN(round_up(width, PART_GRANULE), problem->n);
+    if (width < problem->n)
+        width = round_up(width, PART_GRANULE);
+    problem->part_width = width > 0 && width < problem->n ? width : problem->n;
     for (int slot = 0; slot < problem->operand_count; slot++) {
         if (!slot_is_reduced(problem, slot))
             continue;

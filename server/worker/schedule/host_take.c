@@ -32,7 +32,7 @@ static void copy_pieces(struct background_work *work) {
     struct slice *slice = OWNER(work, struct slice, work);
     const struct task *task = slice->task;
     const struct problem *problem = task->problem;
-    const int64_t columns = piece_columns(problem), in_row = divide_up(problem->n, columns);
+    const int64_t columns = piece_columns(problem), in_row = (problem->n - 1) / columns + 1;
     const int64_t table_rows = problem->table_rows[HOST_TAKE_TABLE];
     uint64_t began = now_ns();
     for (int64_t piece = slice->first; piece < slice->end && !slice->has_bad_index; piece++) {

@@ -171,7 +171,7 @@ void loops_store(struct splitter *splitter, const struct value_set *stores, int 
         return;
     }
     const struct division *division = &splitter->divisions[level];
-    struct value_set varying = *stores, others;
+    struct value_set varying = *stores, others = *stores;
     hoist(splitter, &varying, level);
     for (int id = 0; id < splitter->value_count; id++) {
         varying.has[id] = stores->has[id] && varies_along(&splitter->values[id], division);

@@ -59,7 +59,8 @@ static uint64_t lay_out_by_rows(struct operand_view *view) {
     int64_t elements = 1;
     for (int axis = AXIS_COLUMN; axis >= 0; axis--) {
         view->strides[axis] = elements;
-        elements = view->sizes[axis] > most / elements ? most : elements * view->sizes[axis];
+        if (__builtin_mul_overflow(elements, view->sizes[axis], &elements) || elements > most)
+            elements = most;
         if (axis == AXIS_COLUMN && elements * size >= SHORTEST_PADDED_ROW)
             elements = round_up(elements * size, ROW_ALIGNMENT) / size;
     }
