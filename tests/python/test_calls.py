@@ -179,7 +179,7 @@ def test_the_pool_gives_memory_back_at_a_limit(python, start_daemon):
     script = """
 import jm
 x = jm.broadcast_to(jm.ones(1, "u1", "auto"), 2**24)
-print([int((x[: n << 20] + 1)[-1]) for n in range(1, 16)] == [2] * 15)
+print([int((x[: n << 20] + 1)[-1]) for n in [*range(1, 16)] * 8] == [2] * 120)
 """
     assert python("-c", script, JM_SOCKET=start_daemon("--max-device-memory", "16M").socket) == "True\n"
 

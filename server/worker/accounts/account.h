@@ -25,6 +25,8 @@ struct user {
     uint64_t held[RESOURCE_END];
     struct link ready_plans;        /* kept ones that could be evicted, the next victim first */
     struct link constants, uploads; /* see memory/constant.h */
+    int releases;                   /* of buffers, in the background */
+    struct link postponed;          /* allocations that wait for those */
     struct link definitions;        /* see graph/definition.h */
     struct link stacks, families;   /* see schedule/merge */
     struct share share;

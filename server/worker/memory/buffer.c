@@ -111,12 +111,19 @@ static void forget(struct buffer *buffer, const struct failure *failure) {
     free(buffer);
 }
 
+static void resume_postponed(struct user *user);
+
 static void on_released(struct background_work *work) {
     struct buffer *buffer = OWNER(work, struct buffer, work);
+    struct client *payer = client_hold(buffer->payer);
+    payer->user->releases--;
     forget(buffer, buffer->failure);
+    resume_postponed(payer->user);
+    client_release(payer);
 }
 
 static void start_release(struct buffer *buffer) {
+    buffer->payer->user->releases++;
     list_remove(&buffer->constant);
     background_start(buffer->background, &buffer->work, buffer->payer, RESOURCE_ALLOCATIONS, release_memory,
                      on_released);
@@ -210,6 +217,51 @@ static jm_status create(struct buffers *buffers, struct buffer *draft, struct fa
     return JM_PENDING;
 }
 
+/* A buffer that is freed under a job is still being released when its client hears that the job has ended. */
+struct postponed {
+    struct link link;
+    struct buffers *buffers;
+    int releases; /* to wait for; later ones do not count, so the wait ends */
+    struct buffer draft;
+};
+
+static jm_status create_or_postpone(struct buffers *buffers, struct buffer *draft, struct failure *failure) {
+    struct user *user = draft->payer->user;
+    jm_status status = create(buffers, draft, failure);
+    struct postponed *postponed =
+        status == JM_ERROR_LIMIT && user->releases ? malloc(sizeof *postponed) : NULL;
+    if (!postponed)
+        return status;
+    *postponed = (struct postponed){.buffers = buffers, .releases = user->releases, .draft = *draft};
+    client_hold(draft->payer);
+    list_append(&user->postponed, &postponed->link);
+    return JM_PENDING;
+}
+
+static void resume(struct postponed *postponed) {
+    struct buffer *draft = &postponed->draft;
+    struct failure failure;
+    if (create(postponed->buffers, draft, &failure) != JM_PENDING) {
+        if (draft->memfd >= 0)
+            close(draft->memfd);
+        draft->waiter->done(draft->waiter, NULL, &failure);
+    }
+    client_release(draft->payer);
+    free(postponed);
+}
+
+static void resume_postponed(struct user *user) {
+    struct link due = LIST_OF(due);
+    FOR_EACH (postponed, struct postponed, link, &user->postponed) {
+        if (--postponed->releases > 0)
+            continue;
+        list_remove(&postponed->link);
+        list_append(&due, &postponed->link);
+    }
+    while (!list_is_empty(&due))
+        resume(OWNER(list_pop(&due), struct postponed, link));
+}
+
 jm_status buffer_create(struct buffers *buffers, struct client *client, uint32_t id, int memfd, uint64_t size,
                         struct buffer_waiter *waiter, struct failure *failure) {
     struct buffer draft = {
@@ -217,7 +269,7 @@ jm_status buffer_create(struct buffers *buffers, struct client *client, uint32_t
     jm_status status = memfd < 0 ? JM_OK : memfd_inspect(memfd, &draft.memory, failure);
     if (status || (status = buffer_make_room_for_id(client, id, failure)))
         return status;
-    return create(buffers, &draft, failure);
+    return create_or_postpone(buffers, &draft, failure);
 }
 
 jm_status buffer_create_private(struct buffers *buffers, struct client *client, bool on_device, uint64_t size,
@@ -227,7 +279,7 @@ jm_status buffer_create_private(struct buffers *buffers, struct client *client, 
                            .payer = client,
                            .waiter = waiter,
                            .memfd = -1};
-    return create(buffers, &draft, failure);
+    return create_or_postpone(buffers, &draft, failure);
 }
 
 jm_status buffer_free(struct client *client, uint32_t id, struct buffer_waiter *waiter,
