@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/interpreter.h"
 #include "kernels/cpu/interpreter_code.h"
+#include "proto/trim.h"
 
 enum { MAX_SPAN = 512, CROSSING_COLUMNS = 32, INSTRUCTIONS_PER_NODE = MAX_CAST_OPS + 1 };
 
@@ -174,8 +175,7 @@ struct interpreter *interpreter_of_listing(const struct isa *isa, const struct p
     result->span_columns = MIN(span_columns_for(problem, transposed), result->span);
     result->register_bytes = (int)MIN(room & -CACHE_LINE, 3 * MAX_SPAN * (int)sizeof(float));
     result->streams = !problem->is_product && problem->m * problem->n > MIB;
-    struct interpreter *trimmed = realloc(result, sizeof *result + result->count * sizeof *result->code);
-    return trimmed ? trimmed : result;
+    return trimmed(result, sizeof *result + result->count * sizeof *result->code);
 }
 
 static struct interpreter *interpreter_of_program(const struct isa *isa, const struct problem *problem,

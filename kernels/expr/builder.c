@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/trim.h"
+
 void builder_start(struct builder *builder) {
     builder->count = 1;
     builder->overflowed = false;
@@ -179,7 +181,6 @@ jm_status builder_finish(const struct builder *builder, struct ir_program **prog
         free(emitter.program);
         return refuse_length(failure);
     }
-    struct ir_program *trimmed = realloc(emitter.program, program_size(emitter.program->node_count));
-    *program = trimmed ? trimmed : emitter.program;
+    *program = trimmed(emitter.program, program_size(emitter.program->node_count));
     return JM_OK;
 }
