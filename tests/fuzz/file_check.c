@@ -12,7 +12,7 @@ static void check_values(struct matrix_file *file, size_t size) {
     uint64_t count;
     REQUIRE(type_is_valid(file->type) && file->shape.rank <= JM_MAX_RANK);
     REQUIRE(shape_count(&file->shape, &count) && count == file->count);
-    REQUIRE(count <= size || file->entries || file->is_unpacked);
+    REQUIRE(count <= size + 1 || file->entries || file->is_unpacked); /* a lone comma is two cells */
     count = count < MOST_VALUES ? count : MOST_VALUES;
     void *values = malloc(count * type_size(file->type) + 1);
     REQUIRE(values);

@@ -139,7 +139,7 @@ def test_the_manuals_have_every_command_and_flag(prefix):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("jmctl s", "selftest status submit"),
+        ("jmctl s", "selftest start status submit"),
         ("jmctl ru", "run"),
         ("jmctl submit g", "gemm"),
         ("jmctl status --p", "--prometheus"),

@@ -83,7 +83,8 @@ def faults(name, constants, assembly, notes):
 def test_kernels_hold_dpas_and_do_not_spill(pose, tmp_path):
     modules = modules_asked_for(pose, tmp_path / "modules")
     families = {re.match("xmx_block|[a-z]+", name)[0] for name, _, _ in modules}
-    assert families == {"apply", "interpret", "general", "xmx"} | ({"xmx_block"} if pose != "dg2" else set())
+    everywhere = {"apply", "interpret", "reduce", "general", "xmx"}
+    assert families == everywhere | ({"xmx_block"} if pose != "dg2" else set())
     found = []
     for name, flags, constants in modules:
         if NEWER or not name.startswith("xmx_block"):

@@ -139,7 +139,8 @@ jm_status description_bind(const struct description *description, const struct b
             return status;
         if (rule->slot != UNUSED_SLOT && !description->is_empty) {
             task->memory[rule->slot] = binding->memory[i];
-            task->arguments.data[rule->slot] = binding->memory[i]->address + binding->offsets[i];
+            char *address = binding->memory[i]->address; /* NULL for a buffer of no bytes */
+            task->arguments.data[rule->slot] = address ? address + binding->offsets[i] : NULL;
         }
     }
     int budget = OVERLAP_BUDGET;

@@ -217,7 +217,7 @@ void step_bind(const struct step *step, const struct frame *frame, struct task *
     for (int slot = 0; slot < description->operand_count; slot++) {
         struct location found = place_find(&step->places->operands[slot], frame);
         task->memory[slot] = found.memory;
-        task->arguments.data[slot] = found.memory->address + found.offset;
+        task->arguments.data[slot] = found.memory->address ? found.memory->address + found.offset : NULL;
     }
     jm_number *scalars = task->arguments.scalars;
     scalars[SCALAR_ALPHA] = scalars[SCALAR_BETA] = (jm_number){.kind = JM_INTEGER, .as.integer = 1};
