@@ -186,7 +186,7 @@ static void run_by_socket(struct sender *sender, struct input *input) {
     request.n_scalars = take(input, 1) % 2;
     request.n_buffers = request.n_offsets = take(input, 1) % MOST_WORDS;
     for (size_t i = 0; i < request.n_buffers; i++) {
-        buffers[i] = HOST + take_number(input);
+        buffers[i] = HOST + (uint32_t)take_number(input);
         offsets[i] = i * 512 + (uint64_t)take_number(input);
     }
     ask(sender, &REQUEST(RUN_GRAPH, run_graph, &request), -1);
