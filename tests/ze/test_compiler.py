@@ -48,7 +48,8 @@ def compile_module(pose, name, flags, constants, folder):
     """Returns the assembly, and what the compiler says of the code."""
     spirv, binary, code = folder / "module.spv", folder / "module", folder / "code"
     shipped = BUILD / f"kernels/xe/{name}.spv"
-    run("spirv-opt", "--set-spec-const-default-value", constants, shipped, "-o", spirv)
+    setting = ["--set-spec-const-default-value", constants] if constants else []
+    run("spirv-opt", *setting, shipped, "-o", spirv)
     binary.unlink(missing_ok=True)
     env = {**os.environ, "LD_LIBRARY_PATH": str(NEWER / "lib")} if NEWER else None
     if pose == "bmg":
