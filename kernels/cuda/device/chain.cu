@@ -139,8 +139,10 @@ INLINE void chain_in_cluster(const device_job &job, const row_grid &grid, u32 bl
         barrier_wait(OwnShelf::barrier(), phase);
         row.load();
         row.fold(folder, [&](int stage) {
-            if (stage == 0 && number < grid.units)
+            if (stage == 0 && number < grid.units) {
+                publish_shared();
                 OwnShelf::template fetch<~SAME_VIEWS>(share_of({job, grid, number}));
+            }
             if (stage == RowProgram::STAGES - 1)
                 await_stores();
         });

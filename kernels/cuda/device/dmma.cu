@@ -22,7 +22,7 @@ template <class T, int N> struct Dmma {
         using ReaderB = TileReader<T, (OPERATION & FLAG_B) != 0>;
         u32 warp = threadIdx.x / 32 % 4, k = 0;
         s32 left = feed.bytes_left / sizeof(T);
-        u32 stage = feed.next();
+        u32 stage = feed.next(), used = MAX_STAGES;
         auto reader_a = [&] { return ReaderA(feed.a + stage * feed.ring.stage_bytes, row_of(warp), k); };
         auto reader_b = [&] { return ReaderB(feed.b + stage * feed.ring.stage_bytes, col_of(warp), k); };
         using Fragment = typename Either<IS_SAME<T, f64>, DoubleFragment<decltype(sums)>,
@@ -31,6 +31,7 @@ template <class T, int N> struct Dmma {
         fragments[0].load(reader_a(), reader_b(), 0);
 #pragma unroll 1
         do {
+            feed.release_after_loads(used, used != MAX_STAGES); // here the fence has no loads to wait for
 #pragma unroll
             for (int fragment = 1; fragment < DMMA_DEPTH / Fragment::DEPTH; fragment++) {
                 fragments[fragment % 2].load(reader_a(), reader_b(), fragment);
@@ -38,8 +39,7 @@ template <class T, int N> struct Dmma {
             }
             left -= DMMA_DEPTH;
             k = (k + DMMA_DEPTH) % STAGE_DEPTH;
-            __syncwarp();
-            feed.release(stage, k == 0 || left <= 0);
+            used = k == 0 ? stage : MAX_STAGES;
             if (left > 0) {
                 if (k == 0)
                     stage = feed.next();
@@ -47,6 +47,7 @@ template <class T, int N> struct Dmma {
             }
             fragments[1].template add_to<true>(sums);
         } while (left > 0);
+        feed.release_after_loads(stage);
         feed.end_span();
     }
 

@@ -179,6 +179,13 @@ struct Feed {
         barrier_arrive_if(signals && is_due, empty + stage * 8);
     }
 
+    // For a stage that the lanes have read themselves.
+    INLINE void release_after_loads(u32 stage, bool is_due = true) const {
+        publish_shared();
+        __syncwarp();
+        release(stage, is_due);
+    }
+
     INLINE void await_turn() {
         barrier_wait(ring.turn(group), turn_phase);
         turn_phase ^= 1;

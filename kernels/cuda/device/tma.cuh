@@ -76,7 +76,8 @@ INLINE void load_box(u32 to, const TensorMap &map, u32 x, u32 y, u32 matrix, u32
 #undef LOAD_BOX
 }
 
-// Makes this thread's writes to shared memory visible to TMA.
+// Orders this thread's loads and stores of shared memory before TMA's. A barrier alone does not: an arrival
+// may overtake loads that are still queued, and TMA then overwrites what they have yet to read.
 INLINE void publish_shared() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
