@@ -77,6 +77,7 @@ struct copy {
     int64_t rows, row_bytes; /* at least 1, and at most 256 MiB in all */
     int64_t to_stride, from_stride;
     bool to_host, from_host;
+    struct memory *target; /* that `to` lies in, if it is a graph's copy; otherwise NULL */
 };
 
 enum { MOST_HOST_COPY = 256 << 10 };

@@ -78,6 +78,7 @@ add_simulated_test(read_only routes ONLY reads_* JM_SIMULATED_GPUS=pins_read_onl
 add_simulated_test(newer_gpu routes ONLY zeroes_* JM_SIMULATED_GPUS=arch=990)
 add_simulated_test(failures failures JM_SIMULATED_FOLDER=${CMAKE_CURRENT_BINARY_DIR}/failures)
 add_simulated_test(bursts bursts ONLY plain_* JM_SIMULATED_FOLDER=${CMAKE_CURRENT_BINARY_DIR}/bursts)
+add_simulated_test(unpinned_outputs bursts ONLY plain_outputs_* JM_SIMULATED_GPUS=pins=0)
 add_simulated_test(fault fault ${faulty}-simulated)
 set_tests_properties(cuda_fault_simulated PROPERTIES LABELS plain)
 # Its memory is so slow that a small b is worth merging for.
@@ -106,8 +107,8 @@ set(conformance ${daemon} $<TARGET_FILE:jm-conformance> --device cuda --count 12
 add_gpu_test(cuda_routes ${daemon} $<TARGET_FILE:test_cuda_routes>)
 add_gpu_test(cuda_routes_as_virtual_gpu LD_PRELOAD=$<TARGET_FILE:virtual_gpu_shim> ${daemon}
   $<TARGET_FILE:test_cuda_routes>)
-add_gpu_test(cuda_programs ${daemon} $<TARGET_FILE:test_cuda_programs>)
 add_gpu_test(cuda_races ${daemon} $<TARGET_FILE:test_cuda_races>)
+add_gpu_test(cuda_programs ${daemon} $<TARGET_FILE:test_cuda_programs>)
 add_gpu_test(cuda_rows ${same_bits} ${daemon} $<TARGET_FILE:test_cuda_rows>)
 add_gpu_test(cuda_operations ${same_bits} ${daemon} $<TARGET_FILE:test_cuda_operations>)
 add_gpu_test(cuda_mma_sweeps ${daemon} $<TARGET_FILE:test_cuda_sweeps>)

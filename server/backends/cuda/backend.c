@@ -12,6 +12,7 @@
 #include "server/backends/cuda/pool.h"
 #include "server/backends/cuda/routes/burst.h"
 #include "server/backends/cuda/routes/choice.h"
+#include "server/backends/cuda/routes/copies.h"
 #include "server/backends/cuda/routes/direct.h"
 #include "server/backends/cuda/routes/feeder.h"
 #include "server/backends/cuda/routes/gather.h"
@@ -278,6 +279,9 @@ static enum start_result start(struct task *task, struct failure *failure) {
     choose_route(task);
     if (task->previous && !can_follow(task, task->previous))
         return START_BUSY;
+    if (task->copies && !task->slices_started && copies_deserve_pinning(task) &&
+        feeder_call(task, copies_pin))
+        return START_MORE;
     if (task->copies)
         return direct_start_copies(task);
     if (route_of(task) == ROUTE_GATHERED)

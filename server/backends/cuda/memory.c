@@ -91,7 +91,7 @@ jm_status memory_transfer(char *on_device, char *on_host, uint64_t size, bool up
 
 /* A host buffer's detail. */
 struct pinning {
-    uint64_t bytes_moved;
+    atomic_uint_fast64_t bytes_moved; /* since the driver last refused to pin it */
     atomic_bool sections[];
 };
 
@@ -147,7 +147,8 @@ static uint64_t section_of(const struct memory *memory, const char *address) {
 }
 
 bool memory_deserves_pinning(struct memory *memory, uint64_t bytes) {
-    return (((struct pinning *)memory->detail)->bytes_moved += bytes) >= WORTH_PINNING_BYTES;
+    struct pinning *pinning = memory->detail;
+    return atomic_fetch_add(&pinning->bytes_moved, bytes) + bytes >= WORTH_PINNING_BYTES;
 }
 
 bool memory_is_pinned(const struct memory *memory, const char *first, const char *end) {
@@ -171,8 +172,10 @@ bool memory_pin(struct memory *memory, const char *first, const char *end) {
         /* Page faults are the slow part, and here they hold up nobody. */
         madvise(start, size, memory->read_only ? MADV_POPULATE_READ : MADV_POPULATE_WRITE);
         unsigned flags = cudaHostRegisterMapped | (memory->read_only ? cudaHostRegisterReadOnly : 0);
-        if (cudaHostRegister(start, size, flags))
+        if (cudaHostRegister(start, size, flags)) {
+            ((struct pinning *)memory->detail)->bytes_moved = 0;
             return false;
+        }
         generation++;
         pinned[i] = true;
     }

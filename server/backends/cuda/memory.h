@@ -26,7 +26,7 @@ jm_status memory_transfer(char *on_device, char *on_host, uint64_t size, bool up
  * compute-sanitizer refuses it. */
 uint64_t memory_generation(void);
 
-/* Counts bytes that the feeder is about to move. A buffer that has moved little is copied instead. */
+/* Counts bytes that are about to be moved. A buffer that has moved little is copied instead. */
 bool memory_deserves_pinning(struct memory *memory, uint64_t bytes);
 
 /* The bytes from `first` up to `end`, in a host buffer. Only the feeder pins, and the driver may refuse. */

@@ -83,7 +83,8 @@ static struct copy copy_between(const struct walker *walker, struct side outer, 
                          to.stride,
                          from.stride,
                          .to_host = !to.location.memory->on_device,
-                         .from_host = !from.location.memory->on_device};
+                         .from_host = !from.location.memory->on_device,
+                         .target = to.location.memory};
 }
 
 struct copy *walker_list_staging(const struct walker *walker, bool is_outward, struct copy *end) {

@@ -2,13 +2,16 @@
 
 #include <string.h>
 
-#include "kernels/cuda/abi/moves.h"
 #include "server/backends/cuda/jit/modules.h"
+#include "server/backends/cuda/memory.h"
 #include "server/backends/cuda/plan.h"
 
 #define LAUNCH_SECONDS 2e-6
 
 enum { RING_BYTES = 8 * MOST_HOST_COPY, WIDEST_WORD = 16, BLOCKS_PER_MULTIPROCESSOR = 8 };
+
+/* The event loop copies less than this in no time. */
+enum { LEAST_PINNED_BYTES = 4096 };
 
 _Static_assert(sizeof(struct moves) <= 4096, "a kernel's parameters have 4 KiB");
 
@@ -28,21 +31,48 @@ jm_status copies_open(struct failure *failure) {
                         "pinning memory", failure);
 }
 
-static uint64_t ring_bytes(const struct copy *copy) {
-    return copy->to_host || copy->from_host ? round_up(copy->row_bytes, WIDEST_WORD) : 0;
+static bool may_skip_ring(const struct copy *copy) {
+    return device.reaches_host && copy->to_host && copy->target && copy->row_bytes >= LEAST_PINNED_BYTES &&
+           (uintptr_t)copy->to % WIDEST_WORD == 0;
+}
+
+static bool skips_ring(const struct copy *copy) {
+    return may_skip_ring(copy) && memory_is_pinned(copy->target, copy->to, copy->to + copy->row_bytes);
+}
+
+bool copies_deserve_pinning(const struct task *task) {
+    bool deserve = false;
+    for (const struct copy *copy = task->copies; copy < task->copies + task->copy_count; copy++)
+        if (may_skip_ring(copy) && !skips_ring(copy))
+            deserve |= memory_deserves_pinning(copy->target, copy->row_bytes);
+    return deserve;
+}
+
+void copies_pin(struct task *task) {
+    for (const struct copy *copy = task->copies; copy < task->copies + task->copy_count; copy++)
+        if (may_skip_ring(copy) && memory_deserves_pinning(copy->target, 0))
+            memory_pin(copy->target, copy->to, copy->to + copy->row_bytes);
+}
+
+static uint64_t ring_bytes(const struct copy_slice *slice, const struct copy *copy) {
+    return slice->uses_ring[copy - slice->first] ? round_up(copy->row_bytes, WIDEST_WORD) : 0;
 }
 
 enum start_result copies_take_slice(struct task *task, struct copy_slice *slice) {
     const struct copy *last = task->copies + task->copy_count;
     slice->first = slice->end = task->copies + task->scratch[SCRATCH_NEXT_COPY];
-    uint64_t host_bytes = 0, device_bytes = 0;
-    for (; slice->end < last && slice->end - slice->first < MOST_MOVES &&
-           host_bytes + ring_bytes(slice->end) <= MOST_HOST_COPY;
-         slice->end++) {
-        if (slice->end->from_host && task->previous) /* which may still write those bytes */
+    uint64_t host_bytes = 0, link_bytes = 0, device_bytes = 0;
+    for (; slice->end < last && slice->end - slice->first < MOST_MOVES; slice->end++) {
+        const struct copy *copy = slice->end;
+        bool crosses_link = copy->to_host || copy->from_host;
+        slice->uses_ring[copy - slice->first] = crosses_link && !skips_ring(copy);
+        if (host_bytes + ring_bytes(slice, copy) > MOST_HOST_COPY)
+            break;
+        if (copy->from_host && task->previous) /* which may still write those bytes */
             return START_BUSY;
-        host_bytes += ring_bytes(slice->end);
-        device_bytes += slice->end->rows * slice->end->row_bytes;
+        host_bytes += ring_bytes(slice, copy);
+        link_bytes += crosses_link ? copy->row_bytes : 0;
+        device_bytes += copy->rows * copy->row_bytes;
     }
     bool wraps = copier.used % RING_BYTES + host_bytes > RING_BYTES;
     slice->ring_start = wraps ? (uint64_t)round_up((int64_t)copier.used, RING_BYTES) : copier.used;
@@ -52,13 +82,13 @@ enum start_result copies_take_slice(struct task *task, struct copy_slice *slice)
     copier.used = slice->ring_end;
     task->scratch[SCRATCH_NEXT_COPY] = slice->end - task->copies;
     task->progress = (float)task->scratch[SCRATCH_NEXT_COPY] / (float)task->copy_count;
-    double seconds = (double)host_bytes / device.gpu.link + 2 * (double)device_bytes / device.gpu.bandwidth;
+    double seconds = (double)link_bytes / device.gpu.link + 2 * (double)device_bytes / device.gpu.bandwidth;
     task->slice_ns = (uint64_t)((LAUNCH_SECONDS + seconds) * SECOND);
     return slice->end < last ? START_MORE : START_LAST;
 }
 
-static struct move move_of(const struct copy *copy, char *pinned) {
-    struct move move = {copy->to_host ? pinned : copy->to, copy->from_host ? pinned : copy->from,
+static struct move move_of(const struct copy *copy, bool uses_ring, char *pinned) {
+    struct move move = {copy->to_host && uses_ring ? pinned : copy->to, copy->from_host ? pinned : copy->from,
                         copy->to_stride, copy->from_stride, .rows = (uint32_t)copy->rows};
     uint64_t bits = (uintptr_t)move.to | (uintptr_t)move.from |
                     (uint64_t)(move.to_stride | move.from_stride | copy->row_bytes);
@@ -71,10 +101,11 @@ cudaError_t copies_launch(const struct copy_slice *slice) {
     struct moves moves;
     int64_t count = 0, most_words = 0;
     char *pinned = copier.ring + slice->ring_start % RING_BYTES;
-    for (const struct copy *copy = slice->first; copy < slice->end; pinned += ring_bytes(copy++)) {
+    for (const struct copy *copy = slice->first; copy < slice->end; pinned += ring_bytes(slice, copy++)) {
         if (copy->from_host)
             memcpy(pinned, copy->from, copy->row_bytes);
-        struct move move = moves.of[count++] = move_of(copy, pinned);
+        struct move move = move_of(copy, slice->uses_ring[count], pinned);
+        moves.of[count++] = move;
         most_words = MAX(most_words, (int64_t)move.rows * move.row_words);
     }
     int64_t most_blocks = divide_up(device.gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR, MAX(count, 1));
@@ -87,8 +118,8 @@ cudaError_t copies_launch(const struct copy_slice *slice) {
 void copies_finish(const struct copy_slice *slice, bool has_succeeded) {
     const char *pinned = copier.ring + slice->ring_start % RING_BYTES;
     for (const struct copy *copy = slice->first; copy < slice->end && has_succeeded;
-         pinned += ring_bytes(copy++))
-        if (copy->to_host)
+         pinned += ring_bytes(slice, copy++))
+        if (copy->to_host && ring_bytes(slice, copy))
             memcpy(copy->to, pinned, copy->row_bytes);
     copier.freed = slice->ring_end;
 }

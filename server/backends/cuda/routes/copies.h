@@ -1,15 +1,22 @@
 /* A task's list of copies, as launches of the move kernel in the direct stream. Host bytes pass through a
- * ring of pinned memory, which the event loop fills as a slice starts and empties as it ends. */
+ * ring of pinned memory, which the event loop fills as a slice starts and empties as it ends. The kernel
+ * itself writes a larger output, once its buffer is pinned. */
 #pragma once
 
+#include "kernels/cuda/abi/moves.h"
 #include "server/backends/cuda/device.h"
 
 struct copy_slice {
     const struct copy *first, *end;
     uint64_t ring_start, ring_end; /* counted from the first use */
+    bool uses_ring[MOST_MOVES];
 };
 
 jm_status copies_open(struct failure *failure);
+
+/* Counts the task's outputs as moved. If true, the feeder should call copies_pin(). */
+bool copies_deserve_pinning(const struct task *task);
+void copies_pin(struct task *task);
 
 /* Sets the task's progress and time for its next slice, which must then be launched. START_BUSY if it cannot
  * start yet. */
