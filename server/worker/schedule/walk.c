@@ -10,8 +10,8 @@
 
 enum { NO_STEP = -1 };
 
-/* Counts of listed steps. A GPU's bursts end there anyway. */
-enum { FIRST_PAUSE = 1, SECOND_PAUSE = 11 };
+/* In listed steps, from the first. A GPU's burst ends at a pause, and runs while the next is being listed. */
+enum { PAUSE_INTERVAL = 10, LAST_PAUSE = 21 };
 
 struct walk_step {
     struct run_step step; /* first, since it is freed as one */
@@ -220,7 +220,7 @@ static jm_status next(struct unfolding *unfolding, struct run_step **step, struc
         return JM_OK;
     walk->listed_steps++;
     unfolding->pauses =
-        walk->listens && (walk->listed_steps == FIRST_PAUSE || walk->listed_steps == SECOND_PAUSE);
+        walk->listens && walk->listed_steps <= LAST_PAUSE && walk->listed_steps % PAUSE_INTERVAL == 1;
     bool is_last = walk->stage == EACH && !walk->due && !walk->has_staging &&
                    walk->step + 1 == walker_plan(first_of(walk, walk->live))->step_count;
     unfolding->may_have_more = walk->stage != OVER && !is_last;

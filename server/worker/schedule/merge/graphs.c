@@ -92,11 +92,12 @@ static bool should_listen(const struct merger *merger, struct member *const *com
            gain_of_regrouping(plan, plan->step_count) > REGROUPING_NS && are_repeatable(company, count);
 }
 
-/* If the newcomers would gain more time in all than the members lose. */
+/* If the newcomers would gain more time in all than the members lose. Runs that end together come back
+ * together, so the gain counts for the next merge too. */
 static bool should_regroup(struct merger *merger, struct member *member) {
     struct family *family = family_of(merger);
     struct plan *plan = member->run->plan;
-    int64_t gain = gain_of_regrouping(plan, plan->step_count - 1 - family->walk.step);
+    int64_t gain = 2 * gain_of_regrouping(plan, plan->step_count - 1 - family->walk.step);
     int64_t loss = merger->spent_ns + REGROUPING_NS;
     if (gain <= loss)
         return false;
