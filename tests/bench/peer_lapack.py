@@ -4,6 +4,7 @@ Results are checked on a random vector, by products that libjmblas does not catc
 """
 
 import importlib
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,8 @@ from numpy.typing import NDArray
 
 Matrix = NDArray[np.float64]
 SMALL_BYTES = 1 << 20
+UNTHREADED_BYTES = 1 << 15  # but for a triangular solve
+CORES = os.sched_getaffinity(0)
 TURN_SECONDS = 0.004
 BAND = 256
 
@@ -237,10 +240,13 @@ class Side:
             self.retired += [self.call.operands, bytes(1024 + 16 * len(self.retired))]
             self.call.operands = [operand.copy() for operand in self.call.operands]
         whole, operands, self.result = self.call.whole, self.call.operands, None
+        if operands[0].nbytes <= UNTHREADED_BYTES and whole is not scipy("linalg").solve_triangular:
+            os.sched_setaffinity(0, {max(CORES)})  # a shared host's cores differ in speed by half
         started = time.perf_counter()
         for _ in range(self.repeats):
             result = whole(*operands)
         seconds = (time.perf_counter() - started) / self.repeats
+        os.sched_setaffinity(0, CORES)
         self.result, self.repeats = result, max(1, round(TURN_SECONDS / seconds))
         return seconds
 

@@ -146,7 +146,6 @@ static void race(const char *name, const struct match *match, struct crowd crowd
 static void run_match(const char *name, const struct match *match, const char *device) {
     bool needs_mps = match->peer == &torch && !bench_options.rehearse;
     struct crowd crowds[2] = {0};
-    double before = needs_mps ? used_mebibytes() : 0;
     bool is_right = start_crowd(name, &crowds[0], "jm", match, device);
     double with_jm = needs_mps ? used_mebibytes() : 0;
     if (needs_mps)
@@ -157,9 +156,9 @@ static void run_match(const char *name, const struct match *match, const char *d
     if (is_right)
         race(name, match, crowds);
     char title[160];
-    snprintf(title, sizeof title, "%s: added memory", name);
+    snprintf(title, sizeof title, "%s: device memory", name);
     if (needs_mps)
-        bench_row(title, "MiB", LOWER_IS_BETTER, with_jm - before, used_mebibytes() - with_jm, torch.name);
+        bench_row(title, "MiB", LOWER_IS_BETTER, with_jm, used_mebibytes() - with_jm, torch.name);
     stop_crowd(&crowds[0], false);
     stop_crowd(&crowds[1], needs_mps);
     mps_stop();
