@@ -296,32 +296,39 @@ static void plain_merges_of_one_height_are_replayed_unchanged(void **state) {
     release_held(&weights);
 }
 
-/* The buffer comes to be pinned. One output crosses into its second section, and one is not aligned. */
-static void plain_outputs_reach_a_host_buffer_however_often(void **state) {
+/* The buffer comes to be pinned. One output crosses into its second section, and the other is not aligned.
+ * Every other time, a short run that writes the same place is queued just ahead. */
+static void plain_outputs_reach_a_host_buffer_in_order(void **state) {
     (void)state;
-    enum { TALL = 1024, SIZE = sizeof(float[TALL][WIDTH]), RUNS = 48, SECTION = 8 << 20, GUARD = 64 };
-    static const uint64_t outputs[] = {2 * SIZE, SECTION - SIZE / 2, 4 * SIZE + sizeof(float)};
+    enum { TALL = 1024, SIZE = sizeof(float[TALL][WIDTH]), RUNS = 64, SECTION = 8 << 20, GUARD = 64 };
+    static const uint64_t outputs[] = {SECTION - SIZE / 2, GUARD + sizeof(float)};
     static char expected[GUARD + SIZE + GUARD];
-    struct held weights;
-    jm_graph *graph =
-        open_network(queue, TALL, JM_F32, random_constant(JM_F32, WIDTH, WIDTH, &weights), NULL);
+    struct held weights, inputs;
+    const jm_tensor constant = random_constant(JM_F32, WIDTH, WIDTH, &weights),
+                    input = random_constant(JM_F32, TALL, WIDTH, &inputs);
+    jm_graph *tall = open_network(queue, TALL, JM_F32, constant, NULL),
+             *ahead = open_network(queue, ROWS, JM_F32, constant, NULL);
     jm_buffer *host;
     assert_ok(jm_buffer_host(connection, SECTION + SIZE, &host));
-    char *data = jm_buffer_data(host);
-    elements_random(JM_F32, data, SIZE / sizeof(float), 1);
+    const jm_scalar twice = jm_real("alpha", 2);
     for (int run = 0; run < RUNS; run++) {
-        char *guarded = data + outputs[run % 3] - GUARD;
+        const jm_argument arguments[] = {{input.buffer, input.offset}, {host, outputs[run % 2]}};
+        char *guarded = (char *)jm_buffer_data(host) + outputs[run % 2] - GUARD;
         memset(guarded, 0, sizeof expected);
-        run_graph(graph, (jm_argument[]){{host, 0}, {host, outputs[run % 3]}}, 2, NULL);
+        if (run / 2 % 2)
+            assert_ok(jm_graph_run(ahead, arguments, 2, &twice, 1, &(jm_ticket){0}));
+        run_graph(tall, arguments, 2, NULL);
         if (run == 0) {
             assert_memory_not_equal(guarded, expected, sizeof expected);
             memcpy(expected + GUARD, guarded + GUARD, SIZE);
         }
         assert_memory_equal(guarded, expected, sizeof expected);
     }
-    jm_graph_close(graph);
+    jm_graph_close(tall);
+    jm_graph_close(ahead);
     jm_buffer_free(host);
     release_held(&weights);
+    release_held(&inputs);
 }
 
 static void programs_are_replayed_once_they_are_compiled(void **state) {
@@ -333,7 +340,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(plain_products_are_replayed_with_new_arguments),
                                        cmocka_unit_test(plain_graphs_are_replayed_by_the_hundred),
                                        cmocka_unit_test(plain_merges_of_one_height_are_replayed_unchanged),
-                                       cmocka_unit_test(plain_outputs_reach_a_host_buffer_however_often),
+                                       cmocka_unit_test(plain_outputs_reach_a_host_buffer_in_order),
                                        cmocka_unit_test(programs_are_replayed_once_they_are_compiled),
                                        cmocka_unit_test(a_layer_keeps_its_bits_at_any_number_of_rows),
                                        cmocka_unit_test(a_small_layer_keeps_its_bits_when_repeated),

@@ -279,8 +279,8 @@ static enum start_result start(struct task *task, struct failure *failure) {
     choose_route(task);
     if (task->previous && !can_follow(task, task->previous))
         return START_BUSY;
-    if (task->copies && !task->slices_started && copies_deserve_pinning(task) &&
-        feeder_call(task, copies_pin))
+    if (task->copies && !task->slices_started && copy_worth_pinning(task) &&
+        feeder_call(task, copies_pin_one))
         return START_MORE;
     if (task->copies)
         return direct_start_copies(task);

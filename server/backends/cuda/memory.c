@@ -91,7 +91,8 @@ jm_status memory_transfer(char *on_device, char *on_host, uint64_t size, bool up
 
 /* A host buffer's detail. */
 struct pinning {
-    atomic_uint_fast64_t bytes_moved; /* since the driver last refused to pin it */
+    uint64_t bytes_moved;
+    atomic_uint_fast64_t bytes_copied; /* since it was last to be pinned */
     atomic_bool sections[];
 };
 
@@ -147,8 +148,15 @@ static uint64_t section_of(const struct memory *memory, const char *address) {
 }
 
 bool memory_deserves_pinning(struct memory *memory, uint64_t bytes) {
-    struct pinning *pinning = memory->detail;
-    return atomic_fetch_add(&pinning->bytes_moved, bytes) + bytes >= WORTH_PINNING_BYTES;
+    return (((struct pinning *)memory->detail)->bytes_moved += bytes) >= WORTH_PINNING_BYTES;
+}
+
+void memory_count_copied(struct memory *memory, uint64_t bytes) {
+    ((struct pinning *)memory->detail)->bytes_copied += bytes;
+}
+
+bool memory_is_often_copied(const struct memory *memory) {
+    return atomic_load(&((struct pinning *)memory->detail)->bytes_copied) >= WORTH_PINNING_BYTES;
 }
 
 bool memory_is_pinned(const struct memory *memory, const char *first, const char *end) {
@@ -160,6 +168,7 @@ bool memory_is_pinned(const struct memory *memory, const char *first, const char
 }
 
 bool memory_pin(struct memory *memory, const char *first, const char *end) {
+    ((struct pinning *)memory->detail)->bytes_copied = 0;
     if (memory->read_only && !device.pins_read_only)
         return false;
     atomic_bool *pinned = pinned_sections(memory);
@@ -172,10 +181,8 @@ bool memory_pin(struct memory *memory, const char *first, const char *end) {
         /* Page faults are the slow part, and here they hold up nobody. */
         madvise(start, size, memory->read_only ? MADV_POPULATE_READ : MADV_POPULATE_WRITE);
         unsigned flags = cudaHostRegisterMapped | (memory->read_only ? cudaHostRegisterReadOnly : 0);
-        if (cudaHostRegister(start, size, flags)) {
-            ((struct pinning *)memory->detail)->bytes_moved = 0;
+        if (cudaHostRegister(start, size, flags))
             return false;
-        }
         generation++;
         pinned[i] = true;
     }

@@ -26,8 +26,13 @@ jm_status memory_transfer(char *on_device, char *on_host, uint64_t size, bool up
  * compute-sanitizer refuses it. */
 uint64_t memory_generation(void);
 
-/* Counts bytes that are about to be moved. A buffer that has moved little is copied instead. */
+/* Counts bytes that the feeder is about to move. A buffer that has moved little is copied instead. */
 bool memory_deserves_pinning(struct memory *memory, uint64_t bytes);
+
+/* Likewise for the event loop's copies. Each memory_pin() starts this count again, so that scattered outputs
+ * pin no more than a few times their size. */
+void memory_count_copied(struct memory *memory, uint64_t bytes);
+bool memory_is_often_copied(const struct memory *memory);
 
 /* The bytes from `first` up to `end`, in a host buffer. Only the feeder pins, and the driver may refuse. */
 bool memory_is_pinned(const struct memory *memory, const char *first, const char *end);

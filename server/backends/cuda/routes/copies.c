@@ -18,7 +18,7 @@ _Static_assert(sizeof(struct moves) <= 4096, "a kernel's parameters have 4 KiB")
 static struct {
     CUfunction function;
     char *ring;
-    uint64_t used, freed;
+    uint64_t used, freed, outputs_end; /* counted from the first use */
 } copier;
 
 jm_status copies_open(struct failure *failure) {
@@ -36,22 +36,26 @@ static bool may_skip_ring(const struct copy *copy) {
            (uintptr_t)copy->to % WIDEST_WORD == 0;
 }
 
+static bool is_pinned(const struct copy *copy) {
+    return memory_is_pinned(copy->target, copy->to, copy->to + copy->row_bytes);
+}
+
+/* An earlier output that is still in the ring would be written over this one. */
 static bool skips_ring(const struct copy *copy) {
-    return may_skip_ring(copy) && memory_is_pinned(copy->target, copy->to, copy->to + copy->row_bytes);
+    return may_skip_ring(copy) && is_pinned(copy) && copier.freed >= copier.outputs_end;
 }
 
-bool copies_deserve_pinning(const struct task *task) {
-    bool deserve = false;
+const struct copy *copy_worth_pinning(const struct task *task) {
     for (const struct copy *copy = task->copies; copy < task->copies + task->copy_count; copy++)
-        if (may_skip_ring(copy) && !skips_ring(copy))
-            deserve |= memory_deserves_pinning(copy->target, copy->row_bytes);
-    return deserve;
+        if (may_skip_ring(copy) && !is_pinned(copy) && memory_is_often_copied(copy->target))
+            return copy;
+    return NULL;
 }
 
-void copies_pin(struct task *task) {
-    for (const struct copy *copy = task->copies; copy < task->copies + task->copy_count; copy++)
-        if (may_skip_ring(copy) && memory_deserves_pinning(copy->target, 0))
-            memory_pin(copy->target, copy->to, copy->to + copy->row_bytes);
+void copies_pin_one(struct task *task) {
+    const struct copy *copy = copy_worth_pinning(task);
+    if (copy)
+        memory_pin(copy->target, copy->to, copy->to + copy->row_bytes);
 }
 
 static uint64_t ring_bytes(const struct copy_slice *slice, const struct copy *copy) {
@@ -80,6 +84,12 @@ enum start_result copies_take_slice(struct task *task, struct copy_slice *slice)
     if (slice->ring_end - copier.freed > RING_BYTES)
         return START_BUSY;
     copier.used = slice->ring_end;
+    for (const struct copy *copy = slice->first; copy < slice->end; copy++)
+        if (copy->to_host && ring_bytes(slice, copy)) {
+            copier.outputs_end = slice->ring_end;
+            if (may_skip_ring(copy))
+                memory_count_copied(copy->target, copy->row_bytes);
+        }
     task->scratch[SCRATCH_NEXT_COPY] = slice->end - task->copies;
     task->progress = (float)task->scratch[SCRATCH_NEXT_COPY] / (float)task->copy_count;
     double seconds = (double)link_bytes / device.gpu.link + 2 * (double)device_bytes / device.gpu.bandwidth;

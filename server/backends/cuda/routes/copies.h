@@ -14,9 +14,9 @@ struct copy_slice {
 
 jm_status copies_open(struct failure *failure);
 
-/* Counts the task's outputs as moved. If true, the feeder should call copies_pin(). */
-bool copies_deserve_pinning(const struct task *task);
-void copies_pin(struct task *task);
+/* NULL if the task has none. Otherwise the feeder should call the second function. */
+const struct copy *copy_worth_pinning(const struct task *task);
+void copies_pin_one(struct task *task);
 
 /* Sets the task's progress and time for its next slice, which must then be launched. START_BUSY if it cannot
  * start yet. */
