@@ -38,17 +38,28 @@ template <class X, int LINES, int DEPTH> struct Lines {
         bytes_left = (end * BITS<X> + 7) / 8 - byte;
     }
 
+    // A size that varies costs a dozen instructions a word, so only a line's last word has one.
     INLINE void copy(u32 to) {
         to += place(threadIdx.x / WORDS, threadIdx.x % WORDS * 16);
-        u32 size = min(max(bytes_left, 0), 16);
+        if (AT_ONCE <= LINES || threadIdx.x < LINES * WORDS) {
+            if (bytes_left >= 16)
+                copy_lines<true>(to);
+            else
+                copy_lines<false>(to);
+        }
+        bytes_left -= LINE;
+    }
+
+    template <bool IS_WHOLE> INLINE void copy_lines(u32 to) {
 #pragma unroll
         for (int line = 0; line < LINES; line += AT_ONCE) {
-            if (AT_ONCE <= LINES || threadIdx.x < LINES * WORDS)
-                copy_bytes(to + line * LINE, from, line < lines_left ? size : 0);
+            if constexpr (IS_WHOLE)
+                copy_word(to + line * LINE, from, line < lines_left);
+            else
+                copy_bytes(to + line * LINE, from, line < lines_left ? max(bytes_left, 0) : 0);
             from += line + AT_ONCE < LINES ? pitch : LINE - line / AT_ONCE * pitch;
             asm("" : "+l"(from)); // or the compiler keeps an address for each copy
         }
-        bytes_left -= LINE;
     }
 
     // This lane's eight elements of a chunk, in its quad's one of the eight lines from `first` on.
@@ -118,7 +129,7 @@ template <int ROWS, class A, class B> struct NarrowWarp {
 #pragma unroll
         for (int i = 0; i < COLUMNS; i++)
             biases[i] = scales.bias(i, fold);
-        constexpr u32 ONE = Half<T>::template TWO_TO<0> * BOTH;
+        constexpr u32 ONE = Codes<TypeB, T>::UNIT;
         const Weights ones[] = {{ONE, ONE, ONE, ONE}, {ONE, ONE, ONE, ONE}};
         WarpSums partial;
         f32 row_sums[ROWS / 2] = {}; // of a, for real zero points
@@ -208,6 +219,9 @@ INLINE void narrow_product(const tiling &tiling, const device_job &job) {
         }
         end_copies();
     }
+#pragma unroll
+    for (auto &sums : warp.sums.at)
+        Codes<typename B::Type, typename Warp::T>::restore(sums);
     await_copies<0>(); // a lone stage's partner is filled with zeros
     if (corner.col >= tiling.cols ||
         (tiling.parts > 1 && !join_parts(warp.sums, tiling, span.tile * WARPS + index, span.part)))

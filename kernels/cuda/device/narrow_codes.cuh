@@ -63,26 +63,34 @@ INLINE u32 mask_and_flip(u32 x, u32 mask, u32 flips) {
 template <class X, class T> struct Codes {
     using H = Half<T>;
 
-    // A code goes in the mantissa of the number whose last bit is worth 1. bf16's is too short for a byte.
-    static constexpr bool FITS = BITS<X> <= H::MANTISSA;
-    static constexpr u32 CARRIER = H::template TWO_TO<H::MANTISSA>;
+    // A code's bits are a subnormal number as they lie, even those of a whole byte. The greatest power of two
+    // leaves it 2^LOSS times too small, so the finished sums are multiplied by that.
+    static constexpr int LOSS = IS_CODE<X> ? H::MANTISSA - 1 : 0;
+    static constexpr u32 UNIT = H::template TWO_TO<-LOSS> * BOTH, NEGATIVE = 0x8000 * BOTH;
 
     // What decode() adds for a zero point, which is given as an unsigned code.
     static INLINE u32 bias_of(u32 zero) {
-        return BOTH * (FITS ? 0x8000 | CARRIER | zero : bit_cast<u32>(f32(128 - s32(zero))) >> 16);
+        return H::multiply_add(zero * BOTH, NEGATIVE | H::template TWO_TO<H::BIAS> * BOTH, NEGATIVE);
     }
 
-    template <bool HAS_BIAS> static INLINE u32 decode(u32 codes, u32 bias) {
-        if constexpr (!IS_CODE<X>) {
+    // The codes are unsigned, start at bit SHIFT, and have only zeros round them.
+    template <bool HAS_BIAS, int SHIFT = 0> static INLINE u32 decode_bare(u32 codes, u32 bias) {
+        return H::multiply_add(codes, H::template TWO_TO<H::BIAS - SHIFT> * BOTH,
+                               HAS_BIAS ? bias : NEGATIVE | H::template TWO_TO<BITS<X> - 1 - LOSS> * BOTH);
+    }
+
+    template <bool HAS_BIAS, int SHIFT = 0> static INLINE u32 decode(u32 codes, u32 bias) {
+        if constexpr (IS_CODE<X>)
+            return decode_bare<HAS_BIAS, SHIFT>(
+                mask_and_flip(codes, (1 << BITS<X>)-1 << SHIFT, SIGN_BIT<X> << SHIFT), bias);
+        else
             return decode_floats(codes);
-        } else if constexpr (FITS) {
-            return H::add(mask_and_flip(codes, (1 << BITS<X>)-1, CARRIER | SIGN_BIT<X>),
-                          HAS_BIAS ? bias : bias_of(1 << (BITS<X> - 1)));
-        } else { // 128 plus seven bits, less 128 or 256 for the eighth
-            u32 centred = H::add(mask_and_flip(codes, 0x7f, CARRIER),
-                                 mask_and_flip(codes, 0x80, 0x8080 ^ CARRIER ^ SIGN_BIT<X>));
-            return HAS_BIAS ? H::add(centred, bias) : centred;
-        }
+    }
+
+    template <int COUNT> static INLINE void restore(f32 (&sums)[COUNT]) {
+#pragma unroll
+        for (f32 &sum : sums)
+            sum *= 1 << LOSS;
     }
 
     // The bits move to their places, and a product mends the exponent, of subnormals too.
@@ -102,6 +110,8 @@ template <class X, class T> struct Codes {
 template <class X, class T, bool APART, bool KEEPS_INFINITIES> struct Eight {
     static constexpr int COUNT = PIECES<X, T>, WORDS = BITS<X> / 4;
 
+    static_assert(!APART || !IS_INTEGER<X>, "bytes of codes are paired in order");
+
     u32 pairs[COUNT][4];
 
     template <bool HAS_BIAS = false> INLINE void decode(const Run<u32, WORDS> &words, u32 bias = 0) {
@@ -109,7 +119,12 @@ template <class X, class T, bool APART, bool KEEPS_INFINITIES> struct Eight {
         for (int i = 0; i < 4; i++) {
             int first = APART ? i : 2 * i, second = APART ? i + 4 : 2 * i + 1;
             if constexpr (BITS<X> == 4)
-                pairs[0][i] = Codes<X, T>::template decode<HAS_BIAS>(words.at[0] >> 4 * i, bias);
+                pairs[0][i] = i % 2
+                                  ? Codes<X, T>::template decode<HAS_BIAS, 4>(words.at[0] >> i / 2 * 8, bias)
+                                  : Codes<X, T>::template decode<HAS_BIAS>(words.at[0] >> i / 2 * 8, bias);
+            else if constexpr (IS_CODE<X>)
+                pairs[0][i] = Codes<X, T>::template decode_bare<HAS_BIAS>(
+                    __byte_perm(words.at[i / 2] ^ SIGN_BIT<X> * 0x1010101, 0, i % 2 ? 0x4342 : 0x4140), bias);
             else if constexpr (BITS<X> == 8)
                 pairs[0][i] = Codes<X, T>::template decode<HAS_BIAS>(
                     __byte_perm(words.at[0], words.at[1], first | second << 8), bias);

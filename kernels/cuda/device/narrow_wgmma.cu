@@ -184,6 +184,7 @@ INLINE void consume(char *shared, const tiling &tiling, const device_job &job, u
             group.add_stage(ring, codes, turns);
             ring.advance();
         }
+        Codes<typename B::Type, T>::restore(group.sums.at[0]);
         u32 slot = (span.tile - tiling.whole_tiles) * CONSUMER_WARPS + warp;
         if (corner.col >= tiling.cols ||
             (index >= tiling.whole_tiles && !join_parts(group.sums, tiling, slot, span.part)))
