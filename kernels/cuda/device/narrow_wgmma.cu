@@ -153,8 +153,12 @@ template <int ROWS, class T, class B> struct NarrowGroup {
             const f32 scale[] = {scales.scale(0, fold), scales.scale(1, fold)};
             wgmma_wait<0>();
             pin(partial);
-            if (fold == FOLDS - 1 && is_elected())
-                barrier_arrive(ring.empty(ring.stage));
+            if (fold == FOLDS - 1) {
+                publish_shared();
+                __syncwarp();
+                if (is_elected())
+                    barrier_arrive(ring.empty(ring.stage));
+            }
 #pragma unroll
             for (int i = 0; i < ROWS / 2; i++)
                 sums.at[0][i] = fma(partial[i], scale[i / 2 % 2], sums.at[0][i]);
