@@ -4,15 +4,15 @@
 #include "kernels/cuda/host/codegen.h"
 #include "kernels/cuda/host/narrow.h"
 
-/* Counted from the instructions, in cycles. */
+/* In cycles of the highest clock: counted from the instructions, and scaled to times on an H200. */
 static const double START_CYCLES = 3500;
 static const double JOIN_CYCLES = 1500, JOIN_ROW_CYCLES = 8; /* once, and for each row of each part */
 static const double FINISH_ROW_CYCLES = 25;
-static const double DECODE_CYCLES = 70;     /* on mma.sync: for a warp's chunk, */
-static const double EIGHT_ROWS_CYCLES = 26; /* and for each pair of pieces in eight of its rows */
+static const double DECODE_CYCLES = 88;     /* on mma.sync: for a warp's chunk, */
+static const double EIGHT_ROWS_CYCLES = 35; /* and for each pair of pieces in eight of its rows */
 static const double LONE_WARP_SHARE = 0.6;  /* more, with no other on its scheduler */
-static const double STAGE_ROW_CYCLES = 12, LEAST_STAGE_CYCLES = 850; /* on wgmma */
-static const double FOLD_ROW_CYCLES = 1.5;                           /* more, for each further fold */
+static const double STAGE_ROW_CYCLES = 14.5, LEAST_STAGE_CYCLES = 1030; /* on wgmma */
+static const double FOLD_ROW_CYCLES = 1.5;                              /* more, for each further fold */
 static const double BANDWIDTH_SHARE = 0.85;
 
 enum { FEW_ROWS = 64, USUAL_PARTS = 8, MOST_PARTS = 32, LEAST_PART_STAGES = 2, EVEN_WAVES = 4, L2_BANDS = 5 };
