@@ -16,6 +16,7 @@ add_library(jm_cuda_families STATIC
   host/narrow.c
   host/narrow_cost.c
   host/narrow_launch.c
+  host/narrow_stream.c
   host/scaled.c
   host/shallow.c
   host/speeds.c

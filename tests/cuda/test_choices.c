@@ -329,6 +329,19 @@ static void few_rows_of_narrow_weights_keep_one_order(void **state) {
     assert_string_equal(pick_on(&H100, &many).kernel, "cuda_wgmma_narrow");
 }
 
+static void few_rows_of_narrow_weights_fill_an_h100(void **state) {
+    (void)state;
+    static const struct {
+        int64_t n, k;
+        const char *tiles;
+    } layers[] = {{28672, 8192, "16x224 "}, {14336, 4096, "16x64 "}, {4096, 14336, "16x128 "}};
+    for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) {
+        struct problem problem = four_bit_layer(16, layers[i].n, layers[i].k);
+        struct pick pick = pick_on(&H100, &problem);
+        assert_non_null(strstr(pick.reason, layers[i].tiles));
+    }
+}
+
 static void a_layer_is_summed_and_compiled_alike_at_any_height(void **state) {
     (void)state;
     static const struct test_shape shapes[] = {{JM_BF16, 0, 384, .k = 1536},
@@ -382,6 +395,7 @@ int main(void) {
                                        cmocka_unit_test(a_slow_link_is_priced),
                                        cmocka_unit_test(a_layer_is_summed_and_compiled_alike_at_any_height),
                                        cmocka_unit_test(few_rows_of_narrow_weights_keep_one_order),
+                                       cmocka_unit_test(few_rows_of_narrow_weights_fill_an_h100),
                                        cmocka_unit_test(searches_never_store_their_scores),
                                        cmocka_unit_test(no_choice_depends_on_the_link),
                                        cmocka_unit_test(a_busy_h100_chooses_as_an_unmeasured_one)};

@@ -188,9 +188,8 @@ static void quickly_runs_each_kernel(void **state) {
 }
 
 /* A row's bits are those that it has among any few. */
-static void keeps_the_bits_of_few_rows(void **state) {
-    (void)state;
-    struct product product = make((struct narrow){MMA, JM_BF16, JM_U4, 40, 140, 2048, JM_BF16, .group = 128});
+static void check_bits_of_few_rows(jm_type codes, int64_t n, int64_t k) {
+    struct product product = make((struct narrow){MMA, JM_BF16, codes, 40, n, k, JM_BF16, .group = 128});
     multiply(&product);
     struct held *d = &product.held[D];
     char *among_all = malloc(jm_buffer_size(d->host));
@@ -201,14 +200,23 @@ static void keeps_the_bits_of_few_rows(void **state) {
         describe(&product, &described);
         described.job.kernel = rows <= 16 ? NULL : MMA;
         described.operands[A].tensor.sizes[2] = described.operands[D].tensor.sizes[2] = rows;
-        described.operands[A].tensor.offset += (40 - rows) * 2048 * 2;
+        described.operands[A].tensor.offset += (40 - rows) * k * 2;
         run_job(&described.job);
         copy_buffer(d->host, d->tensor.buffer);
         assert_memory_equal(element(d, jm_buffer_data(d->host), 0, 0, 0),
-                            element(d, among_all, 0, 40 - rows, 0), rows * 140 * sizeof(float));
+                            element(d, among_all, 0, 40 - rows, 0), rows * n * sizeof(float));
     }
     free(among_all);
     release(&product);
+}
+
+/* On Hopper, these layers take each block of narrow_stream.c. The emulated GPU is small. */
+static void keeps_the_bits_of_few_rows(void **state) {
+    (void)state;
+    int64_t tiles = is_simulated() ? 4 : 128;
+    check_bits_of_few_rows(JM_U4, 100, 8192);
+    check_bits_of_few_rows(JM_S8, tiles * 112 - 5, 1152);
+    check_bits_of_few_rows(JM_U4, tiles * 224 - 5, 6400);
 }
 
 static void takes_every_code(void **state) {
@@ -300,7 +308,7 @@ static void takes_a_batch_as_rows(void **state) {
         jm_report report = {.struct_size = sizeof report};
         assert_ok(jm_submit(queue, &described.job, &ticket));
         assert_ok(jm_wait(queue, ticket, -1, &report));
-        assert_non_null(strstr(report.reason, "16x128 tiles"));
+        assert_non_null(strstr(report.reason, "16x"));
         release(&product);
     }
 }

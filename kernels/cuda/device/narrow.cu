@@ -1,10 +1,6 @@
-// Products with narrow weights, on mma.sync: b's codes or floats are decoded in registers, as they are
-// stored. The product is transposed, so that eight rows of a fill an instruction. With few rows it is bound
-// by reading b, and several small blocks share a multiprocessor to keep the memory busy.
-//
-// A warp has 32 of a tile's columns. The tensor cores sum one *fold* of K, which lies within a group, and
-// that is scaled and added in f32.
-#include "kernels/cuda/device/narrow_scales.cuh"
+// Products with narrow weights, of any types and on any GPU from sm_80 on. A warp has 32 of a tile's columns.
+// Several small blocks share a multiprocessor, to keep the memory busy.
+#include "kernels/cuda/device/narrow_warp.cuh"
 
 #include "kernels/cuda/device/copier.cuh"
 #include "kernels/cuda/device/epilogue_turned.cuh"
@@ -62,7 +58,6 @@ template <class X, int LINES, int DEPTH> struct Lines {
         }
     }
 
-    // This lane's eight elements of a chunk, in its quad's one of the eight lines from `first` on.
     static INLINE Run<u32, LANE_BYTES / 4> read(const char *lines, int first, int chunk) {
         constexpr int WIDE = LANE_BYTES < 16 ? LANE_BYTES / 4 : 4;
         Run<u32, WIDE> words[LANE_BYTES / 4 / WIDE];
@@ -77,102 +72,13 @@ template <class X, int LINES, int DEPTH> struct Lines {
     }
 };
 
-template <int ROWS, class A, class B> struct NarrowWarp {
-    using TypeA = typename A::Type;
-    using TypeB = typename B::Type;
-    using T = Multiplied<TypeA, TypeB>;
-    static constexpr int DEPTH = K_BLOCK_BYTES * 8 / BITS<TypeB>; // of a stage
-    static constexpr int FOLD = A::fold(B::fold(DEPTH < NARROW_FOLD ? DEPTH : NARROW_FOLD)),
-                         FOLDS = DEPTH / FOLD;
-    static constexpr int COLUMNS = 4; // a lane's
-    static constexpr bool APART = BITS<TypeB> == 4, IS_SCALED = A::HAS_SCALES || B::HAS_SCALES;
-    using LinesA = Lines<TypeA, ROWS, DEPTH>;
-    using LinesB = Lines<TypeB, NARROW_WIDTH, DEPTH>;
-    using Weights = Eight<TypeB, T, APART, !IS_SCALED>;
-    using Inputs = Eight<TypeA, T, APART, !IS_SCALED>;
-    using WarpSums = Sums<f32, COLUMNS / 2, ROWS / 8>;
-
-    WeightScales<B, COLUMNS, FOLDS, FOLD> scales;
-    Table<typename A::Scale, VIEW_A> row_scales;
-    u32 first_row, last_row;
-    WarpSums sums;
-
-    INLINE NarrowWarp(const tiling &tiling, const device_job &job, const corner &corner)
-        : scales(tiling, job, corner), row_scales(tiling, job, job.views[A::SCALE_VIEW], corner.batch),
-          first_row(corner.row + lane_index() % 4 * 2), last_row(tiling.rows - 1) {
-        sums.clear();
-    }
-
-    // 16 columns by 8 rows. The smallest terms go first.
-    static INLINE void multiply(f32 *sums, const Weights *weights, const Inputs &inputs) {
-#pragma unroll
-        for (int term = Weights::COUNT * Inputs::COUNT * 2 - 1; term >= 0; term--) {
-            int i = term % 2 * 2, of_b = term / 2 % Weights::COUNT, of_a = term / 2 / Weights::COUNT;
-            u32 from_b[4], from_a[2];
-#pragma unroll
-            for (int j = 0; j < 4; j++) {
-                from_b[j] = weights[j % 2].pair(i + j / 2, of_b, of_a);
-                from_a[j / 2] = inputs.pair(i + j / 2, of_a, of_b);
-            }
-            mma<OPERATION_OF<T>>(sums, from_b, from_a);
-        }
-    }
-
-    INLINE void add_fold(const char *a, const char *b, u32 k, int fold) {
-        f32 row_scale[ROWS / 4];
-        if constexpr (A::HAS_SCALES)
-#pragma unroll
-            for (int i = 0; i < ROWS / 4; i++)
-                row_scale[i] = widen(row_scales.at(A::line_of(min(first_row + i / 2 * 8 + i % 2, last_row)),
-                                                   A::group_of(min(k + fold * FOLD, scales.last_k))));
-        u32 biases[COLUMNS];
-#pragma unroll
-        for (int i = 0; i < COLUMNS; i++)
-            biases[i] = scales.bias(i, fold);
-        constexpr u32 ONE = Codes<TypeB, T>::UNIT;
-        const Weights ones[] = {{ONE, ONE, ONE, ONE}, {ONE, ONE, ONE, ONE}};
-        WarpSums partial;
-        f32 row_sums[ROWS / 2] = {}; // of a, for real zero points
-        partial.clear();
-#pragma unroll
-        for (int chunk = fold * FOLD / NARROW_CHUNK; chunk < (fold + 1) * FOLD / NARROW_CHUNK; chunk++) {
-            Weights weights[COLUMNS];
-#pragma unroll
-            for (int i = 0; i < COLUMNS; i++)
-                weights[i].template decode<B::HAS_BIAS>(LinesB::read(b, 8 * i, chunk), biases[i]);
-#pragma unroll
-            for (int row = 0; row < ROWS; row += 8) {
-                Inputs inputs;
-                inputs.decode(LinesA::read(a, row, chunk));
-#pragma unroll
-                for (int i = 0; i < COLUMNS; i += 2)
-                    multiply(partial.at[i / 2] + row / 2, weights + i, inputs);
-                if constexpr (B::HAS_REAL_ZEROS)
-                    multiply(row_sums + row / 2, ones, inputs);
-            }
-        }
-#pragma unroll
-        for (int i = 0; i < COLUMNS; i++) {
-            f32 scale = scales.scale(i, fold), excess = scales.excess(i, fold);
-#pragma unroll
-            for (int row = 0; row < ROWS / 4; row++) {
-                int at = row / 2 * 4 + i % 2 * 2 + row % 2;
-                f32 part = partial.at[i / 2][at];
-                if constexpr (B::HAS_REAL_ZEROS)
-                    part = fma(-excess, row_sums[at], part);
-                if constexpr (A::HAS_SCALES)
-                    part *= row_scale[row];
-                sums.at[i / 2][at] = fma(part, scale, sums.at[i / 2][at]);
-            }
-        }
-    }
-};
-
 template <int ROWS, class A, class B>
 INLINE void narrow_product(const tiling &tiling, const device_job &job) {
-    using Warp = NarrowWarp<ROWS, A, B>;
     constexpr int WARPS = NARROW_THREADS / 32, WARP_WIDTH = NARROW_WIDTH / WARPS;
-    constexpr u32 A_BYTES = Warp::LinesA::BYTES, STAGE_BYTES = A_BYTES + Warp::LinesB::BYTES;
+    using LinesA = Lines<typename A::Type, ROWS, STAGE_DEPTH<B>>;
+    using LinesB = Lines<typename B::Type, NARROW_WIDTH, STAGE_DEPTH<B>>;
+    using Warp = NarrowWarp<ROWS, WARP_WIDTH / 8, A, B, LinesA, LinesB>;
+    constexpr u32 A_BYTES = LinesA::BYTES, STAGE_BYTES = A_BYTES + LinesB::BYTES;
     static_assert(NARROW_STAGES == 2 && WARPS * TURNING_BYTES(WARP_WIDTH) <= 2 * STAGE_BYTES,
                   "the two stages become the staging");
     extern __shared__ __align__(128) char shared[];
@@ -181,10 +87,10 @@ INLINE void narrow_product(const tiling &tiling, const device_job &job) {
     corner corner = corner_of(&tiling, span.tile);
     u32 start = span.first_k_block * Warp::DEPTH, end = min(start + span.k_blocks * Warp::DEPTH, u32(job.k));
     const operand_layout &of_a = tiling.operands[VIEW_A], &of_b = tiling.operands[VIEW_B];
-    typename Warp::LinesA a(of_a, batch_place(tiling, job, corner.batch, of_a.batch_strides), corner.row,
-                            tiling.rows, start, end);
-    typename Warp::LinesB b(of_b, batch_place(tiling, job, corner.batch, of_b.batch_strides), corner.col,
-                            tiling.cols, start, end);
+    LinesA a(of_a, batch_place(tiling, job, corner.batch, of_a.batch_strides), corner.row, tiling.rows, start,
+             end);
+    LinesB b(of_b, batch_place(tiling, job, corner.batch, of_b.batch_strides), corner.col, tiling.cols, start,
+             end);
     u32 index = threadIdx.x / 32, stages = shared_address(shared);
     corner.col += index * WARP_WIDTH;
     Warp warp(tiling, job, corner);
@@ -208,10 +114,7 @@ INLINE void narrow_product(const tiling &tiling, const device_job &job) {
     for (u32 k = start, stage = 0; k < end; k += Warp::DEPTH, stage = STAGE_BYTES - stage) {
         await_copies<1>();
         warp.scales.template advance<typename Warp::T>(k);
-#pragma unroll
-        for (int fold = 0; fold < Warp::FOLDS; fold++)
-            warp.add_fold(shared + stage, shared + stage + A_BYTES + index * WARP_WIDTH * K_BLOCK_BYTES, k,
-                          fold);
+        warp.add_stage(shared + stage, shared + stage + A_BYTES + index * WARP_WIDTH * K_BLOCK_BYTES, k);
         __syncthreads();
         if (k + 2 * Warp::DEPTH < end) {
             b.copy(stages + stage + A_BYTES);
@@ -219,9 +122,7 @@ INLINE void narrow_product(const tiling &tiling, const device_job &job) {
         }
         end_copies();
     }
-#pragma unroll
-    for (auto &sums : warp.sums.at)
-        Codes<typename B::Type, typename Warp::T>::restore(sums);
+    warp.end_sums();
     await_copies<0>(); // a lone stage's partner is filled with zeros
     if (corner.col >= tiling.cols ||
         (tiling.parts > 1 && !join_parts(warp.sums, tiling, span.tile * WARPS + index, span.part)))

@@ -71,10 +71,12 @@ template <class B, int COLUMNS, int FOLDS, int FOLD> struct WeightScales {
     INLINE WeightScales(const tiling &tiling, const device_job &job, const corner &warp)
         : scale_table(tiling, job, job.views[B::SCALE_VIEW], warp.batch),
           zero_table(tiling, job, job.views[B::ZERO_VIEW], warp.batch),
-          first_column(warp.col + lane_index() / 4), last_column(tiling.cols - 1), last_k(job.k - 1) {}
+          first_column(warp.col + lane_index() / 4), last_column(tiling.cols - 1), last_k(job.k - 1) {
+        asm("" : "+l"(scale_table.data), "+l"(zero_table.data)); // or each load adds the batch's offset
+    }
 
     static INLINE u32 entry(int i) {
-        return (4 * i + lane_index() % 4) % ENTRIES;
+        return 4 * i + lane_index() % (ENTRIES < 4 ? ENTRIES : 4);
     }
     INLINE u32 group(int i, u32 k) const {
         return B::group_of(min(k + entry(i) % FOLDS * FOLD, last_k));
@@ -86,9 +88,9 @@ template <class B, int COLUMNS, int FOLDS, int FOLD> struct WeightScales {
         for (int i = 0; i < SHARE; i++) {
             u32 line = B::line_of(min(first_column + entry(i) / FOLDS * 8, last_column));
             if constexpr (B::HAS_SCALES)
-                fetched_scales[i] = scale_table.at(line, group(i, k));
+                fetched_scales[i] = __ldca(&scale_table.at(line, group(i, k)));
             if constexpr (B::HAS_ZEROS)
-                fetched_zeros[i] = zero_table.at(line, group(i, k) / PER_BYTE);
+                fetched_zeros[i] = __ldca(&zero_table.at(line, group(i, k) / PER_BYTE));
         }
     }
 

@@ -73,6 +73,15 @@ INLINE void load_box(u32 to, const TensorMap &map, u32 x, u32 y, u32 matrix, u32
         asm volatile(LOAD_BOX " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to), "l"(&map), "r"(x), "r"(y),
                      "r"(matrix), "r"(barrier)
                      : "memory");
+}
+
+// For a box that nothing else will read, which should not push other things out of L2.
+INLINE void load_box_once(u32 to, const TensorMap &map, u32 x, u32 y, u32 matrix, u32 barrier) {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile(LOAD_BOX ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to), "l"(&map), "r"(x),
+                 "r"(y), "r"(matrix), "r"(barrier), "l"(policy)
+                 : "memory");
 #undef LOAD_BOX
 }
 

@@ -82,12 +82,20 @@ void append_factor(const struct problem *problem, int slot, struct entry *entry)
              scaling->group_k, scaling->group_outer);
 }
 
-static void name_entry(const struct problem *problem, bool portable, int height, struct entry *entry) {
-    *entry = (struct entry){.file = portable ? "narrow" : "narrow_wgmma",
-                            .shared_bytes = narrow_shared_bytes(problem, portable, height),
+static void name_entry(const struct problem *problem, const struct narrow_plan *plan, struct entry *entry) {
+    const struct stream_block *block = &plan->stream;
+    int height = plan->blocking.height;
+    *entry = (struct entry){.file = block->teams     ? "narrow_stream"
+                                    : plan->portable ? "narrow"
+                                                     : "narrow_wgmma",
+                            .shared_bytes = narrow_shared_bytes(problem, plan),
                             .fused = true};
     snprintf(entry->name, sizeof entry->name, "narrow_%d", height);
-    snprintf(entry->arguments, sizeof entry->arguments, "%d", height);
+    if (block->teams)
+        snprintf(entry->arguments, sizeof entry->arguments, "%d, %d, %d, %d, %d", block->resident, height,
+                 block->columns, block->warps, block->teams);
+    else
+        snprintf(entry->arguments, sizeof entry->arguments, "%d", height);
     append_factor(problem, SLOT_A, entry);
     append_factor(problem, SLOT_B, entry);
 }
@@ -95,8 +103,13 @@ static void name_entry(const struct problem *problem, bool portable, int height,
 static int list_siblings(const struct gpu_kernel *kernel, const struct gpu *gpu,
                          const struct problem *problem, struct entry entries[MOST_SIBLINGS]) {
     int heights[MOST_SIBLINGS], count = narrow_heights(gpu, problem, is_portable(kernel), heights);
-    for (int i = 0; i < count; i++)
-        name_entry(problem, is_portable(kernel), heights[i], &entries[i]);
+    struct problem sibling = *problem;
+    for (int i = 0; i < count; i++) {
+        struct narrow_plan plan = {.portable = is_portable(kernel)};
+        sibling.m = heights[i];
+        narrow_tile(gpu, &sibling, heights[i], &plan);
+        name_entry(problem, &plan, &entries[i]);
+    }
     return count;
 }
 
@@ -111,13 +124,13 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     choice->seconds =
         narrow_shape(gpu, problem, &plan) + (plan.portable ? 0 : few_rows_penalty(gpu, problem));
     const struct blocking *blocking = &plan.blocking;
-    choice->workspace = blocking_workspace(blocking, sizeof(float));
+    choice->workspace = narrow_workspace(&plan);
     choice->granule_m = blocking->height;
     choice->granule_n = blocking->width;
     choice->sum_order = plan.portable || blocking->parts == 1 ? blocking->parts : 0;
     choice->siblings = problem->in_graph ? list_siblings : NULL;
     choice->entry_count = 1;
-    name_entry(problem, plan.portable, blocking->height, &choice->entries[NARROW_PRODUCT]);
+    name_entry(problem, &plan, &choice->entries[NARROW_PRODUCT]);
     add_repacking(gpu, problem, plan.format, plan.layouts, choice);
     memcpy(choice->detail, &plan, sizeof plan);
     int length =

@@ -17,11 +17,19 @@ static const double BANDWIDTH_SHARE = 0.85;
 
 enum { FEW_ROWS = 64, USUAL_PARTS = 8, MOST_PARTS = 32, LEAST_PART_STAGES = 2, EVEN_WAVES = 4, L2_BANDS = 5 };
 
-int narrow_shared_bytes(const struct problem *problem, bool portable, int height) {
-    if (!portable)
+static int portable_shared_bytes(const struct problem *problem, int height) {
+    return NARROW_STAGES * mma_stage_bytes(problem, height, NARROW_WIDTH);
+}
+
+int narrow_shared_bytes(const struct problem *problem, const struct narrow_plan *plan) {
+    const struct blocking *blocking = &plan->blocking;
+    if (!plan->portable)
         return NARROW_RING + CONSUMER_WARPS * TURNING_BYTES(BOX_ROWS) + BARRIER_BYTES;
-    int line = stage_depth(problem, true) * factor_bits(problem, SLOT_A) / 8;
-    return NARROW_STAGES * (height * line + NARROW_WIDTH * K_BLOCK_BYTES);
+    if (!plan->stream.teams)
+        return portable_shared_bytes(problem, blocking->height);
+    return plan->stream.teams * blocking->stages *
+               mma_stage_bytes(problem, blocking->height, blocking->width) +
+           BARRIER_BYTES;
 }
 
 /* The instructions that one pair of elements takes: see narrow_codes.cuh. */
@@ -36,7 +44,7 @@ int narrow_heights(const struct gpu *gpu, const struct problem *problem, bool po
         pieces_of(problem) > 1 || problem->scalings[SLOT_A].scale || has_real_zeros(problem);
     int count = 0, most = !portable ? 2 * GROUP_ROWS : needs_registers ? FEW_ROWS / 2 : FEW_ROWS;
     for (int height = portable ? 8 : GROUP_ROWS; height <= most; height *= 2)
-        if (!count || narrow_shared_bytes(problem, portable, height) <= gpu->shared_bytes)
+        if (!count || !portable || portable_shared_bytes(problem, height) <= gpu->shared_bytes)
             heights[count++] = height;
     return count;
 }
@@ -53,31 +61,34 @@ static double finish_cycles(const struct gpu *gpu, const struct problem *problem
 }
 
 static double resident_blocks(const struct gpu *gpu, const struct problem *problem, int height) {
-    int fitting = gpu->shared_bytes / narrow_shared_bytes(problem, true, height);
+    int fitting = gpu->shared_bytes / portable_shared_bytes(problem, height);
     return MAX(MIN(fitting, height <= 16 ? NARROW_BLOCKS : 2), 1);
 }
 
+/* Up to FEW_ROWS, the parts do not depend on the rows, and so neither do the bits. */
+static int most_mma_parts(const struct gpu *gpu, const struct problem *problem) {
+    double tiles = tiles_of(problem, FEW_ROWS);
+    double most = fmin(fmax(USUAL_PARTS, gpu->multiprocessors / tiles), MOST_PARTS);
+    if (tiles * FEW_ROWS / 16 * NARROW_THREADS / 32 > LAUNCH_COUNTERS)
+        return 1;
+    return (int)fmax(fmin(most, mma_stages(problem) / LEAST_PART_STAGES), 1);
+}
+
 /* All blocks should run at once, or else in several waves, since a few stragglers cannot keep the memory
- * busy. Up to FEW_ROWS, the parts do not depend on the rows, and so neither do the bits. */
-static int portable_parts(const struct gpu *gpu, const struct problem *problem, double stages) {
+ * busy. */
+static int portable_parts(const struct gpu *gpu, const struct problem *problem) {
     double tiles = tiles_of(problem, FEW_ROWS),
            slots = gpu->multiprocessors * resident_blocks(gpu, problem, 16);
     double wanted = tiles <= slots           ? floor(slots / tiles)
                     : problem->m <= FEW_ROWS ? round(EVEN_WAVES * slots / tiles)
                                              : 1;
-    double most = fmin(fmax(USUAL_PARTS, gpu->multiprocessors / tiles), MOST_PARTS);
-    if (tiles * FEW_ROWS / 16 * NARROW_THREADS / 32 > LAUNCH_COUNTERS)
-        return 1;
-    double parts = fmax(floor(fmin(fmin(wanted, most), stages / LEAST_PART_STAGES)), 1);
-    return (int)ceil(stages / ceil(stages / parts));
+    return filled_parts(problem, (int)fmax(fmin(wanted, most_mma_parts(gpu, problem)), 1));
 }
 
-static double shape_portable(const struct gpu *gpu, const struct problem *problem,
-                             struct blocking *blocking) {
-    double depth = stage_depth(problem, true), stages = ceil((double)problem->k / depth);
+static double portable_cycles(const struct gpu *gpu, const struct problem *problem,
+                              const struct blocking *blocking) {
+    double depth = stage_depth(problem, true), stages = mma_stages(problem);
     double tiles = tiles_of(problem, blocking->height);
-    blocking->parts = portable_parts(gpu, problem, stages);
-    blocking->split_tiles = blocking->parts > 1 ? (int)tiles : 0;
     double chunk = DECODE_CYCLES +
                    blocking->height / 8.0 * EIGHT_ROWS_CYCLES * pieces_of(problem) * gpu->tensor_slowdown;
     double block = ceil(stages / blocking->parts) * depth / NARROW_CHUNK * chunk;
@@ -124,18 +135,41 @@ static int band_rows(const struct gpu *gpu, const struct problem *problem) {
     return (int)MIN(MAX(rows, 4 * GROUP_ROWS), 32 * GROUP_ROWS);
 }
 
+void narrow_tile(const struct gpu *gpu, const struct problem *problem, int height, struct narrow_plan *plan) {
+    struct blocking *blocking = &plan->blocking;
+    *blocking = (struct blocking){.height = height,
+                                  .width = NARROW_WIDTH,
+                                  .cluster = 1,
+                                  .stages = 1,
+                                  .band_rows = band_rows(gpu, problem)};
+    plan->stream = (struct stream_block){0};
+    if (!plan->portable)
+        return;
+    if (can_stream(gpu, problem) && problem->m <= FEW_ROWS)
+        choose_stream(gpu, problem, most_mma_parts(gpu, problem), plan);
+    else
+        blocking->parts = portable_parts(gpu, problem);
+    if (blocking->parts > 1)
+        blocking->split_tiles = (int)(problem->batch_count * divide_up(problem->m, height) *
+                                      divide_up(problem->n, blocking->width));
+}
+
 double narrow_shape(const struct gpu *gpu, const struct problem *problem, struct narrow_plan *plan) {
     int heights[MOST_SIBLINGS], count = narrow_heights(gpu, problem, plan->portable, heights);
     double best = INFINITY;
     for (int i = 0; i < count && (i == 0 || heights[i - 1] < problem->m); i++) {
         if (plan->portable && i + 1 < count && heights[i] < problem->m)
             continue; /* it would read b again */
-        struct blocking blocking = {.height = heights[i], .width = NARROW_WIDTH, .cluster = 1, .stages = 1};
-        blocking.band_rows = band_rows(gpu, problem);
-        double cycles = (plan->portable ? shape_portable : shape_hopper)(gpu, problem, &blocking);
+        struct narrow_plan tried = *plan;
+        narrow_tile(gpu, problem, heights[i], &tried);
+        double cycles = tried.stream.teams
+                            ? stream_cycles(gpu, problem, &tried.stream, tried.blocking.parts) +
+                                  finish_cycles(gpu, problem, heights[i], 1)
+                        : plan->portable ? portable_cycles(gpu, problem, &tried.blocking)
+                                         : shape_hopper(gpu, problem, &tried.blocking);
         if (cycles < best) {
             best = cycles;
-            plan->blocking = blocking;
+            *plan = tried;
         }
     }
     return (START_CYCLES + fmax(best, memory_cycles(gpu, problem))) / gpu->clock;

@@ -54,6 +54,7 @@ inline uint32_t special_cluster_nctarank() { return self->launch->cluster; }
 template <class... Operands> void ptx_fence(Opcode, Operands...) {}
 template <class... Operands> void ptx_prefetch(Opcode, Operands...) {}
 template <class... Operands> void ptx_cp_async_bulk_prefetch(Opcode, Operands...) {}
+inline void ptx_createpolicy(Opcode, uint64_t &policy) { policy = 0; }
 inline void ptx_griddepcontrol(Opcode) {}
 inline void ptx_setmaxnreg(Opcode, int) { __syncwarp(); }
 
@@ -139,8 +140,9 @@ inline void ptx_cp_async_bulk_commit_group(Opcode) {}
 inline void ptx_cp_async_bulk_wait_group(Opcode, int) {}
 // clang-format on
 
-inline void ptx_cp_async_bulk_tensor_3d_shared(Opcode, uint32_t to, uint64_t map, Vector<3> corner,
-                                               uint32_t barrier, uint32_t ranks = 1 << self->rank) {
+inline void ptx_cp_async_bulk_tensor_3d_shared(Opcode opcode, uint32_t to, uint64_t map, Vector<3> corner,
+                                               uint32_t barrier, uint64_t ranks_or_policy = 0) {
+    uint32_t ranks = has(opcode, ".multicast") ? ranks_or_policy : 1 << self->rank;
     int32_t place[3];
     corner.write(place);
     for (uint32_t rank = 0; ranks >> rank; rank++)
