@@ -326,7 +326,9 @@ static void few_rows_of_narrow_weights_keep_one_order(void **state) {
         }
     }
     struct problem many = four_bit_layer(512, 28672, 8192);
-    assert_string_equal(pick_on(&H100, &many).kernel, "cuda_wgmma_narrow");
+    struct pick pick = pick_on(&H100, &many);
+    assert_string_equal(pick.kernel, "cuda_wgmma_narrow");
+    assert_non_null(strstr(pick.reason, "256x128 tiles"));
 }
 
 static void few_rows_of_narrow_weights_fill_an_h100(void **state) {

@@ -1,5 +1,5 @@
-/* The kernels for narrow weights, on a real GPU or in the emulator. They round no weight, so each result is
- * also held to a much tighter bound than the reference's. */
+/* The kernels for narrow weights, on a real GPU or in the emulator. Their reports say if they round weights,
+ * so each result is also held to a much tighter bound than the reference's. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -30,6 +30,7 @@ struct narrow {
 struct product {
     struct narrow given;
     struct held held[PLACES]; /* an absent one has no buffer */
+    bool is_rounded;          /* by the last job */
 };
 
 /* b and what belongs to it lie by columns. A 4-bit tensor is made of bytes. */
@@ -86,7 +87,7 @@ static double input(const struct held *held, int64_t batch, int64_t row, int64_t
     return held->tensor.type == JM_S4 ? (code ^ 8) - 8 : code;
 }
 
-/* wgmma keeps about 14 bits of a sum of 8-bit floats. */
+/* wgmma keeps about 14 bits of a sum of 8-bit floats. With rounded weights it sums all of K itself. */
 static void check_element(const struct product *product, int64_t batch, int64_t row, int64_t col) {
     const struct narrow *given = &product->given;
     const struct held *held = product->held;
@@ -95,15 +96,20 @@ static void check_element(const struct product *product, int64_t batch, int64_t 
         int64_t group = given->group ? k / given->group : 0, line = col / MAX(given->columns, 1);
         double code = input(&held[B], batch, k, col, 0) -
                       input(&held[B_ZERO], batch, group, line, default_zero_point(given->b));
-        double term = input(&held[A], batch, row, k, 0) * input(&held[A_SCALE], batch, row, group, 1) * code *
-                      input(&held[B_SCALE], batch, group, line, 1);
+        double weight = code * input(&held[B_SCALE], batch, group, line, 1);
+        if (product->is_rounded)
+            weight = (double)element_rounded(JM_BF16, weight);
+        double term =
+            input(&held[A], batch, row, k, 0) * input(&held[A_SCALE], batch, row, group, 1) * weight;
         wanted += term;
         size += fabs(term);
     }
     jm_type type = held[D].tensor.type;
     double found =
         (double)element_value(type, element(&held[D], jm_buffer_data(held[D].host), batch, row, col));
-    double bound = size * (strcmp(given->kernel, SCALED) == 0 ? 0x1p-11 : 0x1p-20) +
+    double bound = size * (strcmp(given->kernel, SCALED) == 0 ? 0x1p-11
+                           : product->is_rounded              ? 0x1p-17
+                                                              : 0x1p-20) +
                    ldexp(fabs(wanted), -type_fraction_bits(type));
     if (isfinite(wanted) ? !(fabs(found - wanted) <= bound) : isnan(wanted) ? !isnan(found) : found != wanted)
         fail_msg("%s, %s x %s, %ldx%ldx%ld: matrix %ld has %.9g at %ld, %ld, and not %.9g", given->kernel,
@@ -134,6 +140,14 @@ static void describe(const struct product *product, struct described *described)
     }
 }
 
+static jm_report run_reported(const jm_job *job) {
+    jm_ticket ticket;
+    jm_report report = {.struct_size = sizeof report};
+    assert_ok(jm_submit(queue, job, &ticket));
+    assert_ok(jm_wait(queue, ticket, -1, &report));
+    return report;
+}
+
 /* A large result is sampled. */
 static void multiply(struct product *product) {
     const struct narrow *given = &product->given;
@@ -142,7 +156,8 @@ static void multiply(struct product *product) {
             place_held(&product->held[place], given->on_host);
     struct described described;
     describe(product, &described);
-    run_job(&described.job);
+    jm_report report = run_reported(&described.job);
+    product->is_rounded = strstr(report.reason, "rounded");
     if (!given->on_host)
         copy_buffer(product->held[D].host, product->held[D].tensor.buffer);
     int64_t count = MAX(given->batches, 1) * given->m * given->n,
@@ -245,6 +260,22 @@ static void takes_every_code(void **state) {
     }
 }
 
+/* The last has too few rows. A real GPU's choice depends on its size. */
+static void rounds_weights_for_many_rows(void **state) {
+    (void)state;
+    static const int64_t groups[] = {128, 32, 64, 0, 128};
+    for (int i = 0; i < 5 && has_hopper(); i++) {
+        jm_type codes = i % 2 ? JM_S4 : JM_U4;
+        struct product product = make(
+            (struct narrow){WGMMA, JM_BF16, codes, i < 4 ? 500 : 255, is_simulated() ? 250 : 8440, 608,
+                            JM_BF16, groups[i], .zero = i % 3 ? codes : JM_TYPE_NONE, .adds_bias = i == 2});
+        multiply(&product);
+        if (is_simulated() || i == 4)
+            assert_int_equal(product.is_rounded, i < 4);
+        release(&product);
+    }
+}
+
 static void set(struct held *held, int64_t row, int64_t col, double value) {
     element_write(held->tensor.type, element(held, held->before, 0, row, col),
                   (jm_number){JM_REAL, {value}, 0});
@@ -304,10 +335,7 @@ static void takes_a_batch_as_rows(void **state) {
         multiply(&product);
         struct described described;
         describe(&product, &described);
-        jm_ticket ticket;
-        jm_report report = {.struct_size = sizeof report};
-        assert_ok(jm_submit(queue, &described.job, &ticket));
-        assert_ok(jm_wait(queue, ticket, -1, &report));
+        jm_report report = run_reported(&described.job);
         assert_non_null(strstr(report.reason, "16x"));
         release(&product);
     }
@@ -335,7 +363,8 @@ static void takes_large_layers(void **state) {
     int64_t n = is_simulated() ? 1100 : 28672, k = is_simulated() ? 1024 : 8192,
             m = is_simulated() ? 128 : 1500;
     run((struct narrow){MMA, JM_BF16, JM_U4, 11, n, k, JM_BF16, 128, .zero = JM_U4});
-    run((struct narrow){WGMMA, JM_BF16, JM_U4, m, n, k, JM_BF16, 128, .d = JM_BF16});
+    run((struct narrow){WGMMA, JM_BF16, JM_U4, m, n, k, JM_F16, 128, .d = JM_BF16});
+    run((struct narrow){WGMMA, JM_BF16, JM_U4, MAX(m, 256), n, k, JM_BF16, 128, .d = JM_BF16});
     run((struct narrow){SCALED, JM_E4M3, JM_E4M3, m, n / 2, k, JM_F32, 128, 128, .scales_a = true,
                         .d = JM_BF16});
 }
@@ -344,6 +373,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(quickly_runs_each_kernel),
                                        cmocka_unit_test(keeps_the_bits_of_few_rows),
                                        cmocka_unit_test(takes_every_code),
+                                       cmocka_unit_test(rounds_weights_for_many_rows),
                                        cmocka_unit_test(mixes_real_types),
                                        cmocka_unit_test(scales_blocks),
                                        cmocka_unit_test(takes_batches_strides_and_host_buffers),

@@ -1,4 +1,4 @@
-// The epilogue of a warp whose Sums are those of the transposed product. They turn in shared memory, 32 of
+// The epilogue of a warp whose Sums are those of the transposed product. They turn in shared memory, some of
 // the result's rows at a time, and go on as runs along those rows.
 #pragma once
 
@@ -7,8 +7,9 @@
 #include "kernels/cuda/device/sums.cuh"
 
 template <class Sums> struct TurnedEpilogue {
-    static constexpr int ROWS = Sums::COLS, COLS = Sums::ROWS, CHUNK_ROWS = ROWS < 32 ? ROWS : 32;
-    static constexpr int PITCH = TURNING_BYTES(COLS) / 32 / sizeof(f32);
+    static constexpr int ROWS = Sums::COLS, COLS = Sums::ROWS;
+    static constexpr int CHUNK_ROWS = ROWS < TURNING_ROWS(COLS) ? ROWS : TURNING_ROWS(COLS);
+    static constexpr int PITCH = TURNING_BYTES(COLS) / TURNING_ROWS(COLS) / sizeof(f32);
     static constexpr int RUN = 8, RUNS = COLS / RUN, PASS_ROWS = 32 / RUNS;
 
     const device_job &job;

@@ -1,7 +1,8 @@
 // Products of many 16-bit rows with narrow weights, on wgmma. Only its first factor can come from registers,
 // so the product is transposed. Blocks are persistent: one warp loads by TMA, and two groups of four warps
 // each decode and multiply 64 of a tile's columns. As in narrow.cu, each fold's sums are scaled and added in
-// f32, here while the other group has the tensor cores.
+// f32, here while the other group has the tensor cores. The tallest tile has no registers for a fold's sums,
+// and scales its weights instead, which rounds them.
 #include "kernels/cuda/device/narrow_scales.cuh"
 
 #include "kernels/cuda/device/epilogue_turned.cuh"
@@ -126,8 +127,64 @@ template <int ROWS, class T, class B> struct NarrowGroup {
         }
     }
 
+    static INLINE void release(const Ring &ring) {
+        publish_shared();
+        __syncwarp();
+        if (is_elected())
+            barrier_arrive(ring.empty(ring.stage));
+    }
+
+    static INLINE u64 describe_a(const Ring &ring, int step) {
+        u32 a = ring.first + ring.stage * Ring::STAGE_BYTES;
+        return describe<false, ROWS>(place_of(a) + step / 4 * Ring::BOX / 16, step % 4);
+    }
+
+    // A code becomes the low bits of a number whose last place is 1. Only its product with the scale rounds.
+    INLINE void decode_and_scale(const char *codes, int fold, u32 (*weights)[4]) const {
+        using H = Half<T>;
+        static_assert(BITS<Code> == 4 && IS_SAME<typename B::Scale, T>, "nothing else may round");
+        constexpr u32 BASE = H::template TWO_TO<H::MANTISSA>, NEGATIVE = 0x8000;
+#pragma unroll
+        for (int column = 0; column < 2; column++) {
+            u32 scale = bit_cast<u16>(convert<T>(scales.scale(column, fold))) * BOTH;
+            u32 offset = (NEGATIVE | BASE | 8) * BOTH;
+            if constexpr (B::HAS_BIAS)
+                offset = H::multiply_add(scales.bias(column, fold),
+                                         H::template TWO_TO<Codes<Code, T>::LOSS> * BOTH,
+                                         (NEGATIVE | BASE) * BOTH);
+#pragma unroll
+            for (int i = 0; i < 2 * FOLD_STEPS; i++) {
+                int step = fold * FOLD_STEPS + i / 2;
+                u32 pair = pair_of(read(codes, column, step), step % WORD_STEPS * 2 + i % 2);
+                u32 exact = H::add(mask_and_flip(pair, 15, BASE | SIGN_BIT<Code>), offset);
+                weights[step][i % 2 * 2 + column] = H::multiply_add(exact, scale, NEGATIVE * BOTH);
+            }
+        }
+    }
+
+    // A stage is long enough for the groups to fall out of step by themselves.
+    INLINE void add_rounded_stage(const Ring &ring, const char *first_codes) {
+        u32 weights[FOLDS * FOLD_STEPS][4];
+        barrier_wait(ring.full(ring.stage), ring.phase);
+#pragma unroll
+        for (int fold = 0; fold < FOLDS; fold++)
+            decode_and_scale(first_codes + ring.stage * Ring::STAGE_BYTES, fold, weights);
+        for (u32(&words)[4] : weights) // or they would be decoded between the wgmmas
+            for (u32 &word : words)
+                asm volatile("" : "+r"(word));
+        pin(sums.at[0]);
+        wgmma_begin();
+#pragma unroll
+        for (int step = 0; step < FOLDS * FOLD_STEPS; step++)
+            wgmma_from_registers<ROWS, OPERATION_OF<T>, false>(sums.at[0], weights[step],
+                                                               describe_a(ring, step));
+        wgmma_commit();
+        wgmma_wait<0>();
+        pin(sums.at[0]);
+        release(ring);
+    }
+
     INLINE void add_stage(const Ring &ring, const char *first_codes, Turns &turns) {
-        const u32 a = ring.first + ring.stage * Ring::STAGE_BYTES;
         barrier_wait(ring.full(ring.stage), ring.phase);
 #pragma unroll
         for (int fold = 0; fold < FOLDS; fold++) {
@@ -145,20 +202,15 @@ template <int ROWS, class T, class B> struct NarrowGroup {
             for (int i = 0, step = fold * FOLD_STEPS; i < FOLD_STEPS; i++, step++) {
                 if (i == FOLD_STEPS - 1) // early, since the other group takes a while to wake
                     turns.pass();
-                wgmma_from_registers<ROWS, OPERATION_OF<T>, false>(
-                    partial, weights[i],
-                    describe<false, ROWS>(place_of(a) + step / 4 * Ring::BOX / 16, step % 4), i > 0);
+                wgmma_from_registers<ROWS, OPERATION_OF<T>, false>(partial, weights[i],
+                                                                   describe_a(ring, step), i > 0);
             }
             wgmma_commit();
             const f32 scale[] = {scales.scale(0, fold), scales.scale(1, fold)};
             wgmma_wait<0>();
             pin(partial);
-            if (fold == FOLDS - 1) {
-                publish_shared();
-                __syncwarp();
-                if (is_elected())
-                    barrier_arrive(ring.empty(ring.stage));
-            }
+            if (fold == FOLDS - 1)
+                release(ring);
 #pragma unroll
             for (int i = 0; i < ROWS / 2; i++)
                 sums.at[0][i] = fma(partial[i], scale[i / 2 % 2], sums.at[0][i]);
@@ -185,10 +237,14 @@ INLINE void consume(char *shared, const tiling &tiling, const device_job &job, u
 #pragma unroll 1
         for (u32 k = start; k < start + span.k_blocks * NARROW_FOLD; k += NARROW_FOLD) {
             group.scales.template advance<T>(k);
-            group.add_stage(ring, codes, turns);
+            if constexpr (ROWS == ROUNDING_ROWS)
+                group.add_rounded_stage(ring, codes);
+            else
+                group.add_stage(ring, codes, turns);
             ring.advance();
         }
-        Codes<typename B::Type, T>::restore(group.sums.at[0]);
+        if constexpr (ROWS != ROUNDING_ROWS)
+            Codes<typename B::Type, T>::restore(group.sums.at[0]);
         u32 slot = (span.tile - tiling.whole_tiles) * CONSUMER_WARPS + warp;
         if (corner.col >= tiling.cols ||
             (index >= tiling.whole_tiles && !join_parts(group.sums, tiling, slot, span.part)))

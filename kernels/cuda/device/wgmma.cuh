@@ -84,6 +84,7 @@ INLINE void wgmma_from_registers(f32 *sums, const u32 (&a)[4], u64 b, u32 adds =
     WGMMA_FROM_REGISTERS(64, OPERATION_F16, ".f16.f16", "%35,%36,%37,%38", "%39")
     WGMMA_FROM_REGISTERS(128, OPERATION_BF16, ".bf16.bf16", "%67,%68,%69,%70", "%71")
     WGMMA_FROM_REGISTERS(128, OPERATION_F16, ".f16.f16", "%67,%68,%69,%70", "%71")
+    WGMMA_FROM_REGISTERS(256, OPERATION_BF16, ".bf16.bf16", "%131,%132,%133,%134", "%135")
 } // clang-format on
 
 INLINE void wgmma_begin() {

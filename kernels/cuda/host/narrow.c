@@ -128,14 +128,16 @@ static bool choose(const struct gpu_kernel *kernel, const struct gpu *gpu, const
     choice->granule_m = blocking->height;
     choice->granule_n = blocking->width;
     choice->sum_order = plan.portable || blocking->parts == 1 ? blocking->parts : 0;
+    bool rounds = blocking->height == ROUNDING_ROWS;
+    choice->sum_order <<= rounds; /* wgmma's is otherwise 0 or 1 */
     choice->siblings = problem->in_graph ? list_siblings : NULL;
     choice->entry_count = 1;
     name_entry(problem, &plan, &choice->entries[NARROW_PRODUCT]);
     add_repacking(gpu, problem, plan.format, plan.layouts, choice);
     memcpy(choice->detail, &plan, sizeof plan);
-    int length =
-        snprintf(reason, CHOICE_REASON, "%dx%d tiles, with b decoded in registers%s", blocking->height,
-                 blocking->width, plan.format.size ? "; a factor is repacked" : "");
+    int length = snprintf(reason, CHOICE_REASON, "%dx%d tiles, with b %s in registers%s", blocking->height,
+                          blocking->width, rounds ? "rounded to bf16" : "decoded",
+                          plan.format.size ? "; a factor is repacked" : "");
     if (blocking->parts > 1)
         snprintf(reason + length, CHOICE_REASON - length, "; %d are split %d ways along K",
                  blocking->split_tiles, blocking->parts);

@@ -13,6 +13,7 @@ static const double EIGHT_ROWS_CYCLES = 35; /* and for each pair of pieces in ei
 static const double LONE_WARP_SHARE = 0.6;  /* more, with no other on its scheduler */
 static const double STAGE_ROW_CYCLES = 14.5, LEAST_STAGE_CYCLES = 1030; /* on wgmma */
 static const double FOLD_ROW_CYCLES = 1.5;                              /* more, for each further fold */
+static const double ROUNDED_ROW_CYCLES = 12;                            /* in place of those three */
 static const double BANDWIDTH_SHARE = 0.85;
 
 enum { FEW_ROWS = 64, USUAL_PARTS = 8, MOST_PARTS = 32, LEAST_PART_STAGES = 2, EVEN_WAVES = 4, L2_BANDS = 5 };
@@ -38,6 +39,12 @@ static int pieces_of(const struct problem *problem) {
     return (a == JM_F32 ? 3 : a == JM_F16 && b == JM_BF16 ? 2 : 1) * (b == JM_F16 ? 2 : 1);
 }
 
+/* The kernel multiplies a code by its scale in bf16, and has room for three stages only with 4 bits. */
+static bool may_round(const struct problem *problem) {
+    return problem->operands[SLOT_A].type == JM_BF16 && factor_bits(problem, SLOT_B) == 4 &&
+           problem->operands[problem->scalings[SLOT_B].scale].type == JM_BF16;
+}
+
 int narrow_heights(const struct gpu *gpu, const struct problem *problem, bool portable,
                    int heights[MOST_SIBLINGS]) {
     bool needs_registers =
@@ -46,6 +53,8 @@ int narrow_heights(const struct gpu *gpu, const struct problem *problem, bool po
     for (int height = portable ? 8 : GROUP_ROWS; height <= most; height *= 2)
         if (!count || !portable || portable_shared_bytes(problem, height) <= gpu->shared_bytes)
             heights[count++] = height;
+    if (!portable && may_round(problem))
+        heights[count++] = ROUNDING_ROWS;
     return count;
 }
 
@@ -104,6 +113,8 @@ static double shape_hopper(const struct gpu *gpu, const struct problem *problem,
     double folds = group && group < NARROW_FOLD ? NARROW_FOLD / (double)group : 1;
     double stage = fmax(height * STAGE_ROW_CYCLES * gpu->tensor_slowdown, LEAST_STAGE_CYCLES) +
                    (folds - 1) * height * FOLD_ROW_CYCLES;
+    if (height == ROUNDING_ROWS)
+        stage = height * ROUNDED_ROW_CYCLES * gpu->tensor_slowdown;
     double stages = ceil((double)problem->k / NARROW_FOLD), tiles = tiles_of(problem, height);
     double whole_waves = floor(tiles / gpu->multiprocessors), rest = fmod(tiles, gpu->multiprocessors);
     bool may_split = !problem->in_graph || 2 * tiles <= gpu->multiprocessors;
@@ -160,6 +171,8 @@ double narrow_shape(const struct gpu *gpu, const struct problem *problem, struct
     for (int i = 0; i < count && (i == 0 || heights[i - 1] < problem->m); i++) {
         if (plan->portable && i + 1 < count && heights[i] < problem->m)
             continue; /* it would read b again */
+        if (heights[i] == ROUNDING_ROWS && problem->m < ROUNDING_ROWS)
+            continue;
         struct narrow_plan tried = *plan;
         narrow_tile(gpu, problem, heights[i], &tried);
         double cycles = tried.stream.teams
