@@ -9,7 +9,8 @@
 enum {
     PASS_CYCLES = 5000000, /* the longest that a thread goes without looking for more urgent work */
     COMPLEX_DEPTH = 320,
-    SMALL_ROWS = 64, /* a batch's small products are quicker as one strip each */
+    STREAMED_ROWS = 8, /* of b at once: the CPU follows few streams, and two threads may share them */
+    SMALL_ROWS = 64,   /* a batch's small products are quicker as one strip each */
     LONGEST_PADDED_SIDE = 256,
     MAX_SHARED_BYTES = 16 * MIB,
     LARGEST_KEPT_INDEX = 32 * MIB, /* of what is searched: a larger one is not worth having twice */
@@ -103,6 +104,14 @@ static double source_run(const struct packer *packer, int lines, int depth) {
     return rows_adjoin ? run * (along ? lines : depth) : run;
 }
 
+/* One row of tiles has too little arithmetic to hide the reading of a large b's far rows. */
+static bool waits_for_b(const struct search *search, const struct blocking *blocking) {
+    const double bytes = (double)blocking->k * (double)blocking->n * blocking->b.lines.size;
+    return search->kernel->style == STYLE_OUTER && blocking->b_in_place && !blocking->reduces &&
+           blocking->m <= blocking->tile_rows && blocking->k >= 8 * STREAMED_ROWS &&
+           bytes > (double)NEAR_BYTES * search->machine->threads;
+}
+
 static double chunk_cycles(const struct search *search, const struct blocking *blocking) {
     const struct microkernel *kernel = search->kernel;
     bool is_dot = kernel->style == STYLE_DOT;
@@ -125,13 +134,15 @@ static double chunk_cycles(const struct search *search, const struct blocking *b
     double multiplying = height * lanes * words / kernel->speed + tiles * (uses_tiles(kernel) ? 200 : 50);
     double a = reading_cost(search, &blocking->a, blocking->a_in_place, true,
                             source_run(&blocking->a, blocking->strip_rows, blocking->chunk_depth));
-    double b = reading_cost(search, &blocking->b, blocking->b_in_place, is_dot,
-                            source_run(&blocking->b, blocking->block_columns, blocking->chunk_depth));
+    double b_run = source_run(&blocking->b, blocking->block_columns, blocking->chunk_depth);
+    double b = reading_cost(search, &blocking->b, blocking->b_in_place, is_dot, b_run);
     if (search->b_is_kept && !blocking->b_in_place)
         b = fmax(0.1, search->byte_cycles) * type_size(kernel->element) * blocking->b.parts *
             blocking->b.parts;
     else if (blocking->reduces && !blocking->b_in_place) /* a search waits for memory while it packs */
         b += 0.3;
+    else if (waits_for_b(search, blocking) && !blocking->streams_b)
+        b += blocking->b.lines.size * 400 / b_run; /* to start each run */
     double sums = rows * (double)blocking->sums_pitch;
     double spilling = blocking->sums_leave_cache ? sums * 0.06 : 0;
     return multiplying + depth * (rows * a + columns * b) + spilling + (blocking->is_direct ? 50 : 400);
@@ -162,6 +173,8 @@ static void fit_chunk(const struct search *search, struct blocking *blocking) {
     int64_t depth = MIN(words * 4 / words_in(a, 4), MAX_DEPTH) / search->depth_grain * search->depth_grain;
     depth = round_up(divide_up(blocking->k, divide_up(blocking->k, MAX(depth, search->depth_grain))),
                      search->depth_grain);
+    if (blocking->streams_b)
+        depth = STREAMED_ROWS << a->group_shift;
     int64_t named = search->problem->tile_k;
     blocking->chunk_depth = (int)MIN(blocking->k, named % (1 << a->group_shift) ? named : depth);
     blocking->chunks = divide_up(blocking->k, blocking->chunk_depth);
@@ -194,6 +207,8 @@ static void shape_block(const struct search *search, struct blocking *blocking, 
         can_read_b_in_place(blocking, kernel) && (b_is_compact || rows <= 2 * blocking->tile_rows);
     blocking->a_in_place = can_read_a_in_place(&blocking->a, kernel) &&
                            (!uses_tiles(kernel) || blocking->block_columns <= 2 * blocking->tile_columns);
+    blocking->streams_b = waits_for_b(search, blocking) && !search->problem->tile_k &&
+                          blocking->block_columns * blocking->b.word_size >= 4 * KIB;
 
     bool crosses = !blocking->a_in_place && !runs_along_lines(&blocking->a);
     int64_t strip = crosses ? CROSSING_ROWS : MIN(4 * KIB / row_bytes + 1, CROSSING_ROWS / 2);
@@ -263,6 +278,8 @@ static void try_heights(struct search *search, struct blocking *blocking) {
     consider(search, blocking, threads, 1);
     if (blocking->blocks < threads)
         consider(search, blocking, threads, threads / blocking->blocks);
+    if (blocking->blocks < threads && blocking->streams_b) /* so that others can help a slow thread */
+        consider(search, blocking, threads, 2 * threads / blocking->blocks);
     if (blocking->reduces && blocking->transposed)
         return; /* one thread has all of a part's blocks, however many */
     int64_t others = blocking->column_blocks / blocking->blocks_per_part * search->problem->batch_count;

@@ -7,6 +7,8 @@
 #include "kernels/cpu/stages.h"
 #include "kernels/cpu/work.h"
 
+enum { NEAR_BYTES = 512 * KIB }; /* for each thread: so much stays in L2 from one job to the next */
+
 /* Sizes count elements. If `transposed`, the nest computes the transposed product, and everything here calls
  * the problem's b "a", and its columns "rows".
  *
@@ -21,6 +23,7 @@ struct blocking {
     bool a_in_place, b_in_place; /* read without packing, in each chunk that is whole words */
     bool is_direct;              /* each product is one block, read and written in place */
     bool prefetches, streams_a, lists_b, sums_leave_cache;
+    bool streams_b;       /* in place, a few long rows at a time, with no prefetches */
     bool has_short_tiles; /* too short for the micro-kernel to do all the prefetching */
     bool pads_tiles;      /* to whole ones of AMX. The sums then never go straight to d. */
     bool rounds_sums;     /* with alpha 1, the micro-kernel stores them in d as bf16 */

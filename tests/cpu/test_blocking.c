@@ -172,10 +172,43 @@ static void test_the_costliest_program_gets_one_tile_a_pass(void **state) {
     free(program);
 }
 
+static struct problem dense_problem(jm_type type, int64_t m, int64_t n, int64_t k) {
+    struct problem problem = random_problem(&avx512_microkernels.f32_dot, type);
+    problem.m = m;
+    problem.n = n;
+    problem.k = k;
+    problem.batch_count = 1;
+    for (int slot = SLOT_A; slot <= SLOT_D; slot++) {
+        problem.operands[slot].row_stride = slot == SLOT_A ? k : n;
+        problem.operands[slot].col_stride = 1;
+    }
+    return problem;
+}
+
+static struct blocking blocking_on(int threads, const struct microkernel *kernel, struct problem problem) {
+    struct blocking blocking;
+    block_product(&blocking, &(struct engine){&isa, kernel}, &(struct machine){threads, threads - 2, 2 * MIB},
+                  &problem);
+    return blocking;
+}
+
+static void test_few_rows_stream_a_large_b_on_every_thread(void **state) {
+    (void)state;
+    const struct microkernel *kernels[] = {&avx512_microkernels.f32, &avx2_microkernels.f32};
+    for (int i = 0; i < 8; i++) {
+        const int threads = i % 2 ? 12 : 16, rows = i < 4 ? 1 : 4;
+        struct blocking blocking =
+            blocking_on(threads, kernels[i / 2 % 2], dense_problem(JM_F32, rows, 5000, 5000));
+        assert_true(blocking.streams_b && !blocking.prefetches);
+        assert_int_equal(blocking.schedule.threads, threads);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_blocking_fits_the_scratch_and_keeps_passes_short),
         cmocka_unit_test(test_products_that_are_reduced_fit_too),
+        cmocka_unit_test(test_few_rows_stream_a_large_b_on_every_thread),
         cmocka_unit_test(test_the_costliest_program_gets_one_tile_a_pass)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

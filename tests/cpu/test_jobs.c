@@ -61,6 +61,24 @@ static void assert_same(jm_tensor one, jm_tensor other) {
     assert_int_equal(memcmp(values_of(one), values_of(other), jm_buffer_size(one.buffer)), 0);
 }
 
+static void round_to_whole(jm_tensor matrix) {
+    float *values = values_of(matrix);
+    for (size_t i = 0, count = jm_buffer_size(matrix.buffer) / sizeof *values; i < count; i++)
+        values[i] = (float)(int)(values[i] * 16);
+}
+
+/* b and d are dense. */
+static void assert_exact_product(jm_tensor a, jm_tensor b, jm_tensor d) {
+    const float *x = values_of(a), *y = values_of(b), *z = values_of(d);
+    const int64_t n = d.sizes[1];
+    for (int64_t i = 0; i < d.sizes[0] * n; i++) {
+        float sum = 0;
+        for (int64_t k = 0; k < a.sizes[1]; k++)
+            sum += x[i / n * a.strides[0] + k * a.strides[1]] * y[k * n + i % n];
+        assert_true(z[i] == sum);
+    }
+}
+
 /* One number, seen as rows and columns of 2^50. */
 static jm_ticket start_endless_product(jm_queue *queue, int64_t side) {
     jm_tensor a = random_matrix(1, 1), b = a;
@@ -122,6 +140,17 @@ static void test_weights_give_a_row_the_same_bits_at_any_height(void **state) {
             assert_memory_equal(values_of(d), values_of(expected), sizeof(float) * heights[i] * N);
         }
     }
+}
+
+/* Such a b is streamed in shallow chunks. Small whole numbers make the sums exact in any order. */
+static void test_few_rows_by_a_large_matrix(void **state) {
+    (void)state;
+    enum { M = 3, N = 4088, K = 1203 };
+    jm_tensor a = random_matrix(M, K), b = random_matrix(K, N), d = random_matrix(M, N);
+    round_to_whole(a);
+    round_to_whole(b);
+    finish(queues[0], start_product(queues[0], a, b, d));
+    assert_exact_product(a, b, d);
 }
 
 /* They are queued faster than they run, so they wait in the pool's lines, with tiny ones among them. */
@@ -195,6 +224,7 @@ static void test_more_endless_jobs_than_seats_starve_nobody(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_a_kept_packing_follows_its_buffer),
                                        cmocka_unit_test(test_weights_give_a_row_the_same_bits_at_any_height),
+                                       cmocka_unit_test(test_few_rows_by_a_large_matrix),
                                        cmocka_unit_test(test_queued_jobs_take_effect_in_order),
                                        cmocka_unit_test(test_bits_do_not_depend_on_the_load),
                                        cmocka_unit_test(test_a_paused_pass_keeps_its_scratch),
