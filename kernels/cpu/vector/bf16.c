@@ -19,9 +19,7 @@ INLINE vector add_bf16(vector sum, vector a, vector b) {
     return sum;
 }
 
-static void multiply_bf16(const struct tile_product *tile) {
-    multiply_tile_or_column(tile, add_bf16);
-}
+TILE_OR_COLUMN(multiply_bf16, add_bf16)
 
 const struct microkernel avx512_bf16 =
     OUTER_MICROKERNEL(multiply_bf16, STYLE_OUTER, JM_BF16, 4, 1.5, COLUMN_ROWS);

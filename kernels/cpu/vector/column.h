@@ -41,9 +41,14 @@ INLINE void multiply_column(const struct tile_product *tile, multiply_add *add) 
 /* Narrower vectors have no quick way to transpose. */
 enum { COLUMN_ROWS = VECTOR_BYTES == 64 ? VECTOR_BYTES / 4 : 0 };
 
-INLINE void multiply_tile_or_column(const struct tile_product *tile, multiply_add *add) {
-    if (COLUMN_ROWS > 0 && tile->rows > TILE_ROWS)
-        multiply_column(tile, add);
-    else
-        multiply_tile(tile, add, 4, false);
-}
+/* Defines a micro-kernel's routine. In one function, the two kinds of tile upset each other's registers. */
+#define TILE_OR_COLUMN(name, add)                                                          \
+    static __attribute__((noinline)) void name##_column(const struct tile_product *tile) { \
+        multiply_column(tile, add);                                                        \
+    }                                                                                      \
+    static void name(const struct tile_product *tile) {                                    \
+        if (COLUMN_ROWS > 0 && tile->rows > TILE_ROWS)                                     \
+            name##_column(tile);                                                           \
+        else                                                                               \
+            multiply_tile(tile, add, 4, false);                                            \
+    }

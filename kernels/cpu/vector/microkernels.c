@@ -29,9 +29,7 @@ INLINE vector add_s64(vector sum, vector a, vector b) {
     return (vector)((vector_u64)sum + (vector_u64)a * (vector_u64)b);
 }
 
-static void multiply_f32(const struct tile_product *tile) {
-    multiply_tile_or_column(tile, add_f32);
-}
+TILE_OR_COLUMN(multiply_f32, add_f32)
 
 static void multiply_f64(const struct tile_product *tile) {
     multiply_tile(tile, add_f64, 8, false);

@@ -13,7 +13,8 @@ INLINE void transpose_square(char *to, ptrdiff_t to_pitch, const char *from, ptr
     load_transposed(lines, from, from_pitch, rows, columns, size);
     UNROLLED for (int i = 0; i < lanes; i++) {
         if (i < rows)
-            store_part(to + i * to_pitch, lines[i], columns * size);
+            store_part(to, lines[i], columns * size);
+        NEXT_LINE(to, to_pitch);
     }
 }
 

@@ -1,43 +1,71 @@
-/* A square of words in registers. */
+/* A square of words in registers. Most shuffles stay within a piece of 16 bytes. */
 #pragma once
 
 #include "kernels/cpu/vector/vector.h"
 
-/* Alternates the words of the low halves of x and y, or of the high halves. */
-// NOLINTBEGIN(bugprone-macro-parentheses): lists of numbers
+enum { PIECE_BYTES = 16, PIECES = VECTOR_BYTES / PIECE_BYTES };
+
+/* Hides a pointer's value. Otherwise GCC keeps one for each line of the square, on the stack. */
+#define NEXT_LINE(pointer, pitch) __asm__("" : "=r"(pointer) : "0"((pointer) + (pitch)))
+
+/* In each piece, alternates the words of the low halves of x and y, or of the high halves. */
+INLINE vector zip_words(vector x, vector y, int size, bool high) {
+    if (size == 4)
+        return high ? INTRINSIC(unpackhi_epi32)(x, y) : INTRINSIC(unpacklo_epi32)(x, y);
+    return high ? INTRINSIC(unpackhi_epi64)(x, y) : INTRINSIC(unpacklo_epi64)(x, y);
+}
+
+/* The even pieces of x and then of y, or the odd ones. */
+INLINE vector unzip_pieces(vector x, vector y, bool odd) {
 #if VECTOR_BYTES == 64
-#define ZIP_4(h)                                                                                         \
-    h, h + 16, h + 1, h + 17, h + 2, h + 18, h + 3, h + 19, h + 4, h + 20, h + 5, h + 21, h + 6, h + 22, \
-        h + 7, h + 23
-#define ZIP_8(h) h, h + 8, h + 1, h + 9, h + 2, h + 10, h + 3, h + 11
+    return odd ? _mm512_shuffle_i64x2(x, y, 0xdd) : _mm512_shuffle_i64x2(x, y, 0x88);
 #elif VECTOR_BYTES == 32
-#define ZIP_4(h) h, h + 8, h + 1, h + 9, h + 2, h + 10, h + 3, h + 11
-#define ZIP_8(h) h, h + 4, h + 1, h + 5
+    return odd ? _mm256_permute2x128_si256(x, y, 0x31) : _mm256_permute2x128_si256(x, y, 0x20);
 #else
-#define ZIP_4(h) h, h + 4, h + 1, h + 5
-#define ZIP_8(h) h, h + 2
+    return odd ? y : x;
 #endif
-// NOLINTEND(bugprone-macro-parentheses)
-#define ZIP(x, y, size, half)                                                                                \
-    ((size) == 4                                                                                             \
-         ? (vector)__builtin_shufflevector((vector_u32)(x), (vector_u32)(y), ZIP_4((half)*VECTOR_BYTES / 8)) \
-         : (vector)__builtin_shufflevector(x, y, ZIP_8((half)*VECTOR_BYTES / 16)))
+}
+
+/* Each piece of these few lines is a small square, which is transposed where it is. */
+INLINE void transpose_words(vector *lines, int size) {
+    const int count = PIECE_BYTES / size;
+    vector zipped[PIECE_BYTES / 4];
+    UNROLLED for (int round = 0; round < __builtin_ctz(count); round++) {
+        UNROLLED for (int i = 0; i < count; i++) {
+            zipped[i] = zip_words(lines[i / 2], lines[(i + count) / 2], size, i % 2);
+        }
+        UNROLLED for (int i = 0; i < count; i++) {
+            lines[i] = zipped[i];
+        }
+    }
+}
+
+/* Of the lines that are `step` apart. */
+INLINE void transpose_pieces(vector *lines, int step) {
+    vector unzipped[PIECES];
+    UNROLLED for (int round = 0; round < __builtin_ctz(PIECES); round++) {
+        UNROLLED for (int i = 0; i < PIECES; i++) {
+            const int pair = 2 * i % PIECES;
+            unzipped[i] = unzip_pieces(lines[pair * step], lines[(pair + 1) * step], 2 * i >= PIECES);
+        }
+        UNROLLED for (int i = 0; i < PIECES; i++) {
+            lines[i * step] = unzipped[i];
+        }
+    }
+}
 
 /* Reads up to a square of words, `columns` lines of `rows`, as `rows` vectors. Zeros complete it. */
 INLINE void load_transposed(vector lines[VECTOR_BYTES / 4], const char *from, ptrdiff_t pitch, int rows,
                             int columns, int size) {
-    const int lanes = VECTOR_BYTES / size;
-    vector zipped[VECTOR_BYTES / 4];
-    UNROLLED for (int i = 0; i < lanes; i++) {
-        lines[i] = i < columns ? load_part(from + i * pitch, rows * size) : (vector){0};
+    const int words = PIECE_BYTES / size;
+    UNROLLED for (int i = 0; i < PIECES * words; i++) {
+        lines[i] = i < columns ? load_part(from, rows * size) : (vector){0};
+        NEXT_LINE(from, pitch);
     }
-    UNROLLED for (int round = 0; round < __builtin_ctz(lanes); round++) {
-        UNROLLED for (int i = 0; i < lanes / 2; i++) {
-            zipped[2 * i] = ZIP(lines[i], lines[i + lanes / 2], size, 0);
-            zipped[2 * i + 1] = ZIP(lines[i], lines[i + lanes / 2], size, 1);
-        }
-        UNROLLED for (int i = 0; i < lanes; i++) {
-            lines[i] = zipped[i];
-        }
+    UNROLLED for (int i = 0; i < PIECES; i++) {
+        transpose_words(lines + i * words, size);
+    }
+    UNROLLED for (int i = 0; i < words; i++) {
+        transpose_pieces(lines + i, words);
     }
 }
