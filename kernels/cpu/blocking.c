@@ -241,6 +241,16 @@ static double block_cycles(const struct search *search, const struct blocking *b
     return chunk_cycles(search, blocking) * (double)blocking->chunks + output_cycles(search, blocking);
 }
 
+/* Where two threads write the halves of short rows of d, the cache lines at the seams pass to and fro. */
+static double seam_cycles(const struct search *search, const struct blocking *blocking, int threads) {
+    const ptrdiff_t pitch = layout_of_d(search->problem, blocking->transposed).row_stride;
+    const bool has_seams = blocking->column_blocks > 1 && blocking->blocks / blocking->row_blocks <= threads;
+    const bool splits_lines = pitch % CACHE_LINE && llabs(pitch) < 8 * CACHE_LINE;
+    return has_seams && splits_lines && search->sums_are_d && search->kernel->style == STYLE_OUTER
+               ? 400.0 * blocking->block_rows
+               : 0;
+}
+
 static void consider(struct search *search, struct blocking *blocking, int threads, int64_t k_parts) {
     double sums = (double)blocking->block_rows * (double)blocking->sums_pitch;
     blocking->k_parts = search->keeps_order ? 1 : (int)MIN(k_parts, blocking->chunks);
@@ -255,7 +265,8 @@ static void consider(struct search *search, struct blocking *blocking, int threa
         blocking->block_columns > 2 * blocking->tile_columns && !search->needs_whole_parts)
         return;
     double adding = blocking->k_parts > 1 ? 0.3 * sums * blocking->k_parts * blocking->k_parts : 0;
-    schedule_items(blocking, block_cycles(search, blocking) + adding, threads);
+    schedule_items(blocking, block_cycles(search, blocking) + adding + seam_cycles(search, blocking, threads),
+                   threads);
     if (blocking->schedule.seconds < search->best.schedule.seconds)
         search->best = *blocking;
 }

@@ -204,11 +204,22 @@ static void test_few_rows_stream_a_large_b_on_every_thread(void **state) {
     }
 }
 
+static void test_threads_of_a_short_job_do_not_share_the_cache_lines_of_narrow_rows(void **state) {
+    (void)state;
+    struct problem problem = dense_problem(JM_F32, 240, 100, 150);
+    problem.operands[SLOT_B].row_stride = 1;
+    problem.operands[SLOT_B].col_stride = problem.k;
+    struct blocking blocking = blocking_on(12, &avx512_microkernels.f32, problem);
+    assert_true(blocking.schedule.threads > 1 && !blocking.transposed);
+    assert_int_equal(blocking.column_blocks, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_blocking_fits_the_scratch_and_keeps_passes_short),
         cmocka_unit_test(test_products_that_are_reduced_fit_too),
         cmocka_unit_test(test_few_rows_stream_a_large_b_on_every_thread),
+        cmocka_unit_test(test_threads_of_a_short_job_do_not_share_the_cache_lines_of_narrow_rows),
         cmocka_unit_test(test_the_costliest_program_gets_one_tile_a_pass)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
