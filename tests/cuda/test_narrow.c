@@ -289,8 +289,8 @@ static void mixes_real_types(void **state) {
                                        {JM_F32, JM_F16},   {JM_BF16, JM_F16}, {JM_F16, JM_BF16}};
     for (int i = 0; i < 11; i++) {
         const jm_type *pair = pairs[i % 9];
-        struct product product = make((struct narrow){i < 9 ? MMA : WGMMA, pair[0], pair[1], 19, 260, 80,
-                                                      .b_lies_by_rows = i % 4 == 1});
+        struct product product = make((struct narrow){i < 9 ? MMA : WGMMA, pair[0], pair[1], i < 2 ? 13 : 19,
+                                                      260, 80, .b_lies_by_rows = i % 4 == 1});
         struct held *a = &product.held[A], *b = &product.held[B];
         for (int at = 0; at < 256 * 80 && type_size(pair[1]) == 1; at++)
             *element(b, b->before, 0, at % 80, at / 80) = (char)(at / 80);
@@ -316,9 +316,10 @@ static void scales_blocks(void **state) {
 
 static void takes_batches_strides_and_host_buffers(void **state) {
     (void)state;
-    for (int i = 0; i < 2; i++) {
-        struct narrow given = {i ? WGMMA : MMA, JM_F16, JM_U4,         18,           130,        2048,
-                               JM_F16,          32,     .zero = JM_U4, .batches = 3, .d = JM_F16};
+    for (int i = 0; i < 3; i++) {
+        struct narrow given = {
+            i == 2 ? WGMMA : MMA, JM_F16,       JM_U4,      i ? 18 : 9, 130, 2048, JM_F16, 32,
+            .zero = JM_U4,        .batches = 3, .d = JM_F16};
         run(given);
         given.a_layout = ODD_COLS;
         run(given);
@@ -344,14 +345,14 @@ static void takes_a_batch_as_rows(void **state) {
 /* What follows a line's last element is not zero. */
 static void stops_at_any_k(void **state) {
     (void)state;
-    for (int i = 0; i < 4; i++) {
-        struct product product = make((struct narrow){i / 2 ? WGMMA : MMA, JM_BF16, i % 2 ? JM_E4M3 : JM_U4,
-                                                      17, 40, 384, JM_BF16, .group = 128});
+    for (int i = 0; i < 6; i++) {
+        struct product product = make((struct narrow){i < 4 ? MMA : WGMMA, JM_BF16, i % 2 ? JM_E4M3 : JM_U4,
+                                                      i < 2 ? 7 : 17, 40, 384, JM_BF16, .group = 128});
         product.given.k = product.held[A].tensor.sizes[3] = product.held[B].tensor.sizes[2] = 301;
         set(&product.held[A], 0, 301, NAN);
         if (i % 2)
             set(&product.held[B], 301, 0, NAN);
-        if (i < 2 || has_hopper())
+        if (i < 4 || has_hopper())
             multiply(&product);
         release(&product);
     }

@@ -190,17 +190,27 @@ static void add_products(const struct family *family, const struct gpu_kernel *r
 }
 
 /* Only cuda_wgmma_scaled, whose built-in program has an epilogue of its own, is left plain. */
-static void add_narrow(const struct family *family, const struct gpu_kernel *row, int turn) {
+static void add_narrow_layer(const struct family *family, const struct gpu_kernel *row, int turn, int64_t m,
+                             int64_t n, int64_t k) {
     struct job job = {.job = JM__JOB__INIT, .is_layer = true, .narrow_turn = turn + 1};
     job.job.kind = JM__JOB__KIND__GEMM;
     job.job.program = row->shapes.nsize ? NULL : (char *)epilogues[2];
-    add_matrix(&job, "a", JM_BF16, SIDE, SIDE);
-    add_matrix(&job, "b", JM_BF16, SIDE, SIDE);
-    add_matrix(&job, "d", JM_BF16, SIDE, SIDE);
+    add_matrix(&job, "a", JM_BF16, m, k);
+    add_matrix(&job, "b", JM_BF16, k, n);
+    add_matrix(&job, "d", JM_BF16, m, n);
     if (job.job.program)
-        add_matrix(&job, "x", JM_BF16, 1, SIDE);
+        add_matrix(&job, "x", JM_BF16, 1, n);
     if (!add_job(family, row, &job))
         errx(1, "%s takes no %s x %s product", row->name, type_name(row->a), type_name(row->b));
+}
+
+/* With 4 bits and bf16 scales, many rows get rounded weights, and a few get a wide block for each
+ * multiprocessor. */
+static void add_narrow(const struct family *family, const struct gpu_kernel *row, int turn) {
+    enum { BF16_SCALES = 1, WIDE_BLOCKS = 224 * 100 };
+    add_narrow_layer(family, row, turn, SIDE, SIDE, SIDE);
+    if (row->a == JM_BF16 && row->b == JM_U4)
+        add_narrow_layer(family, row, BF16_SCALES, row->max_arch ? 2048 : 16, WIDE_BLOCKS, 8192);
 }
 
 static void add_applies(const struct family *family, const struct gpu_kernel *row) {
